@@ -1,0 +1,171 @@
+// The Node-API module: any libtorch operator by name, tensors as bytes, and autograd. It knows no model.
+// src/tensor/bridge.ts declares what each function takes.
+#include <ATen/Context.h>
+#include <ATen/DeviceAccelerator.h>
+#include <ATen/Parallel.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/ops/empty.h>
+#include <dlfcn.h>
+#include <malloc.h>
+#include <torch/csrc/autograd/autograd.h>
+
+#include "values.h"
+
+namespace bridge {
+namespace {
+
+using Call = const Napi::CallbackInfo&;
+
+struct State {
+  Handles handles;
+  std::vector<c10::OperatorHandle> operators;
+};
+
+State& state(Call call) { return *call.Env().GetInstanceData<State>(); }
+at::Tensor tensor(Call call, size_t index) { return state(call).handles.get(call[index]); }
+std::vector<at::Tensor> tensors(Call call, size_t index) {
+  return toVector(call[index], [&](Napi::Value value) { return state(call).handles.get(value); });
+}
+
+template <class Items>
+Napi::Array numbers(Napi::Env env, const Items& items) {
+  auto array = Napi::Array::New(env, items.size());
+  for (uint32_t i = 0; i < items.size(); i++) array[i] = double(items[i]);
+  return array;
+}
+
+double findOperator(Call call) {
+  const auto found = c10::Dispatcher::singleton().findSchema({toString(call[0]), toString(call[1])});
+  if (!found) return -1;
+  state(call).operators.push_back(*found);
+  return state(call).operators.size() - 1;
+}
+
+Napi::Value callOperator(Call call) {
+  State& s = state(call);
+  const c10::OperatorHandle op = s.operators.at(toInteger(call[0]));
+  const auto& arguments = op.schema().arguments();
+  torch::jit::Stack stack;
+  stack.reserve(arguments.size());
+  try {
+    TORCH_CHECK(call.Length() <= arguments.size() + 1, "too many arguments");
+    for (const auto& argument : arguments) {
+      const Napi::Value value = call[stack.size() + 1];
+      if (value.IsUndefined() && argument.default_value()) stack.push_back(*argument.default_value());
+      else stack.push_back(toArgument(s.handles, value, argument.real_type()));
+    }
+    op.callBoxed(stack);
+  } catch (const c10::Error& error) {
+    throw std::runtime_error(op.schema().name() + ": " + error.what_without_backtrace());
+  }
+  if (stack.size() == 1 && stack[0].isTensor()) {
+    return Napi::Number::New(call.Env(), s.handles.add(std::move(stack[0]).toTensor()));
+  }
+  std::vector<double> results;
+  for (const auto& result : stack) {
+    if (result.isTensor()) results.push_back(s.handles.add(result.toTensor()));
+    else for (const auto& item : result.toTensorVector()) results.push_back(s.handles.add(item));
+  }
+  return numbers(call.Env(), results);
+}
+
+double fromBytes(Call call) {
+  const auto shape = toVector(call[1], toInteger);
+  const at::ScalarType type = toDType(call[2]);
+  TORCH_CHECK(call[0].IsTypedArray(), "expected a typed array");
+  const auto array = call[0].As<Napi::TypedArray>();
+  at::Tensor result = at::empty(shape, type);
+  TORCH_CHECK(result.nbytes() == array.ByteLength(), array.ByteLength(), " bytes do not fill the shape ", result.sizes());
+  if (result.nbytes() > 0) {
+    std::memcpy(result.data_ptr(), static_cast<char*>(array.ArrayBuffer().Data()) + array.ByteOffset(), result.nbytes());
+  }
+  return state(call).handles.add(std::move(result));
+}
+
+Napi::Value toBytes(Call call) {
+  const at::Tensor source = tensor(call, 0).detach().cpu().contiguous();
+  auto buffer = Napi::ArrayBuffer::New(call.Env(), source.nbytes());
+  if (source.nbytes() > 0) std::memcpy(buffer.Data(), source.const_data_ptr(), source.nbytes());
+  return buffer;
+}
+
+void seed(Call call) {
+  at::Generator generator = at::globalContext().defaultGenerator(c10::Device(toString(call[0])));
+  const std::lock_guard lock(generator.mutex());
+  generator.set_current_seed(toInteger(call[1]));
+}
+
+Napi::Value cudaMemory(Call call) {
+  const c10::DeviceIndex device = toInteger(call[0]);
+  TORCH_CHECK(device >= 0 && device < at::detail::getCUDAHooks().deviceCount(), "no such CUDA device");
+  at::globalContext().lazyInitDevice(at::kCUDA);
+  const double total = at::accelerator::getMemoryInfo(device).second;
+  const double peak = at::accelerator::getDeviceStats(device).allocated_bytes[0].peak;
+  return numbers(call.Env(), std::array{total, peak});
+}
+
+// Wraps a function so that its result becomes a JavaScript value and its exceptions JavaScript errors.
+template <class Body>
+void define(Napi::Object exports, const char* name, Body body) {
+  exports[name] = Napi::Function::New(exports.Env(), [body](Call call) -> Napi::Value {
+    try {
+      at::internal::lazy_init_num_threads();
+      if constexpr (std::is_void_v<decltype(body(call))>) return body(call), call.Env().Undefined();
+      else return Napi::Value::From(call.Env(), body(call));
+    } catch (const Napi::Error&) {
+      throw;
+    } catch (const c10::Error& error) {
+      throw Napi::Error::New(call.Env(), error.what_without_backtrace());
+    } catch (const std::exception& error) {
+      throw Napi::Error::New(call.Env(), error.what());
+    }
+  }, name);
+}
+
+Napi::Object init(Napi::Env env, Napi::Object exports) {
+  // Keep freed activations in the heap: faulting fresh pages in for each one costs as much as using them.
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, -1);
+  env.SetInstanceData(new State);
+  define(exports, "findOperator", findOperator);
+  define(exports, "callOperator", callOperator);
+  define(exports, "fromBytes", fromBytes);
+  define(exports, "toBytes", toBytes);
+  define(exports, "free", [](Call c) { for (int64_t handle : toVector(c[0], toInteger)) state(c).handles.remove(handle); });
+  define(exports, "liveTensors", [](Call c) { return double(state(c).handles.size()); });
+  define(exports, "releaseMemory", [](Call) { malloc_trim(0); });
+  define(exports, "shape", [](Call c) { return numbers(c.Env(), tensor(c, 0).sizes()); });
+  define(exports, "dtype", [](Call c) { return dtypeName(tensor(c, 0).scalar_type()); });
+  define(exports, "device", [](Call c) { return tensor(c, 0).device().str(); });
+  define(exports, "requiresGrad", [](Call c) { return tensor(c, 0).requires_grad(); });
+  define(exports, "trackGrad", [](Call c) { tensor(c, 0).requires_grad_(true); });
+  define(exports, "grad", [](Call c) {
+    const at::Tensor leaf = tensor(c, 0);
+    if (!leaf.grad().defined()) leaf.mutable_grad() = leaf.detach().new_zeros(leaf.sizes());
+    return state(c).handles.add(leaf.grad());
+  });
+  define(exports, "backward", [](Call c) { torch::autograd::backward(tensors(c, 0), tensors(c, 1)); });
+  define(exports, "setGradMode", [](Call c) {
+    const bool before = at::GradMode::is_enabled();
+    at::GradMode::set_enabled(toBoolean(c[0]));
+    return before;
+  });
+  define(exports, "seed", seed);
+  define(exports, "setThreads", [](Call c) {
+    const int64_t threads = toInteger(c[0]);
+    TORCH_CHECK(threads >= 1 && threads <= 1024, "threads must be from 1 to 1024");
+    at::set_num_threads(threads);
+  });
+  define(exports, "loadLibrary", [](Call c) {
+    TORCH_CHECK(dlopen(toString(c[0]).c_str(), RTLD_NOW | RTLD_GLOBAL), dlerror());
+  });
+  define(exports, "cudaDevices", [](Call) { return double(at::detail::getCUDAHooks().deviceCount()); });
+  define(exports, "cudaMemory", cudaMemory);
+  return exports;
+}
+
+}  // namespace
+}  // namespace bridge
+
+static Napi::Object init(Napi::Env env, Napi::Object exports) { return bridge::init(env, exports); }
+NODE_API_MODULE(grpo_ma, init)

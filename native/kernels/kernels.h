@@ -1,0 +1,57 @@
+// CPU kernels on plain arrays. They need AVX2 and FMA; ops.cpp checks for those and for valid shapes.
+#pragma once
+#include <cstdint>
+
+namespace kernels {
+
+// A read-only matrix of fp32 or bf16. One of its two strides is 1.
+struct Matrix {
+  const void* data;
+  int64_t rowStride, colStride;
+  bool bf16 = false;
+
+  Matrix transposed() const { return {data, colStride, rowStride, bf16}; }
+};
+
+// out[m, n] = (add ? out : 0) + alpha · a[m, k] · b[k, n], summed in fp32. Only b may be bf16.
+struct Product {
+  int64_t m, n, k;
+  Matrix a, b;
+  float* out;
+  int64_t outStride;
+  float alpha = 1;
+  bool add = false;
+};
+
+void multiply(const Product& product);
+void multiplyOnThisThread(const Product& product);
+
+// Keys are the concatenation of `rangeCount` ranges. The last `count` keys belong to the queries themselves,
+// and each query sees the keys up to its own.
+struct Span { int32_t start, count, firstRange, rangeCount; };
+struct Range { int32_t start, count; };
+
+struct Attention {
+  const float *q, *k, *v;  // q: [T, heads, width]; k, v: [keys, kvHeads, width]
+  int64_t keys, heads, kvHeads, width;
+  const Span* spans;
+  int64_t spanCount;
+  const Range* ranges;
+};
+
+void attend(const Attention& in, float* out);
+// dk and dv are `shares` zeroed copies, which the caller sums: threads then never write to one place.
+void attendBackward(const Attention& in, const float* dOut, float* dq, float* dk, float* dv, int64_t shares);
+
+void rmsNorm(const float* x, const float* weight, float eps, int64_t rows, int64_t width, float* out);
+void rmsNormBackward(const float* x, const float* weight, float eps, const float* dOut, int64_t rows, int64_t width,
+                     float* dx);
+
+void swiglu(const float* gate, const float* up, int64_t count, float* out);
+void swigluBackward(const float* gate, const float* up, const float* dOut, int64_t count, float* dGate, float* dUp);
+
+// Turns the pairs (i, i + width/2) of x[rows, heads, width] by direction · angle; cos and sin are [rows, width/2].
+void rotate(const float* x, const float* cos, const float* sin, float direction, int64_t rows, int64_t heads,
+            int64_t width, float* out);
+
+}  // namespace kernels

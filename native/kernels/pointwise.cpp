@@ -1,0 +1,70 @@
+// Norm, gate and rotation, each in one pass and with nothing saved but its inputs.
+#include <cmath>
+
+#include "kernels.h"
+#include "simd.h"
+
+namespace kernels {
+namespace {
+
+constexpr int64_t THREADED_SIZE = 16 * 1024;
+
+float inverseRms(const float* x, int64_t width, float eps) { return 1 / std::sqrt(dot(x, x, width) / width + eps); }
+Vec sigmoid(Vec x) { return 1.f / (1.f + exp(-x)); }
+
+}  // namespace
+
+void rmsNorm(const float* x, const float* weight, float eps, int64_t rows, int64_t width, float* out) {
+#pragma omp parallel for if (rows * width > THREADED_SIZE)
+  for (int64_t at = 0; at < rows * width; at += width) {
+    const float scale = inverseRms(x + at, width, eps);
+    for (int64_t i = 0; i < width; i++) out[at + i] = x[at + i] * scale * weight[i];
+  }
+}
+
+void rmsNormBackward(const float* x, const float* weight, float eps, const float* dOut, int64_t rows, int64_t width,
+                     float* dx) {
+#pragma omp parallel for if (rows * width > THREADED_SIZE)
+  for (int64_t at = 0; at < rows * width; at += width) {
+    const float scale = inverseRms(x + at, width, eps);
+    for (int64_t i = 0; i < width; i++) dx[at + i] = dOut[at + i] * weight[i];
+    const float along = dot(dx + at, x + at, width) * scale * scale / width;
+    for (int64_t i = 0; i < width; i++) dx[at + i] = (dx[at + i] - x[at + i] * along) * scale;
+  }
+}
+
+void swiglu(const float* gate, const float* up, int64_t count, float* out) {
+#pragma omp parallel for if (count > THREADED_SIZE)
+  for (int64_t i = 0; i < count; i += 8) {
+    const Vec g = load(gate + i, count - i);
+    store(out + i, g * sigmoid(g) * load(up + i, count - i), count - i);
+  }
+}
+
+void swigluBackward(const float* gate, const float* up, const float* dOut, int64_t count, float* dGate, float* dUp) {
+#pragma omp parallel for if (count > THREADED_SIZE)
+  for (int64_t i = 0; i < count; i += 8) {
+    const int64_t left = count - i;
+    const Vec g = load(gate + i, left), s = sigmoid(g), d = load(dOut + i, left) * s;
+    store(dUp + i, d * g, left);
+    store(dGate + i, d * load(up + i, left) * (1.f + g * (1.f - s)), left);
+  }
+}
+
+void rotate(const float* x, const float* cos, const float* sin, float direction, int64_t rows, int64_t heads,
+            int64_t width, float* out) {
+  const int64_t half = width / 2;
+#pragma omp parallel for if (rows * heads * width > THREADED_SIZE)
+  for (int64_t vector = 0; vector < rows * heads; vector++) {
+    const int64_t at = vector * width, angles = vector / heads * half;
+    for (int64_t i = 0; i < half; i += 8) {
+      const int64_t left = half - i;
+      const Vec c = load(cos + angles + i, left), s = load(sin + angles + i, left) * direction;
+      const Vec a = load(x + at + i, left), b = load(x + at + half + i, left);
+      store(out + at + i, a * c - b * s, left);
+      store(out + at + half + i, b * c + a * s, left);
+    }
+  }
+}
+
+}  // namespace kernels

@@ -1,0 +1,202 @@
+// Registers the CPU kernels as differentiable operators, grpo_ma::*, where the processor can run them.
+#include <ATen/Parallel.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/empty_like.h>
+#include <ATen/ops/zeros.h>
+#include <torch/csrc/autograd/custom_function.h>
+#include <torch/library.h>
+
+#include <numeric>
+
+#include "kernels/kernels.h"
+
+namespace {
+
+using at::Tensor;
+using torch::autograd::AutogradContext;
+using torch::autograd::Function;
+using Tensors = torch::autograd::variable_list;
+using MaybeTensor = std::optional<Tensor>;
+
+// The kernels trust their pointers, so every tensor passes through here.
+Tensor checked(const Tensor& t, at::IntArrayRef shape, at::ScalarType type = at::kFloat) {
+  TORCH_CHECK(t.is_cpu() && t.layout() == at::kStrided && t.scalar_type() == type, "expected a CPU tensor of ", type);
+  TORCH_CHECK(t.sizes() == shape && t.numel() > 0, "expected the non-empty shape ", shape, " but got ", t.sizes());
+  return t.contiguous();
+}
+
+const float* in(const Tensor& t) { return t.const_data_ptr<float>(); }
+float* out(const Tensor& t) { return t.mutable_data_ptr<float>(); }
+
+Tensor product(const Tensor& a, const Tensor& b, float alpha = 1, const Tensor& addTo = {}) {
+  const auto matrix = [](const Tensor& t) {
+    return kernels::Matrix{t.const_data_ptr(), t.size(0) == 1 ? 1 : t.stride(0), t.size(1) == 1 ? 1 : t.stride(1),
+                           t.scalar_type() == at::kBFloat16};
+  };
+  const Tensor result = addTo.defined() ? addTo : at::empty({a.size(0), b.size(1)}, a.options());
+  kernels::multiply(
+      {a.size(0), b.size(1), a.size(1), matrix(a), matrix(b), out(result), b.size(1), alpha, addTo.defined()});
+  return result;
+}
+
+// x·wᵀ + scale·(x·aᵀ)·bᵀ
+struct Linear : Function<Linear> {
+  static Tensor forward(AutogradContext* ctx, Tensor x, Tensor w, MaybeTensor a, MaybeTensor b, double scale) {
+    TORCH_CHECK(a.has_value() == b.has_value(), "LoRA needs both of its matrices");
+    const bool needsInput = w.requires_grad() || a;
+    x = checked(x, {x.size(0), w.size(1)});
+    w = checked(w, {w.size(0), w.size(1)}, w.scalar_type() == at::kBFloat16 ? at::kBFloat16 : at::kFloat);
+    Tensor y = product(x, w.t()), low;
+    if (a) {
+      a = checked(*a, {a->size(0), w.size(1)});
+      b = checked(*b, {w.size(0), a->size(0)});
+      low = product(x, a->t());
+      product(low, b->t(), scale, y);
+    }
+    ctx->save_for_backward({needsInput ? x : Tensor(), w, a.value_or(Tensor()), b.value_or(Tensor()), low});
+    ctx->saved_data["scale"] = scale;
+    return y;
+  }
+
+  static Tensors backward(AutogradContext* ctx, Tensors grads) {
+    const auto saved = ctx->get_saved_variables();
+    const Tensor &x = saved[0], &w = saved[1], &a = saved[2], &b = saved[3], &low = saved[4];
+    const Tensor dy = grads[0].contiguous();
+    const float scale = ctx->saved_data["scale"].toDouble();
+    Tensor dx, dw, da, db;
+    if (ctx->needs_input_grad(0)) dx = product(dy, w);
+    if (ctx->needs_input_grad(1)) dw = product(dy.t(), x);
+    if (a.defined()) {
+      const Tensor dLow = product(dy, b, scale);
+      if (dx.defined()) product(dLow, a, 1, dx);
+      da = product(dLow.t(), x);
+      db = product(low.t(), dy, scale).t();
+    }
+    return {dx, dw, da, db, {}};
+  }
+};
+
+struct Attend : Function<Attend> {
+  static kernels::Attention view(const Tensors& t) {
+    return {in(t[0]), in(t[1]), in(t[2]), t[1].size(0), t[0].size(1), t[1].size(1), t[0].size(2),
+            static_cast<const kernels::Span*>(t[3].const_data_ptr()), t[3].size(0),
+            static_cast<const kernels::Range*>(t[4].const_data_ptr())};
+  }
+
+  static void checkSpans(const kernels::Attention& a, int64_t queries, int64_t rangeCount) {
+    int64_t next = 0;
+    for (const auto& span : c10::ArrayRef(a.spans, a.spanCount)) {
+      TORCH_CHECK(span.start == next && span.count > 0, "spans must cover the queries in order");
+      TORCH_CHECK(span.firstRange >= 0 && span.rangeCount > 0 && span.rangeCount <= rangeCount - span.firstRange,
+                  "a span names a range that does not exist");
+      int64_t keys = 0;
+      for (const auto& range : c10::ArrayRef(a.ranges + span.firstRange, span.rangeCount)) {
+        TORCH_CHECK(range.start >= 0 && range.count > 0 && range.count <= a.keys - range.start, "a range is out of bounds");
+        keys += range.count;
+      }
+      TORCH_CHECK(span.count <= keys && keys <= a.keys, "a span has too few or too many keys");
+      next += span.count;
+    }
+    TORCH_CHECK(next == queries, "spans must cover the queries in order");
+  }
+
+  static Tensor forward(AutogradContext* ctx, Tensor q, Tensor k, Tensor v, Tensor spans, Tensor ranges) {
+    const Tensors inputs{checked(q, {q.size(0), q.size(1), q.size(2)}), checked(k, {k.size(0), k.size(1), q.size(2)}),
+                         checked(v, k.sizes()), checked(spans, {spans.size(0), 4}, at::kInt),
+                         checked(ranges, {ranges.size(0), 2}, at::kInt)};
+    TORCH_CHECK(q.size(1) % k.size(1) == 0, "query heads must be a multiple of key-value heads");
+    checkSpans(view(inputs), q.size(0), ranges.size(0));
+    const Tensor result = at::empty_like(inputs[0]);
+    kernels::attend(view(inputs), out(result));
+    ctx->save_for_backward(inputs);
+    return result;
+  }
+
+  static Tensors backward(AutogradContext* ctx, Tensors grads) {
+    const auto inputs = ctx->get_saved_variables();
+    const auto a = view(inputs);
+    const int64_t threads = at::get_num_threads(), shares = threads / std::gcd(threads, a.kvHeads);
+    const Tensor dq = at::empty_like(inputs[0]);
+    const Tensor dkv = at::zeros({2, shares, a.keys, a.kvHeads, a.width}, dq.options());
+    kernels::attendBackward(a, in(grads[0].contiguous()), out(dq), out(dkv[0]), out(dkv[1]), shares);
+    return {dq, dkv[0].sum(0), dkv[1].sum(0), {}, {}};
+  }
+};
+
+struct RmsNorm : Function<RmsNorm> {
+  static Tensor forward(AutogradContext* ctx, Tensor x, Tensor weight, double eps) {
+    x = checked(x, x.sizes());
+    weight = checked(weight, {x.size(-1)});
+    const Tensor y = at::empty_like(x);
+    kernels::rmsNorm(in(x), in(weight), eps, x.numel() / x.size(-1), x.size(-1), out(y));
+    ctx->save_for_backward({x, weight});
+    ctx->saved_data["eps"] = eps;
+    return y;
+  }
+
+  static Tensors backward(AutogradContext* ctx, Tensors grads) {
+    const auto saved = ctx->get_saved_variables();
+    const Tensor &x = saved[0], &weight = saved[1], dy = grads[0].contiguous(), dx = at::empty_like(x);
+    const double eps = ctx->saved_data["eps"].toDouble();
+    const int64_t width = x.size(-1), rows = x.numel() / width;
+    Tensor dWeight;
+    if (ctx->needs_input_grad(1)) {
+      kernels::rmsNorm(in(x), in(weight.new_ones({width})), eps, rows, width, out(dx));
+      dWeight = dx.mul(dy).view({rows, width}).sum(0);
+    }
+    kernels::rmsNormBackward(in(x), in(weight), eps, in(dy), rows, width, out(dx));
+    return {dx, dWeight, {}};
+  }
+};
+
+struct Swiglu : Function<Swiglu> {
+  static Tensor forward(AutogradContext* ctx, Tensor gate, Tensor up) {
+    gate = checked(gate, gate.sizes());
+    up = checked(up, gate.sizes());
+    const Tensor y = at::empty_like(gate);
+    kernels::swiglu(in(gate), in(up), y.numel(), out(y));
+    ctx->save_for_backward({gate, up});
+    return y;
+  }
+
+  static Tensors backward(AutogradContext* ctx, Tensors grads) {
+    const auto saved = ctx->get_saved_variables();
+    const Tensor dGate = at::empty_like(saved[0]), dUp = at::empty_like(saved[0]);
+    kernels::swigluBackward(in(saved[0]), in(saved[1]), in(grads[0].contiguous()), dUp.numel(), out(dGate), out(dUp));
+    return {dGate, dUp};
+  }
+};
+
+struct Rotate : Function<Rotate> {
+  static Tensor turn(const Tensor& x, const Tensors& angles, float direction) {
+    const Tensor y = at::empty_like(x);
+    kernels::rotate(in(x), in(angles[0]), in(angles[1]), direction, x.size(0), x.size(1), x.size(2), out(y));
+    return y;
+  }
+
+  static Tensor forward(AutogradContext* ctx, Tensor x, Tensor cos, Tensor sin) {
+    const int64_t half = x.size(2) / 2;
+    const Tensors angles{checked(cos, {x.size(0), 1, half}), checked(sin, {x.size(0), 1, half})};
+    ctx->save_for_backward(angles);
+    return turn(checked(x, {x.size(0), x.size(1), 2 * half}), angles, 1);
+  }
+
+  static Tensors backward(AutogradContext* ctx, Tensors grads) {
+    return {turn(grads[0].contiguous(), ctx->get_saved_variables(), -1), {}, {}};
+  }
+};
+
+}  // namespace
+
+TORCH_LIBRARY(grpo_ma, m) {
+  __builtin_cpu_init();
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return;
+  using T = const Tensor&;
+  m.def("linear", [](T x, T w, const MaybeTensor& a, const MaybeTensor& b, double scale) {
+    return Linear::apply(x, w, a, b, scale);
+  });
+  m.def("attend", [](T q, T k, T v, T spans, T ranges) { return Attend::apply(q, k, v, spans, ranges); });
+  m.def("rms_norm", [](T x, T weight, double eps) { return RmsNorm::apply(x, weight, eps); });
+  m.def("swiglu", [](T gate, T up) { return Swiglu::apply(gate, up); });
+  m.def("rotate", [](T x, T cos, T sin) { return Rotate::apply(x, cos, sin); });
+}

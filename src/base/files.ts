@@ -1,0 +1,49 @@
+import { randomUUID } from "node:crypto";
+import { mkdirSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
+import { dirname } from "node:path";
+import { z } from "zod";
+import { blame, UserError } from "./errors.js";
+
+export function readText(path: string): string {
+  const bytes = blame(`Cannot read ${path}`, () => readFileSync(path));
+  return blame(`${path} is not UTF-8 text; save it as UTF-8`, () =>
+    new TextDecoder("utf-8", { fatal: true }).decode(bytes),
+  );
+}
+
+/** Checks `value`, and names the first field that is wrong. */
+export function validate<T>(schema: z.ZodType<T>, value: unknown, place: string): T {
+  const result = schema.safeParse(value);
+  if (result.success) return result.data;
+  const issue = result.error.issues[0];
+  const field = issue?.path.length ? `${z.core.toDotPath(issue.path)}: ` : "";
+  throw new UserError(`${place}: ${field}${issue?.message}`);
+}
+
+export const jsonObject = z.record(z.string(), z.unknown(), "expected an object");
+export type JsonObject = Record<string, unknown>;
+
+export function readJson<T>(path: string, schema: z.ZodType<T>): T {
+  const text = readText(path);
+  return validate(
+    schema,
+    blame(`${path} is not valid JSON`, () => JSON.parse(text)),
+    path,
+  );
+}
+
+/** Readers see the old content or the new, never a part. */
+export function writeText(path: string, text: string): void {
+  const partial = `${path}.${randomUUID()}.partial`;
+  mkdirSync(dirname(path), { recursive: true });
+  try {
+    writeFileSync(partial, text, { flush: true });
+    renameSync(partial, path);
+  } finally {
+    rmSync(partial, { force: true });
+  }
+}
+
+export function writeJson(path: string, value: unknown): void {
+  writeText(path, `${JSON.stringify(value, null, 2)}\n`);
+}

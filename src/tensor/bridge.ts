@@ -1,0 +1,43 @@
+export type DType = "float32" | "float64" | "float16" | "bfloat16" | "int32" | "int64" | "bool";
+
+export interface Handle {
+  readonly handle: number;
+}
+
+/** The functions of native/bridge. Those that make tensors return their handles. */
+export interface Bridge {
+  /** −1 if there is no such operator. */
+  findOperator(name: string, overload: string): number;
+  callOperator(operator: number, ...args: unknown[]): number | number[];
+  fromBytes(bytes: ArrayBufferView, shape: readonly number[], dtype: DType): number;
+  toBytes(tensor: Handle): ArrayBuffer;
+  free(handles: number[]): void;
+  liveTensors(): number;
+  /** Hands freed heap memory back to the system. */
+  releaseMemory(): void;
+  shape(tensor: Handle): number[];
+  dtype(tensor: Handle): DType;
+  device(tensor: Handle): string;
+  requiresGrad(tensor: Handle): boolean;
+  trackGrad(tensor: Handle): void;
+  grad(tensor: Handle): number;
+  backward(outputs: Handle[], gradients: Handle[]): void;
+  /** Returns the mode before. */
+  setGradMode(enabled: boolean): boolean;
+  seed(device: string, seed: number): void;
+  setThreads(count: number): void;
+  loadLibrary(path: string): void;
+  cudaDevices(): number;
+  cudaMemory(device: number): [total: number, peak: number];
+}
+
+let loaded: Bridge | undefined;
+
+export function setBridge(value: Bridge): void {
+  loaded = value;
+}
+
+export function bridge(): Bridge {
+  if (!loaded) throw new Error("The engine has not been started.");
+  return loaded;
+}
