@@ -1,0 +1,81 @@
+/** A model's way of talking: its tokenizer, its chat template, and the tokens that end a turn. */
+import { Template } from "@huggingface/jinja";
+import { z } from "zod";
+import { blame, UserError } from "../base/errors.js";
+import { type JsonObject, jsonObject, readJson, readText, validate } from "../base/files.js";
+import { range } from "../base/numbers.js";
+import type { ModelFiles } from "../hub/model.js";
+import { Tokenizer } from "./tokenizer.js";
+
+export interface Message {
+  role: string;
+  content: string;
+}
+
+export interface Chat {
+  tokenizer: Tokenizer;
+  hasTemplate: boolean;
+  /** The model's whole input, up to where its reply starts. */
+  prompt(messages: readonly Message[]): number[];
+  /** Any of these ends the turn. The first is the one that SFT teaches. */
+  stopIds: number[];
+  /** Rows of the head that are never sampled: those with no token, and slots for images or video. */
+  bannedIds: number[];
+}
+
+const MEDIA_TOKENS = ["<|image_pad|>", "<|video_pad|>", "<|vision_pad|>", "<|vision_start|>", "<|vision_end|>"];
+
+const namedToken = z
+  .union([z.string(), z.object({ content: z.string() }).transform((token) => token.content)])
+  .nullish();
+const namedTokens = z.object({
+  bos_token: namedToken,
+  eos_token: namedToken,
+  pad_token: namedToken,
+  unk_token: namedToken,
+});
+const storedTemplates = z.union([z.string(), z.array(z.object({ name: z.string(), template: z.string() }))]).nullish();
+const endIds = z.object({ eos_token_id: z.union([z.int(), z.array(z.int())]).nullish() });
+
+function templateOf({ companions, repository }: ModelFiles, config: JsonObject): Template | undefined {
+  const path = companions["chat_template.jinja"];
+  const stored = path ? readText(path) : validate(storedTemplates, config.chat_template, repository.id);
+  const text = Array.isArray(stored) ? stored.find((entry) => entry.name === "default")?.template : stored;
+  // Python's Jinja reads every kind of line end as "\n".
+  return text ? blame(`${repository.id}'s chat template`, () => new Template(text.replace(/\r\n?/g, "\n"))) : undefined;
+}
+
+/** `tags` are the task's, such as "<think>". */
+export function openChat(files: ModelFiles, tags: readonly string[]): Chat {
+  const { companions, architecture } = files;
+  const place = files.repository.id;
+  const read = (path: string | undefined): JsonObject => (path ? readJson(path, jsonObject) : {});
+  if (!companions["tokenizer.json"]) throw new UserError(`${place} has no tokenizer.json.`);
+  const config = { ...read(companions["special_tokens_map.json"]), ...read(companions["tokenizer_config.json"]) };
+  const tokenizer = new Tokenizer(companions["tokenizer.json"], config, tags);
+  const names = Object.entries(validate(namedTokens, config, place)).filter(([, token]) => token);
+  const variables = Object.fromEntries(names);
+  const template = templateOf(files, config);
+
+  const listed = [read(companions["generation_config.json"]), files.config].map(
+    (source) => validate(endIds, source, place).eos_token_id,
+  );
+  const stopIds = [...new Set([variables.eos_token ? tokenizer.idOf(variables.eos_token) : null, ...listed].flat())]
+    .filter((id) => typeof id === "number")
+    .filter((id) => id >= 0 && id < architecture.vocabulary);
+  const media = new Set(MEDIA_TOKENS.map((token) => tokenizer.idOf(token)));
+
+  function prompt(messages: readonly Message[]): number[] {
+    const tokens = tokenizer.encodeQuoted((quote) => {
+      const quoted = messages.map(({ role, content }) => ({ role: quote(role), content: quote(content) }));
+      if (!template) return quoted.map((message) => message.content).join("\n\n");
+      return template.render({ ...variables, messages: quoted, add_generation_prompt: true });
+    });
+    const outside = tokens.find((id) => id >= architecture.vocabulary);
+    if (outside !== undefined) throw new UserError(`the token ${outside} is outside the model's vocabulary.`);
+    return template ? tokens : [...tokenizer.opening(), ...tokens];
+  }
+
+  const bannedIds = range(architecture.vocabulary).filter((id) => !tokenizer.has(id) || media.has(id));
+  return { tokenizer, hasTemplate: template !== undefined, prompt, stopIds, bannedIds };
+}

@@ -1,0 +1,35 @@
+/** Turns the schema into flags. Values are only converted here; the library checks them. */
+import { Option } from "commander";
+import { z } from "zod";
+import { flagName } from "../config/resolve.js";
+import { type Command, schemas } from "../config/schema.js";
+
+type Field = z.core.JSONSchema.JSONSchema;
+
+function convert(text: string, { type }: Field): unknown {
+  const isNumber = (type === "integer" || type === "number") && text.trim() !== "" && !Number.isNaN(Number(text));
+  return isNumber ? Number(text) : text;
+}
+
+function flagsFor(key: string, field: Field): Option[] {
+  const flag = flagName(key);
+  const hasDefault = field.default !== undefined && String(field.default) !== "";
+  const help = `${field.description}${hasDefault ? ` (default: ${field.default})` : ""}`;
+  if (field.type === "boolean") {
+    const [on, off] = [new Option(flag, help), new Option(`--no-${flag.slice(2)}`, `Turn ${flag} off`)];
+    return [on, off.hideHelp(field.default === false)];
+  }
+  if (field.type === "array") {
+    const items = (text: string): unknown[] =>
+      text.split(",").map((item) => convert(item.trim(), field.items as Field));
+    const append = (text: string, before: unknown[] = []): unknown[] => [...before, ...items(text)];
+    return [new Option(`${flag} <a,b,…>`, help).argParser(append)];
+  }
+  const value = field.enum?.join("|") ?? (field.type === "string" ? "text" : "n");
+  return [new Option(`${flag} <${value}>`, help).argParser((text) => convert(text, field))];
+}
+
+export function flagsOf(command: Command): Option[] {
+  const fields = z.toJSONSchema(schemas[command]).properties ?? {};
+  return Object.entries(fields).flatMap(([key, field]) => flagsFor(key, field as Field));
+}

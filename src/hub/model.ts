@@ -1,0 +1,98 @@
+/** Hugging Face model folders: finding, checking, loading and writing them. */
+import { readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { z } from "zod";
+import { must, UserError } from "../base/errors.js";
+import type { Notify } from "../base/events.js";
+import { type JsonObject, jsonObject, readJson, writeJson } from "../base/files.js";
+import { type Architecture, HEAD, weightShapes } from "../models/architecture.js";
+import type { Decoder, Weights } from "../models/decoder.js";
+import { architectureOf } from "../models/registry.js";
+import { merged } from "../nn/lora.js";
+import type { DType } from "../tensor/bridge.js";
+import type { Engine } from "../tensor/engine.js";
+import { openRepository, type Repository, requireFile } from "./repository.js";
+import { checkTensors, listTensors, readTensor, type StoredTensor, writeTensors } from "./safetensors.js";
+
+export const WEIGHTS_FILE = "model.safetensors";
+const COMPANIONS = [
+  "tokenizer.json",
+  "tokenizer_config.json",
+  "special_tokens_map.json",
+  "chat_template.jinja",
+  "generation_config.json",
+] as const;
+
+export type Companions = Partial<Record<(typeof COMPANIONS)[number], string>>;
+
+/** All of a model but its weights, which are large and so are fetched last. */
+export interface ModelFiles {
+  repository: Repository;
+  config: JsonObject;
+  architecture: Architecture;
+  /** Paths of the tokenizer's files and the generation config. */
+  companions: Companions;
+}
+
+export async function openModel(id: string, revision: string | undefined, notify: Notify): Promise<ModelFiles> {
+  const repository = await openRepository(id, revision, "config.json", notify);
+  const config = readJson(await requireFile(repository, "config.json"), jsonObject);
+  const architecture = architectureOf(config, `${id}/config.json`);
+  const found = await Promise.all(COMPANIONS.map(async (name) => [name, await repository.find(name)]));
+  return { repository, config, architecture, companions: Object.fromEntries(found.filter(([, path]) => path)) };
+}
+
+const shardIndex = z.object({
+  weight_map: z.record(z.string(), z.string().regex(/^\w[\w.-]*$/, "a shard must be a file beside the index")),
+});
+
+async function weightFiles(repository: Repository): Promise<string[]> {
+  const whole = await repository.find(WEIGHTS_FILE);
+  if (whole) return [whole];
+  const index = await repository.find(`${WEIGHTS_FILE}.index.json`);
+  if (!index) throw new UserError(`${repository.id} has no ${WEIGHTS_FILE}. Only safetensors weights are read.`);
+  const paths: string[] = [];
+  for (const shard of new Set(Object.values(readJson(index, shardIndex).weight_map))) {
+    paths.push(await requireFile(repository, shard));
+  }
+  return paths;
+}
+
+export type StoredWeights = ReadonlyMap<string, StoredTensor>;
+
+/** Fetches the weight files, and checks that they hold exactly the architecture's weights. */
+export async function findWeights({ repository, architecture }: ModelFiles): Promise<StoredWeights> {
+  const stored = new Map((await weightFiles(repository)).flatMap((path) => [...listTensors(path)]));
+  // Some checkpoints store a copy of a tied head, or the rotary frequencies, which follow from the config.
+  if (architecture.tiedHead) stored.delete(HEAD);
+  for (const name of stored.keys()) if (name.endsWith("rotary_emb.inv_freq")) stored.delete(name);
+  checkTensors(stored, weightShapes(architecture), repository.id);
+  return stored;
+}
+
+/** Our kernels read bf16 matrices as they are; stock operators need the type of the arithmetic. */
+export function frozenType(engine: Engine, { dtype, shape }: StoredTensor): DType {
+  return engine.kernels && dtype === "bfloat16" && shape.length === 2 ? dtype : engine.dtype;
+}
+
+export function loadWeights(engine: Engine, stored: StoredWeights, dtype?: DType): Weights {
+  return Object.fromEntries(
+    Array.from(stored, ([name, entry]) => [
+      name,
+      readTensor(name, entry, dtype ?? frozenType(engine, entry), engine.device),
+    ]),
+  );
+}
+
+/** Writes a folder that Transformers loads, with the adapter, if there is one, merged in. */
+export function writeModel(folder: string, files: ModelFiles, model: Decoder, dtype: "float32" | "bfloat16"): void {
+  writeTensors(join(folder, WEIGHTS_FILE), new Map(Object.entries(model.weights)), dtype, (name, weight) => {
+    const lora = name.endsWith(".weight") ? model.adapter?.layers[name.slice(0, -".weight".length)] : undefined;
+    return lora ? merged(weight, lora) : weight;
+  });
+  // Transformers 4 reads torch_dtype, and 5 reads dtype.
+  writeJson(join(folder, "config.json"), { ...files.config, dtype, torch_dtype: dtype });
+  for (const [name, path] of Object.entries(files.companions)) {
+    writeFileSync(join(folder, name), readFileSync(must(path)), { flush: true });
+  }
+}

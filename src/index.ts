@@ -1,0 +1,10 @@
+/** The library. What is exported here keeps working in every later release. */
+export { UserError } from "./base/errors.js";
+export type { Hooks, ProgressEvent } from "./base/events.js";
+export { type EvaluateOptions, type Evaluation, evaluate } from "./eval/evaluate.js";
+export { type ExportOptions, exportModel } from "./eval/export.js";
+export { type GenerateOptions, type Generation, generate } from "./eval/generate.js";
+export { defineTask, type Message, type Reward, type Sample, type Score, type Task } from "./tasks/task.js";
+export type { RunResult } from "./train/loop.js";
+export { type SftOptions, sft } from "./train/sft.js";
+export { type TrainOptions, train } from "./train/train.js";

@@ -1,0 +1,67 @@
+/** The output head. Log-probabilities are taken a chunk of tokens at a time, so whole logits never exist. */
+import { range } from "../base/numbers.js";
+import type { Engine } from "../tensor/engine.js";
+import { noGrad, scope } from "../tensor/scope.js";
+import { concat, op, type Tensor } from "../tensor/tensor.js";
+import { linear } from "./layers.js";
+
+export function chunkTokens(engine: Engine): number {
+  return engine.device === "cpu" ? 128 : 1024;
+}
+
+export class Head {
+  constructor(
+    private readonly engine: Engine,
+    private readonly weight: Tensor,
+    private readonly temperature: number,
+  ) {}
+
+  /** log-softmax(logits / temperature), [T, V]: the one definition that sampler, policy and reference share. */
+  distribution(hidden: Tensor): Tensor {
+    const logits = linear(this.engine, hidden, this.weight).to("float32");
+    return op("log_softmax.int", this.temperature === 1 ? logits : logits.div(this.temperature), -1);
+  }
+
+  private eachChunk<T>(hidden: Tensor, work: (cut: (x: Tensor) => Tensor) => T): T[] {
+    const [tokens, size] = [hidden.size(0), chunkTokens(this.engine)];
+    return range(Math.ceil(tokens / size)).map((chunk) =>
+      scope(() => work((x) => x.narrow(0, chunk * size, Math.min(size, tokens - chunk * size)))),
+    );
+  }
+
+  private chosen(hidden: Tensor, tokens: Tensor): Tensor {
+    return this.distribution(hidden).pick(tokens.reshape(-1, 1)).reshape(-1);
+  }
+
+  /** The log-probability of each token after its hidden state, [T], with no gradient. */
+  logProbs(hidden: Tensor, tokens: Tensor): Tensor {
+    return noGrad(() => concat(this.eachChunk(hidden, (cut) => this.chosen(cut(hidden), cut(tokens)))));
+  }
+
+  /** Log-probabilities, and the gradient that `upstream` on them gives to `hidden`. */
+  private pullBack(hidden: Tensor, tokens: Tensor, upstream?: Tensor): [Tensor, Tensor] {
+    const chunks = this.eachChunk(hidden, (cut) => {
+      const input = cut(hidden).leaf();
+      const logProbs = this.chosen(input, cut(tokens));
+      (upstream ? logProbs.mul(cut(upstream)) : logProbs).sum().backward();
+      return { logProbs: logProbs.detach(), gradient: input.grad() };
+    });
+    return [concat(chunks.map((chunk) => chunk.logProbs)), concat(chunks.map((chunk) => chunk.gradient))];
+  }
+
+  /** Differentiates `loss` of the log-probabilities, and returns its gradient at `hidden`. */
+  backward(hidden: Tensor, tokens: Tensor, loss: (logProbs: Tensor) => Tensor): Tensor {
+    const slopeAt = (logProbs: Tensor): Tensor => {
+      const leaf = logProbs.leaf();
+      loss(leaf).backward();
+      return leaf.grad();
+    };
+    return scope(() => {
+      // A trained head needs the loss's slope before its own gradient, so its chunks are computed twice.
+      if (this.weight.requiresGrad) return this.pullBack(hidden, tokens, slopeAt(this.logProbs(hidden, tokens)))[1];
+      // A token's log-probability depends on one row of `hidden`, so that row's gradient can be scaled afterwards.
+      const [logProbs, unscaled] = this.pullBack(hidden, tokens);
+      return unscaled.mul(slopeAt(logProbs).reshape(-1, 1)).to(hidden.dtype);
+    });
+  }
+}

@@ -1,0 +1,59 @@
+/** A rollout's figures, under TRL's names where TRL has them. */
+import { must } from "../base/errors.js";
+import { deviation, mean, sum } from "../base/numbers.js";
+import { leafPaths } from "../rollout/responses.js";
+import { leaves, levels, sampledCount, type Tree, type TreeNode } from "../rollout/tree.js";
+import { accuracyOf, present } from "../tasks/score.js";
+import type { Score } from "../tasks/task.js";
+import { isFlat } from "./advantages.js";
+
+export type Metrics = Record<string, number>;
+
+export const LEVEL_NAMES = ["thoughts", "answers"] as const;
+
+const share = <T>(items: readonly T[], holds: (item: T) => boolean): number =>
+  items.filter(holds).length / items.length;
+
+function entropyOf(nodes: readonly TreeNode[]): number {
+  return sum(nodes.map((node) => node.entropy * sampledCount(node))) / sum(nodes.map(sampledCount));
+}
+
+function rewardMetrics(groups: readonly Score[][]): Metrics {
+  const totals = groups.map((group) => present(group.map((score) => score.reward)));
+  const metrics: Metrics = {
+    reward: mean(totals.flat()),
+    reward_std: deviation(totals.flat()),
+    frac_reward_zero_std: share(totals, isFlat),
+    no_zero_rate: share(groups, (group) => sum(present(group.map(accuracyOf))) > 0),
+  };
+  for (const name of Object.keys(must(groups[0]?.[0]).rewards)) {
+    const values = present(groups.flat().map((score) => score.rewards[name]));
+    metrics[`rewards/${name}/mean`] = mean(values);
+    metrics[`rewards/${name}/std`] = deviation(values);
+  }
+  return metrics;
+}
+
+/** The trees must have their rewards and advantages. `thoughtEnd` is the thought's closing tag. */
+export function rolloutMetrics(trees: readonly Tree[], thoughtEnd: string): Metrics {
+  const responses = trees.flatMap(leafPaths);
+  const firsts = trees.flatMap((tree) => tree.children);
+  const isSplit = firsts[0]?.children !== undefined;
+  const metrics: Metrics = {
+    ...rewardMetrics(trees.map((tree) => leaves(tree) as Score[])),
+    entropy: entropyOf(trees.flatMap(levels).flat()),
+    "completions/mean_length": mean(responses.map((path) => sum(path.map(sampledCount)))),
+    "completions/clipped_ratio": share(responses, (path) => path.at(-1)?.finish === "length"),
+    "thoughts/unclosed_ratio": share(firsts, (node) =>
+      isSplit ? node.finish !== "tag" : !node.text.includes(thoughtEnd),
+    ),
+  };
+  if (!isSplit) return metrics;
+  metrics.inconsistency_rate = share(responses, (path) => must(path[0]).advantage * must(path.at(-1)).advantage < 0);
+  for (const [depth, name] of LEVEL_NAMES.entries()) {
+    const nodes = trees.flatMap((tree) => levels(tree)[depth] ?? []);
+    metrics[`${name}/mean_length`] = mean(nodes.map(sampledCount));
+    metrics[`${name}/entropy`] = entropyOf(nodes);
+  }
+  return metrics;
+}

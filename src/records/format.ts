@@ -1,0 +1,47 @@
+/** The stored formats of a run folder. docs/run-folder.md describes them. */
+import { z } from "zod";
+
+export const FORMAT_VERSION = 1;
+export const CONFIG_FILE = "config.json";
+export const STATE_FILE = "state.json";
+export const BEST_FILE = "best.json";
+export const OPTIMIZER_FILE = "optimizer.safetensors";
+export const REFERENCE_FILE = "reference_adapter.safetensors";
+export const LOGS = ["metrics", "eval", "rollouts"] as const;
+export type Log = (typeof LOGS)[number];
+
+const formatVersion = z.literal(FORMAT_VERSION, "this folder is of another format; upgrade grpo-ma to open it");
+const count = z.int().min(0);
+
+/** Beside these keys stand the resolved settings. */
+export const runConfig = z.looseObject({
+  formatVersion,
+  command: z.enum(["train", "sft"]),
+  /** SHA-256 of the rows, so that resuming can tell moved data from changed data. */
+  digests: z.object({ data: z.string(), evalData: z.string().optional() }),
+});
+export type RunConfig = z.output<typeof runConfig>;
+
+export const checkpointState = z.object({
+  formatVersion,
+  step: count,
+  optimizerUpdates: count,
+  /** The length of each log when the checkpoint was taken. */
+  logBytes: z.record(z.enum(LOGS), count),
+  /** The size of every other file of the checkpoint. */
+  files: z.record(z.string(), count),
+  /** What the training method carries from step to step. */
+  progress: z.record(z.string(), z.unknown()),
+});
+export type CheckpointState = z.output<typeof checkpointState>;
+
+export const evalLine = z.object({ step: count }).catchall(z.number().nullable());
+export type EvalLine = z.output<typeof evalLine>;
+
+export const bestCheckpoint = z.object({
+  checkpoint: z.string().regex(/^checkpoint-\d+$/),
+  step: count,
+  metric: z.string(),
+  value: z.number(),
+});
+export type BestCheckpoint = z.output<typeof bestCheckpoint>;

@@ -1,0 +1,118 @@
+/** The bookkeeping of sampling: where a branch ends, forks or has a tag written for it. No tensors here. */
+import { must } from "../base/errors.js";
+import { range } from "../base/numbers.js";
+import type { Key } from "../base/random.js";
+import type { Stage } from "./stages.js";
+import { emptyNode, type Tree, type TreeNode } from "./tree.js";
+
+export interface Vocabulary {
+  tokenizer: { encode(text: string): number[]; decode(tokens: readonly number[]): string };
+  stopIds: readonly number[];
+  bannedIds: readonly number[];
+}
+
+export interface TreeRequest {
+  tokens: number[];
+  /** The end of the prompt that already belongs to the response, such as a "<think>" from the chat template. */
+  started: string;
+  key: Key;
+}
+
+export interface Branch {
+  node: TreeNode;
+  /** The request's key and the node's path. */
+  key: Key;
+  stage: number;
+  /** Tokens sampled in this stage, and in this node. */
+  inStage: number;
+  inNode: number;
+}
+
+export interface Draw {
+  token: number;
+  logprob: number;
+  entropy: number;
+}
+
+/** The branches that go on, and the tokens that the model must read before they draw again. */
+export interface Continuation {
+  branches: Branch[];
+  feed: number[];
+}
+
+function write(node: TreeNode, tokens: readonly number[]): void {
+  node.tokens.push(...tokens);
+  node.logprobs.push(...tokens.map(() => null));
+}
+
+export class Grower {
+  constructor(
+    private readonly stages: readonly Stage[],
+    private readonly vocabulary: Vocabulary,
+  ) {}
+
+  plant(request: TreeRequest): Continuation & { tree: Tree } {
+    const tree: Tree = { tokens: request.tokens, children: [] };
+    const opening = this.openingOf(0, request.started);
+    return { tree, branches: this.fork(tree, request.key, 0, opening), feed: [...request.tokens, ...opening] };
+  }
+
+  /** Adds a drawn token to its branch. */
+  grow(branch: Branch, { token, logprob, entropy }: Draw): Continuation {
+    const { node } = branch;
+    const { tokenizer, stopIds } = this.vocabulary;
+    const stage = must(this.stages[branch.stage]);
+    node.tokens.push(token);
+    node.logprobs.push(logprob);
+    node.entropy += (entropy - node.entropy) / ++branch.inNode;
+    branch.inStage++;
+    if (stopIds.includes(token)) {
+      node.text = tokenizer.decode(node.tokens.slice(0, -1));
+      node.finish = "eos";
+      this.fillEmpty(node, branch.stage + 1);
+      return { branches: [], feed: [] };
+    }
+    const afterEnd = this.textAfterEnd(branch, stage);
+    if (afterEnd === undefined && branch.inStage < stage.limit) return { branches: [branch], feed: [token] };
+
+    const closing = afterEnd === undefined && stage.closes ? tokenizer.encode(must(stage.end)) : [];
+    write(node, closing);
+    node.text = tokenizer.decode(node.tokens);
+    node.finish = afterEnd === undefined ? "length" : "tag";
+    const next = branch.stage + 1;
+    if (next === this.stages.length) return { branches: [], feed: [] };
+    const opening = this.openingOf(next, afterEnd ?? "");
+    const feed = [token, ...closing, ...opening];
+    if (this.stages[next]?.branches) return { branches: this.fork(node, branch.key, next, opening), feed };
+    write(node, opening);
+    return { branches: [{ ...branch, stage: next, inStage: 0 }], feed };
+  }
+
+  /** What follows the stage's end text in the token that completed it; undefined until it is complete. */
+  private textAfterEnd({ node, inStage }: Branch, { end }: Stage): string | undefined {
+    if (!end) return undefined;
+    // Every token holds at least a byte, so the text lies within this many of them.
+    const recent = this.vocabulary.tokenizer.decode(node.tokens.slice(-Math.min(inStage, Buffer.byteLength(end))));
+    return recent.includes(end) ? recent.slice(recent.indexOf(end) + end.length) : undefined;
+  }
+
+  /** The stage's opening tag, less the part that is `already` there: a token such as "><" ends one tag and starts one. */
+  private openingOf(stage: number, already: string): number[] {
+    const [tag, begun] = [this.stages[stage]?.opening ?? "", already.trim()];
+    return this.vocabulary.tokenizer.encode(tag.startsWith(begun) ? tag.slice(begun.length) : tag);
+  }
+
+  private fork(parent: Tree | TreeNode, key: Key, stage: number, opening: readonly number[]): Branch[] {
+    parent.children = range(must(this.stages[stage]?.branches)).map(emptyNode);
+    return parent.children.map((node, i) => {
+      write(node, opening);
+      return { node, key: [...key, i], stage, inStage: 0, inNode: 0 };
+    });
+  }
+
+  /** A response that ends early gets empty nodes below it, so that every level is whole. */
+  private fillEmpty(node: TreeNode, from: number): void {
+    const stage = this.stages.findIndex((candidate, i) => i >= from && candidate.branches);
+    if (stage >= 0) for (const child of this.fork(node, [], stage, [])) this.fillEmpty(child.node, stage + 1);
+  }
+}

@@ -1,0 +1,146 @@
+/** One step of GRPO-MA: sample the trees, score them, compute advantages, accumulate the gradient. */
+import { setImmediate as nextTurn } from "node:timers/promises";
+import { z } from "zod";
+import { must } from "../base/errors.js";
+import { type JsonObject, validate } from "../base/files.js";
+import { largest, mean, sum } from "../base/numbers.js";
+import { assignAdvantages } from "../objective/advantages.js";
+import { LEVEL_NAMES, type Metrics, rolloutMetrics } from "../objective/diagnostics.js";
+import { policyLoss } from "../objective/loss.js";
+import { type Term, termsOf } from "../objective/terms.js";
+import { type Prompt, scoreTree } from "../rollout/responses.js";
+import { sampleTrees } from "../rollout/sampler.js";
+import { stagesFor, treeSize } from "../rollout/stages.js";
+import { closing } from "../tasks/format.js";
+import { byTerm } from "./batches.js";
+import { FLAT_STEPS, flatWarning } from "./flat-rewards.js";
+import type { Inputs } from "./inputs.js";
+import type { Method } from "./loop.js";
+import { logProbsOf } from "./passes.js";
+import { DataOrder } from "./schedule.js";
+import type { Session, Workload } from "./session.js";
+
+type GrpoInputs = Pick<Inputs<"train">, "settings" | "task" | "sections" | "prompts" | "notify">;
+
+export function grpoWorkload({ settings, sections, prompts }: GrpoInputs): Required<Workload> {
+  const stages = stagesFor(sections, settings, settings.thoughts, settings.answers);
+  const prompt = largest(prompts.map(({ tokens }) => tokens.length));
+  const { tokens, pathTokens } = treeSize(stages);
+  return { needsReference: settings.beta > 0, stages, pathTokens: prompt + pathTokens, treeTokens: prompt + tokens };
+}
+
+const numbers = z.array(z.number());
+const storedTerm = z.object({
+  tokens: numbers,
+  positions: numbers,
+  level: z.number(),
+  advantage: z.number(),
+  weight: z.number(),
+  reference: numbers.optional(),
+  old: numbers.optional(),
+});
+const storedProgress = z.object({
+  tokens: z.number(),
+  flatRollouts: z.number(),
+  /** A rollout that still has steps to serve. JSON has made a null of each NaN. */
+  rollout: z
+    .object({ terms: z.array(z.array(storedTerm)), metrics: z.record(z.string(), z.number().catch(Number.NaN)) })
+    .optional(),
+});
+
+async function timed<T>(timings: Metrics, phase: string, work: () => Promise<T>): Promise<T> {
+  const start = performance.now();
+  const result = await work();
+  timings[`time/${phase}`] = (performance.now() - start) / 1000;
+  return result;
+}
+
+export class Grpo implements Method {
+  private readonly order: DataOrder<Prompt>;
+  private readonly state: z.output<typeof storedProgress>;
+
+  constructor(
+    private readonly inputs: GrpoInputs,
+    private readonly session: Session,
+    progress: JsonObject | undefined,
+  ) {
+    this.order = new DataOrder(inputs.prompts, inputs.settings.promptsPerStep, inputs.settings.seed);
+    this.state = progress ? validate(storedProgress, progress, "The checkpoint") : { tokens: 0, flatRollouts: 0 };
+  }
+
+  progress(): JsonObject {
+    return this.state;
+  }
+
+  async gradient(step: number): Promise<{ metrics: Metrics; rollouts: object[] }> {
+    const { numIterations } = this.inputs.settings;
+    const timings = { "time/sample": 0, "time/score": 0, "time/reference": 0 };
+    const rollouts = this.state.rollout ? [] : await this.collect(step, timings);
+    const rollout = must(this.state.rollout);
+    const metrics = await this.accumulate(step, rollout.terms);
+    if (step % numIterations === 0) this.state.rollout = undefined;
+    return { metrics: { ...metrics, ...rollout.metrics, num_tokens: this.state.tokens, ...timings }, rollouts };
+  }
+
+  /** Makes the next rollout, and returns its lines for rollouts.jsonl. */
+  private async collect(step: number, timings: Metrics): Promise<object[]> {
+    const { settings, task, sections } = this.inputs;
+    const { temperature, topK, topP, seed } = settings;
+    const index = (step - 1) / settings.numIterations;
+    const requests = this.order
+      .batch(index)
+      .map(({ item, epoch }) => ({ ...item, key: ["sample", seed, step, item.index, epoch] }));
+    const stages = stagesFor(sections, settings, settings.thoughts, settings.answers);
+    const sampler = { ...this.session.sampler(stages), temperature, topK, topP };
+
+    const trees = await timed(timings, "sample", () => sampleTrees(sampler, requests));
+    await timed(timings, "score", () =>
+      Promise.all(trees.map((tree, i) => scoreTree(task, must(requests[i]), tree, sampler.vocabulary))),
+    );
+    for (const tree of trees) assignAdvantages(tree, settings);
+    // Without a KL term, a node with no advantage has no gradient of its own.
+    const terms = termsOf(trees).map((group) => group.filter((term) => settings.beta > 0 || term.advantage !== 0));
+    await timed(timings, "reference", () => this.addReference(terms));
+
+    const metrics: Metrics = {
+      ...rolloutMetrics(trees, closing(must(sections[0]))),
+      epoch: this.order.epochsAfter(index),
+    };
+    this.state.rollout = { terms, metrics };
+    this.state.flatRollouts = metrics.frac_reward_zero_std === 1 ? this.state.flatRollouts + 1 : 0;
+    if (this.state.flatRollouts === FLAT_STEPS)
+      this.inputs.notify({ type: "warning", message: flatWarning(metrics, settings) });
+    return trees.map((tree, i) => ({ step, row: must(requests[i]).index, tree }));
+  }
+
+  private async addReference(terms: readonly Term[][]): Promise<void> {
+    const { reference } = this.session.learner;
+    if (!reference) return;
+    for (const batch of this.session.batches(terms)) {
+      const logProbs = logProbsOf(reference, batch, this.inputs.settings.temperature);
+      for (const [term, values] of byTerm(batch, logProbs)) term.reference = values;
+      await nextTurn();
+    }
+  }
+
+  private async accumulate(step: number, terms: readonly Term[][]): Promise<Metrics> {
+    const { settings } = this.inputs;
+    const kls = new Map<Term, number[]>();
+    const metrics = { loss: 0, "clip_ratio/region_mean": 0 };
+    const scored = sum(terms.flat().map((term) => term.positions.length));
+    await this.session.accumulate(step, this.session.batches(terms), settings.temperature, (logProbs, batch) => {
+      const { loss, kl, clipped } = policyLoss(logProbs, batch.terms, settings);
+      for (const [term, values] of byTerm(batch, logProbs.numbers())) term.old ??= values;
+      for (const [term, values] of kl ? byTerm(batch, kl.numbers()) : []) kls.set(term, values);
+      metrics.loss += loss.item();
+      metrics["clip_ratio/region_mean"] += clipped.sum().item() / scored;
+      this.state.tokens += batch.layout.tokens.length;
+      return loss;
+    });
+    if (settings.beta === 0) return metrics;
+    const klAt = (level?: number): number =>
+      mean([...kls].flatMap(([term, values]) => (term.level === (level ?? term.level) ? values : [])));
+    const byLevel = settings.algorithm === "grpo" ? [] : LEVEL_NAMES.map((name, level) => [`${name}/kl`, klAt(level)]);
+    return { ...metrics, kl: klAt(), ...Object.fromEntries(byLevel) };
+  }
+}

@@ -1,0 +1,49 @@
+/** Whether a run may use its folder, and whether it may go on from what is there. */
+import { inspect, isDeepStrictEqual } from "node:util";
+import { UserError } from "../base/errors.js";
+import type { JsonObject } from "../base/files.js";
+import { isVacant } from "../base/folders.js";
+import { flagName, given, settingNames } from "../config/resolve.js";
+import type { RunConfig } from "../records/format.js";
+import { RunFolder } from "../records/run.js";
+
+/** Settings that may differ on resuming: how far to go, how often to look, and what machine does the work. */
+const FREE = new Set(
+  `out resume maxSteps numTrainEpochs evalSteps saveSteps saveTotalLimit device dtype threads memoryGb microBatchTokens
+  data evalData`.split(/\s+/),
+);
+
+/** The config of the run that `options` go on from; undefined for a new run. */
+export function earlierRun(
+  command: "train" | "sft",
+  options: { out?: unknown; resume?: unknown },
+): RunConfig | undefined {
+  const { out } = options;
+  if (typeof out !== "string" || isVacant(out)) return undefined;
+  const config = new RunFolder(out).config();
+  if (!config) throw new UserError(`${out} already exists and is not a run folder. Choose another --out.`);
+  if (!options.resume) throw new UserError(`${out} already holds a run. Pass --resume, or choose another --out.`);
+  if (config.command !== command)
+    throw new UserError(`${out} was made by ${config.command}, so ${command} cannot resume it.`);
+  return config;
+}
+
+/** What is not given again stays as it was. */
+export function withEarlier(options: JsonObject, earlier: RunConfig | undefined): JsonObject {
+  if (!earlier) return options;
+  const maxSteps = options.numTrainEpochs === undefined ? earlier.maxSteps : undefined;
+  return { ...given({ ...earlier, maxSteps }, earlier.command), ...given(options) };
+}
+
+export function checkSameRun(earlier: RunConfig, now: RunConfig, out: string): void {
+  const refuse = (difference: string): never => {
+    throw new UserError(`Cannot resume ${out}: ${difference}. Put that back, or choose another --out.`);
+  };
+  for (const key of settingNames(now.command)) {
+    if (FREE.has(key) || isDeepStrictEqual(earlier[key], now[key])) continue;
+    refuse(`${flagName(key)} was ${inspect(earlier[key])} and is now ${inspect(now[key])}`);
+  }
+  for (const key of ["data", "evalData"] as const) {
+    if (earlier.digests[key] !== now.digests[key]) refuse(`the rows of ${flagName(key)} have changed`);
+  }
+}

@@ -1,0 +1,43 @@
+/** What each step gets, as pure functions of its number, so that a resumed run needs only that number. */
+import { must } from "../base/errors.js";
+import { range } from "../base/numbers.js";
+import { Random } from "../base/random.js";
+import type { Settings } from "../config/schema.js";
+
+type RateSettings = Pick<Settings<"sft">, "learningRate" | "lrSchedulerType" | "warmupSteps"> & { maxSteps: number };
+
+/** Transformers' schedules, in which a warm-up's first step has rate 0. Steps count from 1. */
+export function learningRateAt(
+  step: number,
+  { learningRate, lrSchedulerType, warmupSteps, maxSteps }: RateSettings,
+): number {
+  if (step <= warmupSteps) return (learningRate * (step - 1)) / warmupSteps;
+  const done = (step - 1 - warmupSteps) / (maxSteps - warmupSteps);
+  return learningRate * { constant: 1, linear: 1 - done, cosine: (1 + Math.cos(Math.PI * done)) / 2 }[lrSchedulerType];
+}
+
+/** The data as one endless sequence, shuffled anew for each epoch. A batch may cross an epoch's edge. */
+export class DataOrder<T> {
+  private current?: { epoch: number; items: T[] };
+
+  constructor(
+    private readonly items: readonly T[],
+    private readonly batchSize: number,
+    private readonly seed: number,
+  ) {}
+
+  /** Batches count from 0. */
+  batch(index: number): { item: T; epoch: number }[] {
+    return range(this.batchSize, index * this.batchSize).map((position) => {
+      const epoch = Math.floor(position / this.items.length);
+      if (this.current?.epoch !== epoch) {
+        this.current = { epoch, items: new Random(["order", this.seed, epoch]).shuffled(this.items) };
+      }
+      return { item: must(this.current.items[position % this.items.length]), epoch };
+    });
+  }
+
+  epochsAfter(index: number): number {
+    return ((index + 1) * this.batchSize) / this.items.length;
+  }
+}
