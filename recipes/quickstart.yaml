@@ -1,0 +1,12 @@
+model: HuggingFaceTB/SmolLM2-135M-Instruct
+task: arithmetic
+out: runs/quickstart
+thoughts: 4
+answers: 4
+tags: guided
+max_thought_tokens: 32
+max_answer_tokens: 10
+prompts_per_step: 4
+max_steps: 60
+learning_rate: 2e-4
+lora_r: 16

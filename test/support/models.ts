@@ -1,0 +1,40 @@
+import { expect, onTestFinished } from "vitest";
+import { silent } from "../../src/base/events.js";
+import { range } from "../../src/base/numbers.js";
+import { findPolicy, loadPolicy, openSource } from "../../src/load/policy.js";
+import { startEngine } from "../../src/tensor/engine.js";
+import { Owner } from "../../src/tensor/scope.js";
+import { microBatches } from "../../src/train/batches.js";
+import { logProbsOf } from "../../src/train/passes.js";
+
+export const device = process.env.GRPO_MA_TEST_DEVICE ?? "cpu";
+export const engine = await startEngine({ device, dtype: "float32" }, silent);
+export const stock = { ...engine, kernels: false };
+export const ENGINES = [["stock operators", stock], ...(engine.kernels ? [["kernels", engine]] : [])];
+
+export function testOwner() {
+  const owner = new Owner();
+  onTestFinished(() => owner[Symbol.dispose]());
+  return owner;
+}
+
+export const findStored = async (source) => findPolicy(await openSource(source, silent), silent);
+export const load = async (source, on = engine) => loadPolicy(on, await findStored(source), testOwner());
+
+/** The log-probability of each token after the first, from one flat sequence. */
+export function sequenceLogProbs(model, tokens, temperature = 1) {
+  const [batch] = microBatches([[{ tokens, positions: range(tokens.length - 1, 1) }]], { most: 1e9, enough: 1e9 });
+  return logProbsOf(model, batch, temperature);
+}
+
+export function largestGap(a, b) {
+  expect(a.length).toBe(b.length);
+  expect(a.length).toBeGreaterThan(0);
+  return a.reduce((gap, value, i) => Math.max(gap, Math.abs(value - b[i])), 0);
+}
+
+export function relativeError(actual, wanted) {
+  expect(actual.length).toBe(wanted.length);
+  const norm = (values) => Math.sqrt(values.reduce((total, value) => total + value ** 2, 0));
+  return norm(actual.map((value, i) => value - wanted[i])) / norm(wanted);
+}

@@ -1,0 +1,8 @@
+import { startEngine } from "../../dist/tensor/engine.js";
+
+/** Fetches and builds the engine once, outside any test's time limit. */
+export default async function setup() {
+  await startEngine({ device: process.env.GRPO_MA_TEST_DEVICE ?? "cpu", dtype: "auto" }, (event) =>
+    console.error(event.message),
+  );
+}

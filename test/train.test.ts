@@ -1,0 +1,260 @@
+import { execFileSync } from "node:child_process";
+import { existsSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { describe, expect, it, vi } from "vitest";
+import { silent } from "../src/base/events.js";
+import { mean, range } from "../src/base/numbers.js";
+import { writeModel } from "../src/hub/model.js";
+import { evaluate, exportModel, generate, sft, train } from "../src/index.js";
+import { Decoder } from "../src/models/decoder.js";
+import { paths } from "../src/rollout/tree.js";
+import { bridge } from "../src/tensor/bridge.js";
+import { Grpo, grpoWorkload } from "../src/train/grpo.js";
+import { readInputs } from "../src/train/inputs.js";
+import { takeStep } from "../src/train/loop.js";
+import { Session } from "../src/train/session.js";
+import { dataFile, expected, FAMILIES, fixture, json, lines, scratch, storedFloats } from "./support/files.js";
+import { largestGap, load, relativeError, sequenceLogProbs } from "./support/models.js";
+import { collector, letters, ROWS, smallRun } from "./support/runs.js";
+
+const metricsOf = async (options) => lines((await train(options)).out, "metrics.jsonl");
+const adapterOf = ({ checkpoint }) => Object.values(storedFloats(join(checkpoint, "adapter_model.safetensors"))).flat();
+
+describe("training", () => {
+  it.each([
+    ["GRPO-MA", {}],
+    ["GRPO", { algorithm: "grpo", thoughts: 6 }],
+    ["every weight", { usePeft: false }],
+    ["reused rollouts and dropout", { numIterations: 2, loraDropout: 0.1 }],
+  ])("raises the reward with %s", async (_, changes) => {
+    const rewards = (await metricsOf(smallRun({ maxSteps: 60, ...changes }))).map((line) => line.reward);
+    expect(mean(rewards.slice(-10))).toBeGreaterThan(mean(rewards.slice(0, 4)) + 0.2);
+  });
+
+  it("writes the run folder", async () => {
+    const result = await train(
+      smallRun({ maxSteps: 4, evalData: dataFile(ROWS), evalSteps: 2, saveSteps: 3, loraR: 4 }),
+    );
+    const { out, evaluations, best } = result;
+    expect(json(out, "config.json")).toMatchObject({
+      formatVersion: 1,
+      thoughts: 3,
+      beta: 0.04,
+      loraAlpha: 8,
+      maxSteps: 4,
+    });
+    expect(evaluations).toEqual(lines(out, "eval.jsonl"));
+    expect(evaluations.map((line) => line.step)).toEqual([0, 2, 4]);
+    expect(best.value).toBe(Math.max(evaluations[1].accuracy, evaluations[2].accuracy));
+    for (const folder of [best.checkpoint, join(out, "checkpoint-3"), join(out, "checkpoint-4")]) {
+      expect(json(folder, "adapter_config.json")).toMatchObject({ r: 4, peft_type: "LORA" });
+    }
+    const metrics = lines(out, "metrics.jsonl");
+    expect(metrics.map((line) => line.step)).toEqual([1, 2, 3, 4]);
+    const documented = [...readFileSync("docs/run-folder.md", "utf8").matchAll(/`([^`]+)`/g)].map((match) => match[1]);
+    for (const [name, value] of Object.entries(metrics[3])) {
+      expect(Number.isFinite(value), name).toBe(true);
+      expect(documented).toContain(name.replace("/accuracy/", "/NAME/"));
+    }
+    const rollouts = lines(out, "rollouts.jsonl");
+    expect(rollouts.map((line) => line.step)).toEqual([1, 1, 2, 2, 3, 3, 4, 4]);
+    const [thought] = rollouts[0].tree.children;
+    expect(thought.value).toBeCloseTo(mean(thought.children.map((answer) => answer.reward)), 12);
+    expect(Object.keys(thought.children[0])).toEqual(
+      expect.arrayContaining(["tokens", "logprobs", "text", "advantage", "rewards"]),
+    );
+    expect((await evaluate({ model: out, task: letters, data: dataFile(ROWS), device: "cpu" })).metrics.accuracy).toBe(
+      best.value,
+    );
+  });
+
+  it("keeps the newest checkpoints and the best under a limit", async () => {
+    let calls = 0;
+    const task = { ...letters, metrics: () => ({ error: [5, 4, 1, 3, 2, 2][calls++] }) };
+    const best = { metricForBestModel: "error", greaterIsBetter: false, evalData: dataFile(ROWS), evalSteps: 1 };
+    const { out } = await train(smallRun({ task, maxSteps: 5, saveSteps: 1, saveTotalLimit: 2, ...best }));
+    expect(readdirSync(out).filter((name) => name.startsWith("checkpoint"))).toEqual(
+      [2, 4, 5].map((step) => `checkpoint-${step}`),
+    );
+    expect(json(out, "best.json")).toMatchObject({ checkpoint: "checkpoint-2", value: 1 });
+  });
+
+  it("records log-probabilities that a flat sequence has too", async () => {
+    const { out } = await train(smallRun({ temperature: 0.5, topK: 2, maxSteps: 1 }));
+    const model = await load({ model: fixture("qwen2", "model") });
+    const [{ tree }] = lines(out, "rollouts.jsonl");
+    for (const path of paths(tree)) {
+      const sampled = path.flatMap((node) => node.logprobs);
+      const flat = sequenceLogProbs(model, [...tree.tokens, ...path.flatMap((node) => node.tokens)], 0.5);
+      expect(largestGap(sampled, flat.slice(-sampled.length))).toBeLessThan(1e-4);
+    }
+    expect(lines(out, "metrics.jsonl")[0]).toMatchObject({ kl: 0, "clip_ratio/region_mean": 0 });
+  });
+
+  it("takes the same step at any micro-batch size", async () => {
+    const start = {
+      adapter: fixture("qwen2", "adapter"),
+      maxSteps: 1,
+      adamEpsilon: 1,
+      learningRate: 1,
+      maxGradNorm: 0,
+    };
+    const [whole, split] = [await train(smallRun(start)), await train(smallRun({ ...start, microBatchTokens: 1 }))];
+    const [a, b] = [whole, split].map(({ out }) => lines(out, "metrics.jsonl")[0]);
+    expect(b.num_tokens).toBeGreaterThan(2 * a.num_tokens);
+    expect(b.grad_norm / a.grad_norm).toBeCloseTo(1, 5);
+    expect(relativeError(adapterOf(split), adapterOf(whole))).toBeLessThan(1e-5);
+  });
+
+  it("recomputes activations under a tight budget, with the same dropout masks and the same result", async () => {
+    const long = { data: dataFile([{ question: "a b ".repeat(900) }]), loraDropout: 0.3, promptsPerStep: 1 };
+    const layers = vi.spyOn(Decoder.prototype, "layer");
+    const roomy = adapterOf(await train(smallRun(long)));
+    const calls = layers.mock.calls.length;
+    const refusal = await train(smallRun({ ...long, memoryGb: 0.505 })).catch((error) => error.message);
+    expect(refusal).toMatch(/needs about .* for a pass over \d+ tokens.*Lower --micro-batch-tokens/);
+    let tightest: unknown;
+    for (let memoryGb = 0.51; !tightest && memoryGb < 0.6; memoryGb += 0.004) {
+      tightest = await train(smallRun({ ...long, memoryGb })).catch(() => undefined);
+    }
+    expect(adapterOf(tightest)).toEqual(roomy);
+    expect(layers.mock.calls.length).toBe(2 * calls + 4);
+    layers.mockRestore();
+  });
+
+  it("reuses a rollout, and then clips", async () => {
+    const options = smallRun({ numIterations: 3, maxSteps: 6, learningRate: 0.02 });
+    const clipped = (await metricsOf(options)).map((line) => line["clip_ratio/region_mean"] > 0);
+    expect(clipped).toEqual([false, true, true, false, true, true]);
+    expect(lines(options.out, "rollouts.jsonl").map((line) => line.step)).toEqual([1, 1, 4, 4]);
+  });
+
+  it("starts from an adapter with KL 0, taking its rank", async () => {
+    const options = smallRun({ adapter: fixture("qwen2", "adapter") });
+    const [first, second] = await metricsOf(options);
+    expect(first.kl).toBeLessThan(1e-7);
+    expect(second.kl).toBeGreaterThan(1e-4);
+    expect(json(options.out, "config.json")).toMatchObject({ loraR: 4, loraAlpha: 6 });
+    await expect(train({ ...options, out: scratch("run"), loraR: 8 })).rejects.toThrow("--lora-r differs");
+  });
+
+  it("warns of flat groups, and makes no pass for them without a KL term", async () => {
+    const hooks = collector();
+    const task = { ...letters, rewards: { zero: () => 0 } };
+    const { out } = await train(smallRun({ task, maxSteps: 12, beta: 0 }), hooks);
+    expect(hooks.messages).toEqual([expect.stringMatching(/nothing to learn.*never closed.*--tags guided/)]);
+    expect(lines(out, "metrics.jsonl").at(-1)).toMatchObject({ loss: 0, grad_norm: 0, num_tokens: 0 });
+  });
+
+  it("never overwrites a folder", async () => {
+    const options = smallRun();
+    await train(options);
+    const before = readFileSync(join(options.out, "metrics.jsonl"));
+    await expect(train(options)).rejects.toThrow("already holds a run");
+    await expect(exportModel({ model: options.out, out: options.out })).rejects.toThrow("already exists");
+    expect(readFileSync(join(options.out, "metrics.jsonl"))).toEqual(before);
+    const other = scratch();
+    writeFileSync(join(other, "notes.txt"), "mine");
+    await expect(train({ ...options, out: other, resume: true })).rejects.toThrow("not a run folder");
+    expect(readdirSync(other)).toEqual(["notes.txt"]);
+  });
+
+  it("leaves no folder and no tensor when a run cannot start", async () => {
+    const [options, live] = [smallRun({ memoryGb: 0.1 }), bridge().liveTensors()];
+    await expect(train(options)).rejects.toThrow(/weights and the optimizer.*--memory-gb/);
+    expect(existsSync(options.out)).toBe(false);
+    const task = { ...letters, rewards: { broken: () => Number.NaN } };
+    await expect(train(smallRun({ task }))).rejects.toThrow(/"broken" returned NaN on .*rows.jsonl, line \d/);
+    expect(bridge().liveTensors()).toBe(live);
+  });
+});
+
+it("holds tensors and memory flat over 200 steps, and never touches the base weights", async () => {
+  const inputs = await readInputs("train", smallRun({ maxSteps: 300, learningRate: 1e-4 }), silent);
+  using session = await Session.open(inputs, grpoWorkload(inputs));
+  const method = new Grpo(inputs, session, undefined);
+  const { policy } = session.learner;
+  const base = () => Object.values(policy.weights).map((weight) => Buffer.from(weight.bytes()).toString("base64"));
+  const [before, live, resident] = [base(), new Set(), []];
+  for (const step of range(300, 1)) {
+    await takeStep(step, session, method, inputs);
+    live.add(bridge().liveTensors());
+    if (step % 100 === 0) {
+      gc();
+      resident.push(process.memoryUsage.rss());
+    }
+  }
+  writeModel(scratch(), inputs.stored.files, policy, "float32");
+  expect(live.size).toBe(1);
+  // The first 100 steps let the heaps and the JIT settle. A step's activations are about 1 MB.
+  expect(resident[2] - resident[0]).toBeLessThan(15e6);
+  expect(base()).toEqual(before);
+});
+
+describe("sft", () => {
+  const completion = "<think>hello</think><answer>4</answer>";
+  const taught = (changes) => {
+    const { thoughts, answers, ...options } = smallRun({ maxThoughtTokens: 12, maxAnswerTokens: 12, ...changes });
+    return { ...options, data: dataFile(ROWS.map((row) => ({ ...row, completion }))) };
+  };
+
+  it("has the cross-entropy of the response and its end token as its loss", async () => {
+    const options = taught({ maxSteps: 1, promptsPerStep: 5, microBatchTokens: 30 });
+    const { chat, prompts } = await readInputs("sft", options, silent);
+    const response = [...chat.tokenizer.encode(completion), chat.tokenizer.idOf("<|im_end|>")];
+    const model = await load(options);
+    const logProbs = prompts.flatMap(({ tokens }) =>
+      sequenceLogProbs(model, [...tokens, ...response]).slice(-response.length),
+    );
+    expect(lines((await sft(options)).out, "metrics.jsonl")[0].loss).toBeCloseTo(-mean(logProbs), 4);
+  });
+
+  it.each([
+    ["qwen2", "free"],
+    ["qwen2", "guided"],
+    ["qwen3", "free"],
+  ])("teaches %s the format, with %s tags", async (family, tags) => {
+    const options = taught({
+      model: fixture(family, "model"),
+      tags,
+      maxSteps: 120,
+      usePeft: false,
+      learningRate: 0.01,
+    });
+    const { out } = await sft(options);
+    expect(await generate({ model: out, prompt: "hello", temperature: 0, device: "cpu" })).toEqual([
+      { row: 0, completion },
+    ]);
+    const task = {
+      ...letters,
+      rewards: { accuracy: ({ answer, thought, row }) => answer === row.answer && thought === "hello" },
+    };
+    const data = dataFile([...ROWS.slice(1), { question: "hello", answer: "5" }]);
+    const { metrics } = await evaluate({ model: out, task, data, passAt: [1, 4], device: "cpu" });
+    expect(metrics).toMatchObject({ accuracy: 0.8, "pass@4": 0.8 });
+    expect(metrics["pass@1"]).toBeGreaterThan(0.6);
+  });
+});
+
+it.runIf(process.env.GRPO_MA_PYTHON)(
+  "writes checkpoints and exports that PEFT and Transformers compute alike",
+  async () => {
+    const { tokens } = expected("llama");
+    const folders = [];
+    for (const family of FAMILIES) {
+      const model = fixture(family, "model");
+      const loraTargetModules = family === "qwen3" ? ["v_proj", "layers.1.mlp.up_proj"] : undefined;
+      const { checkpoint } = await train(smallRun({ model, loraTargetModules, maxSteps: 5 }));
+      const { out } = await exportModel({ model: checkpoint, out: scratch("merged") });
+      folders.push([checkpoint, checkpoint, model], [out, checkpoint, model]);
+    }
+    const full = (await train(smallRun({ usePeft: false }))).checkpoint;
+    folders.push([full, full, fixture("qwen2", "model")]);
+    const args = ["test/support/peer.py", JSON.stringify(tokens), ...folders.map(([folder]) => folder)];
+    const theirs = JSON.parse(execFileSync(process.env.GRPO_MA_PYTHON, args, { encoding: "utf8", stdio: "pipe" }));
+    for (const [i, [, trained, base]] of folders.entries()) {
+      expect(largestGap(sequenceLogProbs(await load({ model: trained }), tokens), theirs[i])).toBeLessThan(1e-4);
+      expect(largestGap(sequenceLogProbs(await load({ model: base }), tokens), theirs[i])).toBeGreaterThan(0.01);
+    }
+  },
+);
