@@ -1,0 +1,96 @@
+/** Runs each arm in a process of its own, one at a time, and prints Markdown tables. docs/performance.md explains them. */
+import { execFileSync } from "node:child_process";
+import { existsSync, readFileSync } from "node:fs";
+import { availableParallelism, cpus } from "node:os";
+import { join } from "node:path";
+import { Option, program } from "commander";
+import { must } from "../dist/base/errors.js";
+import { silent } from "../dist/base/events.js";
+import { writeJson } from "../dist/base/files.js";
+import { buildFolder } from "../dist/base/folders.js";
+import { openModel } from "../dist/hub/model.js";
+import { floorSeconds, type Machine } from "./floor.js";
+import { type Arm, type Job, type Result, WORKLOADS, type Workload } from "./workloads.js";
+
+const FOLDER = "runs/bench";
+const names = new Option("--workloads <names...>").choices(Object.keys(WORKLOADS));
+const { workloads, device, resume } = program
+  .addOption(names.default(["reference", "long-prompt", "eight-prompts"]))
+  .addOption(new Option("--device <device>").choices(["cpu", "cuda"]).default("cpu"))
+  .option("--resume", `Use the results already in ${FOLDER}/results, and measure only the others`)
+  .parse()
+  .opts<{ workloads: string[]; device: string; resume?: boolean }>();
+const threads = availableParallelism();
+
+function output(command: string, ...args: string[]): string {
+  return execFileSync(command, args, { encoding: "utf8", stdio: ["ignore", "pipe", "inherit"] }).trim();
+}
+
+const python = output("bash", "scripts/peers.sh");
+const runScript = (name: string, input: object): string =>
+  output("node_modules/.bin/jiti", `bench/${name}`, JSON.stringify(input));
+
+function measure(name: string, job: Job): Result {
+  const path = join(FOLDER, "results", `${device}-${name}-${job.name.replace(/\W+/g, "-")}.json`);
+  if (!resume || !existsSync(path)) {
+    console.error(`Measuring ${name}: ${job.name}`);
+    const printed =
+      job.trainer === "ours" ? runScript("our-step.ts", job) : output(python, "bench/trl_step.py", JSON.stringify(job));
+    writeJson(path, JSON.parse(printed));
+  }
+  return JSON.parse(readFileSync(path, "utf8"));
+}
+
+function typicalStep({ steps }: Result): Result["steps"][number] {
+  const counted = steps.slice(steps.length > 1 ? 1 : 0).sort((a, b) => a.total - b.total);
+  return must(counted[Math.floor(counted.length / 2)]);
+}
+
+async function report(name: string, { arms, ...workload }: Workload, machine: Machine): Promise<void> {
+  const model = join(FOLDER, workload.shape);
+  if (!existsSync(model))
+    await buildFolder(model, (folder) => void output(python, "bench/make_model.py", workload.shape, folder));
+  const { architecture } = await openModel(model, undefined, silent);
+  const results = arms.map((arm): [Arm, Result] => [
+    arm,
+    measure(name, { ...workload, ...arm, model, device, threads }),
+  ]);
+  const [, first] = must(results[0]);
+  const shown = (value: number | undefined): string => value?.toFixed(1) ?? "";
+  const rows = results.map(([arm, result]) => {
+    const { total, sample, reference, update } = typicalStep(result);
+    const floor = arm.trainer === "ours" ? floorSeconds(architecture, { ...workload, arms }, arm, machine) : undefined;
+    const times = [total, sample, reference, update ?? total - sample].map(shown);
+    const ratios = [total / typicalStep(first).total, result.peakBytes / first.peakBytes].map(
+      (ratio) => `${ratio.toFixed(2)}×`,
+    );
+    return [
+      arm.name,
+      ...times,
+      (result.peakBytes / 1e9).toFixed(2),
+      ...ratios,
+      floor ? `${shown(floor)} (${(total / floor).toFixed(2)}×)` : "",
+    ];
+  });
+  const header = [
+    "",
+    "step, s",
+    "sample",
+    "reference",
+    "update",
+    "peak, GB",
+    "time ÷ T4A4",
+    "memory ÷ T4A4",
+    "floor, s",
+  ];
+  const versions = new Set(results.flatMap(([, result]) => result.version ?? []));
+  const { shape, prompts, promptTokens, thoughtTokens, answerTokens } = workload;
+  const title = `${name}: ${shape}, ${prompts} × (${promptTokens} + ${thoughtTokens} + ${answerTokens}) tokens`;
+  console.log(`\n${[title, ...versions].join("; ")}\n`);
+  for (const row of [header, header.map(() => "---"), ...rows]) console.log(`| ${row.join(" | ")} |`);
+}
+
+const machine: Machine = JSON.parse(runScript("machine.ts", { device, threads }));
+const rates = `${(machine.flops / 1e9).toFixed(0)} GFLOP/s, ${(machine.bandwidth / 1e9).toFixed(1)} GB/s`;
+console.log(`${cpus()[0]?.model}, ${threads} threads, Node ${process.versions.node}, device ${device}: ${rates}`);
+for (const name of workloads) await report(name, must(WORKLOADS[name]), machine);

@@ -1,0 +1,66 @@
+/** What the benchmark runs. Every response has exactly the stated lengths, and every group has a gradient. */
+
+export interface Workload {
+  shape: "smollm2-135m" | "qwen2.5-3b";
+  prompts: number;
+  promptTokens: number;
+  thoughtTokens: number;
+  answerTokens: number;
+  /** With more than one, the first step warms up and the median of the others counts. */
+  steps: number;
+  arms: Arm[];
+}
+
+export type Arm =
+  | {
+      name: string;
+      trainer: "ours";
+      algorithm: "grpo" | "grpo-ma";
+      thoughts: number;
+      answers: number;
+      memoryGb?: number;
+    }
+  | { name: string; trainer: "trl"; generations: number; microBatch: number; recompute: boolean };
+
+/** What a trainer's process is given. */
+export type Job = Omit<Workload, "arms"> & Arm & { model: string; device: string; threads: number };
+
+export interface Result {
+  /** Seconds, by phase. */
+  steps: ({ total: number; sample: number } & Record<string, number>)[];
+  peakBytes: number;
+  version?: string;
+}
+
+export const RANK = 64;
+
+function ours(thoughts: number, answers: number, memoryGb?: number): Arm {
+  const algorithm = answers === 1 ? "grpo" : "grpo-ma";
+  return { name: `T${thoughts}A${answers}`, trainer: "ours", algorithm, thoughts, answers, memoryGb };
+}
+
+function trl(generations: number, microBatch: number, recompute = false): Arm {
+  const name = `TRL ${generations}, micro-batch ${microBatch}${recompute ? ", checkpointing" : ""}`;
+  return { name, trainer: "trl", generations, microBatch, recompute };
+}
+
+const all = [ours(4, 4), ours(4, 1), ours(16, 1)];
+const base = {
+  shape: "smollm2-135m",
+  prompts: 1,
+  promptTokens: 256,
+  thoughtTokens: 128,
+  answerTokens: 16,
+  steps: 1,
+} as const;
+const large = { ...base, shape: "qwen2.5-3b", promptTokens: 1024, thoughtTokens: 512 } as const;
+
+export const WORKLOADS: Record<string, Workload> = {
+  reference: { ...base, steps: 2, arms: [...all, trl(16, 16), trl(16, 2), trl(16, 1, true), trl(4, 4), trl(4, 1)] },
+  "long-prompt": { ...base, promptTokens: 1024, arms: [...all, trl(16, 2), trl(4, 2)] },
+  "eight-prompts": { ...base, prompts: 8, arms: [...all, trl(16, 4), trl(4, 4)] },
+  "ten-prompts": { ...base, prompts: 10, arms: [ours(4, 4)] },
+  "long-thoughts": { ...base, thoughtTokens: 1280, arms: [ours(4, 4)] },
+  "3b-in-16gb": { ...large, arms: [ours(4, 4, 16)] },
+  "3b-gpu": { ...large, steps: 3, arms: [...all, trl(16, 2), trl(4, 2)] },
+};
