@@ -1,12 +1,18 @@
+# What `npm start` runs: about five minutes on 2 cores. docs/quickstart.md has the results.
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 task: arithmetic
 out: runs/quickstart
+
 thoughts: 4
 answers: 4
 tags: guided
-max_thought_tokens: 32
-max_answer_tokens: 10
+temperature: 0.8
+max_thought_tokens: 40
+max_answer_tokens: 8
+
 prompts_per_step: 4
-max_steps: 60
-learning_rate: 2e-4
+max_steps: 40
+learning_rate: 1e-4
+lr_scheduler_type: linear
 lora_r: 16
+eval_steps: 20

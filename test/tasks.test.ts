@@ -86,24 +86,27 @@ describe("math", () => {
 });
 
 describe("arithmetic", () => {
-  it("repeats with its seed, and keeps test problems out of every training set", () => {
-    const test = new Set(arithmetic.generate("test", 0).map((row) => row.sum));
-    expect(test.size).toBeGreaterThanOrEqual(200);
-    expect(arithmetic.generate("test", 1)).toEqual(arithmetic.generate("test", 0));
+  const termsOf = (row) => row.question.match(/\d+/g).map(Number);
+
+  it("repeats with its seed, and keeps test problems, in any order, out of every training set", () => {
+    const test = arithmetic.generate("test", 0);
+    expect(new Set(test.map((row) => row.question)).size).toBe(300);
+    expect(arithmetic.generate("test", 1)).toEqual(test);
     expect(arithmetic.generate("train", 1)).toEqual(arithmetic.generate("train", 1));
     expect(arithmetic.generate("train", 1)).not.toEqual(arithmetic.generate("train", 2));
-    for (const seed of [0, 1, 2])
-      expect(arithmetic.generate("train", seed).filter((row) => test.has(row.sum))).toEqual([]);
+    const heldOut = new Set(test.map((row) => String(termsOf(row).sort())));
+    for (const seed of [0, 1, 2]) {
+      expect(arithmetic.generate("train", seed).filter((row) => heldOut.has(String(termsOf(row).sort())))).toEqual([]);
+    }
   });
 
   it("has right answers and demonstrations", async () => {
-    for (const { row, data } of loadRows(arithmetic, { seed: 0 }, "test")) {
-      const terms = data.sum
-        .replaceAll(" ", "")
-        .match(/[+-]?\d+/g)
-        .map(Number);
-      expect(terms.reduce((a, b) => a + b)).toBe(Number(row.answer));
-      expect(row.question.match(/\d+/g).map(Number)).toEqual(terms.map(Math.abs));
+    for (const { row } of loadRows(arithmetic, { seed: 0 }, "test")) {
+      const [a, b, c, d] = termsOf(row);
+      expect(row.working).toBe(
+        `${a} + ${b} = ${a + b}, ${a + b} + ${c} = ${a + b + c}, ${a + b + c} + ${d} = ${row.answer}`,
+      );
+      expect(Number(row.answer)).toBe(a + b + c + d);
       expect(await rewardsOf(arithmetic, arithmetic.demonstration(row), row)).toEqual({ format: 1, accuracy: 1 });
     }
   });

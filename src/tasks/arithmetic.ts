@@ -1,42 +1,25 @@
-/** Generated stories of gains and losses. A small model gets them right by working one step at a time. */
-import { range } from "../base/numbers.js";
+/** Generated sums of four digits. A small model gets them right only by adding one number at a time. */
+import { range, sum } from "../base/numbers.js";
 import { keyedInteger, Random } from "../base/random.js";
 import { DEFAULT_SECTIONS } from "./format.js";
 import { type MathRow, numberRewards, parseMathRow } from "./math.js";
 import type { Task } from "./task.js";
 
-const ROWS = { train: 4000, test: 300 };
-const CHANGES = 2;
-const NAMES = ["Mia", "Tom", "Ana", "Ben", "Eva", "Sam", "Lily", "Omar", "Nina", "Leo"];
-const THINGS = ["apples", "coins", "books", "cards", "shells", "pens", "stamps", "marbles"];
-const GAINS = ["buys # more", "finds # more", "gets # more", "wins # more"];
-const LOSSES = ["loses #", "sells #", "gives away #", "drops #"];
+const ROWS = { train: 2000, test: 300 };
+const TERMS = 4;
 
-const EXAMPLE = {
-  question: "Kim has 40 beads. Kim loses 6. Then Kim finds 3 more. How many beads does Kim have now?",
-  working: "40 - 6 = 34, 34 + 3 = 37",
-  answer: "37",
-};
-
-function story(random: Random): { question: string; answer: string; sum: string } {
-  const [name, things] = [random.pick(NAMES), random.pick(THINGS)];
-  let count = random.integer(5, 30);
-  const [sentences, sum, steps] = [[`${name} has ${count} ${things}.`], [String(count)], [] as string[]];
-  for (const i of range(CHANGES)) {
-    const amount = random.integer(2, 9);
-    const gains = amount >= count || random.integer(0, 1) === 0;
-    const change = `${gains ? "+" : "-"} ${amount}`;
-    const after = gains ? count + amount : count - amount;
-    sentences.push(
-      `${i > 0 ? "Then " : ""}${name} ${random.pick(gains ? GAINS : LOSSES).replace("#", String(amount))}.`,
-    );
-    steps.push(`${count} ${change} = ${after}`);
-    sum.push(change);
-    count = after;
-  }
-  const question = `${sentences.join(" ")} How many ${things} does ${name} have now?`;
-  return { question, answer: `${steps.join(", ")} #### ${count}`, sum: sum.join(" ") };
+/** A row as GSM8K has them: the working, then the value. */
+function problem(terms: readonly number[]): { question: string; answer: string } {
+  const upTo = (count: number): number => sum(terms.slice(0, count));
+  const steps = range(terms.length - 1, 1).map((i) => `${upTo(i)} + ${terms[i]} = ${upTo(i + 1)}`);
+  return {
+    question: `Add up ${terms.slice(0, -1).join(", ")} and ${terms.at(-1)}.`,
+    answer: `${steps.join(", ")} #### ${sum(terms)}`,
+  };
 }
+
+/** It shows the format, and is a term shorter than any problem. */
+const EXAMPLE = parseMathRow(problem([2, 3, 4]));
 
 const demonstration = (row: MathRow): string => `<think>${row.working}</think><answer>${row.answer}</answer>`;
 
@@ -51,14 +34,14 @@ export const arithmetic: Task<MathRow> = {
   rewards: numberRewards([...DEFAULT_SECTIONS]),
   demonstration,
   generate(split, seed) {
-    // A fifth of all sums is kept for testing, so no training story has a test story's numbers in other words.
     const random = new Random(["arithmetic", split, split === "train" ? seed : 0]);
-    const rows = new Map<string, ReturnType<typeof story>>();
-    while (rows.size < ROWS[split]) {
-      const row = story(random);
-      const isTest = keyedInteger(["split", row.sum]) % 5 === 0;
-      if (isTest === (split === "test")) rows.set(isTest ? row.sum : row.question, row);
+    const found = new Map<string, number[]>();
+    while (found.size < ROWS[split]) {
+      const terms = range(TERMS).map(() => random.integer(1, 9));
+      // The split goes by the sorted terms, so no training problem is a test problem in another order.
+      const isTest = keyedInteger(["split", ...terms.toSorted()]) % 5 === 0;
+      if (isTest === (split === "test")) found.set(String(terms), terms);
     }
-    return [...rows.values()];
+    return Array.from(found.values(), problem);
   },
 };
