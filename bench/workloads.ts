@@ -6,12 +6,11 @@ export interface Workload {
   promptTokens: number;
   thoughtTokens: number;
   answerTokens: number;
-  /** With more than one, the first step warms up and the median of the others counts. */
-  steps: number;
   arms: Arm[];
 }
 
-export type Arm =
+/** With more than one step, the first warms up and the median of the others counts. */
+export type Arm = { steps: number } & (
   | {
       name: string;
       trainer: "ours";
@@ -20,7 +19,8 @@ export type Arm =
       answers: number;
       memoryGb?: number;
     }
-  | { name: string; trainer: "trl"; generations: number; microBatch: number; recompute: boolean };
+  | { name: string; trainer: "trl"; generations: number; microBatch: number; recompute: boolean }
+);
 
 /** What a trainer's process is given. */
 export type Job = Omit<Workload, "arms"> & Arm & { model: string; device: string; threads: number };
@@ -36,13 +36,15 @@ export const RANK = 64;
 
 function ours(thoughts: number, answers: number, memoryGb?: number): Arm {
   const algorithm = answers === 1 ? "grpo" : "grpo-ma";
-  return { name: `T${thoughts}A${answers}`, trainer: "ours", algorithm, thoughts, answers, memoryGb };
+  return { name: `T${thoughts}A${answers}`, trainer: "ours", algorithm, thoughts, answers, memoryGb, steps: 1 };
 }
 
 function trl(generations: number, microBatch: number, recompute = false): Arm {
   const name = `TRL ${generations}, micro-batch ${microBatch}${recompute ? ", checkpointing" : ""}`;
-  return { name, trainer: "trl", generations, microBatch, recompute };
+  return { name, trainer: "trl", generations, microBatch, recompute, steps: 1 };
 }
+
+const repeated = (steps: number, ...arms: Arm[]): Arm[] => arms.map((arm) => ({ ...arm, steps }));
 
 const all = [ours(4, 4), ours(4, 1), ours(16, 1)];
 const base = {
@@ -51,16 +53,18 @@ const base = {
   promptTokens: 256,
   thoughtTokens: 128,
   answerTokens: 16,
-  steps: 1,
 } as const;
 const large = { ...base, shape: "qwen2.5-3b", promptTokens: 1024, thoughtTokens: 512 } as const;
 
 export const WORKLOADS: Record<string, Workload> = {
-  reference: { ...base, steps: 2, arms: [...all, trl(16, 16), trl(16, 2), trl(16, 1, true), trl(4, 4), trl(4, 1)] },
+  reference: {
+    ...base,
+    arms: [...repeated(4, ...all), ...repeated(2, trl(16, 16), trl(16, 2), trl(4, 4), trl(4, 1)), trl(16, 1, true)],
+  },
   "long-prompt": { ...base, promptTokens: 1024, arms: [...all, trl(16, 2), trl(4, 2)] },
   "eight-prompts": { ...base, prompts: 8, arms: [...all, trl(16, 4), trl(4, 4)] },
   "ten-prompts": { ...base, prompts: 10, arms: [ours(4, 4)] },
   "long-thoughts": { ...base, thoughtTokens: 1280, arms: [ours(4, 4)] },
   "3b-in-16gb": { ...large, arms: [ours(4, 4, 16)] },
-  "3b-gpu": { ...large, steps: 3, arms: [...all, trl(16, 2), trl(4, 2)] },
+  "3b-gpu": { ...large, arms: repeated(2, ...all, trl(16, 2), trl(4, 2)) },
 };

@@ -28,14 +28,36 @@ Tensor checked(const Tensor& t, at::IntArrayRef shape, at::ScalarType type = at:
 const float* in(const Tensor& t) { return t.const_data_ptr<float>(); }
 float* out(const Tensor& t) { return t.mutable_data_ptr<float>(); }
 
-Tensor product(const Tensor& a, const Tensor& b, float alpha = 1, const Tensor& addTo = {}) {
-  const auto matrix = [](const Tensor& t) {
-    return kernels::Matrix{t.const_data_ptr(), t.size(0) == 1 ? 1 : t.stride(0), t.size(1) == 1 ? 1 : t.stride(1),
-                           t.scalar_type() == at::kBFloat16};
-  };
-  const Tensor result = addTo.defined() ? addTo : at::empty({a.size(0), b.size(1)}, a.options());
-  kernels::multiply(
-      {a.size(0), b.size(1), a.size(1), matrix(a), matrix(b), out(result), b.size(1), alpha, addTo.defined()});
+// Decoding makes hundreds of small calls a token, so without a gradient no graph node is built and `ctx` is null.
+template <class Op, class... Args>
+Tensor run(const Args&... args) {
+  return at::GradMode::is_enabled() ? Op::apply(args...) : Op::forward(nullptr, args...);
+}
+
+void save(AutogradContext* ctx, Tensors tensors, double number = 0) {
+  if (!ctx) return;
+  ctx->save_for_backward(std::move(tensors));
+  ctx->saved_data["number"] = number;
+}
+
+// A contiguous matrix, or its transpose, without the cost of a tensor view.
+struct Operand {
+  int64_t rows, columns;
+  kernels::Matrix matrix;
+
+  Operand(const Tensor& t)
+      : rows(t.size(0)), columns(t.size(1)), matrix{t.const_data_ptr(), columns, 1, t.scalar_type() == at::kBFloat16} {}
+};
+
+Operand transposed(Operand m) {
+  std::swap(m.rows, m.columns);
+  m.matrix = m.matrix.transposed();
+  return m;
+}
+
+Tensor product(const Operand& a, const Operand& b, float alpha = 1, const Tensor& addTo = {}) {
+  const Tensor result = addTo.defined() ? addTo : at::empty({a.rows, b.columns}, at::kFloat);
+  kernels::multiply({a.rows, b.columns, a.columns, a.matrix, b.matrix, out(result), b.columns, alpha, addTo.defined()});
   return result;
 }
 
@@ -46,15 +68,14 @@ struct Linear : Function<Linear> {
     const bool needsInput = w.requires_grad() || a;
     x = checked(x, {x.size(0), w.size(1)});
     w = checked(w, {w.size(0), w.size(1)}, w.scalar_type() == at::kBFloat16 ? at::kBFloat16 : at::kFloat);
-    Tensor y = product(x, w.t()), low;
+    Tensor y = product(x, transposed(w)), low;
     if (a) {
       a = checked(*a, {a->size(0), w.size(1)});
       b = checked(*b, {w.size(0), a->size(0)});
-      low = product(x, a->t());
-      product(low, b->t(), scale, y);
+      low = product(x, transposed(*a));
+      product(low, transposed(*b), scale, y);
     }
-    ctx->save_for_backward({needsInput ? x : Tensor(), w, a.value_or(Tensor()), b.value_or(Tensor()), low});
-    ctx->saved_data["scale"] = scale;
+    save(ctx, {needsInput ? x : Tensor(), w, a.value_or(Tensor()), b.value_or(Tensor()), low}, scale);
     return y;
   }
 
@@ -62,15 +83,15 @@ struct Linear : Function<Linear> {
     const auto saved = ctx->get_saved_variables();
     const Tensor &x = saved[0], &w = saved[1], &a = saved[2], &b = saved[3], &low = saved[4];
     const Tensor dy = grads[0].contiguous();
-    const float scale = ctx->saved_data["scale"].toDouble();
+    const float scale = ctx->saved_data["number"].toDouble();
     Tensor dx, dw, da, db;
     if (ctx->needs_input_grad(0)) dx = product(dy, w);
-    if (ctx->needs_input_grad(1)) dw = product(dy.t(), x);
+    if (ctx->needs_input_grad(1)) dw = product(transposed(dy), x);
     if (a.defined()) {
       const Tensor dLow = product(dy, b, scale);
       if (dx.defined()) product(dLow, a, 1, dx);
-      da = product(dLow.t(), x);
-      db = product(low.t(), dy, scale).t();
+      da = product(transposed(dLow), x);
+      db = product(transposed(low), dy, scale).t();
     }
     return {dx, dw, da, db, {}};
   }
@@ -108,7 +129,7 @@ struct Attend : Function<Attend> {
     checkSpans(view(inputs), q.size(0), ranges.size(0));
     const Tensor result = at::empty_like(inputs[0]);
     kernels::attend(view(inputs), out(result));
-    ctx->save_for_backward(inputs);
+    save(ctx, inputs);
     return result;
   }
 
@@ -129,15 +150,14 @@ struct RmsNorm : Function<RmsNorm> {
     weight = checked(weight, {x.size(-1)});
     const Tensor y = at::empty_like(x);
     kernels::rmsNorm(in(x), in(weight), eps, x.numel() / x.size(-1), x.size(-1), out(y));
-    ctx->save_for_backward({x, weight});
-    ctx->saved_data["eps"] = eps;
+    save(ctx, {x, weight}, eps);
     return y;
   }
 
   static Tensors backward(AutogradContext* ctx, Tensors grads) {
     const auto saved = ctx->get_saved_variables();
     const Tensor &x = saved[0], &weight = saved[1], dy = grads[0].contiguous(), dx = at::empty_like(x);
-    const double eps = ctx->saved_data["eps"].toDouble();
+    const double eps = ctx->saved_data["number"].toDouble();
     const int64_t width = x.size(-1), rows = x.numel() / width;
     Tensor dWeight;
     if (ctx->needs_input_grad(1)) {
@@ -155,7 +175,7 @@ struct Swiglu : Function<Swiglu> {
     up = checked(up, gate.sizes());
     const Tensor y = at::empty_like(gate);
     kernels::swiglu(in(gate), in(up), y.numel(), out(y));
-    ctx->save_for_backward({gate, up});
+    save(ctx, {gate, up});
     return y;
   }
 
@@ -177,7 +197,7 @@ struct Rotate : Function<Rotate> {
   static Tensor forward(AutogradContext* ctx, Tensor x, Tensor cos, Tensor sin) {
     const int64_t half = x.size(2) / 2;
     const Tensors angles{checked(cos, {x.size(0), 1, half}), checked(sin, {x.size(0), 1, half})};
-    ctx->save_for_backward(angles);
+    save(ctx, angles);
     return turn(checked(x, {x.size(0), x.size(1), 2 * half}), angles, 1);
   }
 
@@ -193,10 +213,10 @@ TORCH_LIBRARY(grpo_ma, m) {
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return;
   using T = const Tensor&;
   m.def("linear", [](T x, T w, const MaybeTensor& a, const MaybeTensor& b, double scale) {
-    return Linear::apply(x, w, a, b, scale);
+    return run<Linear>(x, w, a, b, scale);
   });
-  m.def("attend", [](T q, T k, T v, T spans, T ranges) { return Attend::apply(q, k, v, spans, ranges); });
-  m.def("rms_norm", [](T x, T weight, double eps) { return RmsNorm::apply(x, weight, eps); });
-  m.def("swiglu", [](T gate, T up) { return Swiglu::apply(gate, up); });
-  m.def("rotate", [](T x, T cos, T sin) { return Rotate::apply(x, cos, sin); });
+  m.def("attend", [](T q, T k, T v, T spans, T ranges) { return run<Attend>(q, k, v, spans, ranges); });
+  m.def("rms_norm", [](T x, T weight, double eps) { return run<RmsNorm>(x, weight, eps); });
+  m.def("swiglu", [](T gate, T up) { return run<Swiglu>(gate, up); });
+  m.def("rotate", [](T x, T cos, T sin) { return run<Rotate>(x, cos, sin); });
 }

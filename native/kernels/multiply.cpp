@@ -17,13 +17,16 @@ constexpr int64_t THREADED_WORK = 16 * 1024;
 // Few rows: out[i, j] is the dot product of row i of a and row j of the stored b.
 
 template <int ROWS, class T>
-inline void dotTile(const float* a, int64_t aStride, const T* const (&b)[3], int64_t depth, const char* ahead,
-                    __m128 (&out)[4]) {
+[[gnu::always_inline]] inline void dotTile(const Product& p, int64_t i0, int64_t j, int64_t columns, const char* ahead) {
+  const int64_t aStride = p.a.rowStride, stride = p.b.colStride, depth = p.k;
+  const float* a = static_cast<const float*>(p.a.data) + i0 * aStride;
+  const T* b0 = static_cast<const T*>(p.b.data) + j * stride;
+  const T *b1 = b0 + least(1, columns - 1) * stride, *b2 = b0 + (columns - 1) * stride;
   Vec sums[ROWS][3] = {};
-  for (int64_t k = 0; k < depth; k += 8) {
-    __builtin_prefetch(ahead + 3 * k * sizeof(T));
-    if constexpr (sizeof(T) == 4) __builtin_prefetch(ahead + 3 * k * sizeof(T) + 64);
-    const Vec w0 = load(b[0] + k), w1 = load(b[1] + k), w2 = load(b[2] + k);
+  for (int64_t k = 0; k < depth; k += 8, ahead += 24 * sizeof(T)) {
+    __builtin_prefetch(ahead);
+    if constexpr (sizeof(T) == 4) __builtin_prefetch(ahead + 64);
+    const Vec w0 = load(b0 + k), w1 = load(b1 + k), w2 = load(b2 + k);
 #pragma GCC unroll 4
     for (int i = 0; i < ROWS; i++) {
       Vec x = load(a + i * aStride + k);
@@ -38,33 +41,25 @@ inline void dotTile(const float* a, int64_t aStride, const T* const (&b)[3], int
     const Vec low = _mm256_unpacklo_ps(sums[i][0], sums[i][1]) + _mm256_unpackhi_ps(sums[i][0], sums[i][1]);
     const Vec high = sums[i][2] + _mm256_permute_ps(sums[i][2], 0x4e);
     const Vec both = _mm256_shuffle_ps(low, high, 0x04) + _mm256_shuffle_ps(low, high, 0x5e);
-    out[i] = _mm256_castps256_ps128(both) + _mm256_extractf128_ps(both, 1);
+    const __m128 three = (_mm256_castps256_ps128(both) + _mm256_extractf128_ps(both, 1)) * p.alpha;
+    float* out = p.out + (i0 + i) * p.outStride + j;
+#pragma GCC unroll 3
+    for (int c = 0; c < 3; c++) {
+      if (c < columns) out[c] = p.add ? out[c] + three[c] : three[c];
+    }
   }
 }
 
 template <class T>
-void dots(const Product& p, int64_t from, int64_t to) {
-  const auto* a = static_cast<const float*>(p.a.data);
-  const auto* weights = static_cast<const T*>(p.b.data);
-  const int64_t stride = p.b.colStride;
+void dots(const Product p, int64_t from, int64_t to) {
   for (int64_t j = from; j < to; j += 3) {
     const int64_t columns = least(3, to - j);
-    const T* const b[3] = {weights + j * stride, weights + least(j + 1, to - 1) * stride,
-                           weights + least(j + 2, to - 1) * stride};
-    const char* ahead = reinterpret_cast<const char*>(b[0] + 3 * stride) + 2048;
-    for (int64_t i = 0; i < p.m; i += 4) {
-      const int64_t rows = least(4, p.m - i);
-      const float* x = a + i * p.a.rowStride;
-      __m128 sums[4];
-      if (rows == 4) dotTile<4>(x, p.a.rowStride, b, p.k, ahead, sums);
-      else if (rows == 3) dotTile<3>(x, p.a.rowStride, b, p.k, ahead, sums);
-      else if (rows == 2) dotTile<2>(x, p.a.rowStride, b, p.k, ahead, sums);
-      else dotTile<1>(x, p.a.rowStride, b, p.k, ahead, sums);
-      for (int64_t r = 0; r < rows; r++) {
-        float* out = p.out + (i + r) * p.outStride + j;
-        for (int64_t c = 0; c < columns; c++) out[c] = p.alpha * sums[r][c] + (p.add ? out[c] : 0.f);
-      }
-    }
+    const char* ahead = static_cast<const char*>(p.b.data) + (j + 3) * p.b.colStride * sizeof(T) + 2048;
+    int64_t i = 0;
+    for (; i + 4 <= p.m; i += 4) dotTile<4, T>(p, i, j, columns, ahead);
+    if (p.m - i == 3) dotTile<3, T>(p, i, j, columns, ahead);
+    if (p.m - i == 2) dotTile<2, T>(p, i, j, columns, ahead);
+    if (p.m - i == 1) dotTile<1, T>(p, i, j, columns, ahead);
   }
 }
 
@@ -196,7 +191,7 @@ bool suitsDots(const Product& p) {
   return p.m <= FEW_ROWS && p.a.colStride == 1 && p.b.rowStride == 1 && p.k % 8 == 0;
 }
 
-void dots(const Product& p, int64_t from, int64_t to) { (p.b.bf16 ? dots<Bf16> : dots<float>)(p, from, to); }
+void dots(const Product& p, int64_t from, int64_t to) { p.b.bf16 ? dots<Bf16>(p, from, to) : dots<float>(p, from, to); }
 
 }  // namespace
 

@@ -2,7 +2,7 @@ import { must } from "../base/errors.js";
 import { planAttention } from "../nn/attention.js";
 import type { KvCache } from "../nn/cache.js";
 import { Head } from "../nn/head.js";
-import { linear, type Rotation, rmsNorm, rotate, swiglu } from "../nn/layers.js";
+import { type LowRank, linear, type Rotation, rmsNorm, rotate, swiglu } from "../nn/layers.js";
 import type { Layout } from "../nn/layout.js";
 import type { Adapter } from "../nn/lora.js";
 import { bridge } from "../tensor/bridge.js";
@@ -28,8 +28,16 @@ export interface Pass {
   dropout?: PassOptions["dropout"];
 }
 
+interface Module {
+  weight: Tensor;
+  bias?: Tensor;
+  lora?: LowRank;
+}
+
 /** A view of weights that others own. Policy and reference are two views of one base model. */
 export class Decoder {
+  private readonly blocks: Record<string, Module>[] = [];
+
   constructor(
     readonly engine: Engine,
     readonly architecture: Architecture,
@@ -62,19 +70,19 @@ export class Decoder {
   /** One block: [T, D] to [T, D]. */
   layer(index: number, x: Tensor, pass: Pass): Tensor {
     const { engine, architecture: a } = this;
-    const block = `model.layers.${index}`;
-    const project = (name: string, input: Tensor): Tensor => this.project(`${block}.${name}`, input, pass);
+    const project = (name: string, input: Tensor): Tensor => this.project(this.module(index, name), input, pass);
+    const norm = (name: string, input: Tensor): Tensor =>
+      rmsNorm(engine, input, this.module(index, name).weight, a.normEps);
     const heads = (y: Tensor): Tensor => y.reshape(x.size(0), -1, a.headWidth);
-    const turned = (name: string, y: Tensor): Tensor =>
-      rotate(engine, a.headNorms ? this.norm(`${block}.${name}`, y) : y, pass.rotation);
+    const turned = (name: string, y: Tensor): Tensor => rotate(engine, a.headNorms ? norm(name, y) : y, pass.rotation);
     if (pass.dropout) bridge().seed(engine.device, pass.dropout.seed + index);
     return scope(() => {
-      const input = this.norm(`${block}.input_layernorm`, x);
+      const input = norm("input_layernorm", x);
       const q = turned("self_attn.q_norm", heads(project("self_attn.q_proj", input)));
       const k = turned("self_attn.k_norm", heads(project("self_attn.k_proj", input)));
       const v = heads(project("self_attn.v_proj", input));
       const mixed = x.add(project("self_attn.o_proj", pass.attend(index, q, k, v).reshape(x.size(0), -1)));
-      const middle = this.norm(`${block}.post_attention_layernorm`, mixed);
+      const middle = norm("post_attention_layernorm", mixed);
       const gated = swiglu(engine, project("mlp.gate_proj", middle), project("mlp.up_proj", middle));
       return mixed.add(project("mlp.down_proj", gated));
     });
@@ -82,7 +90,8 @@ export class Decoder {
 
   /** The head's input at `rows` of the last layer's output. */
   finish(x: Tensor, rows: readonly number[]): Tensor {
-    return scope(() => this.norm("model.norm", x.rows(this.indices(rows))));
+    const weight = must(this.weights["model.norm.weight"]);
+    return scope(() => rmsNorm(this.engine, x.rows(this.indices(rows)), weight, this.architecture.normEps));
   }
 
   /** The whole pass, up to the head's input at `rows`. */
@@ -103,14 +112,19 @@ export class Decoder {
     return new Head(this.engine, must(this.weights[this.architecture.tiedHead ? EMBEDDING : HEAD]), temperature);
   }
 
-  private norm(name: string, x: Tensor): Tensor {
-    return rmsNorm(this.engine, x, must(this.weights[`${name}.weight`]), this.architecture.normEps);
+  /** Remembered, since decoding would spend much of its time in JavaScript on building names. */
+  private module(index: number, part: string): Module {
+    this.blocks[index] ??= {};
+    if (!this.blocks[index][part]) {
+      const name = `model.layers.${index}.${part}`;
+      const [weight, bias] = [must(this.weights[`${name}.weight`]), this.weights[`${name}.bias`]];
+      this.blocks[index][part] = { weight, bias, lora: this.adapter?.layers[name] };
+    }
+    return this.blocks[index][part];
   }
 
-  private project(name: string, x: Tensor, { dropout }: Pass): Tensor {
+  private project({ weight, bias, lora }: Module, x: Tensor, { dropout }: Pass): Tensor {
     const { engine } = this;
-    const [weight, bias] = [must(this.weights[`${name}.weight`]), this.weights[`${name}.bias`]];
-    const lora = this.adapter?.layers[name];
     let y = linear(engine, x, weight, dropout ? undefined : lora);
     if (lora && dropout) {
       const low = linear(engine, op("dropout", x, dropout.rate, true), lora.a);

@@ -30,6 +30,8 @@ interface Stream {
   keys: Range[];
   /** Cache slots reserved for its next tokens, so that its keys lie in few ranges. */
   spare: Range;
+  /** Tokens read since it last split. */
+  age: number;
   /** The row of the batch that predicts its next token. */
   row: number;
 }
@@ -40,7 +42,9 @@ interface Batch {
   streams: Stream[];
 }
 
-const PAGE = 16;
+/** Slots reserved at a time: few for a stream that has just split off, more for one that has gone on. */
+const FIRST_PAGE = 16;
+const PAGE = 64;
 
 function prefill(starts: readonly Continuation[], cache: KvCache): Batch {
   const trie = new TokenTrie();
@@ -54,6 +58,7 @@ function prefill(starts: readonly Continuation[], cache: KvCache): Batch {
     branches,
     keys: firstKeys(must(end.span).keys, end.position + 1),
     spare: { start: 0, count: 0 },
+    age: 0,
     row: end.index,
   }));
   return { layout, slots: range(cache.reserve(trie.size).count), streams };
@@ -71,14 +76,21 @@ function advance(streams: readonly Stream[], draws: readonly Draw[][], grower: G
     }
     for (const [g, { feed, branches }] of [...groups.values()].entries()) {
       const count = feed.length;
-      const room = g === 0 && stream.spare.count >= count ? stream.spare : cache.reserve(Math.max(PAGE, count));
+      const page = g === 0 && stream.age >= FIRST_PAGE ? PAGE : FIRST_PAGE;
+      const room = g === 0 && stream.spare.count >= count ? stream.spare : cache.reserve(Math.max(page, count));
       const keys = withKeys(stream.keys, { start: room.start, count });
       batch.layout.tokens.push(...feed);
       batch.layout.positions.push(...range(count, keyCount(stream.keys)));
       batch.layout.spans.push({ count, keys });
       batch.slots.push(...range(count, room.start));
       const spare = { start: room.start + count, count: room.count - count };
-      batch.streams.push({ branches, keys, spare, row: batch.slots.length - 1 });
+      batch.streams.push({
+        branches,
+        keys,
+        spare,
+        age: groups.size === 1 ? stream.age + count : count,
+        row: batch.slots.length - 1,
+      });
     }
   }
   return batch;

@@ -7,6 +7,7 @@ import { trainingBytes } from "../models/memory.js";
 import type { Scored } from "../objective/terms.js";
 import { type Sampler, treeBytes } from "../rollout/sampler.js";
 import { type Stage, stagesFor } from "../rollout/stages.js";
+import { bridge } from "../tensor/bridge.js";
 import { type Engine, startEngine } from "../tensor/engine.js";
 import { Owner } from "../tensor/scope.js";
 import type { Tensor } from "../tensor/tensor.js";
@@ -129,5 +130,6 @@ export class Session implements Disposable {
   [Symbol.dispose](): void {
     this.learner.optimizer[Symbol.dispose]();
     this.owner[Symbol.dispose]();
+    bridge().releaseMemory();
   }
 }
