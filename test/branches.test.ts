@@ -127,7 +127,8 @@ describe("guided tags", () => {
 
   it.each(["grpo-ma", "grpo"])("cover three sections with %s", async (algorithm) => {
     const sections = ["analysis", "process", "answer"];
-    const { sample } = await grow([..."abcd", "4</answer>", "<eos>"], { ...guided, algorithm, sections });
+    const { sample, thought } = await grow([..."abcd", "4</answer>", "<eos>"], { ...guided, algorithm, sections });
+    expect(thought.forcedClose).toBe(true);
     expect(sample.completion).toBe("<analysis>ab</analysis><process>cd</process><answer>4</answer>");
   });
 });

@@ -16,7 +16,7 @@ function treeOf(rewards, scaleThoughts = "group") {
   const node = (length, rest) => ({ ...emptyNode(), logprobs: Array(length).fill(-1), ...rest });
   const answer = (reward) => node(2, { reward, rewards: { accuracy: reward }, entropy: 1 });
   const children = rewards.map((row, i) =>
-    node(4, { children: row.map(answer), finish: i ? "tag" : "length", entropy: 3 }),
+    node(4, { children: row.map(answer), text: i ? "a</think>" : "a", entropy: 3 }),
   );
   const tree = { tokens: [], children };
   assignAdvantages(tree, { scaleRewards: "group", scaleThoughts });

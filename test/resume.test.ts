@@ -71,6 +71,13 @@ describe("resuming", () => {
     expect(contentOf(await train(options))).toEqual(contentOf(whole));
   });
 
+  it("takes a setting that the stored config lacks to be at its default", async () => {
+    const options = smallRun({ resume: true });
+    const { out } = await train(options);
+    const older = edited(out, { "config.json": { topK: undefined } });
+    expect((await train({ ...options, out: older, maxSteps: 3 })).step).toBe(3);
+  });
+
   it("shows a finished run without training", async () => {
     const options = sixSteps();
     const first = await train(options);

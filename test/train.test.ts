@@ -122,6 +122,25 @@ describe("training", () => {
     layers.mockRestore();
   });
 
+  it("passes answers' gradients through a thought with advantage 0, also when it skips that thought's term", async () => {
+    const firstStep = async (beta) => {
+      let calls = 0;
+      const task = { ...letters, rewards: { alternate: () => calls++ % 2 } };
+      const options = smallRun({ task, beta, maxSteps: 1, promptsPerStep: 1, adapter: fixture("qwen2", "adapter") });
+      const [metrics] = await metricsOf(options);
+      expect(lines(options.out, "rollouts.jsonl")[0].tree.children.map((node) => node.advantage)).toEqual([0, 0, 0]);
+      return metrics.grad_norm;
+    };
+    expect((await firstStep(0)) / (await firstStep(0.04))).toBeCloseTo(1, 4);
+  });
+
+  it("moves a bf16 model's weights by steps that bf16 cannot hold", async () => {
+    const options = smallRun({ usePeft: false, learningRate: 1e-6, maxSteps: 1 });
+    const name = "model.layers.0.mlp.up_proj.weight";
+    const after = storedFloats(join((await train(options)).checkpoint, "model.safetensors"))[name];
+    expect(largestGap(after, (await load(options)).weights[name].numbers())).toBeCloseTo(1e-6, 7);
+  });
+
   it("reuses a rollout, and then clips", async () => {
     const options = smallRun({ numIterations: 3, maxSteps: 6, learningRate: 0.02 });
     const clipped = (await metricsOf(options)).map((line) => line["clip_ratio/region_mean"] > 0);

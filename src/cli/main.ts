@@ -9,6 +9,11 @@ import { flagsOf } from "./flags.js";
 import { ProgressPrinter, printable } from "./progress.js";
 import { evaluationText, exportText, generationText, runText } from "./results.js";
 
+/** A task may have left timers or sockets open, so exit as soon as the text is out, or its reader has gone. */
+function exitWith(status: number, stream: NodeJS.WriteStream, text: string): void {
+  stream.on("error", () => {}).write(`${text}\n`, () => process.exit(status));
+}
+
 function define<Result>(
   name: Command,
   summary: string,
@@ -26,7 +31,7 @@ function define<Result>(
     using printer = new ProgressPrinter();
     const result = await run(options as never, { onProgress: printer.print });
     printer[Symbol.dispose]();
-    process.stdout.write(`${json ? JSON.stringify(result) : toText(result, options).join("\n")}\n`);
+    exitWith(0, process.stdout, json ? JSON.stringify(result) : toText(result, options).join("\n"));
   });
 }
 
@@ -45,6 +50,5 @@ try {
 } catch (error) {
   // An error with a system call is about the user's files or disk, and its message names them.
   if (!(error instanceof UserError || (error instanceof Error && "syscall" in error))) throw error;
-  // A task may have left timers or sockets open, so exit once the message is out.
-  process.stderr.write(`Error: ${printable(error.message)}\n`, () => process.exit(1));
+  exitWith(1, process.stderr, `Error: ${printable(error.message)}`);
 }

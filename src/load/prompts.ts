@@ -21,18 +21,16 @@ const conversation = z.array(z.object({ role: z.string(), content: z.string() })
 
 /** A field that is missing would otherwise reach the model as the word "undefined". */
 function promptOf(task: Task, row: AnyRow): unknown {
+  const prompt: unknown = task.prompt(row);
+  const shown = typeof prompt === "string" ? prompt : (JSON.stringify(prompt) ?? "undefined");
+  if (!shown.includes("undefined") || JSON.stringify(row).includes("undefined")) return prompt;
   const missing: string[] = [];
-  const watched = new Proxy(row, {
-    get(target, key) {
-      if (typeof key === "string" && !(key in target)) missing.push(key);
-      return Reflect.get(target, key);
-    },
-  });
-  const prompt = task.prompt(watched);
-  const shown = JSON.stringify(prompt) ?? "undefined";
-  if (missing.length > 0 && shown.includes("undefined") && !JSON.stringify(row).includes("undefined")) {
-    throw new Error(`the prompt reads "${missing[0]}", which the row does not have`);
-  }
+  const get = (target: AnyRow, key: string | symbol): unknown => {
+    if (typeof key === "string" && !(key in target)) missing.push(key);
+    return Reflect.get(target, key);
+  };
+  task.prompt(new Proxy(row, { get }));
+  if (missing.length > 0) throw new Error(`the prompt reads "${missing[0]}", which the row does not have`);
   return prompt;
 }
 

@@ -44,9 +44,7 @@ export function rolloutMetrics(trees: readonly Tree[], thoughtEnd: string): Metr
     entropy: entropyOf(trees.flatMap(levels).flat()),
     "completions/mean_length": mean(responses.map((path) => sum(path.map(sampledCount)))),
     "completions/clipped_ratio": share(responses, (path) => path.at(-1)?.finish === "length"),
-    "thoughts/unclosed_ratio": share(firsts, (node) =>
-      isSplit ? node.finish !== "tag" : !node.text.includes(thoughtEnd),
-    ),
+    "thoughts/unclosed_ratio": share(firsts, (node) => node.forcedClose ?? !node.text.includes(thoughtEnd)),
   };
   if (!isSplit) return metrics;
   metrics.inconsistency_rate = share(responses, (path) => must(path[0]).advantage * must(path.at(-1)).advantage < 0);

@@ -77,6 +77,7 @@ export class Grower {
 
     const closing = afterEnd === undefined && stage.closes ? tokenizer.encode(must(stage.end)) : [];
     write(node, closing);
+    if (branch.stage === 0 && closing.length > 0) node.forcedClose = true;
     node.text = tokenizer.decode(node.tokens);
     node.finish = afterEnd === undefined ? "length" : "tag";
     const next = branch.stage + 1;

@@ -14,6 +14,8 @@ export interface TreeNode {
   text: string;
   /** What ended the node: its closing tag, the end of the turn, or its token limit. */
   finish: "tag" | "eos" | "length";
+  /** Set if the sampler had to close the thought, which `finish` does not show in a whole response. */
+  forcedClose?: true;
   /** Mean entropy of the distributions that its tokens were drawn from. */
   entropy: number;
   advantage: number;

@@ -2,6 +2,7 @@
 import { createHash } from "node:crypto";
 import { existsSync } from "node:fs";
 import { resolve } from "node:path";
+import { UserError } from "../base/errors.js";
 import type { Notify } from "../base/events.js";
 import { type Chat, openChat } from "../chat/chat.js";
 import { given, resolveSettings } from "../config/resolve.js";
@@ -51,6 +52,7 @@ export async function readInputs<C extends FitCommand>(
   const { task, name } = await loadTask(taskObject ?? asked.task);
   const rows = loadRows(task, asked, "train");
   const evaluates = asked.evalData !== undefined || asked.data === undefined;
+  if (asked.evalSteps && !evaluates) throw new UserError("--eval-steps needs --eval-data.");
   const evalRows = evaluates ? loadRows(task, { ...asked, data: asked.evalData }, "test", asked.evalRows) : undefined;
 
   const source = await openSource(asked, notify);

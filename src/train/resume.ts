@@ -3,14 +3,14 @@ import { inspect, isDeepStrictEqual } from "node:util";
 import { UserError } from "../base/errors.js";
 import type { JsonObject } from "../base/files.js";
 import { isVacant } from "../base/folders.js";
-import { flagName, given, settingNames } from "../config/resolve.js";
+import { flagName, given, resolveSettings, settingNames } from "../config/resolve.js";
 import type { RunConfig } from "../records/format.js";
 import { RunFolder } from "../records/run.js";
 
 /** Settings that may differ on resuming: how far to go, how often to look, and what machine does the work. */
 const FREE = new Set(
   `out resume maxSteps numTrainEpochs evalSteps saveSteps saveTotalLimit device dtype threads memoryGb microBatchTokens
-  data evalData`.split(/\s+/),
+  metricForBestModel greaterIsBetter data evalData`.split(/\s+/),
 );
 
 /** The config of the run that `options` go on from; undefined for a new run. */
@@ -39,9 +39,11 @@ export function checkSameRun(earlier: RunConfig, now: RunConfig, out: string): v
   const refuse = (difference: string): never => {
     throw new UserError(`Cannot resume ${out}: ${difference}. Put that back, or choose another --out.`);
   };
+  // A setting that is newer than the run was at its default.
+  const before: JsonObject = resolveSettings(earlier.command, given(earlier, earlier.command));
   for (const key of settingNames(now.command)) {
-    if (FREE.has(key) || isDeepStrictEqual(earlier[key], now[key])) continue;
-    refuse(`${flagName(key)} was ${inspect(earlier[key])} and is now ${inspect(now[key])}`);
+    if (FREE.has(key) || isDeepStrictEqual(before[key], now[key])) continue;
+    refuse(`${flagName(key)} was ${inspect(before[key])} and is now ${inspect(now[key])}`);
   }
   for (const key of ["data", "evalData"] as const) {
     if (earlier.digests[key] !== now.digests[key]) refuse(`the rows of ${flagName(key)} have changed`);
