@@ -1,4 +1,5 @@
 /** Times whole steps of our trainer. Takes one job as JSON and prints its result as JSON. */
+import { must } from "../dist/base/errors.js";
 import { silent } from "../dist/base/events.js";
 import { range } from "../dist/base/numbers.js";
 import { Random } from "../dist/base/random.js";
@@ -18,23 +19,31 @@ const options = { model, device, threads, algorithm, thoughts, answers, memoryGb
 const settings = { ...resolveSettings("train", { ...options, task: "random", out: "unused" }), maxSteps: job.steps };
 const stored = await findPolicy(await openSource(settings, silent), silent);
 const random = new Random(["bench"]);
+const sections = ["think", "answer"];
+const task = { task: { prompt: () => "", rewards: {} }, origin: "object", name: "random", sections } as const;
+const prompts = range(job.prompts * job.steps).map((index) => {
+  const tokens = range(job.promptTokens).map(() => random.integer(1, 49151));
+  return { index, tokens, task, data: {}, row: {}, messages: [], place: `row ${index}`, started: "" };
+});
+const randomScore = () => ({ reward: random.integer(0, 1000) / 1000, rewards: {} });
 const inputs = {
   settings,
   stored,
   lora: planLora(settings, stored),
-  sections: ["think", "answer"],
-  task: { prompt: () => "", rewards: { random: () => random.integer(0, 1000) / 1000 } },
+  scorer: { score: async (responses: unknown[]) => responses.map(randomScore) },
   // With no stop id and no closing tag, every branch runs to its limit.
   chat: {
     stopIds: [],
     bannedIds: [],
     tokenizer: { encode: () => [], decode: (ids: readonly number[]) => ids.join(" ") },
   },
-  prompts: range(job.prompts * job.steps).map((index) => {
-    const tokens = range(job.promptTokens).map(() => random.integer(1, 49151));
-    return { index, tokens, row: {}, place: `row ${index}`, started: "" };
-  }),
-  evalPrompts: undefined,
+  prompts: {
+    count: prompts.length,
+    longest: job.promptTokens,
+    sections: [sections],
+    at: (i: number) => must(prompts[i]),
+  },
+  evalSets: [],
   notify: silent,
 };
 

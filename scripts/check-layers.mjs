@@ -3,7 +3,9 @@ import { readdirSync, readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 
 const ORDER =
-  `base config tensor nn models hub chat data tasks rollout objective records load eval train index cli`.split(" ");
+  `base config tensor nn models hub chat data sandbox tasks rewards rollout objective records load eval train index cli`.split(
+    " ",
+  );
 
 /** @param {string} path relative to src/ @returns {number} */
 const rank = (path) => ORDER.indexOf(path.split(/[/.]/)[0]);

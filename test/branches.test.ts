@@ -2,7 +2,7 @@
 import { describe, expect, it, vi } from "vitest";
 import { termsOf } from "../src/objective/terms.js";
 import { Grower } from "../src/rollout/branches.js";
-import { scoreTree } from "../src/rollout/responses.js";
+import { scoreTrees } from "../src/rollout/responses.js";
 import { stagesFor } from "../src/rollout/stages.js";
 import { isWellFormed } from "../src/tasks/format.js";
 
@@ -22,7 +22,7 @@ async function grow(script, { sections = THINK, started = "", ...changes } = {})
   const vocabulary = { tokenizer, stopIds: [0, 1], bannedIds: [] };
   const settings = { algorithm: "grpo-ma", tags: "free", maxThoughtTokens: 6, maxAnswerTokens: 4, ...changes };
   const grower = new Grower(stagesFor(sections, settings, 1, 2), vocabulary);
-  const prompt = { tokens: [idOf("prompt")], started, key: [], row: {}, place: "row" };
+  const prompt = { tokens: [idOf("prompt")], started, key: [], row: {}, task: { sections } };
   let { tree, branches, feed: read } = grower.plant(prompt);
   for (const piece of script) {
     expect(branches).not.toEqual([]);
@@ -32,7 +32,9 @@ async function grow(script, { sections = THINK, started = "", ...changes } = {})
   }
   expect(branches).toEqual([]);
   const reward = vi.fn(({ completion }) => isWellFormed(completion, sections));
-  const samples = await scoreTree({ sections, rewards: { reward } }, prompt, tree, vocabulary);
+  const samples = await scoreTrees([{ prompt, tree }], vocabulary, (all) =>
+    all.map(({ sample }) => ({ reward: Number(reward(sample)) })),
+  );
   const shown = (ids) => ids.map((id) => pieces[id].toString());
   const [thought] = tree.children;
   return { tree, thought, answer: thought.children?.[0], sample: samples[0], samples, reward, shown, read };
@@ -54,7 +56,14 @@ describe("the break", () => {
   it("keeps the sampled ids for the answers and for training", async () => {
     const { tree, read, shown } = await grow(["he", "llo", "</think>", "x", "<eos>"]);
     expect(shown(read)).toEqual(["prompt", "he", "llo", "</think>", "x"]);
-    expect(shown(termsOf([tree])[0][1].tokens)).toEqual(["prompt", "he", "llo", "</think>", "x", "<eos>"]);
+    expect(shown(termsOf([tree], { lossType: "grpo" }, [6, 4])[0][1].tokens)).toEqual([
+      "prompt",
+      "he",
+      "llo",
+      "</think>",
+      "x",
+      "<eos>",
+    ]);
   });
 
   it("does not break a character that spans two nodes", async () => {
@@ -79,7 +88,7 @@ describe("the end of the turn", () => {
       answer: "4",
       reward: 1,
     });
-    expect(termsOf([tree])[0][1].positions).toEqual([2, 3, 4, 5]);
+    expect(termsOf([tree], { lossType: "grpo" }, [6, 4])[0][1].positions).toEqual([2, 3, 4, 5]);
   });
 
   it("in a thought makes a whole response, scored once, with empty answers", async () => {
@@ -107,7 +116,7 @@ describe("guided tags", () => {
     expect(sample).toMatchObject({ completion: "<think>ab</think><answer>4</answer>", reward: 1 });
     expect(thought.logprobs).toEqual([null, -1, -1, null]);
     expect(answer.logprobs).toEqual([null, -1, -1]);
-    expect(termsOf([tree])[0].map((term) => term.positions)).toEqual([
+    expect(termsOf([tree], { lossType: "grpo" }, [6, 4])[0].map((term) => term.positions)).toEqual([
       [2, 3],
       [6, 7],
       [6, 7],

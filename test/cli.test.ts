@@ -66,6 +66,19 @@ it("warms up, trains on a task module, resumes, evaluates, generates and exports
   expect(fromExport).toBe(fromRun);
 });
 
+it("inspects a run without writing it", () => {
+  const out = scratch("run");
+  const data = file("a.csv", "Body;Gold\nhello\x1b[2J;4\n");
+  const args = ["inspect", "--model", model, "--task", "math", "--data", data, "--out", out, ...SHORT];
+  const { stdout } = succeed([...args, "--columns", "question={Body}?", "--columns", "answer=Gold"]);
+  expect(stdout).toMatch(
+    /Rows: 1 read.*a.csv, line 2 \(math\).*answer: '4'.*<\|begin\|><\|start\|>user.*Stop ids: \d+ "<\|eot_id\|>".*Memory: about/s,
+  );
+  expect(stdout.match(/^ +(value|reward) /gm)).toHaveLength(20);
+  expect(stdout).not.toContain("\x1b");
+  expect(existsSync(out)).toBe(false);
+});
+
 describe("a mistake gets a short error before any training", () => {
   it.each([
     [() => ["--thougts", 4], /unknown option '--thougts'[\s\S]*--thoughts/],
@@ -143,6 +156,8 @@ describe("settings", () => {
       readRecipe(file("a.yaml", "\uFEFFadam_beta1: 0.8\r\nlora_r: 8\r\nuse_peft: false\r\ntop_k: 5\r\n"), "train"),
     ).toEqual(wanted);
     expect(readRecipe(file("a.json", JSON.stringify(wanted, null, "\t")), "train")).toEqual(wanted);
+    expect(readRecipe(file("a.yaml", "beta: 0\rseed: 1\r"), "train")).toEqual({ beta: 0, seed: 1 });
+    expect(() => readRecipe(file("a.yaml", "num_generations: 8"), "train")).toThrow("set thoughts and answers");
     expect(() => readRecipe(file("a.yaml", "lora_r: 8\nloraR: 4"), "train")).toThrow("set twice");
   });
 

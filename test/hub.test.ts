@@ -1,13 +1,14 @@
 /** Downloads, against a mock of the Hub on the loopback address. */
 import { createHash } from "node:crypto";
-import { existsSync, readdirSync, readFileSync, readlinkSync } from "node:fs";
+import { existsSync, mkdirSync, readdirSync, readFileSync, readlinkSync, writeFileSync } from "node:fs";
 import { createServer } from "node:http";
-import { join } from "node:path";
+import { dirname, join } from "node:path";
 import { afterEach, expect, it, onTestFinished, vi } from "vitest";
 import { silent } from "../src/base/events.js";
 import { findWeights, openModel } from "../src/hub/model.js";
 import { fixture, scratch } from "./support/files.js";
 import { collector } from "./support/runs.js";
+import { rowsOf } from "./support/tasks.js";
 
 const COMMIT = "ab".repeat(20);
 const digest = (name, ...parts) => parts.reduce((hash, part) => hash.update(part), createHash(name)).digest("hex");
@@ -28,11 +29,18 @@ async function mockHub(folder = fixture("llama", "version4")) {
   });
   const endpoint = await listen((request, response) => {
     hub.requests.push(request);
-    const name = request.url.split("/").at(-1);
+    const name = request.url.replace(/.*\/resolve\/\w+\//, "");
+    const served = (route) => request.url === `/api/datasets/${route}`;
+    if (served("org/tiny")) {
+      const siblings = readdirSync(folder, { recursive: true })
+        .filter((path) => path.includes("."))
+        .map((rfilename) => ({ rfilename }));
+      return response.end(JSON.stringify({ sha: COMMIT, siblings }));
+    }
     if (hub.status) return response.writeHead(hub.status).end();
     if (request.url.startsWith("/old/"))
       return response.writeHead(307, { location: request.url.replace("old", "org") }).end();
-    if (!request.url.startsWith("/org/tiny/resolve/") || !existsSync(join(folder, name)))
+    if (!request.url.includes("/org/tiny/resolve/") || !existsSync(join(folder, name)))
       return response.writeHead(404).end();
     const bytes = readFileSync(join(folder, name));
     response.setHeader("x-repo-commit", COMMIT);
@@ -51,6 +59,7 @@ async function mockHub(folder = fixture("llama", "version4")) {
     HF_HUB_OFFLINE: "",
     HF_TOKEN: "hf_secret",
     no_proxy: "*",
+    GRPO_MA_CACHE: home,
   };
   for (const [name, value] of Object.entries(env)) vi.stubEnv(name, value);
   return Object.assign(hub, { root: join(home, "hub/models--org--tiny") });
@@ -116,4 +125,27 @@ it("says what is wrong with a name", async () => {
   await expect(fetchModel("./no/such/folder")).rejects.toThrow("neither a folder nor a Hub id");
   hub.status = 401;
   await expect(fetchModel()).rejects.toThrow("needs HF_TOKEN");
+});
+
+it("reads a data set by subset and split, and again offline", async () => {
+  const folder = scratch();
+  const write = (name, text) => {
+    mkdirSync(dirname(join(folder, name)), { recursive: true });
+    writeFileSync(join(folder, name), text);
+  };
+  for (const name of ["main/train-0", "main/train-1", "main/test-0", "other/x"])
+    write(`${name}.csv`, `question,answer\n${name},1\n`);
+  await mockHub(folder);
+  const questions = async (name) => (await rowsOf(name)).map(({ row }) => row.question);
+  expect(await questions("org/tiny")).toEqual(["main/train-0", "main/train-1"]);
+  expect(await questions("org/tiny:test")).toEqual(["main/test-0"]);
+  await expect(questions("org/tiny:validation")).rejects.toThrow("Its splits: train, test");
+  await expect(questions("org/absent")).rejects.toThrow("no file here, and the Hub gave status 404");
+
+  const subset = (name, split) => `- config_name: ${name}\n  data_files:\n  - split: ${split}\n    path: ${name}/*\n`;
+  write("README.md", `---\nconfigs:\n${subset("main", "train")}${subset("other", "hard")}---\nText`);
+  await expect(questions("org/tiny")).rejects.toThrow("has the subsets main, other");
+  expect(await questions("org/tiny:other:hard")).toEqual(["other/x"]);
+  vi.stubEnv("HF_HUB_OFFLINE", "1");
+  expect(await questions("org/tiny:other:hard")).toEqual(["other/x"]);
 });

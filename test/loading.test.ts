@@ -106,8 +106,14 @@ describe("prompts", () => {
     await expect(train(options)).rejects.toThrow(/rows.jsonl, line 2: the prompt has \d+ tokens, over the limit of 30/);
     const hooks = collector();
     const { prompts } = await readInputs("train", { ...options, longPrompts: "skip" }, hooks.onProgress);
-    expect(prompts.map((prompt) => prompt.index)).toEqual([0, 2]);
+    expect([0, 1].map((position) => prompts.at(position).index)).toEqual([0, 2]);
     expect(hooks.messages).toEqual([expect.stringMatching(/Skipped 1 of 3 .*line 2/)]);
+  });
+
+  it("are checked against the limit in a large set too, where most are encoded late", async () => {
+    // The last has fewer bytes than the others, and more tokens.
+    const data = dataFile([...Array(500).fill({ question: " hello".repeat(10) }), { question: "#%".repeat(25) }]);
+    await expect(train(smallRun({ data, maxPromptTokens: 50 }))).rejects.toThrow("line 501: the prompt has");
   });
 
   it("do not take a missing field for the word undefined", async () => {

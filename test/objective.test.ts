@@ -89,7 +89,7 @@ it("reports a rollout's figures", () => {
           [0, 0],
         ]),
       ],
-      "</think>",
+      Array(2).fill(["think", "answer"]),
     ),
   ).toMatchObject({
     reward: 3 / 8,
@@ -200,8 +200,8 @@ describe("schedules", () => {
   });
 
   it("visit every row once an epoch, in a new order, with batches that need divide nothing", () => {
-    const order = new DataOrder(range(10), 4, 0);
-    const seen = range(5).flatMap((index) => order.batch(index).map(({ item }) => item));
+    const order = new DataOrder(range(10), 0);
+    const seen = range(5).flatMap((index) => order.take(4 * index, 4).map(({ item }) => item));
     expect([seen.slice(0, 10).sort(), seen.slice(10).sort()]).toEqual([range(10), range(10)]);
     expect(seen.slice(0, 10)).not.toEqual(seen.slice(10));
   });

@@ -34,7 +34,7 @@ function treeGradient(
   { most = 1e9, recompute = false, reused = false },
 ) {
   for (const tree of trees) assignAdvantages(tree, { scaleRewards: "group", scaleThoughts: "group" });
-  const terms = termsOf(trees);
+  const terms = termsOf(trees, { lossType: "grpo" }, [99, 99]);
   const nodes = trees
     .flatMap(paths)
     .map((path) => path.at(-1))

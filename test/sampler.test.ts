@@ -26,10 +26,11 @@ async function samplerFor(family, changes = {}, on = engine) {
   return { model: await load(source, on), vocabulary, stages, ...settings };
 }
 
-const requestsFor = ({ vocabulary }, seed = 0) =>
+const requestsFor = ({ vocabulary, stages }, seed = 0) =>
   ["hello", "hello there, user", "The sum is 12. ".repeat(9), "hello"].map((content, i) => ({
     tokens: vocabulary.prompt([{ role: "user", content }]),
     started: "",
+    stages,
     key: [seed, i],
   }));
 
@@ -37,8 +38,8 @@ const nodesOf = (trees) => trees.flatMap(paths).map((path) => path.at(-1));
 const tokensOf = (trees) => nodesOf(trees).map((node) => node.tokens);
 
 function expectTrainerAgrees({ model, temperature }, trees) {
-  const trained = microBatches(termsOf(trees), { most: 200, enough: 200 }).flatMap((batch) =>
-    logProbsOf(model, batch, temperature),
+  const trained = microBatches(termsOf(trees, { lossType: "grpo" }, [40, 7]), { most: 200, enough: 200 }).flatMap(
+    (batch) => logProbsOf(model, batch, temperature),
   );
   const sampled = nodesOf(trees).flatMap((node) => node.logprobs.filter((logprob) => logprob !== null));
   expect(largestGap(sampled, trained)).toBeLessThan(1e-4);

@@ -1,18 +1,15 @@
-import { join } from "node:path";
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
-import { readRows } from "../src/data/rows.js";
-import { loadRows } from "../src/load/prompts.js";
-import { arithmetic } from "../src/tasks/arithmetic.js";
+import { arithmetic as arithmeticWith } from "../src/tasks/arithmetic.js";
 import { isWellFormed, splitResponse } from "../src/tasks/format.js";
-import { math } from "../src/tasks/math.js";
+import { math as mathWith, parseMathRow } from "../src/tasks/math.js";
+import { importTask } from "../src/tasks/module.js";
 import { sameNumber } from "../src/tasks/number.js";
-import { loadTask } from "../src/tasks/registry.js";
-import { scoreSample } from "../src/tasks/score.js";
-import { dataFile, file } from "./support/files.js";
+import { file } from "./support/files.js";
 
-const rewardsOf = async (task, completion, row) => (await scoreSample(task, { completion, row }, "row")).rewards;
-const mathRows = (data) => loadRows(math, { data, seed: 0 }, "train").map(({ row }) => row);
+const [math, arithmetic] = [mathWith({ think: true }), arithmeticWith({ think: true })];
+const rewardsOf = (task, completion, row) =>
+  Object.fromEntries(Object.entries(task.rewards).map(([name, reward]) => [name, Number(reward({ completion, row }))]));
 
 describe("numbers", () => {
   it.each([
@@ -47,18 +44,18 @@ describe("math", () => {
     ["<process>b</process><analysis>a</analysis><answer>18</answer>", 0, 1],
     [`So ${start}<answer>18</answer>`, 0, 1],
     ["18", 0, 0],
-  ])("scores %j", async (completion, format, accuracy) => {
-    expect(await rewardsOf(math, completion, { answer: "18" })).toEqual({ format, accuracy });
+  ])("scores %j", (completion, format, accuracy) => {
+    expect(rewardsOf(math, completion, { answer: "18" })).toEqual({ format, accuracy });
   });
 
-  it("gives any text a reward of 0 or 1", async () => {
+  it("gives any text a reward of 0 or 1", () => {
     const piece = fc.constantFrom(..."<answer> </answer> \\frac \\boxed{ } $ . - , / 1 0 e 9e999 %".split(" "));
     const text = fc.array(piece, { maxLength: 12 }).map((pieces) => pieces.join(""));
-    const check = async (inner, times) => {
-      const rewards = await rewardsOf(math, `<answer>${inner.repeat(times)}</answer>`, { answer: "1" });
+    const check = (inner, times) => {
+      const rewards = rewardsOf(math, `<answer>${inner.repeat(times)}</answer>`, { answer: "1" });
       expect([0, 1]).toContain(rewards.accuracy);
     };
-    await fc.assert(fc.asyncProperty(text, fc.constantFrom(1, 1, 10, 10000), check), { seed: 1, numRuns: 500 });
+    fc.assert(fc.property(text, fc.constantFrom(1, 1, 10, 10000), check), { seed: 1, numRuns: 500 });
   });
 
   it("reads its own rows, GSM8K's and AIME's", () => {
@@ -67,21 +64,11 @@ describe("math", () => {
       { question: "q", answer: "2*3=<<2*3=6>>6\n#### -1,200" },
       { Problem: "q", Answer: "025" },
     ];
-    expect(mathRows(dataFile(rows)).map((row) => [row.answer, row.working])).toEqual([
+    expect(rows.map(parseMathRow).map((row) => [row.answer, row.working])).toEqual([
       ["7", ""],
       ["-1,200", "2*3=6"],
       ["025", ""],
     ]);
-  });
-
-  it.runIf(process.env.GRPO_MA_TEST_DATA).each([
-    ["gsm8k/test.jsonl", 1319],
-    ["aime2024/test.jsonl", 30],
-  ])("gives full marks to the gold answers of %s", async (name, count) => {
-    const rows = mathRows(join(process.env.GRPO_MA_TEST_DATA, name));
-    expect(rows).toHaveLength(count);
-    for (const row of rows)
-      expect(await rewardsOf(math, math.demonstration(row), row)).toEqual({ format: 1, accuracy: 1 });
   });
 });
 
@@ -100,14 +87,14 @@ describe("arithmetic", () => {
     }
   });
 
-  it("has right answers and demonstrations", async () => {
-    for (const { row } of loadRows(arithmetic, { seed: 0 }, "test")) {
+  it("has right answers and demonstrations", () => {
+    for (const row of arithmetic.generate("test", 0).map(parseMathRow)) {
       const [a, b, c, d] = termsOf(row);
       expect(row.working).toBe(
         `${a} + ${b} = ${a + b}, ${a + b} + ${c} = ${a + b + c}, ${a + b + c} + ${d} = ${row.answer}`,
       );
       expect(Number(row.answer)).toBe(a + b + c + d);
-      expect(await rewardsOf(arithmetic, arithmetic.demonstration(row), row)).toEqual({ format: 1, accuracy: 1 });
+      expect(rewardsOf(arithmetic, arithmetic.demonstration(row), row)).toEqual({ format: 1, accuracy: 1 });
     }
   });
 });
@@ -126,22 +113,6 @@ describe("responses", () => {
   });
 });
 
-describe("rewards", () => {
-  const score = (task) => scoreSample(task, {}, "rows.jsonl, line 3");
-
-  it("are weighted, combined and awaited, and may abstain", async () => {
-    const rewards = { a: async () => 0.5, b: () => true, c: () => null };
-    expect(await score({ rewards, weights: { a: 4 } })).toEqual({ reward: 3, rewards: { a: 0.5, b: 1, c: null } });
-    expect((await score({ rewards, combine: ({ a, b }) => a * b })).reward).toBe(0.5);
-    expect((await score({ rewards: { c: () => null } })).reward).toBeNull();
-  });
-
-  it.each([() => Number.NaN, () => Infinity, () => "1", () => {}, () => JSON.parse("{")])(
-    "that fail (%s) name reward and row",
-    (bad) => expect(score({ rewards: { bad } })).rejects.toThrow(/The reward "bad" .* on rows.jsonl, line 3/),
-  );
-});
-
 describe("a task module", () => {
   it.each([
     [
@@ -150,7 +121,7 @@ describe("a task module", () => {
     ],
     ["task.mjs", "export default { prompt: (row) => row.q, rewards: { one: () => 1 } };"],
   ])("loads from %s", async (name, source) => {
-    const { task } = await loadTask(file(name, source));
+    const task = await importTask(file(name, source));
     expect([task.prompt({ q: "x" }), task.rewards.one()]).toEqual(["x", 1]);
   });
 
@@ -158,27 +129,5 @@ describe("a task module", () => {
     ["export default { prompt: () => '' };", "rewards"],
     ["export default { prompt: () => '', rewards: { a: () => 1 }, weights: { b: 1 } };", "weights"],
     ["export default {", "Cannot load the task"],
-  ])("is refused as %j", (source, message) => expect(loadTask(file("task.ts", source))).rejects.toThrow(message));
-});
-
-describe("JSON Lines", () => {
-  it("read the same with a byte-order mark, CRLF and blank lines", () => {
-    const rows = readRows(file("rows.jsonl", '\uFEFF{"a": "007"}\r\n\r\n  \r\n{"a": "é\u2028"}'));
-    expect(rows.map(({ data, place }) => [data.a, place.split(", ").at(-1)])).toEqual([
-      ["007", "line 1"],
-      ["é\u2028", "line 4"],
-    ]);
-  });
-
-  it.each([
-    ['{"question": "q", "answer": 1}\n{"question": ', "line 2: expected one JSON object"],
-    ["[1]", "line 1: expected an object"],
-    ['{"answer": 1}', 'line 1: the row has no "question"'],
-    ['{"question": "q", "answer": "many"}', 'line 1: "answer" is not one number'],
-    ['{"question": "q", "answer": 9007199254740993}', "put it in quotes"],
-    ["\n", "has no rows"],
-    [Buffer.from('\uFEFF{"a": 1}', "utf16le"), "is not UTF-8"],
-  ])("refuse %j", (content, message) => {
-    expect(() => mathRows(file("rows.jsonl", content))).toThrow(message);
-  });
+  ])("is refused as %j", (source, message) => expect(importTask(file("task.ts", source))).rejects.toThrow(message));
 });

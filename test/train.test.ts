@@ -222,9 +222,9 @@ describe("sft", () => {
     const { chat, prompts } = await readInputs("sft", options, silent);
     const response = [...chat.tokenizer.encode(completion), chat.tokenizer.idOf("<|im_end|>")];
     const model = await load(options);
-    const logProbs = prompts.flatMap(({ tokens }) =>
-      sequenceLogProbs(model, [...tokens, ...response]).slice(-response.length),
-    );
+    const logProbs = range(5)
+      .map(prompts.at)
+      .flatMap(({ tokens }) => sequenceLogProbs(model, [...tokens, ...response]).slice(-response.length));
     expect(lines((await sft(options)).out, "metrics.jsonl")[0].loss).toBeCloseTo(-mean(logProbs), 4);
   });
 

@@ -1,6 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { mkdirSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { dirname } from "node:path";
+import { parse } from "yaml";
 import { z } from "zod";
 import { blame, UserError } from "./errors.js";
 
@@ -30,6 +31,12 @@ export function readJson<T>(path: string, schema: z.ZodType<T>): T {
     blame(`${path} is not valid JSON`, () => JSON.parse(text)),
     path,
   );
+}
+
+/** An empty file is an empty mapping. */
+export function parseYaml<T>(text: string, schema: z.ZodType<T>, place: string): T {
+  const parsed: unknown = blame(place, () => parse(text.replace(/\r\n?/g, "\n"), { logLevel: "error" }));
+  return validate(schema, parsed ?? {}, place);
 }
 
 /** Readers see the old content or the new, never a part. */

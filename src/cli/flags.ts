@@ -1,5 +1,5 @@
 /** Turns the schema into flags. Values are only converted here; the library checks them. */
-import { Option } from "commander";
+import { InvalidArgumentError, Option } from "commander";
 import { z } from "zod";
 import { flagName } from "../config/resolve.js";
 import { type Command, schemas } from "../config/schema.js";
@@ -18,6 +18,19 @@ function flagsFor(key: string, field: Field): Option[] {
   if (field.type === "boolean") {
     const [on, off] = [new Option(flag, help), new Option(`--no-${flag.slice(2)}`, `Turn ${flag} off`)];
     return [on, off.hideHelp(field.default === false)];
+  }
+  if (field.flag === "repeated") {
+    const append = (text: string, before?: string | string[]): string | string[] =>
+      before ? [before, text].flat() : text;
+    return [new Option(`${flag} <text>`, help).argParser(append)];
+  }
+  if (field.flag === "pairs") {
+    const add = (text: string, before: object = {}): object => {
+      const [, name, value] = text.match(/^([^=]+)=(.*)$/s) ?? [];
+      if (!name) throw new InvalidArgumentError("Write it as NAME=VALUE.");
+      return { ...before, [name.trim()]: value };
+    };
+    return [new Option(`${flag} <name=text>`, help).argParser(add)];
   }
   if (field.type === "array") {
     const items = (text: string): unknown[] =>

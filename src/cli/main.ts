@@ -4,10 +4,10 @@ import { program } from "commander";
 import type { JsonObject } from "../base/files.js";
 import { readRecipe } from "../config/recipe.js";
 import type { Command } from "../config/schema.js";
-import { evaluate, exportModel, generate, type Hooks, sft, train, UserError } from "../index.js";
+import { evaluate, exportModel, generate, type Hooks, inspect, score, sft, train, UserError } from "../index.js";
 import { flagsOf } from "./flags.js";
 import { ProgressPrinter, printable } from "./progress.js";
-import { evaluationText, exportText, generationText, runText } from "./results.js";
+import { evaluationText, exportText, generationText, inspectionText, runText, scoresText } from "./results.js";
 
 /** A task may have left timers or sockets open, so exit as soon as the text is out, or its reader has gone. */
 function exitWith(status: number, stream: NodeJS.WriteStream, text: string): void {
@@ -43,6 +43,8 @@ define("train", "Fine-tune a model on a task's rewards", train, runText);
 define("sft", "Fine-tune a model on written responses", sft, runText);
 define("eval", "Score a model: greedy accuracy, and pass@k", evaluate, evaluationText);
 define("generate", "Sample responses", generate, generationText);
+define("score", "Score written responses, with no model", score, scoresText);
+define("inspect", "Show what train would do, and write nothing", inspect, inspectionText);
 define("export", "Write a Hugging Face model with the adapter merged in", exportModel, exportText);
 
 try {

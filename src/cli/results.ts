@@ -1,6 +1,9 @@
 /** Results as text, for standard output. */
 import { relative } from "node:path";
-import type { Evaluation, Generation, RunResult } from "../index.js";
+import { inspect } from "node:util";
+import { gigabytes } from "../base/numbers.js";
+import type { Evaluation, Generation, Inspection, RunResult, Scores } from "../index.js";
+import type { TreeNode } from "../rollout/tree.js";
 import { printable } from "./progress.js";
 
 function shown(path: string): string {
@@ -38,4 +41,34 @@ export function generationText(generations: Generation[], options: { prompt?: un
 
 export function exportText({ out }: { out: string }): string[] {
   return [`Wrote ${shown(out)}`];
+}
+
+export function scoresText({ metrics, samples }: Scores): string[] {
+  return table([
+    ["samples", String(samples.length)],
+    ...Object.entries(metrics).map(([name, value]) => [name, figure(value)]),
+  ]);
+}
+
+function nodeLines(node: TreeNode, indent: string): string[] {
+  const rewards = Object.entries(node.rewards ?? {}).map(([name, value]) => `${name} ${figure(value)}`);
+  const worth = node.children ? `value ${figure(node.value)}` : `reward ${figure(node.reward)} (${rewards.join(", ")})`;
+  return [
+    `${indent}${worth}, advantage ${figure(node.advantage)}, ${node.finish}: ${JSON.stringify(node.text)}`,
+    ...(node.children ?? []).flatMap((child) => nodeLines(child, `${indent}    `)),
+  ];
+}
+
+export function inspectionText({ rows, examples, steps, prompt, stops, tree, memory }: Inspection): string[] {
+  const brief = { depth: 3, maxStringLength: 120, maxArrayLength: 3, breakLength: Infinity, compact: true };
+  return [
+    `Rows: ${rows.read} read, ${rows.trained} to train on, in ${steps} steps`,
+    ...examples.map(({ place, task, row }) => `  ${place} (${task}): ${inspect(row, brief)}`),
+    `\nPrompt of ${prompt.place}, ${prompt.tokens} tokens:\n${prompt.text}`,
+    `\nStop ids: ${stops.map(({ id, text }) => `${id} ${JSON.stringify(text)}`).join(", ")}`,
+    "\nOne tree:",
+    ...tree.children.flatMap((node) => nodeLines(node, "  ")),
+    `\nMemory: about ${gigabytes(memory.peak)} at most, of a budget of ${gigabytes(memory.budget)}; weights and optimizer ` +
+      `take ${gigabytes(memory.weights)}${memory.recompute ? "; long responses will have their activations recomputed" : ""}`,
+  ].map(printable);
 }

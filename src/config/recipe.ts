@@ -1,26 +1,39 @@
 import { camelCase, snakeCase } from "change-case";
 import { closest } from "fastest-levenshtein";
-import { parse } from "yaml";
-import { blame, UserError } from "../base/errors.js";
-import { type JsonObject, jsonObject, readText, validate } from "../base/files.js";
+
+import { UserError } from "../base/errors.js";
+import { type JsonObject, jsonObject, parseYaml, readText } from "../base/files.js";
 import { given, settingNames } from "./resolve.js";
 import { type Command, schemas } from "./schema.js";
+
+/** TRL's settings that mean something else here, with what to write instead. */
+const TRL_OTHERS = new Map([
+  ["numGenerations", "thoughts and answers: their product is the group's size"],
+  ["maxCompletionLength", "max_thought_tokens and max_answer_tokens"],
+  ["maxPromptLength", "max_prompt_tokens, which never cuts a prompt"],
+  ["perDeviceTrainBatchSize", "prompts_per_step, and micro_batch_tokens for memory"],
+  ["gradientAccumulationSteps", "prompts_per_step: gradients are accumulated as needed"],
+  ["generationBatchSize", "prompts_per_step"],
+  ["gradientCheckpointing", "memory_gb: activations are recomputed when they would not fit"],
+  ["bf16", "dtype"],
+]);
 
 const TRL_NAMES = new Map([
   ["modelNameOrPath", "model"],
   ["modelRevision", "revision"],
   ["outputDir", "out"],
+  ["datasetName", "data"],
 ]);
 
 /** Reads a YAML or JSON file of settings. One file can serve several commands: each takes the keys that it knows. */
 export function readRecipe(path: string, command: Command): JsonObject {
-  const text = readText(path);
-  const parsed: unknown = blame(path, () => parse(text, { logLevel: "error" }));
   const known = (Object.keys(schemas) as Command[]).flatMap(settingNames);
   const values: JsonObject = {};
-  for (const [written, value] of Object.entries(validate(jsonObject, parsed ?? {}, path))) {
+  for (const [written, value] of Object.entries(parseYaml(readText(path), jsonObject, path))) {
     const camel = camelCase(written, { mergeAmbiguousCharacters: true });
     const key = TRL_NAMES.get(camel) ?? camel;
+    if (TRL_OTHERS.has(key))
+      throw new UserError(`${path}: in place of TRL's "${written}", set ${TRL_OTHERS.get(key)}.`);
     if (!known.includes(key)) {
       const nearest = closest(key, known);
       const spelled = written.includes("_") ? snakeCase(nearest) : nearest;
@@ -30,6 +43,9 @@ export function readRecipe(path: string, command: Command): JsonObject {
     values[key] = value ?? undefined;
   }
   // A training recipe's `data` is what the model has seen; its held-out rows are the ones to score.
-  if ((command === "eval" || command === "generate") && values.evalData) values.data = values.evalData;
+  if (["eval", "generate", "score"].includes(command) && values.evalData) {
+    const held = typeof values.evalData === "object" ? Object.values(values.evalData) : [values.evalData];
+    values.data = String(held[0]).replace(/^[\w-]+=/, "");
+  }
   return given(values, command);
 }

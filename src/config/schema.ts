@@ -8,6 +8,16 @@ const fromZero = z.number().min(0);
 const fraction = z.number().min(0).lt(1);
 const scaling = z.enum(["group", "none"]).default("group");
 
+/** `flag` says how a setting that is no plain value is written on the command line. */
+const sources = z.union([text, z.array(text).min(1)]);
+
+export const samplingStrategy = z
+  .string()
+  .regex(
+    /^(all|(first|end|random):(\d+|\d+(\.\d+)?%))$/,
+    "expected all, first:N, end:N or random:N; N may be a percentage",
+  );
+
 const source = {
   model: text.describe("Hub id, model folder, checkpoint or run folder"),
   revision: text.optional().describe("Branch, tag or commit of a Hub model (default: main)"),
@@ -25,9 +35,33 @@ const machine = {
   memoryGb: positive.optional().describe("Memory budget in GB (default: 80% of the device's memory)"),
 };
 
+const rows = {
+  task: text.optional().describe("math, code, arithmetic, chat, or the path of a .ts or .mjs module"),
+  data: sources
+    .optional()
+    .meta({ flag: "repeated", description: "Data file, manifest or Hub data set; repeat for several" }),
+  columns: z
+    .record(text, text)
+    .optional()
+    .meta({ flag: "pairs", description: 'A field from a column or a template, as question="{Body} {Question}"' }),
+  systemPrompt: text.optional().describe("System message for prompts that have none"),
+  think: z.boolean().default(true).describe("Have a thought before the answer"),
+};
+
+const rewards = {
+  rewardFuncs: z
+    .array(z.string().regex(/.:\w+$/, "expected FILE.py:FUNCTION or MODULE:FUNCTION"))
+    .min(1)
+    .optional()
+    .describe("Python reward functions with TRL's signature, as FILE.py:FUNCTION"),
+  rewardWeights: z.array(z.number()).optional().describe("A weight for each Python reward function"),
+  rewardTimeout: positive.max(1e6).default(120).describe("Seconds that one call of a reward may take"),
+  rewardConcurrency: whole(1).default(16).describe("Calls of rewards that may run at once"),
+  unsafeNoSandbox: z.boolean().default(false).describe("Run the code task's programs with no sandbox"),
+};
+
 const responses = {
-  task: text.describe("math, arithmetic, or the path of a .ts or .mjs module"),
-  data: text.optional().describe("JSON Lines file of rows; a generated task needs none"),
+  ...rows,
   seed: whole(0).default(0).describe("Seed of every random choice"),
   algorithm: z
     .enum(["grpo-ma", "grpo"])
@@ -47,6 +81,8 @@ const sampling = {
 };
 
 const evalRows = whole(1).optional().describe("Evaluate on the first N rows only");
+
+const passAt = z.array(whole(1)).default([]).describe("Each k for which to report pass@k");
 
 const fitting = {
   out: text.describe("Run folder to create"),
@@ -68,7 +104,13 @@ const fitting = {
   loraDropout: fraction.default(0).describe("Dropout on LoRA's input"),
   loraTargetModules: z.array(text).min(1).optional().describe("Layers that get LoRA, such as q_proj (default: all)"),
   microBatchTokens: whole(1).default(4096).describe("Most tokens in one forward and backward pass"),
-  evalData: text.optional().describe("JSON Lines file to evaluate on, at step 0 and at the end"),
+  sample: samplingStrategy.default("all").describe("Rows to train on: all, first:N, end:N or random:N; N may end in %"),
+  unique: z.boolean().default(false).describe("Keep only the first of the rows that have one prompt"),
+  validationSplit: positive.optional().describe("Share, or number, of the prompts to hold out for evaluation"),
+  evalData: z
+    .union([sources, z.record(z.string().regex(/^[\w:-]+$/), text)])
+    .optional()
+    .meta({ flag: "repeated", description: "Data to evaluate on, as FILE or NAME=FILE; repeat for several" }),
   evalSteps: whole(1).optional().describe("Also evaluate every N steps"),
   evalRows,
   metricForBestModel: text.default("accuracy").describe("Evaluation metric that marks the best checkpoint"),
@@ -84,18 +126,43 @@ const objective = {
   epsilon: fraction.default(0.2).describe("Lower clipping range of the ratio"),
   epsilonHigh: fromZero.default(0.28).describe("Upper clipping range of the ratio"),
   numIterations: whole(1).default(1).describe("Steps taken on each rollout"),
+  lossType: z
+    .enum(["grpo", "dapo", "dr_grpo", "cispo"])
+    .default("grpo")
+    .describe("How tokens' terms are made and averaged"),
+  importanceSamplingLevel: z
+    .enum(["token", "sequence"])
+    .default("token")
+    .describe("sequence gives each node one ratio: GSPO"),
+  cispoCap: positive.default(5).describe("Largest ratio that cispo weights a token by"),
+  useBiasCorrectionKl: z.boolean().default(false).describe("Weight each token's KL term by its ratio"),
+  maskTruncatedCompletions: z.boolean().default(false).describe("Give no loss to a thought or answer cut at its limit"),
+  softPunishCache: whole(0).default(0).describe("Tokens before the limit over which a length penalty falls to -1"),
+  resampleRounds: whole(0).default(0).describe("Times a step may replace its flat groups with new prompts"),
   scaleRewards: scaling.describe("Whether answers' advantages are divided by the deviation"),
   scaleThoughts: scaling.describe("Whether thoughts' advantages are divided by the deviation"),
 };
 
+export const rewardSettings = z.object(rewards);
+const train = z.object({ ...source, ...responses, ...rewards, ...objective, ...sampling, ...fitting, ...machine });
+
 export const schemas = {
-  train: z.object({ ...source, ...responses, ...objective, ...sampling, ...fitting, ...machine }),
-  sft: z.object({ ...source, ...responses, ...fitting, ...machine }),
+  train,
+  inspect: train.partial({ out: true }),
+  sft: z.object({
+    ...source,
+    ...responses,
+    fromRun: text.optional().describe("Learn from the successful responses of this run"),
+    ...rewards,
+    ...fitting,
+    ...machine,
+  }),
   eval: z.object({
     ...source,
     ...responses,
+    ...rewards,
     evalRows,
-    passAt: z.array(whole(1)).default([]).describe("Each k for which to report pass@k"),
+    passAt,
     samples: whole(1).optional().describe("Samples of each row for pass@k (default: the largest k)"),
     ...sampling,
     ...machine,
@@ -104,12 +171,18 @@ export const schemas = {
     ...source,
     prompt: text.optional().describe("One user message, in place of a task's rows"),
     ...responses,
-    task: responses.task.optional().describe("Task whose rows to answer"),
     evalRows,
     samples: whole(1).default(1).describe("Responses to each prompt"),
     ...sampling,
     temperature: fromZero.default(1).describe("Sampling temperature; 0 is greedy"),
     ...machine,
+  }),
+  score: z.object({
+    ...rows,
+    seed: responses.seed,
+    predictions: text.describe('JSON Lines of {"row": 0, "completion": "…"}'),
+    ...rewards,
+    passAt,
   }),
   export: z.object({
     ...source,
@@ -128,6 +201,7 @@ export type SettingsInput<C extends Command> = z.input<(typeof schemas)[C]>;
 type Group<Shape extends z.ZodRawShape> = z.output<z.ZodObject<Shape>>;
 export type SourceSettings = Group<typeof source>;
 export type MachineSettings = Group<typeof machine>;
-export type ResponseSettings = Omit<Group<typeof responses>, "task">;
+export type ResponseSettings = Group<typeof responses>;
+export type RewardSettings = Group<typeof rewards>;
 export type SamplingSettings = Group<typeof sampling>;
 export type ObjectiveSettings = Group<typeof objective>;

@@ -1,9 +1,18 @@
 import { must, UserError } from "../base/errors.js";
 import { type Hooks, silent } from "../base/events.js";
 import type { SettingsInput } from "../config/schema.js";
-import { loadRows, type TaskRow } from "../load/prompts.js";
-import { completionOf, leafPaths } from "../rollout/responses.js";
-import { loadTask, OBJECT_TASK } from "../tasks/registry.js";
+import { everyRow } from "../load/dataset.js";
+import {
+  encodePrompt,
+  encodePrompts,
+  overLimit,
+  type PromptContext,
+  type Prompts,
+  promptLimit,
+} from "../load/prompts.js";
+import { Workspace } from "../load/workspace.js";
+import { leafPaths, responseOf } from "../rollout/responses.js";
+import { type LoadedTask, OBJECT_TASK } from "../tasks/registry.js";
 import type { AnyRow, Task } from "../tasks/task.js";
 import { Owner } from "../tensor/scope.js";
 import { respond } from "./respond.js";
@@ -17,25 +26,35 @@ export interface Generation {
   completion: string;
 }
 
-function messageRow(content: string): TaskRow {
-  return { data: {}, row: {}, place: "--prompt", messages: [{ role: "user", content }] };
+function oneMessage(content: string, task: LoadedTask, context: PromptContext): Prompts {
+  const { systemPrompt } = context.settings;
+  const messages = [...(systemPrompt ? [{ role: "system", content: systemPrompt }] : []), { role: "user", content }];
+  const prompt = encodePrompt({ index: 0, data: {}, row: {}, place: "--prompt", task, messages }, context.chat);
+  if (prompt.tokens.length > promptLimit(context)) throw overLimit(prompt, promptLimit(context));
+  return { count: 1, longest: prompt.tokens.length, sections: [task.sections], at: () => prompt };
 }
 
 /** Samples responses to one message, or to each of a task's rows. */
 export async function generate<Row = AnyRow>(options: GenerateOptions<Row>, hooks: Hooks = {}): Promise<Generation[]> {
   const settings = settingsWithDefaults("generate", options);
-  const { prompt } = settings;
-  if (prompt && settings.data) throw new UserError("Give --prompt or --data, not both.");
-  if (!prompt && !settings.task) throw new UserError("Give --prompt, or a --task whose rows to answer.");
-  // A single message needs the task only for its tags.
-  const source = options.task ?? (prompt && settings.task === OBJECT_TASK ? undefined : settings.task);
-  const task = source === undefined ? undefined : (await loadTask(source)).task;
-  const rows = prompt ? [messageRow(prompt)] : loadRows(must(task), settings, "test", settings.evalRows);
+  const [{ prompt, data, task }, notify] = [settings, hooks.onProgress ?? silent];
+  if (prompt && data) throw new UserError("Give --prompt or --data, not both.");
+  if (!prompt && !data && !task) throw new UserError("Give --prompt, or a --task whose rows to answer.");
+  // A single message needs a task only for its tags.
+  const fallback = prompt && (!task || task === OBJECT_TASK) ? "chat" : undefined;
+  using workspace = await Workspace.open(settings, options.task ?? fallback, notify);
+  const dataset = prompt ? undefined : await workspace.read(data, "test", { limit: settings.evalRows });
+  const encode = (context: PromptContext): Prompts =>
+    dataset
+      ? encodePrompts(everyRow(dataset), context)
+      : oneMessage(must(prompt), must(workspace.tasks.named), context);
   using owner = new Owner();
-  const job = await loadJob(settings, rows, task?.sections, owner, hooks.onProgress ?? silent);
-  const groups = await respond({ ...job, samples: settings.samples }, "generate", ({ index, started }, tree) => ({
-    row: index,
-    completion: completionOf(must(leafPaths(tree)[0]), started, job.sampler.vocabulary),
-  }));
+  const job = await loadJob(settings, workspace.tags(), encode, owner, notify);
+  const groups = await respond(job, settings.samples, "generate", (grown) =>
+    grown.map(({ prompt, tree }) => ({
+      row: prompt.index,
+      completion: responseOf(prompt, must(leafPaths(tree)[0]), job.sampler.vocabulary).sample.completion,
+    })),
+  );
   return groups.flat();
 }

@@ -1,7 +1,7 @@
-import { blame, must } from "../base/errors.js";
+import { blame } from "../base/errors.js";
 import { mean, range } from "../base/numbers.js";
 import type { Metrics } from "../objective/diagnostics.js";
-import { accuracyOf, present } from "../tasks/score.js";
+import { accuracyOf, present, rewardNames } from "../tasks/score.js";
 import type { Sample, Score, Task } from "../tasks/task.js";
 
 /** The chance that k of n samples, c of them right, hold a right one: 1 − C(n − c, k) / C(n, k). */
@@ -15,19 +15,35 @@ export function passRate(groups: readonly Score[][], k: number): number {
   return mean(groups.map((group) => passAtK(group.length, right(group), k)));
 }
 
-/** The mean of each reward and of their total, and the task's own metrics. */
-export function taskMetrics(task: Task, samples: (Sample & Score)[]): Metrics {
+export interface Scored {
+  task: Task;
+  sample: Sample & Score;
+}
+
+function ownMetrics(task: Task, samples: (Sample & Score)[]): Metrics {
+  return blame("The task's metrics", () => {
+    const own = task.metrics?.(samples) ?? {};
+    const wrong = Object.keys(own).find((name) => typeof own[name] !== "number");
+    if (wrong !== undefined) throw new Error(`"${wrong}" is not a number`);
+    return own;
+  });
+}
+
+/** The mean of each reward and of their total, and the tasks' own metrics. */
+export function taskMetrics(scored: readonly Scored[]): Metrics {
+  const samples = scored.map(({ sample }) => sample);
   const average = (of: (score: Score) => number | null | undefined): number => mean(present(samples.map(of)));
-  const names = Object.keys(must(samples[0]).rewards);
-  return {
-    accuracy: average(accuracyOf),
-    ...Object.fromEntries(names.map((name) => [name, average((score) => score.rewards[name])])),
-    reward: average((score) => score.reward),
-    ...blame("The task's metrics", () => {
-      const own = task.metrics?.(samples) ?? {};
-      const wrong = Object.keys(own).find((name) => typeof own[name] !== "number");
-      if (wrong !== undefined) throw new Error(`"${wrong}" is not a number`);
-      return own;
-    }),
-  };
+  const metrics: Metrics = { accuracy: average(accuracyOf) };
+  for (const name of rewardNames(samples)) metrics[name] = average((score) => score.rewards[name]);
+  metrics.reward = average((score) => score.reward);
+  for (const task of new Set(scored.map((one) => one.task))) {
+    Object.assign(
+      metrics,
+      ownMetrics(
+        task,
+        scored.filter((one) => one.task === task).map(({ sample }) => sample),
+      ),
+    );
+  }
+  return metrics;
 }

@@ -2,52 +2,56 @@
 import { must } from "../base/errors.js";
 import type { Notify } from "../base/events.js";
 import { range } from "../base/numbers.js";
+import type { ResponseSettings } from "../config/schema.js";
+import type { Prompts } from "../load/prompts.js";
 import type { Metrics } from "../objective/diagnostics.js";
-import { type Prompt, scoreTree } from "../rollout/responses.js";
+import type { Scorer } from "../rewards/scorer.js";
+import { type Grown, scoreTrees } from "../rollout/responses.js";
 import { type Sampler, sampleTrees } from "../rollout/sampler.js";
-import type { Tree } from "../rollout/tree.js";
-import type { Sample, Score, Task } from "../tasks/task.js";
-import { taskMetrics } from "./metrics.js";
+import { stagesFor } from "../rollout/stages.js";
+import { type Scored, taskMetrics } from "./metrics.js";
 
 export interface Job {
   sampler: Sampler;
-  prompts: readonly Prompt[];
-  samples: number;
-  seed: number;
+  prompts: Prompts;
+  settings: ResponseSettings;
   notify: Notify;
 }
 
 /** Returns what `read` makes of each response, grouped by prompt. */
 export async function respond<T>(
   job: Job,
+  samples: number,
   label: string,
-  read: (prompt: Prompt, tree: Tree) => T | Promise<T>,
+  read: (grown: Grown[]) => T[] | Promise<T[]>,
 ): Promise<T[][]> {
-  const { sampler, prompts, samples, seed } = job;
+  const { sampler, prompts, settings } = job;
   // Enough rows for the products to run at full speed, and few enough for progress to show.
   const together = sampler.model.engine.device === "cpu" ? 128 : 512;
-  const total = prompts.length * samples;
+  const total = prompts.count * samples;
   const results: T[] = [];
   job.notify({ type: "progress", label, done: 0, total });
   while (results.length < total) {
     const requests = range(Math.min(together, total - results.length), results.length).map((i) => {
-      const prompt = must(prompts[Math.floor(i / samples)]);
-      return { ...prompt, key: ["respond", seed, prompt.index, i % samples] };
+      const prompt = prompts.at(Math.floor(i / samples));
+      const stages = stagesFor(prompt.task.sections, settings, 1, 1);
+      return { ...prompt, stages, key: ["respond", settings.seed, prompt.index, i % samples] };
     });
     const trees = await sampleTrees(sampler, requests);
-    results.push(...(await Promise.all(requests.map((request, i) => read(request, must(trees[i]))))));
+    results.push(...(await read(requests.map((prompt, i) => ({ prompt, tree: must(trees[i]) })))));
     job.notify({ type: "progress", label, done: results.length, total });
   }
-  return prompts.map((_, i) => results.slice(i * samples, (i + 1) * samples));
+  return range(prompts.count).map((i) => results.slice(i * samples, (i + 1) * samples));
 }
 
-export function scoredResponses(job: Job, task: Task, label: string): Promise<(Sample & Score)[][]> {
-  return respond(job, label, async (prompt, tree) =>
-    must((await scoreTree(task, prompt, tree, job.sampler.vocabulary))[0]),
-  );
+export function scoredResponses(job: Job, scorer: Scorer, samples: number, label: string): Promise<Scored[][]> {
+  return respond(job, samples, label, async (grown) => {
+    const scored = await scoreTrees(grown, job.sampler.vocabulary, (responses) => scorer.score(responses));
+    return scored.map((sample, i) => ({ sample, task: must(grown[i]).prompt.task.task }));
+  });
 }
 
-export async function greedyMetrics(job: Omit<Job, "samples">, task: Task): Promise<Metrics> {
-  const greedy = { ...job, samples: 1, sampler: { ...job.sampler, temperature: 0 } };
-  return taskMetrics(task, (await scoredResponses(greedy, task, "eval")).flat());
+export async function greedyMetrics(job: Job, scorer: Scorer): Promise<Metrics> {
+  const greedy = { ...job, sampler: { ...job.sampler, temperature: 0 } };
+  return taskMetrics((await scoredResponses(greedy, scorer, 1, "eval")).flat());
 }

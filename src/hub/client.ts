@@ -1,12 +1,13 @@
-/** The two requests that we make of the Hub: what a file is, and its bytes. */
+/** The requests that we make of the Hub: what a file is, its bytes, and the files of a data set. */
 import { createHash, randomUUID } from "node:crypto";
 import { createWriteStream, existsSync, mkdirSync, renameSync, rmSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { pipeline } from "node:stream/promises";
 import retry from "p-retry";
 import { EnvHttpProxyAgent, fetch, type RequestInit, type Response } from "undici";
+import { z } from "zod";
 import { messageOf, UserError } from "../base/errors.js";
-import { readText } from "../base/files.js";
+import { readText, validate } from "../base/files.js";
 import { userCache } from "../base/folders.js";
 
 /** The Hub gave no usable answer, which says nothing about whether the file exists. */
@@ -64,9 +65,31 @@ async function patiently<T>(url: string, work: () => Promise<T>): Promise<T> {
   }
 }
 
-/** Undefined if the Hub has no such file. */
+const listing = z.object({
+  sha: z.string().regex(/^[0-9a-f]{40}$/),
+  siblings: z.array(
+    z.object({ rfilename: z.string().refine((name) => !name.split("/").includes(".."), "leaves the repository") }),
+  ),
+});
+
+/** A data set's newest commit and its files. */
+export function listDataset(id: string): Promise<{ commit: string; files: string[] }> {
+  const url = `${endpoint()}/api/datasets/${id}`;
+  return patiently(url, async () => {
+    const response = await request(url, {});
+    if (!response.ok) {
+      throw new UserError(
+        `${id} is no file here, and the Hub gave status ${response.status} for a data set of that name. A private one needs HF_TOKEN.`,
+      );
+    }
+    const { sha, siblings } = validate(listing, await response.json(), url);
+    return { commit: sha, files: siblings.map((sibling) => sibling.rfilename) };
+  });
+}
+
+/** Undefined if the Hub has no such file. `repo` is a model's id, or "datasets/" and a data set's. */
 export function describeFile(repo: string, revision: string, name: string): Promise<RemoteFile | undefined> {
-  const first = `${endpoint()}/${repo}/resolve/${encodeURIComponent(revision)}/${encodeURIComponent(name)}`;
+  const first = `${endpoint()}/${repo}/resolve/${encodeURIComponent(revision)}/${name.split("/").map(encodeURIComponent).join("/")}`;
   return patiently(first, async () => {
     let url = first;
     let response = await request(url, { method: "HEAD", redirect: "manual" });

@@ -1,11 +1,13 @@
-/** A model's files, from a folder or from the Hub through the cache that Python's huggingface_hub also uses. */
+/** A model's or a data set's files, from a folder or from the Hub through the cache that Python's huggingface_hub also uses. */
 import { existsSync, mkdirSync, rmSync, symlinkSync } from "node:fs";
-import { join, resolve } from "node:path";
+import { dirname, join, relative, resolve } from "node:path";
+import { z } from "zod";
 import { UserError } from "../base/errors.js";
 import type { Notify } from "../base/events.js";
-import { readText, writeText } from "../base/files.js";
+import { readJson, readText, writeJson, writeText } from "../base/files.js";
 import { isFolder } from "../base/folders.js";
-import { describeFile, downloadFile, HubUnreachable, hubHome } from "./client.js";
+import { engineCache } from "../tensor/tools.js";
+import { describeFile, downloadFile, HubUnreachable, hubHome, listDataset } from "./client.js";
 
 export interface Repository {
   /** The Hub id, or the folder's absolute path. */
@@ -40,32 +42,17 @@ function link(target: string, path: string): void {
   }
 }
 
-async function openHub(id: string, revision: string, probe: string, notify: Notify): Promise<Repository> {
+function cacheOf(kind: "models" | "datasets", id: string): string {
   const cache = process.env.HF_HUB_CACHE || process.env.HUGGINGFACE_HUB_CACHE || join(hubHome(), "hub");
-  const root = resolve(cache, `models--${id.replace("/", "--")}`);
-  const ref = join(root, "refs", revision);
-  const pinned = /^[0-9a-f]{40}$/.test(revision);
-  let commit = pinned ? revision : existsSync(ref) ? readText(ref).trim() : undefined;
-  let online = !isOffline();
-  const isCached = commit !== undefined && existsSync(join(root, "snapshots", commit, probe));
-  if (online && !(pinned && isCached)) {
-    try {
-      commit = (await describeFile(id, revision, probe))?.commit;
-      if (!commit) throw new UserError(`${id} is no folder here, and the Hub has no ${probe} for it at ${revision}.`);
-      if (!pinned) writeText(ref, commit);
-    } catch (error) {
-      if (!(error instanceof HubUnreachable && isCached)) throw error;
-      notify({ type: "warning", message: `The Hub cannot be reached; using the cached ${id}.` });
-      online = false;
-    }
-  }
-  if (!commit) throw new UserError(`${id} is no folder here and is not in ${cache}, and HF_HUB_OFFLINE is set.`);
-  const [at, snapshot] = [commit, join(root, "snapshots", commit)];
+  return resolve(cache, `${kind}--${id.replace("/", "--")}`);
+}
 
-  async function find(name: string): Promise<string | undefined> {
-    const [path, absent] = [join(snapshot, name), join(root, ".no_exist", at, name)];
+/** The files of one commit. `route` is the repository's place in the Hub's addresses. */
+function snapshotOf(route: string, root: string, commit: string, online: boolean, notify: Notify): Repository["find"] {
+  return async (name) => {
+    const [path, absent] = [join(root, "snapshots", commit, name), join(root, ".no_exist", commit, name)];
     if (!online || existsSync(path) || existsSync(absent)) return existing(path);
-    const file = await describeFile(id, at, name);
+    const file = await describeFile(route, commit, name);
     if (!file) {
       writeText(absent, "");
       return undefined;
@@ -76,11 +63,56 @@ async function openHub(id: string, revision: string, probe: string, notify: Noti
       if (total >= 10) notify({ type: "progress", label: `${name} (MB)`, done: Math.floor(bytes / 1e6), total });
     };
     if (!existsSync(blob)) await downloadFile(file, blob, progress);
-    mkdirSync(snapshot, { recursive: true });
-    link(join("../../blobs", file.etag), path);
+    mkdirSync(dirname(path), { recursive: true });
+    link(relative(dirname(path), blob), path);
     return path;
+  };
+}
+
+/** Undefined where the cache must serve instead: offline, or with the Hub out of reach. */
+async function askHub<T>(id: string, isCached: boolean, notify: Notify, ask: () => Promise<T>): Promise<T | undefined> {
+  if (isOffline()) {
+    if (isCached) return undefined;
+    throw new UserError(`${id} is not on this machine or in the Hugging Face cache, and HF_HUB_OFFLINE is set.`);
   }
-  return { id, commit, find };
+  try {
+    return await ask();
+  } catch (error) {
+    if (!(error instanceof HubUnreachable && isCached)) throw error;
+    notify({ type: "warning", message: `The Hub cannot be reached; using the cached ${id}.` });
+    return undefined;
+  }
+}
+
+async function openHub(id: string, revision: string, probe: string, notify: Notify): Promise<Repository> {
+  const root = cacheOf("models", id);
+  const ref = join(root, "refs", revision);
+  const pinned = /^[0-9a-f]{40}$/.test(revision);
+  const known = pinned ? revision : existsSync(ref) ? readText(ref).trim() : "";
+  const isCached = known !== "" && existsSync(join(root, "snapshots", known, probe));
+  const current = await askHub(id, isCached, notify, async () => {
+    const commit = pinned && isCached ? known : (await describeFile(id, revision, probe))?.commit;
+    if (!commit) throw new UserError(`${id} is no folder here, and the Hub has no ${probe} for it at ${revision}.`);
+    if (!pinned && commit !== known) writeText(ref, commit);
+    return commit;
+  });
+  const commit = current ?? known;
+  return { id, commit, find: snapshotOf(id, root, commit, current !== undefined, notify) };
+}
+
+const storedListing = z.object({ commit: z.string().regex(/^[0-9a-f]{40}$/), files: z.array(z.string()) });
+
+/** The list of files is cached too: offline, a snapshot alone could not show that a shard is missing. */
+export async function openDataset(id: string, notify: Notify): Promise<Repository & { files: string[] }> {
+  const root = cacheOf("datasets", id);
+  const stored = resolve(engineCache(), "datasets", `${id.replace("/", "--")}.json`);
+  const current = await askHub(id, existsSync(stored), notify, () => listDataset(id));
+  if (current) {
+    writeJson(stored, current);
+    writeText(join(root, "refs/main"), current.commit);
+  }
+  const { commit, files } = current ?? readJson(stored, storedListing);
+  return { id, commit, files, find: snapshotOf(`datasets/${id}`, root, commit, current !== undefined, notify) };
 }
 
 /** `probe` is a file that the repository must have. */

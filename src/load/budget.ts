@@ -1,7 +1,12 @@
 import { UserError } from "../base/errors.js";
-import { gigabytes, sum } from "../base/numbers.js";
+import { gigabytes, largest, sum } from "../base/numbers.js";
+import type { ResponseSettings } from "../config/schema.js";
 import { frozenType, type StoredWeights } from "../hub/model.js";
+import type { Sized } from "../models/memory.js";
+import { treeBytes } from "../rollout/sampler.js";
+import { stagesFor } from "../rollout/stages.js";
 import type { Engine } from "../tensor/engine.js";
+import type { Prompts } from "./prompts.js";
 
 /** Node, libtorch and a tokenizer, or CUDA's context and workspaces. */
 const RUNTIME_BYTES = 0.5e9;
@@ -21,6 +26,21 @@ export interface Need {
   /** What takes the memory, and the settings that would shrink it. */
   what: string;
   remedy: string;
+}
+
+/** What one tree on the longest prompt can take. */
+export function samplingNeed(
+  model: Sized,
+  prompts: Prompts,
+  settings: ResponseSettings,
+  { thoughts, answers } = { thoughts: 1, answers: 1 },
+): Need {
+  const stages = prompts.sections.map((sections) => stagesFor(sections, settings, thoughts, answers));
+  return {
+    bytes: largest(stages.map((each) => treeBytes(model, each, prompts.longest))),
+    what: "sampling from one prompt",
+    remedy: `Lower ${thoughts * answers > 1 ? "--thoughts, --answers, " : ""}--max-thought-tokens or --max-prompt-tokens`,
+  };
 }
 
 /** Returns what the budget leaves beside `held`, having checked that each passing need fits into that. */

@@ -4,7 +4,8 @@ import { dirname, join, resolve } from "node:path";
 import { UserError } from "../base/errors.js";
 import type { JsonObject } from "../base/files.js";
 import { isFolder } from "../base/folders.js";
-import type { SourceSettings } from "../config/schema.js";
+import { given } from "../config/resolve.js";
+import type { Command, SourceSettings } from "../config/schema.js";
 import { ADAPTER_CONFIG, readAdapterConfig } from "../hub/adapter.js";
 import { newestCheckpoint } from "../records/checkpoints.js";
 import { CONFIG_FILE, STATE_FILE } from "../records/format.js";
@@ -41,12 +42,21 @@ export function resolveSource(settings: SourceSettings): SourceSettings {
   return { model: config.base_model_name_or_path, adapter: model, revision };
 }
 
-const RESPONSE_SHAPE = ["task", "algorithm", "tags", "maxThoughtTokens", "maxAnswerTokens"];
+const INHERITED =
+  `task think systemPrompt columns algorithm tags maxThoughtTokens maxAnswerTokens rewardFuncs rewardWeights`.split(
+    " ",
+  );
 
 /** The task and response settings of the run that `model` or `adapter` comes from, to serve as defaults. */
-export function trainedWith(options: { model?: unknown; adapter?: unknown }): JsonObject {
+export function trainedWith(
+  options: { model?: unknown; adapter?: unknown; task?: unknown },
+  command: Command,
+): JsonObject {
   const name = options.adapter ?? options.model;
   if (typeof name !== "string" || !isFolder(name)) return {};
   const config = new RunFolder(existsSync(join(name, STATE_FILE)) ? dirname(resolve(name)) : name).config();
-  return config ? Object.fromEntries(RESPONSE_SHAPE.map((key) => [key, config[key]])) : {};
+  if (!config) return {};
+  const keepsTask = options.task === undefined || options.task === config.task;
+  const keys = INHERITED.filter((key) => keepsTask || !/^(reward|columns)/.test(key));
+  return given(Object.fromEntries(keys.map((key) => [key, config[key]])), command);
 }

@@ -3,7 +3,8 @@ import { must } from "../base/errors.js";
 import { deviation, mean, sum } from "../base/numbers.js";
 import { leafPaths } from "../rollout/responses.js";
 import { leaves, levels, sampledCount, type Tree, type TreeNode } from "../rollout/tree.js";
-import { accuracyOf, present } from "../tasks/score.js";
+import { closing } from "../tasks/format.js";
+import { accuracyOf, present, rewardNames } from "../tasks/score.js";
 import type { Score } from "../tasks/task.js";
 import { isFlat } from "./advantages.js";
 
@@ -26,7 +27,7 @@ function rewardMetrics(groups: readonly Score[][]): Metrics {
     frac_reward_zero_std: share(totals, isFlat),
     no_zero_rate: share(groups, (group) => sum(present(group.map(accuracyOf))) > 0),
   };
-  for (const name of Object.keys(must(groups[0]?.[0]).rewards)) {
+  for (const name of rewardNames(groups.flat())) {
     const values = present(groups.flat().map((score) => score.rewards[name]));
     metrics[`rewards/${name}/mean`] = mean(values);
     metrics[`rewards/${name}/std`] = deviation(values);
@@ -34,18 +35,23 @@ function rewardMetrics(groups: readonly Score[][]): Metrics {
   return metrics;
 }
 
-/** The trees must have their rewards and advantages. `thoughtEnd` is the thought's closing tag. */
-export function rolloutMetrics(trees: readonly Tree[], thoughtEnd: string): Metrics {
+/** The trees must have their rewards and advantages. `sections` has each tree's tags. */
+export function rolloutMetrics(trees: readonly Tree[], sections: readonly (readonly string[])[]): Metrics {
   const responses = trees.flatMap(leafPaths);
-  const firsts = trees.flatMap((tree) => tree.children);
-  const isSplit = firsts[0]?.children !== undefined;
+  const isSplit = trees[0]?.children[0]?.children !== undefined;
   const metrics: Metrics = {
     ...rewardMetrics(trees.map((tree) => leaves(tree) as Score[])),
     entropy: entropyOf(trees.flatMap(levels).flat()),
     "completions/mean_length": mean(responses.map((path) => sum(path.map(sampledCount)))),
     "completions/clipped_ratio": share(responses, (path) => path.at(-1)?.finish === "length"),
-    "thoughts/unclosed_ratio": share(firsts, (node) => node.forcedClose ?? !node.text.includes(thoughtEnd)),
   };
+  const unclosed = trees.flatMap((tree, i) => {
+    const [thought, answer] = must(sections[i]);
+    return thought && answer
+      ? tree.children.map((node) => node.forcedClose ?? !node.text.includes(closing(thought)))
+      : [];
+  });
+  if (unclosed.length > 0) metrics["thoughts/unclosed_ratio"] = share(unclosed, Boolean);
   if (!isSplit) return metrics;
   metrics.inconsistency_rate = share(responses, (path) => must(path[0]).advantage * must(path.at(-1)).advantage < 0);
   for (const [depth, name] of LEVEL_NAMES.entries()) {

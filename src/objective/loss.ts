@@ -18,26 +18,65 @@ export interface Loss {
   clipped: Tensor;
 }
 
-/**
- * The clipped policy loss with its KL term, for the tokens of `terms` in order:
- *
- *     −min(r·A, clip(r)·A) + beta·(exp(d) − d − 1),   r = exp(lp − lp_old),   d = lp_ref − lp
- */
-export function policyLoss(
+type LossSettings = Pick<
+  ObjectiveSettings,
+  "beta" | "epsilon" | "epsilonHigh" | "lossType" | "importanceSamplingLevel" | "cispoCap" | "useBiasCorrectionKl"
+>;
+
+/** Each token's value replaced by the mean over its term. */
+function termMeans(values: Tensor, terms: readonly Term[]): Tensor {
+  const owners = tensor(
+    terms.flatMap((term, i) => term.positions.map(() => i)),
+    "int64",
+    values.device,
+  );
+  const counts = tensor(
+    terms.map((term) => term.positions.length),
+    values.dtype,
+    values.device,
+  );
+  return op("index_add", op("zeros_like", counts), 0, owners, values).div(counts).rows(owners);
+}
+
+/** What the policy gains by each token: min(r·A, clip(r)·A), or with cispo detach(min(r, cap))·A·lp. */
+function gainOf(
+  ratio: Tensor,
+  advantages: Tensor,
   logProbs: Tensor,
-  terms: readonly Term[],
-  { beta, epsilon, epsilonHigh }: Pick<ObjectiveSettings, "beta" | "epsilon" | "epsilonHigh">,
-): Loss {
+  settings: LossSettings,
+): { gain: Tensor; clipped: Tensor } {
+  if (settings.lossType === "cispo") {
+    const gain = ratio.detach().clamp(null, settings.cispoCap).mul(advantages).mul(logProbs);
+    return { gain, clipped: op("gt.Scalar", ratio, settings.cispoCap) };
+  }
+  const [plain, bounded] = [
+    ratio.mul(advantages),
+    ratio.clamp(1 - settings.epsilon, 1 + settings.epsilonHigh).mul(advantages),
+  ];
+  const clipped = op("lt.Tensor", bounded, plain);
+  return { gain: op("where.self", clipped, bounded, plain), clipped };
+}
+
+/**
+ * The policy loss with its KL term, for the tokens of `terms` in order:
+ *
+ *     −gain + beta·(exp(d) − d − 1),   r = exp(lp − lp_old),   d = lp_ref − lp
+ */
+export function policyLoss(logProbs: Tensor, terms: readonly Term[], settings: LossSettings): Loss {
   const listed = (of: (term: Term) => number[]): Tensor => tensor(terms.flatMap(of), logProbs.dtype, logProbs.device);
   const spread = (of: (term: Term) => number): Tensor => listed((term) => term.positions.map(() => of(term)));
-  const advantages = spread((term) => term.advantage);
-  const ratio = safeExp(logProbs.sub(terms[0]?.old ? listed((term) => must(term.old)) : logProbs.detach()));
-  const [plain, bounded] = [ratio.mul(advantages), ratio.clamp(1 - epsilon, 1 + epsilonHigh).mul(advantages)];
-  const clipped = op("lt.Tensor", bounded, plain);
-  const gain = op("where.self", clipped, bounded, plain);
+  const logRatio = logProbs.sub(terms[0]?.old ? listed((term) => must(term.old)) : logProbs.detach());
+  const ratio = safeExp(settings.importanceSamplingLevel === "sequence" ? termMeans(logRatio, terms) : logRatio);
+  const { gain, clipped } = gainOf(
+    ratio,
+    spread((term) => term.advantage),
+    logProbs,
+    settings,
+  );
   const weights = spread((term) => term.weight);
-  if (beta === 0) return { loss: gain.mul(-1).mul(weights).sum(), clipped };
+  if (settings.beta === 0) return { loss: gain.mul(-1).mul(weights).sum(), clipped };
   const d = listed((term) => must(term.reference)).sub(logProbs);
-  const kl = safeExp(d).sub(d).sub(1);
-  return { loss: kl.mul(beta).sub(gain).mul(weights).sum(), kl, clipped };
+  const plainKl = safeExp(d).sub(d).sub(1);
+  const kl = settings.useBiasCorrectionKl ? plainKl.mul(safeExp(logRatio)) : plainKl;
+  return { loss: kl.mul(settings.beta).sub(gain).mul(weights).sum(), kl, clipped };
 }

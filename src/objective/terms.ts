@@ -1,4 +1,6 @@
 import { must } from "../base/errors.js";
+import { sum } from "../base/numbers.js";
+import type { ObjectiveSettings } from "../config/schema.js";
 import { levels, paths, type Tree } from "../rollout/tree.js";
 
 /** A sequence, and the positions in it whose log-probabilities are wanted. */
@@ -18,22 +20,39 @@ export interface Term extends Scored {
   old?: number[];
 }
 
+type Reduction = Pick<ObjectiveSettings, "lossType" | "maskTruncatedCompletions">;
+
 /**
- * A term for each node with sampled tokens, grouped by tree. The loss is the mean over prompts of the sum over levels
- * of the mean over a level's nodes of the mean over a node's tokens.
+ * A term for each node with sampled tokens, grouped by tree. The loss adds the levels up, and divides a level's sum by
+ *
+ *     grpo         its nodes in the step, each node's sum first being divided by its own tokens
+ *     dr_grpo      its nodes in the step × its token limit, from `limits`
+ *     dapo, cispo  its tokens in the step
  */
-export function termsOf(trees: readonly Tree[]): Term[][] {
-  return trees.map((tree) => {
-    const nodes = levels(tree).map((level) => level.length);
-    return paths(tree).flatMap((path) => {
-      const { logprobs, advantage } = must(path.at(-1));
+export function termsOf(
+  trees: readonly Tree[],
+  { lossType, maskTruncatedCompletions }: Reduction,
+  limits: readonly number[],
+): Term[][] {
+  const terms = trees.map((tree) =>
+    paths(tree).flatMap((path): Term[] => {
+      const { logprobs, advantage, finish } = must(path.at(-1));
       const tokens = [...tree.tokens, ...path.flatMap((node) => node.tokens)];
       const positions = logprobs.flatMap((logprob, i) =>
         logprob === null ? [] : [tokens.length - logprobs.length + i],
       );
-      const level = path.length - 1;
-      const weight = 1 / (trees.length * must(nodes[level]) * positions.length);
-      return positions.length > 0 ? [{ tokens, positions, level, advantage, weight }] : [];
-    });
-  });
+      if (positions.length === 0 || (maskTruncatedCompletions && finish === "length")) return [];
+      return [{ tokens, positions, level: path.length - 1, advantage, weight: 0 }];
+    }),
+  );
+  for (const [level, limit] of limits.entries()) {
+    const own = terms.flat().filter((term) => term.level === level);
+    const nodes = sum(trees.map((tree) => levels(tree)[level]?.length ?? 0));
+    const tokens = sum(own.map((term) => term.positions.length));
+    for (const term of own) {
+      term.weight =
+        1 / { grpo: nodes * term.positions.length, dr_grpo: nodes * limit, dapo: tokens, cispo: tokens }[lossType];
+    }
+  }
+  return terms;
 }

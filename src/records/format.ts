@@ -18,7 +18,7 @@ export const runConfig = z.looseObject({
   formatVersion,
   command: z.enum(["train", "sft"]),
   /** SHA-256 of the rows, so that resuming can tell moved data from changed data. */
-  digests: z.object({ data: z.string(), evalData: z.string().optional() }),
+  digests: z.object({ data: z.string(), evalData: z.string().optional(), fromRun: z.string().optional() }),
 });
 export type RunConfig = z.output<typeof runConfig>;
 

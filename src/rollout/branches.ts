@@ -15,10 +15,12 @@ export interface TreeRequest {
   tokens: number[];
   /** The end of the prompt that already belongs to the response, such as a "<think>" from the chat template. */
   started: string;
+  stages: readonly Stage[];
   key: Key;
 }
 
 export interface Branch {
+  grower: Grower;
   node: TreeNode;
   /** The request's key and the node's path. */
   key: Key;
@@ -107,7 +109,7 @@ export class Grower {
     parent.children = range(must(this.stages[stage]?.branches)).map(emptyNode);
     return parent.children.map((node, i) => {
       write(node, opening);
-      return { node, key: [...key, i], stage, inStage: 0, inNode: 0 };
+      return { grower: this, node, key: [...key, i], stage, inStage: 0, inNode: 0 };
     });
   }
 

@@ -20,7 +20,6 @@ import type { Tree } from "./tree.js";
 export interface Sampler extends SamplingSettings {
   model: Decoder;
   vocabulary: Vocabulary;
-  stages: readonly Stage[];
   /** What the cache and the logits may take. Requests beyond it wait for a later batch. */
   spareBytes: number;
 }
@@ -65,12 +64,12 @@ function prefill(starts: readonly Continuation[], cache: KvCache): Batch {
 }
 
 /** Grows every branch, and splits each stream whose branches no longer agree. Finished branches drop out. */
-function advance(streams: readonly Stream[], draws: readonly Draw[][], grower: Grower, cache: KvCache): Batch {
+function advance(streams: readonly Stream[], draws: readonly Draw[][], cache: KvCache): Batch {
   const batch: Batch = { layout: { tokens: [], positions: [], spans: [] }, slots: [], streams: [] };
   for (const [s, stream] of streams.entries()) {
     const groups = new Map<string, Continuation>();
     for (const [b, branch] of stream.branches.entries()) {
-      const { feed, branches } = grower.grow(branch, must(draws[s]?.[b]));
+      const { feed, branches } = branch.grower.grow(branch, must(draws[s]?.[b]));
       if (branches.length === 0) continue;
       groups.set(String(feed), { feed, branches: [...(groups.get(String(feed))?.branches ?? []), ...branches] });
     }
@@ -102,8 +101,7 @@ async function sampleTogether(sampler: Sampler, requests: readonly TreeRequest[]
   using owner = new Owner();
   const banned = owner.keep(() => model.indices(vocabulary.bannedIds));
   const head = model.head(sampler.temperature || 1);
-  const grower = new Grower(sampler.stages, vocabulary);
-  const starts = requests.map((request) => grower.plant(request));
+  const starts = requests.map((request) => new Grower(request.stages, vocabulary).plant(request));
   let batch = prefill(starts, pool);
   for (let decoding = false; batch.streams.length > 0; decoding = true) {
     const { layout, slots, streams } = batch;
@@ -116,7 +114,7 @@ async function sampleTogether(sampler: Sampler, requests: readonly TreeRequest[]
     if (draws.flat().some((draw) => Number.isNaN(draw.logprob))) {
       throw new UserError("The model's logits are not finite. If it was being trained, lower --learning-rate.");
     }
-    batch = advance(streams, draws, grower, pool);
+    batch = advance(streams, draws, pool);
     await nextTurn();
   }
   return starts.map((start) => start.tree);
@@ -137,7 +135,7 @@ export async function sampleTrees(sampler: Sampler, requests: readonly TreeReque
   const waves: TreeRequest[][] = [];
   let left = -1;
   for (const request of requests) {
-    const bytes = treeBytes(sampler.model, sampler.stages, request.tokens.length);
+    const bytes = treeBytes(sampler.model, request.stages, request.tokens.length);
     if (bytes > left) {
       waves.push([]);
       left = sampler.spareBytes;

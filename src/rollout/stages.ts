@@ -27,6 +27,10 @@ export function stagesFor(
   answers: number,
 ): Stage[] {
   const { maxThoughtTokens, maxAnswerTokens } = settings;
+  if (sections.length === 1) {
+    const tag = settings.tags === "guided" ? opening(must(sections[0])) : undefined;
+    return [{ branches: thoughts, opening: tag, limit: maxAnswerTokens }];
+  }
   const split = settings.algorithm === "grpo-ma";
   if (settings.tags === "free") {
     if (!split) return [{ branches: thoughts, limit: maxThoughtTokens + maxAnswerTokens }];
@@ -43,6 +47,14 @@ export function stagesFor(
     const limit = i === 0 ? maxThoughtTokens : Math.max(1, Math.floor((maxAnswerTokens - last) / between));
     return { branches, opening: opening(section), end: closing(section), closes: true, limit };
   });
+}
+
+/** The most sampled tokens of a node at each level. With no thought there is nothing to split. */
+export function levelLimits(
+  settings: Pick<ResponseSettings, "algorithm" | "think" | "maxThoughtTokens" | "maxAnswerTokens">,
+): number[] {
+  const limits = settings.think ? [settings.maxThoughtTokens, settings.maxAnswerTokens] : [settings.maxAnswerTokens];
+  return settings.algorithm === "grpo-ma" ? limits : [sum(limits)];
 }
 
 /** Upper bounds for one tree, without its prompt. A written tag is counted at a token for each character. */

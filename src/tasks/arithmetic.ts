@@ -1,9 +1,9 @@
 /** Generated sums of four digits. A small model gets them right only by adding one number at a time. */
 import { range, sum } from "../base/numbers.js";
 import { keyedInteger, Random } from "../base/random.js";
-import { DEFAULT_SECTIONS } from "./format.js";
-import { type MathRow, numberRewards, parseMathRow } from "./math.js";
-import type { Task } from "./task.js";
+import { demonstrate } from "./format.js";
+import { ANSWER_ONLY, type MathRow, numberRewards, parseMathRow } from "./math.js";
+import type { BuiltIn } from "./task.js";
 
 const ROWS = { train: 2000, test: 300 };
 const TERMS = 4;
@@ -21,27 +21,34 @@ function problem(terms: readonly number[]): { question: string; answer: string }
 /** It shows the format, and is a term shorter than any problem. */
 const EXAMPLE = parseMathRow(problem([2, 3, 4]));
 
-const demonstration = (row: MathRow): string => `<think>${row.working}</think><answer>${row.answer}</answer>`;
+function generate(split: "train" | "test", seed: number): ReturnType<typeof problem>[] {
+  const random = new Random(["arithmetic", split, split === "train" ? seed : 0]);
+  const found = new Map<string, number[]>();
+  while (found.size < ROWS[split]) {
+    const terms = range(TERMS).map(() => random.integer(1, 9));
+    // The split goes by the sorted terms, so no training problem is a test problem in another order.
+    const isTest = keyedInteger(["split", ...terms.toSorted()]) % 5 === 0;
+    if (isTest === (split === "test")) found.set(String(terms), terms);
+  }
+  return Array.from(found.values(), problem);
+}
 
-export const arithmetic: Task<MathRow> = {
-  schema: { parse: parseMathRow },
-  prompt: (row) => [
-    { role: "system", content: "Work step by step inside <think></think>. Put the number inside <answer></answer>." },
-    { role: "user", content: EXAMPLE.question },
-    { role: "assistant", content: demonstration(EXAMPLE) },
-    { role: "user", content: row.question },
-  ],
-  rewards: numberRewards([...DEFAULT_SECTIONS]),
-  demonstration,
-  generate(split, seed) {
-    const random = new Random(["arithmetic", split, split === "train" ? seed : 0]);
-    const found = new Map<string, number[]>();
-    while (found.size < ROWS[split]) {
-      const terms = range(TERMS).map(() => random.integer(1, 9));
-      // The split goes by the sorted terms, so no training problem is a test problem in another order.
-      const isTest = keyedInteger(["split", ...terms.toSorted()]) % 5 === 0;
-      if (isTest === (split === "test")) found.set(String(terms), terms);
-    }
-    return Array.from(found.values(), problem);
-  },
+const WITH_THOUGHT = "Work step by step inside <think></think>. Put the number inside <answer></answer>.";
+
+export const arithmetic: BuiltIn<MathRow> = ({ think }) => {
+  const sections = think ? ["think", "answer"] : ["answer"];
+  const demonstration = (row: MathRow): string => demonstrate(sections, { think: row.working, answer: row.answer });
+  return {
+    sections,
+    schema: { parse: parseMathRow },
+    prompt: (row) => [
+      { role: "system", content: think ? WITH_THOUGHT : ANSWER_ONLY },
+      { role: "user", content: EXAMPLE.question },
+      { role: "assistant", content: demonstration(EXAMPLE) },
+      { role: "user", content: row.question },
+    ],
+    rewards: numberRewards(sections),
+    demonstration,
+    generate,
+  };
 };

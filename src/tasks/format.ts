@@ -23,10 +23,19 @@ export function isWellFormed(text: string, sections: readonly string[]): boolean
 }
 
 /** What the last whole pair of this section's tags holds. */
-export function lastSection(text: string, section: string): string | undefined {
+export function rawSection(text: string, section: string): string | undefined {
   const start = text.lastIndexOf(opening(section), text.lastIndexOf(closing(section)));
   const end = text.indexOf(closing(section), start);
-  return start < 0 || end < 0 ? undefined : text.slice(start + opening(section).length, end).trim();
+  return start < 0 || end < 0 ? undefined : text.slice(start + opening(section).length, end);
+}
+
+export function lastSection(text: string, section: string): string | undefined {
+  return rawSection(text, section)?.trim();
+}
+
+/** A well-formed response. Sections with no content are left empty. */
+export function demonstrate(sections: readonly string[], contents: Record<string, string>): string {
+  return sections.map((section) => opening(section) + (contents[section] ?? "") + closing(section)).join("");
 }
 
 /** `cutAt` is where the thought ran out of tokens, if it did. */
@@ -36,10 +45,11 @@ export function splitResponse(
   cutAt = completion.length,
 ): { thought: string; answer: string } {
   const [first, last] = [must(sections[0]), must(sections.at(-1))];
-  const end = completion.indexOf(closing(first));
+  const end = sections.length > 1 ? completion.indexOf(closing(first)) : -1;
+  const cut = sections.length > 1 ? cutAt : 0;
   const [thought, rest] =
     end < 0
-      ? [completion.slice(0, cutAt), completion.slice(cutAt)]
+      ? [completion.slice(0, cut), completion.slice(cut)]
       : [completion.slice(0, end), completion.slice(end + closing(first).length)];
   const bare = (text: string, section: string): string => text.replace(opening(section), "").trim();
   return { thought: bare(thought, first), answer: lastSection(completion, last) ?? bare(rest, last) };

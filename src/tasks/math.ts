@@ -1,36 +1,53 @@
 import { inspect } from "node:util";
-import { isWellFormed, lastSection } from "./format.js";
+import type { JsonObject } from "../base/files.js";
+import { valueAt } from "../data/columns.js";
+import { noField } from "../data/row.js";
+import { demonstrate, isWellFormed, lastSection } from "./format.js";
+import { toMessages } from "./messages.js";
 import { parseNumber, sameNumber } from "./number.js";
-import type { AnyRow, Reward, Task } from "./task.js";
+import type { BuiltIn, Message, Reward } from "./task.js";
 
 export interface MathRow {
+  /** The messages before the question, where the row has a conversation. */
+  earlier: Message[];
   question: string;
   answer: string;
   /** The worked solution, where the data has one. */
   working: string;
 }
 
-function field(row: AnyRow, names: string[]): unknown {
-  const keys = Object.keys(row);
+/** DAPO-Math wraps each problem in a request for another format. */
+const DAPO_OPENING = /^Solve the following math problem step by step\. The last line of your response[^\n]*\s*/;
+const DAPO_CLOSING = /Remember to put your answer on its own line after "Answer:"\.?\s*$/;
+
+function firstOf(row: JsonObject, names: [string, ...string[]]): unknown {
   for (const name of names) {
-    const key = name in row ? name : keys.find((candidate) => candidate.trim().toLowerCase() === name);
-    if (key !== undefined) return row[key];
+    const value = valueAt(row, name);
+    if (value !== undefined) return value;
   }
-  throw new Error(`the row has no "${names[0]}"; its fields are ${keys.slice(0, 12).join(", ") || "none"}`);
+  throw noField(row, names[0]);
 }
 
-/** Reads our own rows, GSM8K's (the value follows ####) and AIME's. */
-export function parseMathRow(row: unknown): MathRow {
-  const question = field(row as AnyRow, ["question", "problem"]);
-  const gold = field(row as AnyRow, ["answer"]);
-  if (typeof question !== "string" || question.trim() === "") throw new Error('"question" must be some text');
+/** Reads our own rows, GSM8K's (the value follows ####), AIME's, and those of DAPO and verl. */
+export function parseMathRow(value: unknown): MathRow {
+  const row = value as JsonObject;
+  const earlier = toMessages(firstOf(row, ["question", "problem", "prompt"]));
+  const last = earlier.pop();
+  const question = last?.content.replace(DAPO_OPENING, "").replace(DAPO_CLOSING, "").trim();
+  if (!question || last?.role !== "user")
+    throw new Error('"question" must be some text, or end with a user\'s message');
+  const gold = firstOf(row, ["answer", "reward_model.ground_truth"]);
   if (Number.isInteger(gold) && !Number.isSafeInteger(gold)) {
     throw new Error('"answer" is too large for a JSON number to hold exactly; put it in quotes');
   }
   const parts = (typeof gold === "string" || typeof gold === "number" ? String(gold) : "").split("####");
   const answer = parts.pop()?.trim() ?? "";
-  if (!parseNumber(answer)) throw new Error(`"answer" is not one number: ${inspect(gold, { maxStringLength: 60 })}`);
+  if (!parseNumber(answer)) {
+    const hint = /^[-\d\s.]+,\d+$/.test(answer) ? "; write decimals with a point" : "";
+    throw new Error(`"answer" is not one number: ${inspect(gold, { maxStringLength: 60 })}${hint}`);
+  }
   return {
+    earlier,
     question,
     answer,
     working: parts
@@ -49,15 +66,21 @@ export function numberRewards(sections: string[]): Record<"format" | "accuracy",
   };
 }
 
-const sections = ["analysis", "process", "answer"];
-const INSTRUCTIONS =
+const WITH_THOUGHT =
   "Reply in three parts. Inside <analysis></analysis>, plan the solution without calculating or giving the answer. " +
   "Inside <process></process>, carry the plan out. Inside <answer></answer>, put the final number alone.";
+export const ANSWER_ONLY = "Reply with the final number alone, inside <answer></answer>.";
 
-export const math: Task<MathRow> = {
-  sections,
-  schema: { parse: parseMathRow },
-  prompt: (row) => `${row.question}\n\n${INSTRUCTIONS}`,
-  rewards: numberRewards(sections),
-  demonstration: (row) => `<analysis></analysis><process>${row.working}</process><answer>${row.answer}</answer>`,
+export const math: BuiltIn<MathRow> = ({ think }) => {
+  const sections = think ? ["analysis", "process", "answer"] : ["answer"];
+  return {
+    sections,
+    schema: { parse: parseMathRow },
+    prompt: ({ earlier, question }) => {
+      const content = `${question}\n\n${think ? WITH_THOUGHT : ANSWER_ONLY}`;
+      return earlier.length > 0 ? [...earlier, { role: "user", content }] : content;
+    },
+    rewards: numberRewards(sections),
+    demonstration: (row) => demonstrate(sections, { process: row.working, answer: row.answer }),
+  };
 };

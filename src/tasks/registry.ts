@@ -1,68 +1,73 @@
 import { existsSync } from "node:fs";
 import { resolve } from "node:path";
-import { createJiti } from "jiti";
-import { z } from "zod";
-import { messageOf, UserError } from "../base/errors.js";
-import { validate } from "../base/files.js";
+import { must, UserError } from "../base/errors.js";
+import type { JsonObject } from "../base/files.js";
+import { fieldOf } from "../data/row.js";
 import { arithmetic } from "./arithmetic.js";
+import { chat } from "./chat.js";
+import { code } from "./code.js";
+import { DEFAULT_SECTIONS } from "./format.js";
 import { math } from "./math.js";
-import type { Task } from "./task.js";
+import { checkTask, importTask } from "./module.js";
+import type { BuiltIn, Task, TaskOptions } from "./task.js";
 
-const BUILT_IN = new Map<string, unknown>(Object.entries({ math, arithmetic }));
-
-const callable = z.custom((value) => typeof value === "function", "expected a function");
-const taskShape = z
-  .object(
-    {
-      prompt: callable,
-      rewards: z.record(z.string(), callable).refine((all) => Object.keys(all).length > 0, "expected at least one"),
-      weights: z.record(z.string(), z.number()).optional(),
-      combine: callable.optional(),
-      system: z.string().optional(),
-      sections: z
-        .array(z.string().regex(/^[\w-]+$/, 'expected a name such as "think", without brackets'))
-        .min(2)
-        .optional(),
-      schema: z.object({ parse: callable }).optional(),
-      metrics: callable.optional(),
-      demonstration: callable.optional(),
-      generate: callable.optional(),
-    },
-    "expected a task, { prompt, rewards }, as the default export",
-  )
-  .refine((task) => Object.keys(task.weights ?? {}).every((name) => Object.hasOwn(task.rewards, name)), {
-    path: ["weights"],
-    error: "names a reward that the task does not have",
-  });
+const BUILT_IN = new Map(Object.entries({ math, code, arithmetic, chat })) as unknown as Map<string, BuiltIn>;
+const NAMES = [...BUILT_IN.keys()].join(", ");
 
 /** How a run's config names a task that was passed as an object. */
 export const OBJECT_TASK = "(object)";
 
-export interface NamedTask {
+export interface LoadedTask {
   task: Task;
+  origin: "built-in" | "module" | "object";
   /** A built-in name, a module's absolute path, or OBJECT_TASK. */
   name: string;
+  /** The response's tags in this run. */
+  sections: readonly string[];
+  /** Checks that the rewards can run here. */
+  prepare?(): Promise<void>;
 }
 
-async function importTask(path: string): Promise<unknown> {
-  try {
-    return await createJiti(import.meta.url, { fsCache: false }).import(path, { default: true });
-  } catch (error) {
-    throw new UserError(`Cannot load the task ${path}: ${messageOf(error)}`, { cause: error });
-  }
+export interface Tasks {
+  /** The one task of all rows, if one was named. */
+  named: LoadedTask | undefined;
+  forRow(row: JsonObject): LoadedTask;
 }
 
-export async function loadTask(source: string | object): Promise<NamedTask> {
-  if (typeof source !== "string") {
-    validate(taskShape, source, "The task");
-    return { task: source as Task, name: OBJECT_TASK };
-  }
-  if (BUILT_IN.has(source)) return { task: BUILT_IN.get(source) as Task, name: source };
+function loaded(task: Task, origin: LoadedTask["origin"], name: string, { think }: TaskOptions): LoadedTask {
+  return { task, origin, name, sections: (task.sections ?? DEFAULT_SECTIONS).slice(think ? 0 : -1) };
+}
+
+function builtIn(name: string, options: TaskOptions): LoadedTask {
+  const task = must(BUILT_IN.get(name))(options);
+  return { ...loaded(task, "built-in", name, options), prepare: task.prepare };
+}
+
+async function loadTask(source: string | object, options: TaskOptions): Promise<LoadedTask> {
+  if (typeof source !== "string") return loaded(checkTask(source, "The task"), "object", OBJECT_TASK, options);
+  if (BUILT_IN.has(source)) return builtIn(source, options);
   if (source === OBJECT_TASK) throw new UserError("This run's task was passed as an object. Give the task again.");
-  if (!existsSync(source)) {
-    throw new UserError(`The task "${source}" is neither a file nor one of: ${[...BUILT_IN.keys()].join(", ")}.`);
+  if (!existsSync(source)) throw new UserError(`The task "${source}" is neither a file nor one of: ${NAMES}.`);
+  return loaded(await importTask(resolve(source)), "module", resolve(source), options);
+}
+
+/** With no task named, each row's `question_type` picks a built-in one, so that a run can mix tasks. */
+export async function loadTasks(
+  source: string | object | undefined,
+  options: TaskOptions & { rewardFuncs?: string[] },
+): Promise<Tasks> {
+  const choice = source ?? (options.rewardFuncs ? "chat" : undefined);
+  const named = choice === undefined ? undefined : await loadTask(choice, options);
+  const made = new Map<string, LoadedTask>();
+  function forRow(row: JsonObject): LoadedTask {
+    if (named) return named;
+    const type = fieldOf(row, "question_type");
+    if (typeof type !== "string") throw new Error('--task is required, since the row has no "question_type"');
+    // The paper's files add the data set's name, as in trajectory-sharerobot.
+    const name = must(type.trim().toLowerCase().split("-")[0]);
+    if (!BUILT_IN.has(name)) throw new Error(`the question_type "${type}" is none of: ${NAMES}`);
+    if (!made.has(name)) made.set(name, builtIn(name, options));
+    return must(made.get(name));
   }
-  const task = await importTask(resolve(source));
-  validate(taskShape, task, source);
-  return { task: task as Task, name: resolve(source) };
+  return { named, forRow };
 }

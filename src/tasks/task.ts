@@ -32,6 +32,8 @@ export interface Task<Row = AnyRow> {
   prompt(row: Row): string | Message[];
   /** The one named `accuracy` is what evaluation and pass@k report; with none, they report the total. */
   rewards: Record<string, Reward<Row>>;
+  /** Rewards that take all of a step's samples at once, and return a value for each. */
+  batchRewards?: Record<string, (samples: Sample<Row>[]) => RewardValue[] | Promise<RewardValue[]>>;
   /** By reward; the default is 1. */
   weights?: Record<string, number>;
   /** Gives the total in place of the weighted sum. */
@@ -48,6 +50,14 @@ export interface Task<Row = AnyRow> {
   /** Makes the rows when no data file is given. No test row may be among any seed's training rows. */
   generate?(split: "train" | "test", seed: number): AnyRow[];
 }
+
+export interface TaskOptions {
+  think: boolean;
+  unsafeNoSandbox: boolean;
+}
+
+/** One of our own tasks, which the run's settings shape. `prepare` checks that its rewards can run here. */
+export type BuiltIn<Row = AnyRow> = (options: TaskOptions) => Task<Row> & { prepare?(): Promise<void> };
 
 /** Returns the task as it is; it only adds types. */
 export function defineTask<Row = AnyRow>(task: Task<Row>): Task<Row> {

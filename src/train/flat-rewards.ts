@@ -5,7 +5,7 @@ import type { Metrics } from "../objective/diagnostics.js";
 export const FLAT_STEPS = 10;
 
 function likelyCause(metrics: Metrics, settings: Settings<"train">): string {
-  if (settings.thoughts * (settings.algorithm === "grpo" ? 1 : settings.answers) === 1) {
+  if (settings.thoughts * (settings.algorithm === "grpo" || !settings.think ? 1 : settings.answers) === 1) {
     return "A group has one response: raise --thoughts.";
   }
   if (Number.isNaN(metrics.reward)) return "Every reward abstains.";

@@ -4,29 +4,31 @@ import { z } from "zod";
 import { must } from "../base/errors.js";
 import { type JsonObject, validate } from "../base/files.js";
 import { largest, mean, sum } from "../base/numbers.js";
-import { assignAdvantages } from "../objective/advantages.js";
 import { LEVEL_NAMES, type Metrics, rolloutMetrics } from "../objective/diagnostics.js";
 import { policyLoss } from "../objective/loss.js";
 import { type Term, termsOf } from "../objective/terms.js";
-import { type Prompt, scoreTree } from "../rollout/responses.js";
-import { sampleTrees } from "../rollout/sampler.js";
-import { stagesFor, treeSize } from "../rollout/stages.js";
-import { closing } from "../tasks/format.js";
+import { levelLimits, stagesFor, treeSize } from "../rollout/stages.js";
 import { byTerm } from "./batches.js";
+import { Collector, type CollectorInputs, timed } from "./collect.js";
 import { FLAT_STEPS, flatWarning } from "./flat-rewards.js";
 import type { Inputs } from "./inputs.js";
 import type { Method } from "./loop.js";
+import type { Workload } from "./memory.js";
 import { logProbsOf } from "./passes.js";
-import { DataOrder } from "./schedule.js";
-import type { Session, Workload } from "./session.js";
+import type { Session } from "./session.js";
 
-type GrpoInputs = Pick<Inputs<"train">, "settings" | "task" | "sections" | "prompts" | "notify">;
+type GrpoInputs = CollectorInputs & Pick<Inputs, "notify">;
 
-export function grpoWorkload({ settings, sections, prompts }: GrpoInputs): Required<Workload> {
-  const stages = stagesFor(sections, settings, settings.thoughts, settings.answers);
-  const prompt = largest(prompts.map(({ tokens }) => tokens.length));
-  const { tokens, pathTokens } = treeSize(stages);
-  return { needsReference: settings.beta > 0, stages, pathTokens: prompt + pathTokens, treeTokens: prompt + tokens };
+export function grpoWorkload({ settings, prompts }: GrpoInputs): Workload {
+  const sizes = prompts.sections.map((sections) =>
+    treeSize(stagesFor(sections, settings, settings.thoughts, settings.answers)),
+  );
+  return {
+    needsReference: settings.beta > 0,
+    branching: settings,
+    pathTokens: prompts.longest + largest(sizes.map((size) => size.pathTokens)),
+    treeTokens: prompts.longest + largest(sizes.map((size) => size.tokens)),
+  };
 }
 
 const numbers = z.array(z.number());
@@ -41,6 +43,8 @@ const storedTerm = z.object({
 });
 const storedProgress = z.object({
   tokens: z.number(),
+  /** Prompts taken from the data. */
+  drawn: z.number(),
   flatRollouts: z.number(),
   /** A rollout that still has steps to serve. JSON has made a null of each NaN. */
   rollout: z
@@ -48,15 +52,8 @@ const storedProgress = z.object({
     .optional(),
 });
 
-async function timed<T>(timings: Metrics, phase: string, work: () => Promise<T>): Promise<T> {
-  const start = performance.now();
-  const result = await work();
-  timings[`time/${phase}`] = (performance.now() - start) / 1000;
-  return result;
-}
-
 export class Grpo implements Method {
-  private readonly order: DataOrder<Prompt>;
+  private readonly collector: Collector;
   private readonly state: z.output<typeof storedProgress>;
 
   constructor(
@@ -64,12 +61,14 @@ export class Grpo implements Method {
     private readonly session: Session,
     progress: JsonObject | undefined,
   ) {
-    this.order = new DataOrder(inputs.prompts, inputs.settings.promptsPerStep, inputs.settings.seed);
-    this.state = progress ? validate(storedProgress, progress, "The checkpoint") : { tokens: 0, flatRollouts: 0 };
+    this.state = progress
+      ? validate(storedProgress, progress, "The checkpoint")
+      : { tokens: 0, drawn: 0, flatRollouts: 0 };
+    this.collector = new Collector(inputs, session, this.state.drawn);
   }
 
   progress(): JsonObject {
-    return this.state;
+    return { ...this.state, drawn: this.collector.drawn };
   }
 
   async gradient(step: number): Promise<{ metrics: Metrics; rollouts: object[] }> {
@@ -84,33 +83,21 @@ export class Grpo implements Method {
 
   /** Makes the next rollout, and returns its lines for rollouts.jsonl. */
   private async collect(step: number, timings: Metrics): Promise<object[]> {
-    const { settings, task, sections } = this.inputs;
-    const { temperature, topK, topP, seed } = settings;
-    const index = (step - 1) / settings.numIterations;
-    const requests = this.order
-      .batch(index)
-      .map(({ item, epoch }) => ({ ...item, key: ["sample", seed, step, item.index, epoch] }));
-    const stages = stagesFor(sections, settings, settings.thoughts, settings.answers);
-    const sampler = { ...this.session.sampler(stages), temperature, topK, topP };
-
-    const trees = await timed(timings, "sample", () => sampleTrees(sampler, requests));
-    await timed(timings, "score", () =>
-      Promise.all(trees.map((tree, i) => scoreTree(task, must(requests[i]), tree, sampler.vocabulary))),
-    );
-    for (const tree of trees) assignAdvantages(tree, settings);
+    const { settings, prompts } = this.inputs;
+    const grown = await this.collector.collect(step, timings);
+    const trees = grown.map(({ tree }) => tree);
     // Without a KL term, a node with no advantage has no gradient of its own.
-    const terms = termsOf(trees).map((group) => group.filter((term) => settings.beta > 0 || term.advantage !== 0));
+    const hasGradient = (term: Term): boolean => settings.beta > 0 || term.advantage !== 0;
+    const terms = termsOf(trees, settings, levelLimits(settings)).map((group) => group.filter(hasGradient));
     await timed(timings, "reference", () => this.addReference(terms));
 
-    const metrics: Metrics = {
-      ...rolloutMetrics(trees, closing(must(sections[0]))),
-      epoch: this.order.epochsAfter(index),
-    };
+    const sections = grown.map(({ prompt }) => prompt.task.sections);
+    const metrics: Metrics = { ...rolloutMetrics(trees, sections), epoch: this.collector.drawn / prompts.count };
     this.state.rollout = { terms, metrics };
     this.state.flatRollouts = metrics.frac_reward_zero_std === 1 ? this.state.flatRollouts + 1 : 0;
     if (this.state.flatRollouts === FLAT_STEPS)
       this.inputs.notify({ type: "warning", message: flatWarning(metrics, settings) });
-    return trees.map((tree, i) => ({ step, row: must(requests[i]).index, tree }));
+    return grown.map(({ prompt, tree }) => ({ step, row: prompt.index, tree }));
   }
 
   private async addReference(terms: readonly Term[][]): Promise<void> {
@@ -140,7 +127,8 @@ export class Grpo implements Method {
     if (settings.beta === 0) return metrics;
     const klAt = (level?: number): number =>
       mean([...kls].flatMap(([term, values]) => (term.level === (level ?? term.level) ? values : [])));
-    const byLevel = settings.algorithm === "grpo" ? [] : LEVEL_NAMES.map((name, level) => [`${name}/kl`, klAt(level)]);
+    const byLevel =
+      levelLimits(settings).length === 1 ? [] : LEVEL_NAMES.map((name, level) => [`${name}/kl`, klAt(level)]);
     return { ...metrics, kl: klAt(), ...Object.fromEntries(byLevel) };
   }
 }

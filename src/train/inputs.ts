@@ -1,5 +1,5 @@
 /** Everything that can be checked without the engine: settings, task, rows, prompts and the weight files. */
-import { createHash } from "node:crypto";
+import { hash } from "node:crypto";
 import { existsSync } from "node:fs";
 import { resolve } from "node:path";
 import { UserError } from "../base/errors.js";
@@ -7,28 +7,33 @@ import type { Notify } from "../base/events.js";
 import { type Chat, openChat } from "../chat/chat.js";
 import { given, resolveSettings } from "../config/resolve.js";
 import type { Settings } from "../config/schema.js";
+import { locateSource } from "../data/sources.js";
+import { chooseRows, everyRow, type Selection } from "../load/dataset.js";
 import { findPolicy, openSource, type StoredPolicy } from "../load/policy.js";
-import { encodePrompts, loadRows, type TaskRow } from "../load/prompts.js";
+import { encodePrompts, type Prompts } from "../load/prompts.js";
+import { Workspace, withTaskName } from "../load/workspace.js";
 import { type Checkpoint, newestCheckpoint } from "../records/checkpoints.js";
 import { FORMAT_VERSION, type RunConfig } from "../records/format.js";
-import type { Prompt } from "../rollout/responses.js";
-import { DEFAULT_SECTIONS, tagsOf } from "../tasks/format.js";
-import { loadTask, OBJECT_TASK } from "../tasks/registry.js";
-import type { Task } from "../tasks/task.js";
+import { locateFunction } from "../rewards/python.js";
+import type { Scorer } from "../rewards/scorer.js";
+import { evalSources } from "./eval-sets.js";
 import { type LoraPlan, planLora } from "./lora-plan.js";
 import { checkSameRun, earlierRun, withEarlier } from "./resume.js";
+import { type Success, successesOf } from "./successes.js";
 
 export type FitCommand = "train" | "sft";
 
-export interface Inputs<C extends FitCommand = FitCommand> {
+export interface Inputs<C extends FitCommand = FitCommand> extends Disposable {
   settings: Settings<C> & { maxSteps: number };
   config: RunConfig;
-  task: Task;
-  sections: readonly string[];
   chat: Chat;
-  rows: TaskRow[];
-  prompts: Prompt[];
-  evalPrompts: Prompt[] | undefined;
+  scorer: Scorer;
+  rows: Selection;
+  prompts: Prompts;
+  /** The first is the one whose metrics have plain names. A lone set has no name. */
+  evalSets: { name: string; prompts: Prompts }[];
+  /** What `sft --from-run` teaches. */
+  successes: Success[] | undefined;
   stored: StoredPolicy;
   lora: LoraPlan | undefined;
   /** Present if the folder already holds this run. */
@@ -36,34 +41,56 @@ export interface Inputs<C extends FitCommand = FitCommand> {
   notify: Notify;
 }
 
-function digestOf(rows: readonly TaskRow[]): string {
-  return rows.reduce((hash, row) => hash.update(JSON.stringify(row.data)), createHash("sha256")).digest("hex");
+type Asked = Settings<FitCommand>;
+
+async function readRows(asked: Asked, workspace: Workspace): Promise<{ rows: Selection; held: [string, Selection][] }> {
+  const { data, unique, validationSplit, evalRows: limit } = asked;
+  const dataset = await workspace.read(data, "train", { keyed: unique || validationSplit !== undefined });
+  const { train, validation } = chooseRows(dataset, asked);
+  const sources: [string, string | undefined][] = evalSources(asked.evalData);
+  if (sources.length === 0 && !validation && data === undefined) sources.push(["", undefined]);
+  const held: [string, Selection][] = [];
+  if (validation)
+    held.push([sources.length > 0 ? "validation" : "", { dataset, indices: validation.indices.slice(0, limit) }]);
+  for (const [name, source] of sources) {
+    held.push([name || (validation ? "eval" : ""), everyRow(await workspace.read(source, "test", { limit }))]);
+  }
+  if (asked.evalSteps && held.length === 0)
+    throw new UserError("--eval-steps needs --eval-data or --validation-split.");
+  return { rows: train, held };
 }
 
-export async function readInputs<C extends FitCommand>(
+/** The paths among the settings, made absolute so that the run can be resumed from any folder. */
+function locatePaths(asked: Asked): Partial<Settings<"sft">> {
+  const sets = evalSources(asked.evalData).map(([name, source]) => [name, locateSource(source)] as const);
+  return {
+    data: Array.isArray(asked.data) ? asked.data.map(locateSource) : asked.data && locateSource(asked.data),
+    evalData: sets[0]?.[0] ? Object.fromEntries(sets) : sets[0]?.[1],
+    rewardFuncs: asked.rewardFuncs?.map(locateFunction),
+    fromRun: "fromRun" in asked && asked.fromRun ? resolve(asked.fromRun) : undefined,
+    out: resolve(asked.out),
+  };
+}
+
+async function gather<C extends FitCommand>(
   command: C,
-  options: { task?: string | object; out?: string; resume?: boolean },
+  asked: Asked,
+  earlier: RunConfig | undefined,
+  workspace: Workspace,
   notify: Notify,
-): Promise<Inputs<C>> {
-  const earlier = earlierRun(command, options);
-  const taskObject = typeof options.task === "object" ? options.task : undefined;
-  const named = given({ ...options, task: taskObject ? OBJECT_TASK : options.task });
-  const asked: Settings<FitCommand> = resolveSettings<FitCommand>(command, withEarlier(named, earlier));
-  const { task, name } = await loadTask(taskObject ?? asked.task);
-  const rows = loadRows(task, asked, "train");
-  const evaluates = asked.evalData !== undefined || asked.data === undefined;
-  if (asked.evalSteps && !evaluates) throw new UserError("--eval-steps needs --eval-data.");
-  const evalRows = evaluates ? loadRows(task, { ...asked, data: asked.evalData }, "test", asked.evalRows) : undefined;
+): Promise<Omit<Inputs<C>, keyof Disposable>> {
+  const { rows, held } = await readRows(asked, workspace);
+  const successes = "fromRun" in asked && asked.fromRun ? await successesOf(asked.fromRun, rows) : undefined;
+  if (command === "train" || held.length > 0) await workspace.scorer.prepare(workspace.usedTasks());
 
   const source = await openSource(asked, notify);
   const { architecture, repository } = source.files;
-  const sections = task.sections ?? DEFAULT_SECTIONS;
-  const chat = openChat(source.files, tagsOf(sections));
+  const chat = openChat(source.files, workspace.tags());
   if (!chat.hasTemplate)
     notify({ type: "note", message: "The model has no chat template, so prompts are plain text." });
-  const context = { chat, architecture, sections, settings: asked, notify };
+  const context = { chat, architecture, settings: asked, notify };
   const prompts = encodePrompts(rows, context);
-  const evalPrompts = evalRows && encodePrompts(evalRows, context);
+  const evalSets = held.map(([name, selection]) => ({ name, prompts: encodePrompts(selection, context) }));
 
   // A checkpoint holds all that it needs of the starting adapter, which may be gone by now.
   const checkpoint = earlier && newestCheckpoint(asked.out);
@@ -75,17 +102,20 @@ export async function readInputs<C extends FitCommand>(
   );
   const located = {
     ...asked,
+    ...locatePaths(asked),
     model: repository.id,
     revision: repository.commit,
     adapter: isGone ? (earlier.adapter as string) : source.adapter,
-    task: name,
-    data: asked.data && resolve(asked.data),
-    evalData: asked.evalData && resolve(asked.evalData),
-    out: resolve(asked.out),
+    task: workspace.tasks.named?.name,
   };
-  const batches = Math.ceil((asked.numTrainEpochs * prompts.length) / asked.promptsPerStep);
+  const batches = Math.ceil((asked.numTrainEpochs * (successes?.length ?? prompts.count)) / asked.promptsPerStep);
   const maxSteps = asked.maxSteps ?? batches * ("numIterations" in asked ? asked.numIterations : 1);
-  const digests = { data: digestOf(rows), evalData: evalRows && digestOf(evalRows) };
+  const digests = {
+    data: rows.dataset.digest,
+    evalData:
+      held.length > 0 ? hash("sha256", held.map(([name, { dataset }]) => name + dataset.digest).join()) : undefined,
+    fromRun: successes && hash("sha256", JSON.stringify(successes)),
+  };
   const configOf = (settings: object): RunConfig => ({
     formatVersion: FORMAT_VERSION,
     command,
@@ -95,9 +125,41 @@ export async function readInputs<C extends FitCommand>(
   if (earlier) checkSameRun(earlier, configOf(located), asked.out);
 
   const lora = planLora(located, stored);
-  const sizes = lora && { loraR: lora.rank, loraAlpha: lora.alpha };
-  const settings = { ...located, ...sizes, maxSteps } as Inputs<C>["settings"];
-  const config = configOf({ ...settings, resume: undefined });
-  const resumed = earlier && { checkpoint };
-  return { settings, config, task, sections, chat, rows, prompts, evalPrompts, stored, lora, resumed, notify };
+  const settings = {
+    ...located,
+    ...(lora && { loraR: lora.rank, loraAlpha: lora.alpha }),
+    maxSteps,
+  } as Inputs<C>["settings"];
+  const [config, resumed] = [configOf({ ...settings, resume: undefined }), earlier && { checkpoint }];
+  return {
+    settings,
+    config,
+    chat,
+    scorer: workspace.scorer,
+    rows,
+    prompts,
+    evalSets,
+    successes,
+    stored,
+    lora,
+    resumed,
+    notify,
+  };
+}
+
+export async function readInputs<C extends FitCommand>(
+  command: C,
+  options: { task?: string | object; out?: string; resume?: boolean },
+  notify: Notify,
+): Promise<Inputs<C>> {
+  const earlier = earlierRun(command, options);
+  const asked = resolveSettings<FitCommand>(command, withEarlier(withTaskName(options), earlier));
+  const workspace = await Workspace.open(asked, options.task, notify);
+  const close = (): void => workspace[Symbol.dispose]();
+  try {
+    return { ...(await gather(command, asked, earlier, workspace, notify)), [Symbol.dispose]: close };
+  } catch (error) {
+    close();
+    throw error;
+  }
 }

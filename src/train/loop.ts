@@ -14,10 +14,11 @@ import {
 } from "../records/checkpoints.js";
 import type { BestCheckpoint, EvalLine } from "../records/format.js";
 import { RunFolder } from "../records/run.js";
-import { stagesFor } from "../rollout/stages.js";
+
 import type { Inputs } from "./inputs.js";
+import type { Workload } from "./memory.js";
 import { learningRateAt } from "./schedule.js";
-import { Session, type Workload } from "./session.js";
+import { Session } from "./session.js";
 
 /** One way of turning a step's number into a gradient. */
 export interface Method {
@@ -63,17 +64,25 @@ function tidy(run: RunFolder, inputs: Inputs): void {
 }
 
 async function evaluateAt(step: number, session: Session, run: RunFolder, inputs: Inputs): Promise<void> {
-  const { settings, evalPrompts: prompts, notify } = inputs;
-  if (!prompts) return;
-  const sampler = session.sampler(stagesFor(inputs.sections, settings, 1, 1));
-  const metrics = await greedyMetrics({ sampler, prompts, seed: settings.seed, notify }, inputs.task);
-  if (!(settings.metricForBestModel in metrics)) {
-    const known = Object.keys(metrics).join(", ");
-    throw new UserError(`--metric-for-best-model "${settings.metricForBestModel}" is none of: ${known}.`);
+  const { settings, evalSets, notify } = inputs;
+  if (evalSets.length === 0) return;
+  const line: Metrics = {};
+  for (const [i, { name, prompts }] of evalSets.entries()) {
+    const metrics = await greedyMetrics({ sampler: session.sampler(), prompts, settings, notify }, inputs.scorer);
+    if (i === 0) Object.assign(line, metrics);
+    if (name) for (const [metric, value] of Object.entries(metrics)) line[`${name}/${metric}`] = value;
+    const shown = Object.entries(metrics).map(([metric, value]) => `${metric} ${value.toFixed(3)}`);
+    notify({
+      type: "note",
+      message: `Step ${step}, on ${prompts.count} ${name || "evaluation"} rows: ${shown.join(", ")}`,
+    });
   }
-  run.append("eval", [Object.assign({ step }, metrics, { step })]);
-  const shown = Object.entries(metrics).map(([name, value]) => `${name} ${value.toFixed(3)}`);
-  notify({ type: "note", message: `Step ${step}, on ${prompts.length} evaluation rows: ${shown.join(", ")}` });
+  if (!(settings.metricForBestModel in line)) {
+    throw new UserError(
+      `--metric-for-best-model "${settings.metricForBestModel}" is none of: ${Object.keys(line).join(", ")}.`,
+    );
+  }
+  run.append("eval", [Object.assign({ step }, line, { step })]);
 }
 
 export async function takeStep(

@@ -10,7 +10,9 @@ import { RunFolder } from "../records/run.js";
 /** Settings that may differ on resuming: how far to go, how often to look, and what machine does the work. */
 const FREE = new Set(
   `out resume maxSteps numTrainEpochs evalSteps saveSteps saveTotalLimit device dtype threads memoryGb microBatchTokens
-  metricForBestModel greaterIsBetter data evalData`.split(/\s+/),
+  metricForBestModel greaterIsBetter rewardTimeout rewardConcurrency unsafeNoSandbox data evalData fromRun`.split(
+    /\s+/,
+  ),
 );
 
 /** The config of the run that `options` go on from; undefined for a new run. */
@@ -28,11 +30,11 @@ export function earlierRun(
   return config;
 }
 
-/** What is not given again stays as it was. */
+/** What is not given again stays as it was, but a stored file cannot switch the sandbox off. */
 export function withEarlier(options: JsonObject, earlier: RunConfig | undefined): JsonObject {
   if (!earlier) return options;
   const maxSteps = options.numTrainEpochs === undefined ? earlier.maxSteps : undefined;
-  return { ...given({ ...earlier, maxSteps }, earlier.command), ...given(options) };
+  return { ...given({ ...earlier, maxSteps, unsafeNoSandbox: undefined }, earlier.command), ...given(options) };
 }
 
 export function checkSameRun(earlier: RunConfig, now: RunConfig, out: string): void {
@@ -45,7 +47,7 @@ export function checkSameRun(earlier: RunConfig, now: RunConfig, out: string): v
     if (FREE.has(key) || isDeepStrictEqual(before[key], now[key])) continue;
     refuse(`${flagName(key)} was ${inspect(before[key])} and is now ${inspect(now[key])}`);
   }
-  for (const key of ["data", "evalData"] as const) {
+  for (const key of ["data", "evalData", "fromRun"] as const) {
     if (earlier.digests[key] !== now.digests[key]) refuse(`the rows of ${flagName(key)} have changed`);
   }
 }

@@ -22,22 +22,17 @@ export class DataOrder<T> {
 
   constructor(
     private readonly items: readonly T[],
-    private readonly batchSize: number,
+
     private readonly seed: number,
   ) {}
 
-  /** Batches count from 0. */
-  batch(index: number): { item: T; epoch: number }[] {
-    return range(this.batchSize, index * this.batchSize).map((position) => {
+  take(from: number, count: number): { item: T; epoch: number }[] {
+    return range(count, from).map((position) => {
       const epoch = Math.floor(position / this.items.length);
       if (this.current?.epoch !== epoch) {
         this.current = { epoch, items: new Random(["order", this.seed, epoch]).shuffled(this.items) };
       }
       return { item: must(this.current.items[position % this.items.length]), epoch };
     });
-  }
-
-  epochsAfter(index: number): number {
-    return ((index + 1) * this.batchSize) / this.items.length;
   }
 }

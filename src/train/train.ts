@@ -5,10 +5,10 @@ import { Grpo, grpoWorkload } from "./grpo.js";
 import { readInputs } from "./inputs.js";
 import { fit, type RunResult } from "./loop.js";
 
-export type TrainOptions<Row = AnyRow> = Omit<SettingsInput<"train">, "task"> & { task: string | Task<Row> };
+export type TrainOptions<Row = AnyRow> = Omit<SettingsInput<"train">, "task"> & { task?: string | Task<Row> };
 
 /** Fine-tunes a model with GRPO-MA or plain GRPO, and writes a run folder. */
 export async function train<Row = AnyRow>(options: TrainOptions<Row>, hooks: Hooks = {}): Promise<RunResult> {
-  const inputs = await readInputs("train", options, hooks.onProgress ?? silent);
-  return fit(inputs, grpoWorkload(inputs), (session, progress) => new Grpo(inputs, session, progress));
+  using inputs = await readInputs("train", options, hooks.onProgress ?? silent);
+  return await fit(inputs, grpoWorkload(inputs), (session, progress) => new Grpo(inputs, session, progress));
 }

@@ -1,0 +1,8 @@
+# Plain GRPO, T4A1. Add --thoughts 8 or 16 for T8A1 or T16A1.
+# grpo-ma train recipes/grpo.yaml --data train.jsonl --eval-data dev.jsonl
+model: Qwen/Qwen2.5-3B-Instruct
+task: math
+out: runs/grpo
+lora_dropout: 0.05
+algorithm: grpo
+thoughts: 4

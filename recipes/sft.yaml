@@ -1,0 +1,8 @@
+# SFT on the labels alone.
+# grpo-ma sft recipes/sft.yaml --data train.jsonl --eval-data dev.jsonl
+model: Qwen/Qwen2.5-3B-Instruct
+task: math
+out: runs/sft
+lora_dropout: 0.05
+think: false
+num_train_epochs: 5

@@ -1,0 +1,30 @@
+/** The YAML manifest of the paper's code: a list of files, each with a sampling strategy. */
+import { dirname, resolve } from "node:path";
+
+import { z } from "zod";
+
+import { parseYaml, readText } from "../base/files.js";
+import { samplingStrategy } from "../config/schema.js";
+import { readFileRows } from "./formats.js";
+import type { SourceRow } from "./row.js";
+import { sampleOf } from "./sampling.js";
+
+const manifest = z.object({
+  datasets: z.array(z.object({ json_path: z.string(), sampling_strategy: samplingStrategy.nullish() })).min(1),
+});
+
+export async function* readManifest(path: string, seed: number): AsyncGenerator<SourceRow> {
+  const { datasets } = parseYaml(readText(path), manifest, path);
+  for (const [entry, { json_path, sampling_strategy: strategy }] of datasets.entries()) {
+    const file = resolve(dirname(path), json_path);
+    if (!strategy || strategy === "all") {
+      yield* readFileRows(file);
+      continue;
+    }
+    let count = 0;
+    for await (const _ of readFileRows(file)) count++;
+    const chosen = new Set(sampleOf(strategy, count, ["manifest", seed, entry]));
+    let index = 0;
+    for await (const row of readFileRows(file)) if (chosen.has(index++)) yield row;
+  }
+}

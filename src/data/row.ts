@@ -1,0 +1,53 @@
+import { UserError } from "../base/errors.js";
+import type { JsonObject } from "../base/files.js";
+
+export const MAX_ROW_BYTES = 64e6;
+const MAX_DEPTH = 64;
+
+export interface SourceRow {
+  data: JsonObject;
+  /** Where the row is, for messages: the file, and the line or the row's number. */
+  place: string;
+}
+
+export function tooLarge(place: string): UserError {
+  return new UserError(`${place}: the row is over the limit of ${MAX_ROW_BYTES / 1e6} MB.`);
+}
+
+export function isObject(value: unknown): value is JsonObject {
+  return typeof value === "object" && value !== null && !Array.isArray(value);
+}
+
+function isDeeper(value: unknown, levels: number): boolean {
+  if (typeof value !== "object" || value === null) return false;
+  return levels === 0 || Object.values(value).some((item) => isDeeper(item, levels - 1));
+}
+
+export function sourceRow(value: unknown, place: string): SourceRow {
+  if (!isObject(value)) throw new UserError(`${place}: expected an object.`);
+  if (isDeeper(value, MAX_DEPTH)) throw new UserError(`${place}: the row is nested over ${MAX_DEPTH} levels deep.`);
+  return { data: value, place };
+}
+
+/** A field by its name as written, or else in any letter case. */
+export function fieldOf(row: JsonObject, name: string): unknown {
+  if (Object.hasOwn(row, name)) return row[name];
+  const wanted = name.toLowerCase();
+  const key = Object.keys(row).find((other) => other.length >= name.length && other.trim().toLowerCase() === wanted);
+  return key === undefined ? undefined : row[key];
+}
+
+export function noField(row: JsonObject, name: string): Error {
+  if (fieldOf(row, name) === null) return new Error(`"${name}" is null`);
+  const fields = Object.keys(row).slice(0, 12).join(", ") || "none";
+  return new Error(`the row has no "${name}"; its fields are ${fields}. --columns can map them`);
+}
+
+/** Lets `row.question` read a column headed "Question". The aliases are not listed among the row's keys. */
+export function withAliases(row: JsonObject): JsonObject {
+  for (const key of Object.keys(row)) {
+    const alias = key.trim().toLowerCase();
+    if (!(alias in row)) Object.defineProperty(row, alias, { value: row[key], writable: true, configurable: true });
+  }
+  return row;
+}

@@ -1,0 +1,67 @@
+import { createHash, randomUUID } from "node:crypto";
+import { closeSync, openSync, readSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { blame, must } from "../base/errors.js";
+import { MAX_ROW_BYTES, type SourceRow, tooLarge } from "./row.js";
+
+const HELD_BYTES = 2 ** 22;
+
+/** Rows by number. All but the newest few megabytes lie in a temporary file, so a large data set takes little memory. */
+export class RowStore implements Disposable {
+  private readonly starts = [0];
+  private readonly hash = createHash("sha256");
+  /** The records after the first `written` bytes. Each is the place, a NUL and the row as JSON. */
+  private held = Buffer.allocUnsafeSlow(HELD_BYTES);
+  private written = 0;
+  private file?: number;
+
+  get count(): number {
+    return this.starts.length - 1;
+  }
+
+  /** SHA-256 of the rows' content, whatever file they came from. */
+  get digest(): string {
+    return this.hash.copy().digest("hex");
+  }
+
+  add({ data, place }: SourceRow): void {
+    const text = blame(place, () => JSON.stringify(data));
+    if (text.length > MAX_ROW_BYTES) throw tooLarge(place);
+    const start = must(this.starts.at(-1));
+    const most = 3 * (place.length + 1 + text.length);
+    if (start - this.written + most > this.held.length) this.spill(start);
+    if (most > this.held.length) this.held = Buffer.allocUnsafeSlow(most);
+    const from = start - this.written + this.held.write(`${place}\0`, start - this.written);
+    const to = from + this.held.write(text, from);
+    this.hash.update(this.held.subarray(from, to));
+    this.starts.push(this.written + to);
+  }
+
+  get(index: number): SourceRow {
+    const start = must(this.starts[index]);
+    const record = Buffer.allocUnsafe(must(this.starts[index + 1]) - start);
+    if (start >= this.written) this.held.copy(record, 0, start - this.written);
+    else readSync(must(this.file), record, 0, record.length, start);
+    const split = record.indexOf(0);
+    return { place: record.toString("utf8", 0, split), data: JSON.parse(record.toString("utf8", split + 1)) };
+  }
+
+  private spill(end: number): void {
+    blame(`Cannot keep the rows in ${tmpdir()}; TMPDIR can name another folder`, () => {
+      if (this.file === undefined) {
+        // With its name gone, the file goes when the process does, however that ends.
+        const path = join(tmpdir(), `grpo-ma-${randomUUID()}`);
+        this.file = openSync(path, "wx+", 0o600);
+        rmSync(path);
+      }
+      writeFileSync(this.file, this.held.subarray(0, end - this.written));
+    });
+    this.written = end;
+  }
+
+  [Symbol.dispose](): void {
+    if (this.file !== undefined) closeSync(this.file);
+    this.file = undefined;
+  }
+}

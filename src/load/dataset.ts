@@ -1,0 +1,166 @@
+/** A data set, read once and checked row by row, before the model loads. */
+import { z } from "zod";
+import { blame, must, UserError } from "../base/errors.js";
+import type { Notify } from "../base/events.js";
+import { range } from "../base/numbers.js";
+import { keyedInteger } from "../base/random.js";
+import { mapColumns } from "../data/columns.js";
+import { type SourceRow, sourceRow, withAliases } from "../data/row.js";
+import { sampleOf } from "../data/sampling.js";
+import { readSource } from "../data/sources.js";
+import { RowStore } from "../data/store.js";
+import type { TaskRow } from "../rewards/call.js";
+import { toMessages } from "../tasks/messages.js";
+import type { LoadedTask, Tasks } from "../tasks/registry.js";
+import type { AnyRow, Task } from "../tasks/task.js";
+
+export interface Reading {
+  tasks: Tasks;
+  columns?: Record<string, string>;
+  systemPrompt?: string;
+  seed: number;
+  notify: Notify;
+}
+
+/** A field that is missing would otherwise reach the model as the word "undefined". */
+function promptOf(task: Task, row: AnyRow): unknown {
+  const prompt: unknown = task.prompt(row);
+  const shown = typeof prompt === "string" ? prompt : (JSON.stringify(prompt) ?? "undefined");
+  if (!shown.includes("undefined") || JSON.stringify(row).includes("undefined")) return prompt;
+  const missing: string[] = [];
+  const get = (target: AnyRow, key: string | symbol): unknown => {
+    if (typeof key === "string" && !(key in target)) missing.push(key);
+    return Reflect.get(target, key);
+  };
+  task.prompt(new Proxy(row, { get }));
+  if (missing.length > 0) throw new Error(`the prompt reads "${missing[0]}", which the row does not have`);
+  return prompt;
+}
+
+function checkRow({ data, place }: SourceRow, index: number, { tasks, systemPrompt }: Reading): TaskRow {
+  return blame(place, () => {
+    const loaded = tasks.forRow(withAliases(data));
+    const { task } = loaded;
+    let row: AnyRow;
+    try {
+      row = task.schema ? task.schema.parse(data) : data;
+    } catch (error) {
+      throw error instanceof z.core.$ZodError ? new Error(z.prettifyError(error)) : error;
+    }
+    const messages = toMessages(promptOf(task, row));
+    const system = systemPrompt ?? task.system;
+    if (system !== undefined && messages[0]?.role !== "system") messages.unshift({ role: "system", content: system });
+    return { index, place, data, row, task: loaded, messages };
+  });
+}
+
+export class Dataset implements Disposable {
+  private readonly store = new RowStore();
+  readonly tasks = new Set<LoadedTask>();
+  /** For each row, the bytes of its messages, which bound their tokens, and which pattern of roles they have. */
+  readonly bytes: number[] = [];
+  readonly patterns: number[] = [];
+  private readonly patternIds = new Map<string, number>();
+  /** For each row, a hash of its messages, if repeats were to be told apart. */
+  readonly keys: number[] = [];
+
+  constructor(private readonly reading: Reading) {}
+
+  get count(): number {
+    return this.store.count;
+  }
+  get digest(): string {
+    return this.store.digest;
+  }
+
+  row(index: number): TaskRow {
+    return checkRow(this.store.get(index), index, this.reading);
+  }
+
+  /** Reads up to `limit` rows of the sources, or of those that the task generates if there are none. */
+  async read(
+    sources: readonly string[],
+    split: "train" | "test",
+    { limit = Infinity, keyed = false } = {},
+  ): Promise<void> {
+    if (sources.length === 0) for (const row of this.generated(split).slice(0, limit)) this.add(row, keyed);
+    for (const name of sources) {
+      const before = this.count;
+      for (const rows of await readSource(name, split, this.reading.seed, this.reading.notify)) {
+        for await (const row of rows) {
+          this.add(row, keyed);
+          if (this.count >= limit) return;
+        }
+      }
+      if (this.count === before) throw new UserError(`${name} has no rows.`);
+    }
+  }
+
+  private generated(split: "train" | "test"): SourceRow[] {
+    const task = this.reading.tasks.named?.task;
+    if (!task?.generate) throw new UserError("--data is required, unless --task names a task that generates its rows.");
+    const rows = blame("The task's generate", () => task.generate?.(split, this.reading.seed));
+    if (!Array.isArray(rows) || rows.length === 0)
+      throw new UserError("The task's generate must return a list of rows.");
+    return rows.map((row, i) => sourceRow(row, `generated ${split} row ${i}`));
+  }
+
+  private add({ data, place }: SourceRow, keyed: boolean): void {
+    const { columns } = this.reading;
+    const mapped = { data: columns ? blame(place, () => mapColumns(data, columns)) : data, place };
+    this.store.add(mapped);
+    const { task, messages } = checkRow(mapped, this.count - 1, this.reading);
+    this.tasks.add(task);
+    let [bytes, pattern] = [0, ""];
+    for (const { role, content } of messages) {
+      bytes += Buffer.byteLength(content);
+      pattern += `${role} `;
+    }
+    if (!this.patternIds.has(pattern)) this.patternIds.set(pattern, this.patternIds.size);
+    this.bytes.push(bytes);
+    this.patterns.push(must(this.patternIds.get(pattern)));
+    if (keyed) this.keys.push(keyedInteger(messages.flatMap(({ role, content }) => [role, content])));
+  }
+
+  [Symbol.dispose](): void {
+    this.store[Symbol.dispose]();
+  }
+}
+
+/** Some of a data set's rows, by number. */
+export interface Selection {
+  dataset: Dataset;
+  indices: number[];
+}
+
+export const everyRow = (dataset: Dataset): Selection => ({ dataset, indices: range(dataset.count) });
+
+export interface Choosing {
+  unique: boolean;
+  validationSplit?: number;
+  sample: string;
+  seed: number;
+}
+
+/** Removes repeats, holds the validation rows out, and samples the rest. A prompt is never on both sides. */
+export function chooseRows(
+  dataset: Dataset,
+  { unique, validationSplit, sample, seed }: Choosing,
+): { train: Selection; validation?: Selection } {
+  const firsts = new Map<number, number>();
+  for (const [index, key] of dataset.keys.entries()) if (!firsts.has(key)) firsts.set(key, index);
+  const distinct = [...firsts.values()];
+  let rows = unique ? distinct : range(dataset.count);
+  let validation: Selection | undefined;
+  if (validationSplit) {
+    const size = validationSplit < 1 ? `${100 * validationSplit}%` : validationSplit;
+    const indices = sampleOf(`random:${size}`, distinct.length, ["validation", seed]).map((i) => must(distinct[i]));
+    const heldOut = new Set(indices.map((index) => dataset.keys[index]));
+    rows = rows.filter((index) => !heldOut.has(dataset.keys[index]));
+    if (rows.length === 0) throw new UserError(`--validation-split ${validationSplit} leaves no rows to train on.`);
+    validation = { dataset, indices };
+  }
+  const indices = sampleOf(sample, rows.length, ["sample rows", seed]).map((i) => must(rows[i]));
+  if (indices.length === 0) throw new UserError(`--sample ${sample} leaves no rows to train on.`);
+  return { train: { dataset, indices }, validation };
+}

@@ -1,0 +1,70 @@
+/** Reads what Python's `repr` writes for plain data. Nothing is run. */
+
+export interface Literal {
+  /** The text that it was read from, which keeps what JavaScript's values would lose: tuples, large integers. */
+  source: string;
+  /** A string's value. */
+  text?: string;
+  /** The items of a list, a tuple or a set, and the values of a dict by their keys. */
+  items?: Literal[];
+  fields?: Map<string, Literal>;
+}
+
+const MAX_DEPTH = 64;
+const CLOSERS: Record<string, string> = { "[": "]", "(": ")", "{": "}" };
+const ESCAPES: Record<string, string> = { n: "\n", r: "\r", t: "\t", a: "\x07", b: "\b", f: "\f", v: "\v", "\n": "" };
+const ATOM = /None|True|False|[+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?/iy;
+const SPACE = /\s*/y;
+
+function unescaped(body: string): string {
+  return body.replace(
+    /\\(x[\da-fA-F]{2}|u[\da-fA-F]{4}|U[\da-fA-F]{8}|[0-7]{1,3}|[nrtabfv\n\\'"])/g,
+    (_, code: string) => {
+      if (/^[xuU]/.test(code)) return String.fromCodePoint(Number.parseInt(code.slice(1), 16));
+      return /^\d/.test(code) ? String.fromCodePoint(Number.parseInt(code, 8)) : (ESCAPES[code] ?? code);
+    },
+  );
+}
+
+export function parsePythonLiteral(source: string): Literal {
+  let at = 0;
+  const fail = (): never => {
+    throw new Error(`not a Python literal, at character ${at}`);
+  };
+  const match = (pattern: RegExp): boolean => {
+    pattern.lastIndex = at;
+    if (!pattern.test(source)) return false;
+    at = pattern.lastIndex;
+    return true;
+  };
+  const eat = (sign: string): boolean => {
+    match(SPACE);
+    if (source[at] !== sign) return false;
+    at++;
+    return true;
+  };
+
+  function value(depth: number): Literal {
+    if (depth > MAX_DEPTH) throw new Error(`a Python literal is nested over ${MAX_DEPTH} levels deep`);
+    match(SPACE);
+    const [start, first = ""] = [at, source[at]];
+    const closer = CLOSERS[first];
+    if (first === "'" || first === '"') {
+      for (at++; source[at] !== first; at += source[at] === "\\" ? 2 : 1) if (at >= source.length) fail();
+      return { text: unescaped(source.slice(start + 1, at)), source: source.slice(start, ++at) };
+    }
+    if (!closer) return match(ATOM) ? { source: source.slice(start, at) } : fail();
+    const [items, fields] = [[] as Literal[], new Map<string, Literal>()];
+    for (at++; !eat(closer); ) {
+      const item = value(depth + 1);
+      if (first === "{" && eat(":")) fields.set(item.text ?? item.source, value(depth + 1));
+      else items.push(item);
+      if (!eat(",") && source[at] !== closer) fail();
+    }
+    return { source: source.slice(start, at), items, fields };
+  }
+
+  const literal = value(0);
+  match(SPACE);
+  return at === source.length ? literal : fail();
+}
