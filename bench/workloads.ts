@@ -59,7 +59,7 @@ const large = { ...base, shape: "qwen2.5-3b", promptTokens: 1024, thoughtTokens:
 export const WORKLOADS: Record<string, Workload> = {
   reference: {
     ...base,
-    arms: [...repeated(4, ...all), ...repeated(2, trl(16, 16), trl(16, 2), trl(4, 4), trl(4, 1)), trl(16, 1, true)],
+    arms: [...repeated(4, ...all), trl(16, 16), trl(4, 4), ...repeated(2, trl(16, 2), trl(4, 1)), trl(16, 1, true)],
   },
   "long-prompt": { ...base, promptTokens: 1024, arms: [...all, trl(16, 2), trl(4, 2)] },
   "eight-prompts": { ...base, prompts: 8, arms: [...all, trl(16, 4), trl(4, 4)] },
