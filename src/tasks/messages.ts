@@ -9,5 +9,11 @@ const conversation = z.array(z.object({ role: z.string(), content })).min(1);
 /** A string is the user's message. A message's content may be a list of text parts, as data sets store it. */
 export function toMessages(prompt: unknown): Message[] {
   if (typeof prompt === "string") return [{ role: "user", content: prompt }];
+  // The usual case goes past the schema, which would take seconds on a million rows.
+  const isPlain = (message?: Partial<Message>): boolean =>
+    typeof message?.role === "string" && typeof message.content === "string";
+  if (Array.isArray(prompt) && prompt.length > 0 && prompt.every(isPlain)) {
+    return prompt.map(({ role, content }: Message) => ({ role, content }));
+  }
   return validate(conversation, prompt, "the prompt must be a string or a list of messages");
 }

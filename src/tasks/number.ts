@@ -36,6 +36,7 @@ function unwrap(text: string): string {
 /** Undefined unless the whole text is one value, so an answer that hedges is no number. */
 export function parseNumber(written: string): Fraction | undefined {
   if (written.length > MAX_LENGTH) return undefined;
+  if (/^\d+$/.test(written)) return [BigInt(written), 1n];
   const text = unwrap(written.trim())
     .replace(/[−–]/g, "-")
     .replace(/\{,\}|,?\\[,!]/g, ",")
