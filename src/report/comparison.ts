@@ -98,7 +98,7 @@ export function tabulate(arms: readonly ArmRuns[], metric: string): Comparison {
   return { metric, steps, seconds, arms: rows };
 }
 
-function cell(value: Estimate | null, digits = 3, format: typeof signed = fixed): string {
+export function cell(value: Estimate | null, digits = 3, format: typeof signed = fixed): string {
   if (!value) return MISSING;
   return `${format(value.mean, digits)}${value.margin === null ? "" : ` ± ${fixed(value.margin, digits)}`}`;
 }

@@ -1,8 +1,8 @@
-# Run pair-sums-warm-up.yaml with sft first. Each arm has the rate that did best for it in pair-sums-tuning.yaml.
-model: runs/studies/pair-sums-warm-up/checkpoint-600
-task: examples/pair-sums.ts
+# Run products-warm-up.yaml with sft first. Each arm has the rate that did best for it in products-tuning.yaml.
+model: runs/studies/products-warm-up/checkpoint-1200
+task: examples/products.ts
 tags: guided
-max_thought_tokens: 20
+max_thought_tokens: 24
 max_answer_tokens: 5
 use_peft: false
 prompts_per_step: 8
@@ -10,7 +10,7 @@ max_steps: 100
 learning_rate: 3.0e-5
 eval_steps: 20
 save_total_limit: 1
-out: runs/studies/pair-sums
+out: runs/studies/products
 seeds: [0, 1, 2, 3, 4, 5, 6, 7]
 
 arms:

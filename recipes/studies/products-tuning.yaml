@@ -1,13 +1,13 @@
-# Each arm of pair-sums.yaml at three learning rates, on one other seed, scored on training-side problems.
-model: runs/studies/pair-sums-warm-up/checkpoint-600
-task: examples/pair-sums.ts
+# Each arm of products.yaml at three learning rates, on one other seed, scored on training-side problems.
+model: runs/studies/products-warm-up/checkpoint-1200
+task: examples/products.ts
 tags: guided
-max_thought_tokens: 20
+max_thought_tokens: 24
 max_answer_tokens: 5
 use_peft: false
 prompts_per_step: 8
 max_steps: 100
-out: runs/studies/pair-sums-tuning
+out: runs/studies/products-tuning
 seeds: [99]
 validation_split: 500
 
