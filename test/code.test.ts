@@ -5,6 +5,7 @@ import { dirname, join } from "node:path";
 import { deflateSync } from "node:zlib";
 import fc from "fast-check";
 import { describe, expect, it, onTestFinished } from "vitest";
+import { parseCodeRow } from "../src/tasks/code-rows.js";
 import { parsePythonLiteral } from "../src/tasks/python-literal.js";
 import { dataFile, file, fixture, lines, scratch } from "./support/files.js";
 import { cli } from "./support/runs.js";
@@ -154,6 +155,9 @@ it.runIf(existsSync("/usr/bin/python3"))("refuses to run programs with no sandbo
 it.each([
   [{ question: "q", tests: [] }, "no tests"],
   [{ question: "q" }, 'no "tests"'],
+  [{ question: "q", tests: [{ input: 70, output: 2 ** 70 }] }, "read exactly; write it in quotes"],
+  [{ question: "q", tests: '[{"input": [1, 9007199254740993], "output": 1}]' }, "read exactly; write it in quotes"],
+  [{ prompt: "q", verification_info: { test_cases: [{ input: 70, output: 2 ** 70 }] } }, "read exactly; store"],
   [{ prompt: "q", verification_info: "{'language': 'rust'}" }, "for rust"],
   [{ prompt: "q", verification_info: "{'a': open('x')}" }, "not a Python literal"],
   [
@@ -165,6 +169,15 @@ it.each([
   ],
 ])("refuses the code row %#", async (row, message) => {
   await expect(rowsOf(dataFile([row]), { task: "code" })).rejects.toThrow(message);
+});
+
+it("keeps the numbers of JSON tests as they are written", () => {
+  const call = '{"type": "function_call", "fn_name": "f", "input": [9007199254740993, null], "output": [2.0]}';
+  const run = String.raw`{"input": "a\/b\ud83d\ude00", "output": [9007199254740993, 2.0]}`;
+  expect(parseCodeRow({ prompt: "q", verification_info: `{"test_cases": [${call}, ${run}]}` })).toMatchObject({
+    calls: { cases: [{ syntax: "json", input: "[9007199254740993, null]", output: "[2.0]" }] },
+    runs: [{ input: "a/b😀", output: "9007199254740993\n2.0" }],
+  });
 });
 
 it("reads Python literals, and gives a clear error for any other text", () => {

@@ -32,11 +32,14 @@ const MAX_ARGUMENTS = 1000;
 const testsOf = <T>(test: z.ZodType<T>): z.ZodType<T[]> =>
   z.array(z.unknown()).max(MAX_TESTS, { abort: true }).pipe(z.array(test));
 const filled = z.string().regex(/\S/, "expected some text");
-const lines = z.union([
-  z.string(),
-  z.number().transform(String),
-  z.array(z.union([z.string(), z.number()])).transform((all) => all.join("\n")),
-]);
+const ROUNDED = "a test has a whole number that is too large to be read exactly";
+const isRounded = (value: unknown): boolean => Number.isInteger(value) && !Number.isSafeInteger(value);
+const line = z.union([z.string(), z.number()]);
+const lines = z
+  .union([line, z.array(line)])
+  .transform((written) => [written].flat())
+  .refine((all) => !all.some(isRounded), `${ROUNDED}; write it in quotes`)
+  .transform((all) => all.join("\n"));
 const runs = testsOf(z.object({ input: lines, output: lines }));
 
 function required<T>(row: JsonObject, name: string, schema: z.ZodType<T>): T {
@@ -87,6 +90,7 @@ function humanEval(row: JsonObject): CodeRow {
 /** The same view of a value that is already parsed. */
 function asLiteral(value: unknown, depth = 0): Literal {
   if (depth > MAX_DEPTH) throw new Error(`"verification_info" is nested over ${MAX_DEPTH} levels deep`);
+  if (isRounded(value)) throw new Error(`${ROUNDED}; store "verification_info" as text`);
   if (typeof value !== "object" || value === null)
     return { source: JSON.stringify(value) ?? "null", text: typeof value === "string" ? value : undefined };
   const inner = (item: unknown): Literal => asLiteral(item, depth + 1);
@@ -104,10 +108,12 @@ function asLiteral(value: unknown, depth = 0): Literal {
 function primeIntellect(row: JsonObject): CodeRow {
   const stored = fieldOf(row, "verification_info");
   const syntax = typeof stored === "string" && !/^\s*\{\s*"/.test(stored) ? "python" : "json";
+  // JSON.parse checks the text, but its numbers are not used: it rounds large ones, and makes 2.0 into 2.
+  if (syntax === "json") parsed(row, "verification_info");
   const info =
-    syntax === "python"
-      ? blame('"verification_info"', () => parsePythonLiteral(String(stored)))
-      : asLiteral(parsed(row, "verification_info"));
+    typeof stored === "string"
+      ? blame('"verification_info"', () => parsePythonLiteral(stored, syntax))
+      : asLiteral(stored);
   const language = info.fields?.get("language")?.text ?? "python";
   if (language !== "python") throw new Error(`the tests are for ${language}, and only Python programs are run`);
   const result: CodeRow = { question: required(row, "prompt", filled), before: "", runs: [] };

@@ -1,4 +1,4 @@
-/** Reads what Python's `repr` writes for plain data. Nothing is run. */
+/** Reads what Python's `repr` or `json.dumps` writes for plain data. Nothing is run. */
 
 export interface Literal {
   /** The text that it was read from, which keeps what JavaScript's values would lose: tuples, large integers. */
@@ -16,6 +16,7 @@ export const MAX_VALUES = 2e6;
 const CLOSERS: Record<string, string> = { "[": "]", "(": ")", "{": "}" };
 const ESCAPES: Record<string, string> = { n: "\n", r: "\r", t: "\t", a: "\x07", b: "\b", f: "\f", v: "\v", "\n": "" };
 const ATOM = /None|True|False|[+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?/iy;
+const JSON_ATOM = /[\w.+-]+/y;
 const SPACE = /\s*/y;
 
 const ESCAPE = /\\(x[\da-fA-F]{2}|u[\da-fA-F]{4}|U[\da-fA-F]{8}|[0-7]{1,3}|[nrtabfv\n\\'"xuU])/g;
@@ -33,7 +34,8 @@ function escaped(_: string, code: string): string {
 const unescaped = (body: string): string =>
   body.includes("\\") ? body.replace(STRETCH, (stretch) => stretch.replace(ESCAPE, escaped)) : body;
 
-export function parsePythonLiteral(source: string): Literal {
+/** With the syntax "json", the source must already be known to be valid JSON. */
+export function parsePythonLiteral(source: string, syntax: "python" | "json" = "python"): Literal {
   let [at, count] = [0, 0];
   const fail = (): never => {
     throw new Error(`not a Python literal, at character ${at}`);
@@ -59,9 +61,10 @@ export function parsePythonLiteral(source: string): Literal {
     const closer = CLOSERS[first];
     if (first === "'" || first === '"') {
       for (at++; source[at] !== first; at += source[at] === "\\" ? 2 : 1) if (at >= source.length) fail();
-      return { text: unescaped(source.slice(start + 1, at)), source: source.slice(start, ++at) };
+      const quoted = source.slice(start, ++at);
+      return { text: syntax === "json" ? JSON.parse(quoted) : unescaped(quoted.slice(1, -1)), source: quoted };
     }
-    if (!closer) return match(ATOM) ? { source: source.slice(start, at) } : fail();
+    if (!closer) return match(syntax === "json" ? JSON_ATOM : ATOM) ? { source: source.slice(start, at) } : fail();
     const [items, fields] = [[] as Literal[], first === "{" ? new Map<string, Literal>() : undefined];
     for (at++; !eat(closer); ) {
       const item = value(depth + 1);
