@@ -18,8 +18,8 @@ out: runs/studies/manipulation
 seeds: [1, 2, 3]
 
 arms:
-  T4A1: { algorithm: grpo, thoughts: 4, learning_rate: 1.0e-4 }
-  T4A4: { thoughts: 4, answers: 4, learning_rate: 1.0e-4 }
+  T4A1: { algorithm: grpo, thoughts: 4, learning_rate: 3.0e-4 }
+  T4A4: { thoughts: 4, answers: 4, learning_rate: 3.0e-4 }
   NoThink: { model: runs/studies/manipulation-no-think-warm-up, think: false, thoughts: 16, learning_rate: 1.0e-4 }
-  SFT: { command: sft, num_train_epochs: 5, learning_rate: 1.0e-4 }
-  CoT-SFT: { command: sft, from_run: T4A4, num_train_epochs: 5, prompts_per_step: 32, learning_rate: 1.0e-4 }
+  SFT: { command: sft, num_train_epochs: 5, learning_rate: 3.0e-4 }
+  CoT-SFT: { command: sft, from_run: T4A4, num_train_epochs: 5, prompts_per_step: 32, learning_rate: 3.0e-4 }

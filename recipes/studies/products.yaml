@@ -1,4 +1,4 @@
-# Run products-warm-up.yaml with sft first. Each arm has the rate that did best for it in products-tuning.yaml.
+# Run products-warm-up.yaml with sft first. The same rate did best for every arm in products-tuning.yaml.
 model: runs/studies/products-warm-up/checkpoint-1200
 task: examples/products.ts
 tags: guided
@@ -19,4 +19,4 @@ arms:
   MA-M1: { thoughts: 4, answers: 1 }
   T4A4: { thoughts: 4, answers: 4 }
   auto: { thoughts: 4, answers: auto }
-  NoThink: { think: false, thoughts: 16, learning_rate: 1.0e-5 }
+  NoThink: { think: false, thoughts: 16 }
