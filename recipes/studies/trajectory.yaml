@@ -18,8 +18,8 @@ out: runs/studies/trajectory
 seeds: [1, 2, 3]
 
 arms:
-  T4A1: { algorithm: grpo, thoughts: 4, learning_rate: 1.0e-4 }
-  T4A2: { thoughts: 4, answers: 2, learning_rate: 1.0e-4 }
+  T4A1: { algorithm: grpo, thoughts: 4, learning_rate: 3.0e-5 }
+  T4A2: { thoughts: 4, answers: 2, learning_rate: 3.0e-5 }
   T4A3: { thoughts: 4, answers: 3, learning_rate: 1.0e-4 }
   T4A4: { thoughts: 4, answers: 4, learning_rate: 1.0e-4 }
   T4A8: { thoughts: 4, answers: 8, learning_rate: 1.0e-4 }
