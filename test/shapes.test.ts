@@ -1,13 +1,14 @@
 /** The shape of the trees: deeper ones, `--answers auto`, and what `plan` recommends. */
 import { existsSync } from "node:fs";
 import { join } from "node:path";
-import { describe, expect, it } from "vitest";
+import { describe, expect, it, onTestFinished, vi } from "vitest";
 import { range } from "../src/base/numbers.js";
 import { keyedUniform } from "../src/base/random.js";
 import { plan, train } from "../src/index.js";
 import { stagesFor } from "../src/rollout/stages.js";
 import { levels } from "../src/rollout/tree.js";
 import { AUTO_START, nextAuto } from "../src/train/auto.js";
+import { Grpo } from "../src/train/grpo.js";
 import { dataFile, fixture, json, lines, scratch } from "./support/files.js";
 import { cli, contentOf, letters, ROWS, smallRun } from "./support/runs.js";
 
@@ -147,13 +148,27 @@ describe("plan", () => {
     expect(covariance.diagonalEnergy).toBeGreaterThan(0.5);
   });
 
+  it("recovers known costs, however slow the first step is", async () => {
+    let [clock, startUp] = [0, 1000];
+    onTestFinished(() => vi.restoreAllMocks());
+    vi.spyOn(performance, "now").mockImplementation(() => 1000 * clock);
+    vi.spyOn(Grpo.prototype, "gradient").mockImplementation(async function () {
+      const { promptsPerStep, thoughts, answers } = this.inputs.settings;
+      clock += startUp + promptsPerStep * (7 + thoughts * (3 + answers * 0.5));
+      startUp = 0;
+    });
+    expect((await pilot(byPart("answer"))).seconds).toMatchObject({ prompt: 7, thought: 3, answer: 0.5 });
+  });
+
   it("gives no advice from rewards that never differ, and writes nothing", () => {
     const out = scratch("run");
     const { stdout, stderr } = cli([
       ...["plan", "--model", fixture("qwen2", "model"), "--task", "math", "--data", dataFile(ROWS), "--out", out],
       ..."--trees 2 --covariance-trees 0 --max-thought-tokens 2 --max-answer-tokens 2 --lora-r 2".split(" "),
     ]);
-    expect(stdout, stderr).toMatch(/seconds for each thought.*the pilot says nothing about K and M/s);
+    expect(stdout, stderr).toMatch(
+      /seconds for each thought.*More --covariance-trees.*the pilot says nothing about K and M/s,
+    );
     expect(existsSync(join(out))).toBe(false);
   });
 });

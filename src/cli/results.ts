@@ -88,7 +88,8 @@ function adviceText({ advice, seconds }: Plan): string[] {
   const why =
     answers === 1
       ? "At this cost, a thought's answers agree too well for a second one to pay: use M = 1."
-      : `Branching pays: the thought gradient has ${noiseRatio.toFixed(2)} of the noise that the same time gives with M = 1.`;
+      : `The thought gradient then has ${noiseRatio.toFixed(2)} of the noise that the same time gives with M = 1. ` +
+        "Use compare to see whether scores follow.";
   return [
     `For ${seconds.step.toPrecision(3)} s a step: --thoughts ${thoughts} --answers ${answers}`,
     `95% intervals: K ${intervals.thoughts.join(" to ")}, M ${intervals.answers.join(" to ")}`,
@@ -110,5 +111,7 @@ export function planText(plan: Plan): string[] {
     ["row dominance", share(covariance?.rowDominance)],
     ["diagonal energy", share(covariance?.diagonalEnergy)],
   ];
-  return [...table(rows), "", ...adviceText(plan)];
+  const missing =
+    "The last two need a prompt with two thoughts whose answers differ. More --covariance-trees may find one.";
+  return [...table(rows), ...(covariance ? [] : [missing]), "", ...adviceText(plan)];
 }

@@ -82,10 +82,10 @@ async function measureCosts(inputs: Pilot, session: Session, { thoughts, answers
     { thoughts, answers },
     { thoughts: 2 * thoughts, answers: 1 },
   ];
-  const arms = shapes.map((shape) => ({
-    method: new Grpo({ ...changed(inputs, shape), notify: silent }, session, undefined),
-    seconds: [] as number[],
-  }));
+  const methodFor = (shape: Shape): Grpo => new Grpo({ ...changed(inputs, shape), notify: silent }, session, undefined);
+  const arms = shapes.map((shape) => ({ method: methodFor(shape), seconds: [] as number[] }));
+  // A process's first step is slow. Charged to the first shape, that would make thoughts and answers look free.
+  await methodFor({ thoughts, answers }).gradient(1);
   for (const step of range(TIMED_STEPS, 1)) {
     inputs.notify({ type: "progress", label: "timing", done: step - 1, total: TIMED_STEPS });
     for (const { method, seconds } of arms) {
