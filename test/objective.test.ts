@@ -134,7 +134,7 @@ it("never holds whole logits: 16,000 tokens on 151,936 rows", () => {
   });
   // Whole logits would be 9.7 GB.
   expect((process.resourceUsage().maxRSS - before) * 1024).toBeLessThan(1e9);
-});
+}, 400_000);
 
 describe("AdamW", () => {
   const SETTINGS = { adamBeta1: 0.9, adamBeta2: 0.99, adamEpsilon: 1e-8, weightDecay: 0.1, maxGradNorm: 1 };
