@@ -1,5 +1,5 @@
 # The settings of recipes/quickstart.yaml.
-# T4A1 and T4A4 have the rates that did best for them in quickstart-tuning.yaml. T16A1's is a placeholder.
+# Each of the first three arms has the rate that did best for it in quickstart-tuning.yaml.
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 task: arithmetic
 tags: guided
@@ -17,5 +17,7 @@ seeds: [1, 2, 3]
 
 arms:
   T4A1: { algorithm: grpo, thoughts: 4, learning_rate: 3.0e-4 }
-  T16A1: { algorithm: grpo, thoughts: 16, learning_rate: 1.0e-4 }
+  T16A1: { algorithm: grpo, thoughts: 16, learning_rate: 3.0e-4 }
   T4A4: { thoughts: 4, answers: 4, learning_rate: 1.0e-4 }
+  # A control at the other arms' rate, to tell the rate from the method. No claim is judged by it.
+  T4A4 same rate: { thoughts: 4, answers: 4, learning_rate: 3.0e-4 }
