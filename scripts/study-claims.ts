@@ -169,6 +169,8 @@ section(
     ["auto", "T4A4"],
     ["T4A4", "T16A1"],
     ["T4A4", "NoThink", "products"],
+    ["T4A4 same rate", "T4A1"],
+    ["T4A4 same rate", "T16A1"],
   ].flatMap(([arm = "", other = "", only]) =>
     pairings([arm, other], only ? [only] : STUDIES).map(({ study, seeds, scores }) => [
       study,
