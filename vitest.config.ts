@@ -4,7 +4,10 @@ export default defineConfig({
   // Node 20 has no `using`.
   oxc: { target: "es2022" },
   test: {
-    include: ["test/*.test.ts"],
+    projects: [
+      { extends: true, test: { name: "quick", include: ["test/**/*.test.ts"], exclude: ["test/slow/**"] } },
+      { extends: true, test: { name: "slow", include: ["test/slow/*.test.ts"] } },
+    ],
     globalSetup: "test/support/setup.ts",
     maxWorkers: 2,
     // OpenMP threads that share cores with another process are many times slower. The parity tests ask for two.

@@ -1,6 +1,7 @@
 /** The least time that a step can take on a machine, if it makes each of its passes once over each distinct token. */
-import { sum } from "../dist/base/numbers.js";
-import { type Architecture, linearShapes } from "../dist/models/architecture.js";
+
+import type { Architecture } from "../dist/models/architecture.js";
+import { sum } from "../dist/util/numbers.js";
 import { RANK, type Workload } from "./workloads.js";
 
 export interface Machine {
@@ -15,8 +16,13 @@ export function floorSeconds(
   { thoughts, answers }: { thoughts: number; answers: number },
   { flops, bandwidth }: Machine,
 ): number {
-  const shapes = [...linearShapes(a).values()];
-  const [blocks, lora, head] = [sum(shapes.map(([o, i]) => o * i)), RANK * sum(shapes.flat()), a.vocabulary * a.width];
+  const shapes = [...a.modules.linears.values()];
+  const [blocks, lora, head] = [
+    sum(shapes.map(([o, i]) => o * i)),
+    RANK * sum(shapes.flat()),
+    a.vocabSize * a.hiddenSize,
+  ];
+  const queries = sum([...a.modules.linears].map(([name, [outputs]]) => (name.endsWith("q_proj") ? outputs : 0)));
   const levels = [
     { rows: prompts, length: promptTokens, before: 0, head: 0 },
     { rows: prompts * thoughts, length: thoughtTokens, before: promptTokens, head },
@@ -24,7 +30,7 @@ export function floorSeconds(
   ];
   return sum(
     levels.map(({ rows, length, before, head }) => {
-      const attention = 2 * a.layers * a.heads * a.headWidth * (before + length / 2);
+      const attention = 2 * queries * (before + length / 2);
       const seconds = (multiplies: number): number => (2 * multiplies * rows * length) / flops;
       const forward = seconds(blocks + head + lora + attention);
       // Each decoding step reads the bf16 weights and the fp32 adapter at least once.

@@ -1,10 +1,11 @@
 /** Measures the matrix rate and the memory bandwidth, each as the best of our kernels and the stock operators. */
-import { silent } from "../dist/base/events.js";
-import { range } from "../dist/base/numbers.js";
+
 import { linear } from "../dist/nn/layers.js";
-import { startEngine } from "../dist/tensor/engine.js";
+import { startEngine } from "../dist/runtime/engine.js";
 import { noGrad } from "../dist/tensor/scope.js";
 import { op, type Tensor } from "../dist/tensor/tensor.js";
+import { silent } from "../dist/util/events.js";
+import { range } from "../dist/util/numbers.js";
 
 const { device, threads } = JSON.parse(process.argv[2] ?? "");
 const engine = await startEngine({ device, threads, dtype: "auto" }, silent);

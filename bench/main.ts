@@ -4,11 +4,11 @@ import { existsSync, readFileSync } from "node:fs";
 import { availableParallelism, cpus } from "node:os";
 import { join } from "node:path";
 import { Option, program } from "commander";
-import { must } from "../dist/base/errors.js";
-import { silent } from "../dist/base/events.js";
-import { writeJson } from "../dist/base/files.js";
-import { buildFolder } from "../dist/base/folders.js";
 import { openModel } from "../dist/hub/model.js";
+import { must } from "../dist/util/errors.js";
+import { silent } from "../dist/util/events.js";
+import { writeJson } from "../dist/util/files.js";
+import { buildFolder } from "../dist/util/folders.js";
 import { floorSeconds, type Machine } from "./floor.js";
 import { type Arm, type Job, type Result, WORKLOADS, type Workload } from "./workloads.js";
 

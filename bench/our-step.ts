@@ -1,20 +1,20 @@
 /** Times whole steps of our trainer. Takes one job as JSON and prints its result as JSON. */
 import { join } from "node:path";
-import { must } from "../dist/base/errors.js";
-import { silent } from "../dist/base/events.js";
-import { range } from "../dist/base/numbers.js";
-import { Random } from "../dist/base/random.js";
 import { placeViews, viewsOf } from "../dist/chat/images.js";
-import { launch } from "../dist/cli/launch.js";
 import { resolveSettings } from "../dist/config/resolve.js";
-import { asDrawing, measureImage } from "../dist/images/files.js";
-import { findPolicy, openSource } from "../dist/load/policy.js";
+import { launch } from "../dist/distributed/launch.js";
+import { asDrawing, measureImage } from "../dist/images/decode.js";
+import { findPolicy, openSource } from "../dist/policy/load.js";
+import { planLora } from "../dist/policy/lora-plan.js";
+import { rankEnvironment } from "../dist/runtime/rank-environment.js";
 import { bridge } from "../dist/tensor/bridge.js";
-import { rankEnvironment } from "../dist/tensor/ranks.js";
-import { Grpo, grpoWorkload } from "../dist/train/grpo.js";
+import { Grpo, grpoWorkload } from "../dist/train/grpo/grpo.js";
 import { takeStep } from "../dist/train/loop.js";
-import { planLora } from "../dist/train/lora-plan.js";
 import { Session } from "../dist/train/session.js";
+import { must } from "../dist/util/errors.js";
+import { silent } from "../dist/util/events.js";
+import { range } from "../dist/util/numbers.js";
+import { Random } from "../dist/util/random.js";
 import { type Job, RANK, type Result } from "./workloads.js";
 
 const job: Extract<Job, { trainer: "ours" }> = JSON.parse(process.argv[2] ?? "");
@@ -66,10 +66,10 @@ const inputs = {
 };
 
 using session = await Session.open(inputs, grpoWorkload(inputs));
-const method = new Grpo(inputs, session, undefined);
+const method = new Grpo(inputs, session);
 const steps: Result["steps"] = [];
 for (const step of range(job.steps, 1)) {
-  const { metrics } = await takeStep(step, session, method, inputs);
+  const { metrics } = await takeStep(step, session, method);
   if (metrics["completions/mean_length"] !== job.thoughtTokens + job.answerTokens || !Number(metrics.grad_norm)) {
     throw new Error(`The step did not do the stated work: ${JSON.stringify(metrics)}`);
   }

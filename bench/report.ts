@@ -2,7 +2,7 @@
 import { mkdtempSync, rmSync, statSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { writeReport } from "../dist/report/report.js";
+import { writeReport } from "../dist/report/write.js";
 import { CHROMIUM, launch, open, writeLongRun } from "../test/support/reports.js";
 
 const MOST_SECONDS_TO_OPEN = 3;

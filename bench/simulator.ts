@@ -1,13 +1,13 @@
 /** Times the manipulation task's pulls and pictures, watches its memory, and scores pixels that need no model. */
 import { cpus } from "node:os";
 import { parseArgs } from "node:util";
-import { must } from "../dist/base/errors.js";
-import { largest, range } from "../dist/base/numbers.js";
 import { taskSettings } from "../dist/config/schema.js";
 import type { Drawing } from "../dist/images/picture.js";
-import { Dice } from "../dist/simulator/dice.js";
-import { SIMULATOR_TASKS } from "../dist/tasks/manipulation.js";
-import type { ManipulationRow } from "../dist/tasks/manipulation-rows.js";
+import { SIMULATOR_TASKS } from "../dist/tasks/manipulation/manipulation.js";
+import type { ManipulationRow } from "../dist/tasks/manipulation/manipulation-rows.js";
+import { Dice } from "../dist/tasks/manipulation/objects/dice.js";
+import { must } from "../dist/util/errors.js";
+import { largest, range } from "../dist/util/numbers.js";
 
 const { values } = parseArgs({ options: { size: { type: "string", default: "336" }, urdfs: { type: "string" } } });
 const settings = taskSettings.parse({ scenes: 2000, sceneSize: Number(values.size), urdfs: values.urdfs });

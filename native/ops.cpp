@@ -138,7 +138,7 @@ struct Attend : Function<Attend> {
     const auto a = view(inputs);
     const int64_t threads = at::get_num_threads(), shares = threads / std::gcd(threads, a.kvHeads);
     const Tensor dq = at::empty_like(inputs[0]);
-    const Tensor dkv = at::zeros({2, shares, a.keys, a.kvHeads, a.width}, dq.options());
+    const Tensor dkv = at::zeros({2, shares, a.keys, a.kvHeads, a.headDim}, dq.options());
     kernels::attendBackward(a, in(grads[0].contiguous()), out(dq), out(dkv[0]), out(dkv[1]), shares);
     return {dq, dkv[0].sum(0), dkv[1].sum(0), {}, {}};
   }
@@ -158,13 +158,13 @@ struct RmsNorm : Function<RmsNorm> {
     const auto saved = ctx->get_saved_variables();
     const Tensor &x = saved[0], &weight = saved[1], dy = grads[0].contiguous(), dx = at::empty_like(x);
     const double eps = ctx->saved_data["number"].toDouble();
-    const int64_t width = x.size(-1), rows = x.numel() / width;
+    const int64_t size = x.size(-1), rows = x.numel() / size;
     Tensor dWeight;
     if (ctx->needs_input_grad(1)) {
-      kernels::rmsNorm(in(x), in(weight.new_ones({width})), eps, rows, width, out(dx));
-      dWeight = dx.mul(dy).view({rows, width}).sum(0);
+      kernels::rmsNorm(in(x), in(weight.new_ones({size})), eps, rows, size, out(dx));
+      dWeight = dx.mul(dy).view({rows, size}).sum(0);
     }
-    kernels::rmsNormBackward(in(x), in(weight), eps, in(dy), rows, width, out(dx));
+    kernels::rmsNormBackward(in(x), in(weight), eps, in(dy), rows, size, out(dx));
     return {dx, dWeight, {}};
   }
 };

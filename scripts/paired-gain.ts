@@ -7,10 +7,10 @@
 import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { must } from "../dist/base/errors.js";
 import { generate, score } from "../dist/index.js";
-import { RunFolder } from "../dist/records/run.js";
-import { estimate } from "../dist/variance/interval.js";
+import { estimate } from "../dist/report/interval.js";
+import { RunFolder } from "../dist/run/run-folder.js";
+import { must } from "../dist/util/errors.js";
 
 const run = must(process.argv[2]);
 const config = must(new RunFolder(run).config());

@@ -5,9 +5,9 @@
  *     npx jiti scripts/random-pulls.ts ROWS SIZE [--no-think] > random-pulls.jsonl
  */
 import { parseArgs } from "node:util";
-import { must } from "../dist/base/errors.js";
-import { Random } from "../dist/base/random.js";
-import { generatedScenes } from "../dist/simulator/sampler.js";
+import { generatedScenes } from "../dist/tasks/manipulation/objects/scene-generator.js";
+import { must } from "../dist/util/errors.js";
+import { Random } from "../dist/util/random.js";
 
 /** Any seed that the runs which follow do not use. */
 const SEED = 1000;

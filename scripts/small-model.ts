@@ -7,20 +7,20 @@
  * and one for each line that all of a task's prompts have.
  */
 import { join } from "node:path";
-import { must } from "../dist/base/errors.js";
-import { silent } from "../dist/base/events.js";
-import { writeJson } from "../dist/base/files.js";
-import { buildFolder } from "../dist/base/folders.js";
-import { range } from "../dist/base/numbers.js";
 import { openModel, WEIGHTS_FILE } from "../dist/hub/model.js";
 import { writeTensors } from "../dist/hub/safetensors.js";
-import { frameSentence } from "../dist/load/prompts.js";
-import { Workspace } from "../dist/load/workspace.js";
 import { weightShapes } from "../dist/models/architecture.js";
+import { frameSentence } from "../dist/prompts/encode.js";
+import { Workspace } from "../dist/prompts/workspace.js";
+import { startEngine } from "../dist/runtime/engine.js";
 import { bridge } from "../dist/tensor/bridge.js";
-import { startEngine } from "../dist/tensor/engine.js";
 import { scope } from "../dist/tensor/scope.js";
 import { op, type Tensor, zeros } from "../dist/tensor/tensor.js";
+import { must } from "../dist/util/errors.js";
+import { silent } from "../dist/util/events.js";
+import { writeJson } from "../dist/util/files.js";
+import { buildFolder } from "../dist/util/folders.js";
+import { range } from "../dist/util/numbers.js";
 
 const SIDE = 112;
 const CONTROLS = ["<|im_start|>", "<|im_end|>", "<|vision_start|>", "<|image_pad|>", "<|vision_end|>"];

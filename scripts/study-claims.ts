@@ -5,13 +5,13 @@
  *     npx jiti scripts/study-claims.ts FOLDER
  */
 import { join } from "node:path";
-import { must } from "../dist/base/errors.js";
-import { mean } from "../dist/base/numbers.js";
-import { readStudy } from "../dist/records/study.js";
 import { type ArmRuns, cell, readArms, type SeedRun, tabulate } from "../dist/report/comparison.js";
 import { signed } from "../dist/report/figures.js";
 import { valueAt } from "../dist/report/history.js";
-import { type Estimate, estimate } from "../dist/variance/interval.js";
+import { type Estimate, estimate } from "../dist/report/interval.js";
+import { readStudy } from "../dist/run/study.js";
+import { must } from "../dist/util/errors.js";
+import { mean } from "../dist/util/numbers.js";
 import { printTable } from "./markdown.js";
 
 const root = process.argv[2];

@@ -3,10 +3,11 @@
  *
  *     npx jiti scripts/study-plot.ts FOLDER ARM...
  */
-import { readStudy } from "../dist/records/study.js";
+
 import { readArms } from "../dist/report/comparison.js";
 import { scoreCharts } from "../dist/report/comparison-page.js";
 import { plot } from "../dist/report/plot.js";
+import { readStudy } from "../dist/run/study.js";
 
 const [folder, ...names] = process.argv.slice(2);
 const study = folder && readStudy(folder);

@@ -3,11 +3,12 @@
  *
  *     npx jiti scripts/study-tables.ts FOLDER
  */
-import { must } from "../dist/base/errors.js";
-import { largest } from "../dist/base/numbers.js";
-import { readStudy } from "../dist/records/study.js";
+
 import { cell, comparisonTables, readArms, type SeedRun, tabulate } from "../dist/report/comparison.js";
-import { estimate } from "../dist/variance/interval.js";
+import { estimate } from "../dist/report/interval.js";
+import { readStudy } from "../dist/run/study.js";
+import { must } from "../dist/util/errors.js";
+import { largest } from "../dist/util/numbers.js";
 import { printTable } from "./markdown.js";
 
 const folder = process.argv[2];

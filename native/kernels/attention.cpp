@@ -15,10 +15,10 @@ struct Block {
   const Attention& in;
   const Span& span;
   int64_t first, queries, head;
-  int64_t group = in.heads / in.kvHeads, rows = queries * group, width = in.width;
+  int64_t group = in.heads / in.kvHeads, rows = queries * group, headDim = in.headDim;
   int64_t keys = allKeys() - (span.count - first - queries);
   int64_t stride = (divideUp(keys, 16) | 1) * 16;  // an odd number of cache lines spreads rows over the sets
-  float scale = 1 / std::sqrt(float(width));
+  float scale = 1 / std::sqrt(float(headDim));
 
   int64_t allKeys() const {
     int64_t total = 0;
@@ -26,13 +26,13 @@ struct Block {
     return total;
   }
   int64_t visible(int64_t row) const { return keys - (queries - 1 - row / group); }
-  int64_t place(int64_t query) const { return ((span.start + first + query) * in.heads + head * group) * width; }
+  int64_t place(int64_t query) const { return ((span.start + first + query) * in.heads + head * group) * headDim; }
 
   void gather(const float* from, float* to) const {
-    for (int64_t i = 0; i < queries; i++) std::memcpy(to + i * group * width, from + place(i), group * width * 4);
+    for (int64_t i = 0; i < queries; i++) std::memcpy(to + i * group * headDim, from + place(i), group * headDim * 4);
   }
   void scatter(const float* from, float* to) const {
-    for (int64_t i = 0; i < queries; i++) std::memcpy(to + place(i), from + i * group * width, group * width * 4);
+    for (int64_t i = 0; i < queries; i++) std::memcpy(to + place(i), from + i * group * headDim, group * headDim * 4);
   }
 
   // Calls visit(column of the scores, offset into k or v, number of keys).
@@ -40,7 +40,7 @@ struct Block {
   void eachRange(Visit visit) const {
     const Range* range = in.ranges + span.firstRange;
     for (int64_t column = 0; column < keys; column += range->count, range++) {
-      visit(column, (range->start * in.kvHeads + head) * width, least(range->count, keys - column));
+      visit(column, (range->start * in.kvHeads + head) * headDim, least(range->count, keys - column));
     }
   }
 
@@ -48,21 +48,21 @@ struct Block {
   void score(const float* x, const float* kv, float alpha, float* scores) const {
     eachRange([&](int64_t column, int64_t at, int64_t count) {
       multiplyOnThisThread(
-          {rows, count, width, {x, width, 1}, {kv + at, 1, in.kvHeads * width}, scores + column, stride, alpha});
+          {rows, count, headDim, {x, headDim, 1}, {kv + at, 1, in.kvHeads * headDim}, scores + column, stride, alpha});
     });
   }
   // out = scores · kv
   void mix(const float* scores, const float* kv, float* out) const {
     eachRange([&](int64_t column, int64_t at, int64_t count) {
       multiplyOnThisThread(
-          {rows, width, count, {scores + column, stride, 1}, {kv + at, in.kvHeads * width, 1}, out, width, 1, column > 0});
+          {rows, headDim, count, {scores + column, stride, 1}, {kv + at, in.kvHeads * headDim, 1}, out, headDim, 1, column > 0});
     });
   }
   // dkv += scoresᵀ · x
   void spread(const float* scores, const float* x, float* dkv) const {
     eachRange([&](int64_t column, int64_t at, int64_t count) {
       multiplyOnThisThread(
-          {count, width, rows, {scores + column, 1, stride}, {x, width, 1}, dkv + at, in.kvHeads * width, 1, true});
+          {count, headDim, rows, {scores + column, 1, stride}, {x, headDim, 1}, dkv + at, in.kvHeads * headDim, 1, true});
     });
   }
 
@@ -107,7 +107,7 @@ void attend(const Attention& in, float* out) {
 #pragma omp parallel for schedule(dynamic)
   for (int64_t task = 0; task < in.kvHeads * SHARES; task++) {
     eachBlock(in, task / SHARES, task % SHARES, SHARES, [&](const Block& b) {
-      float* scores = scratch.floats(b.rows * (b.stride + b.width));
+      float* scores = scratch.floats(b.rows * (b.stride + b.headDim));
       float* rows = scores + b.rows * b.stride;
       b.gather(in.q, rows);
       b.probabilities(rows, scores);
@@ -120,12 +120,12 @@ void attend(const Attention& in, float* out) {
 void attendBackward(const Attention& in, const float* dOut, float* dq, float* dk, float* dv, int64_t shares) {
 #pragma omp parallel for schedule(dynamic)
   for (int64_t task = 0; task < in.kvHeads * shares; task++) {
-    const int64_t copy = task % shares * in.keys * in.kvHeads * in.width;
+    const int64_t copy = task % shares * in.keys * in.kvHeads * in.headDim;
     eachBlock(in, task / shares, task % shares, shares, [&](const Block& b) {
-      float* p = scratch.floats(2 * b.rows * (b.stride + b.width));
+      float* p = scratch.floats(2 * b.rows * (b.stride + b.headDim));
       float* dScores = p + b.rows * b.stride;
       float* q = dScores + b.rows * b.stride;
-      float* rows = q + b.rows * b.width;
+      float* rows = q + b.rows * b.headDim;
       b.gather(in.q, q);
       b.gather(dOut, rows);
       b.probabilities(q, p);

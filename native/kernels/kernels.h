@@ -32,8 +32,8 @@ struct Span { int32_t start, count, firstRange, rangeCount; };
 struct Range { int32_t start, count; };
 
 struct Attention {
-  const float *q, *k, *v;  // q: [T, heads, width]; k, v: [keys, kvHeads, width]
-  int64_t keys, heads, kvHeads, width;
+  const float *q, *k, *v;  // q: [T, heads, headDim]; k, v: [keys, kvHeads, headDim]
+  int64_t keys, heads, kvHeads, headDim;
   const Span* spans;
   int64_t spanCount;
   const Range* ranges;
@@ -43,15 +43,15 @@ void attend(const Attention& in, float* out);
 // dk and dv are `shares` zeroed copies, which the caller sums: threads then never write to one place.
 void attendBackward(const Attention& in, const float* dOut, float* dq, float* dk, float* dv, int64_t shares);
 
-void rmsNorm(const float* x, const float* weight, float eps, int64_t rows, int64_t width, float* out);
-void rmsNormBackward(const float* x, const float* weight, float eps, const float* dOut, int64_t rows, int64_t width,
+void rmsNorm(const float* x, const float* weight, float eps, int64_t rows, int64_t size, float* out);
+void rmsNormBackward(const float* x, const float* weight, float eps, const float* dOut, int64_t rows, int64_t size,
                      float* dx);
 
 void swiglu(const float* gate, const float* up, int64_t count, float* out);
 void swigluBackward(const float* gate, const float* up, const float* dOut, int64_t count, float* dGate, float* dUp);
 
-// Turns the pairs (i, i + width/2) of x[rows, heads, width] by direction · angle; cos and sin are [rows, width/2].
+// Turns the pairs (i, i + headDim/2) of x[rows, heads, headDim] by direction · angle; cos and sin are [rows, headDim/2].
 void rotate(const float* x, const float* cos, const float* sin, float direction, int64_t rows, int64_t heads,
-            int64_t width, float* out);
+            int64_t headDim, float* out);
 
 }  // namespace kernels

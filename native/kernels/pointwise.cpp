@@ -9,27 +9,27 @@ namespace {
 
 constexpr int64_t THREADED_SIZE = 16 * 1024;
 
-float inverseRms(const float* x, int64_t width, float eps) { return 1 / std::sqrt(dot(x, x, width) / width + eps); }
+float inverseRms(const float* x, int64_t size, float eps) { return 1 / std::sqrt(dot(x, x, size) / size + eps); }
 Vec sigmoid(Vec x) { return 1.f / (1.f + exp(-x)); }
 
 }  // namespace
 
-void rmsNorm(const float* x, const float* weight, float eps, int64_t rows, int64_t width, float* out) {
-#pragma omp parallel for if (rows * width > THREADED_SIZE)
-  for (int64_t at = 0; at < rows * width; at += width) {
-    const float scale = inverseRms(x + at, width, eps);
-    for (int64_t i = 0; i < width; i++) out[at + i] = x[at + i] * scale * weight[i];
+void rmsNorm(const float* x, const float* weight, float eps, int64_t rows, int64_t size, float* out) {
+#pragma omp parallel for if (rows * size > THREADED_SIZE)
+  for (int64_t at = 0; at < rows * size; at += size) {
+    const float scale = inverseRms(x + at, size, eps);
+    for (int64_t i = 0; i < size; i++) out[at + i] = x[at + i] * scale * weight[i];
   }
 }
 
-void rmsNormBackward(const float* x, const float* weight, float eps, const float* dOut, int64_t rows, int64_t width,
+void rmsNormBackward(const float* x, const float* weight, float eps, const float* dOut, int64_t rows, int64_t size,
                      float* dx) {
-#pragma omp parallel for if (rows * width > THREADED_SIZE)
-  for (int64_t at = 0; at < rows * width; at += width) {
-    const float scale = inverseRms(x + at, width, eps);
-    for (int64_t i = 0; i < width; i++) dx[at + i] = dOut[at + i] * weight[i];
-    const float along = dot(dx + at, x + at, width) * scale * scale / width;
-    for (int64_t i = 0; i < width; i++) dx[at + i] = (dx[at + i] - x[at + i] * along) * scale;
+#pragma omp parallel for if (rows * size > THREADED_SIZE)
+  for (int64_t at = 0; at < rows * size; at += size) {
+    const float scale = inverseRms(x + at, size, eps);
+    for (int64_t i = 0; i < size; i++) dx[at + i] = dOut[at + i] * weight[i];
+    const float along = dot(dx + at, x + at, size) * scale * scale / size;
+    for (int64_t i = 0; i < size; i++) dx[at + i] = (dx[at + i] - x[at + i] * along) * scale;
   }
 }
 
@@ -52,11 +52,11 @@ void swigluBackward(const float* gate, const float* up, const float* dOut, int64
 }
 
 void rotate(const float* x, const float* cos, const float* sin, float direction, int64_t rows, int64_t heads,
-            int64_t width, float* out) {
-  const int64_t half = width / 2;
-#pragma omp parallel for if (rows * heads * width > THREADED_SIZE)
+            int64_t headDim, float* out) {
+  const int64_t half = headDim / 2;
+#pragma omp parallel for if (rows * heads * headDim > THREADED_SIZE)
   for (int64_t vector = 0; vector < rows * heads; vector++) {
-    const int64_t at = vector * width, angles = vector / heads * half;
+    const int64_t at = vector * headDim, angles = vector / heads * half;
     for (int64_t i = 0; i < half; i += 8) {
       const int64_t left = half - i;
       const Vec c = load(cos + angles + i, left), s = load(sin + angles + i, left) * direction;

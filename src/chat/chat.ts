@@ -1,11 +1,11 @@
 /** A model's way of talking: its tokenizer, its chat template, and the tokens that end a turn. */
 import { Template } from "@huggingface/jinja";
 import { z } from "zod";
-import { blame, UserError } from "../base/errors.js";
-import { type JsonObject, jsonObject, readJson, readText, validate } from "../base/files.js";
-import { range } from "../base/numbers.js";
 import type { ModelFiles } from "../hub/model.js";
 import type { ImagePlan } from "../models/vision.js";
+import { blame, UserError } from "../util/errors.js";
+import { type JsonObject, jsonObject, readJson, readText, validate } from "../util/files.js";
+import { range } from "../util/numbers.js";
 import { partsOf, withImages } from "./images.js";
 import { Tokenizer } from "./tokenizer.js";
 
@@ -70,7 +70,7 @@ export function openChat(files: ModelFiles, tags: readonly string[]): Chat {
   ].map((source) => validate(endIds, source, place).eos_token_id);
   const stopIds = [...new Set([variables.eos_token ? tokenizer.idOf(variables.eos_token) : null, ...listed].flat())]
     .filter((id) => typeof id === "number")
-    .filter((id) => id >= 0 && id < architecture.vocabulary);
+    .filter((id) => id >= 0 && id < architecture.vocabSize);
   const { vision } = architecture;
   const media = new Set([vision?.slotId, ...MEDIA_TOKENS.map((token) => tokenizer.idOf(token))]);
 
@@ -86,11 +86,11 @@ export function openChat(files: ModelFiles, tags: readonly string[]): Chat {
       const [slot, waiting] = [tokenizer.decode([vision.slotId]), [...images]];
       return text.replaceAll(slot, () => waiting.shift()?.text(slot) ?? slot);
     });
-    const outside = tokens.find((id) => id >= architecture.vocabulary);
+    const outside = tokens.find((id) => id >= architecture.vocabSize);
     if (outside !== undefined) throw new UserError(`the token ${outside} is outside the model's vocabulary.`);
     return template ? tokens : [...tokenizer.opening(), ...tokens];
   }
 
-  const bannedIds = range(architecture.vocabulary).filter((id) => !tokenizer.has(id) || media.has(id));
+  const bannedIds = range(architecture.vocabSize).filter((id) => !tokenizer.has(id) || media.has(id));
   return { tokenizer, hasTemplate: template !== undefined, prompt, stopIds, bannedIds };
 }

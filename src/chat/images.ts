@@ -1,9 +1,10 @@
 /** Where a row's images stand in its prompt. */
-import { blameAsync, must, UserError } from "../base/errors.js";
-import { sum } from "../base/numbers.js";
+
 import type { Drawing, Picture } from "../images/picture.js";
 import type { ImagePlan } from "../models/vision.js";
 import type { PlacedView, View } from "../nn/layout.js";
+import { blameAsync, must, UserError } from "../util/errors.js";
+import { sum } from "../util/numbers.js";
 import type { Message } from "./chat.js";
 
 type Part = { type: "image" } | { type: "text"; text: string };

@@ -1,8 +1,8 @@
 import { randomUUID } from "node:crypto";
 import { Tokenizer as Backend } from "@huggingface/tokenizers";
 import { z } from "zod";
-import { blame, must } from "../base/errors.js";
-import { type JsonObject, readJson } from "../base/files.js";
+import { blame, must } from "../util/errors.js";
+import { type JsonObject, readJson } from "../util/files.js";
 
 const tokenizerFile = z.looseObject({
   added_tokens: z.array(z.looseObject({ id: z.int(), content: z.string(), special: z.boolean() })).default([]),

@@ -2,7 +2,7 @@
 import { InvalidArgumentError, Option } from "commander";
 import { z } from "zod";
 import { flagName } from "../config/resolve.js";
-import { type Command, schemas } from "../config/schema.js";
+import { type Command, schemas, TOPICS } from "../config/schema.js";
 
 type Field = z.core.JSONSchema.JSONSchema;
 
@@ -44,7 +44,23 @@ function flagsFor(key: string, field: Field): Option[] {
   return [new Option(`${flag} <${value}>`, help).argParser((text) => convert(text, field))];
 }
 
+/** Most runs need no others. */
+const COMMON = `model task data out resume evalData maxSteps learningRate promptsPerStep thoughts answers tags
+  maxThoughtTokens maxAnswerTokens`.split(/\s+/);
+export const COMMON_GROUP = "Common options:";
+
+/** A setting of no topic belongs to its command alone, so it is among that command's common ones. */
+function groupOf(key: string): string {
+  const topic = Object.keys(TOPICS).find((name) => key in (TOPICS[name] ?? {}));
+  return topic && !COMMON.includes(key) ? `${topic}:` : COMMON_GROUP;
+}
+
+/** In the order of the help: the common ones, and then the others by topic. */
 export function flagsOf(command: Command): Option[] {
   const fields = z.toJSONSchema(schemas[command]).properties ?? {};
-  return Object.entries(fields).flatMap(([key, field]) => flagsFor(key, field as Field));
+  const topical = Object.values(TOPICS).flatMap(Object.keys);
+  const own = Object.keys(fields).filter((key) => !topical.includes(key));
+  return [...new Set([...COMMON, ...own, ...topical])]
+    .filter((key) => key in fields)
+    .flatMap((key) => flagsFor(key, fields[key] as Field).map((flag) => flag.helpGroup(groupOf(key))));
 }

@@ -1,9 +1,9 @@
 #!/usr/bin/env node
 import { createRequire } from "node:module";
 import { InvalidArgumentError, type Command as Parser, program } from "commander";
-import type { JsonObject } from "../base/files.js";
 import { readRecipe } from "../config/recipe.js";
 import type { Command } from "../config/schema.js";
+import { launch } from "../distributed/launch.js";
 import {
   compare,
   evaluate,
@@ -19,9 +19,9 @@ import {
   train,
   UserError,
 } from "../index.js";
-import { rankEnvironment } from "../tensor/ranks.js";
-import { flagsOf } from "./flags.js";
-import { launch } from "./launch.js";
+import { rankEnvironment } from "../runtime/rank-environment.js";
+import type { JsonObject } from "../util/files.js";
+import { COMMON_GROUP, flagsOf } from "./flags.js";
 import { ProgressPrinter, printable } from "./progress.js";
 import {
   evaluationText,
@@ -61,8 +61,13 @@ function define<Result>(
 ): void {
   const command = withArgument(name, program.command(name).description(summary));
   for (const flag of flagsOf(name)) command.addOption(flag);
-  if (ON_RANKS.includes(name)) command.option("--nproc <n>", "Processes to start on this machine", processCount);
-  command.option("--json", "Print the result as JSON");
+  if (ON_RANKS.includes(name)) {
+    command.optionsGroup("Machine:").option("--nproc <n>", "Processes to start on this machine", processCount);
+  }
+  command
+    .optionsGroup(COMMON_GROUP)
+    .option("--json", "Print the result as JSON")
+    .helpOption("-h, --help", "Show this help");
   command.action(async (argument: string | undefined, { json, nproc = 1, ...flags }: JsonObject) => {
     if (nproc !== 1) process.exit(await launch(Number(nproc), [...process.argv.slice(2), "--nproc", "1"]));
     const ranks = rankEnvironment();

@@ -1,6 +1,6 @@
 /** Progress on standard error: a bar on a terminal, and an occasional line in a log. */
 import { SingleBar } from "cli-progress";
-import type { ProgressEvent } from "../base/events.js";
+import type { ProgressEvent } from "../util/events.js";
 
 type Progress = Extract<ProgressEvent, { type: "progress" }>;
 

@@ -1,10 +1,10 @@
 /** Results as text, for standard output. */
 import { relative } from "node:path";
 import { inspect } from "node:util";
-import { gigabytes } from "../base/numbers.js";
 import type { Evaluation, Generation, Inspection, Plan, Report, RunResult, Scores } from "../index.js";
 import { comparisonTables } from "../report/comparison.js";
 import type { TreeNode } from "../rollout/tree.js";
+import { gigabytes } from "../util/numbers.js";
 import { printable } from "./progress.js";
 
 function shown(path: string): string {

@@ -1,8 +1,8 @@
 import { camelCase, snakeCase } from "change-case";
 import { closest } from "fastest-levenshtein";
 
-import { UserError } from "../base/errors.js";
-import { type JsonObject, jsonObject, parseYaml, readText } from "../base/files.js";
+import { UserError } from "../util/errors.js";
+import { type JsonObject, jsonObject, parseYaml, readText } from "../util/files.js";
 import { given, settingNames } from "./resolve.js";
 import { type Command, schemas } from "./schema.js";
 

@@ -1,8 +1,8 @@
 import { inspect } from "node:util";
 import { kebabCase } from "change-case";
 import { closest } from "fastest-levenshtein";
-import { must, UserError } from "../base/errors.js";
-import type { JsonObject } from "../base/files.js";
+import { must, UserError } from "../util/errors.js";
+import type { JsonObject } from "../util/files.js";
 import { type Command, type Settings, schemas } from "./schema.js";
 
 export function flagName(key: string): string {

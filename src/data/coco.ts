@@ -1,8 +1,8 @@
 /** COCO's instance files, as a row for each category in each image. */
 import { basename } from "node:path";
 import { z } from "zod";
-import { UserError } from "../base/errors.js";
-import { type JsonObject, validate } from "../base/files.js";
+import { UserError } from "../util/errors.js";
+import { type JsonObject, validate } from "../util/files.js";
 import { isObject, type SourceRow, sourceRow } from "./row.js";
 
 const id = z.union([z.number(), z.string()]).transform(String);

@@ -1,4 +1,4 @@
-import type { JsonObject } from "../base/files.js";
+import type { JsonObject } from "../util/files.js";
 import { fieldOf, isObject, noField } from "./row.js";
 
 const PLACEHOLDER = /\{([^{}]+)\}/g;

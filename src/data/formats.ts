@@ -1,5 +1,5 @@
 import { dirname, resolve } from "node:path";
-import { UserError } from "../base/errors.js";
+import { UserError } from "../util/errors.js";
 import { readJsonFile, readJsonLines } from "./json.js";
 import { readParquet } from "./parquet.js";
 import type { SourceRow } from "./row.js";

@@ -2,10 +2,10 @@
 import picomatch from "picomatch";
 
 import { z } from "zod";
-import { UserError } from "../base/errors.js";
-import type { Notify } from "../base/events.js";
-import { parseYaml, readText } from "../base/files.js";
 import { openDataset, requireFile } from "../hub/repository.js";
+import { UserError } from "../util/errors.js";
+import type { Notify } from "../util/events.js";
+import { parseYaml, readText } from "../util/files.js";
 import { isDataFile } from "./formats.js";
 
 const globs = z.union([z.string(), z.array(z.string())]);

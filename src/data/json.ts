@@ -1,4 +1,4 @@
-import { blame, messageOf, UserError } from "../base/errors.js";
+import { blame, messageOf, UserError } from "../util/errors.js";
 import { cocoRows, isCoco } from "./coco.js";
 import { isObject, type SourceRow, sourceRow } from "./row.js";
 import { numberedLines, wholeText } from "./text.js";

@@ -2,9 +2,8 @@
 import { dirname, resolve } from "node:path";
 
 import { z } from "zod";
-
-import { parseYaml, readText } from "../base/files.js";
-import { samplingStrategy } from "../config/schema.js";
+import { samplingStrategy } from "../config/data-settings.js";
+import { parseYaml, readText } from "../util/files.js";
 import { readFileRows } from "./formats.js";
 import type { SourceRow } from "./row.js";
 import { sampleOf } from "./sampling.js";

@@ -1,7 +1,7 @@
 import { closeSync, fstatSync, openSync, readSync } from "node:fs";
 import { buffer } from "node:stream/consumers";
 import { type AsyncBuffer, parquetMetadataAsync, parquetSchema } from "hyparquet";
-import { messageOf, UserError } from "../base/errors.js";
+import { messageOf, UserError } from "../util/errors.js";
 import { openColumn, type Slice } from "./parquet-pages.js";
 import { type SourceRow, sourceRow } from "./row.js";
 import { isGzipped, openBytes } from "./text.js";

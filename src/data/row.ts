@@ -1,5 +1,5 @@
-import { UserError } from "../base/errors.js";
-import type { JsonObject } from "../base/files.js";
+import { UserError } from "../util/errors.js";
+import type { JsonObject } from "../util/files.js";
 
 export const MAX_ROW_BYTES = 64e6;
 const MAX_DEPTH = 64;

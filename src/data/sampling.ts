@@ -1,5 +1,5 @@
-import { range } from "../base/numbers.js";
-import { type Key, Random } from "../base/random.js";
+import { range } from "../util/numbers.js";
+import { type Key, Random } from "../util/random.js";
 
 /** Which of `count` rows a strategy takes, in their order: all, first:N, end:N or random:N, where N may be a percentage. */
 export function sampleOf(strategy: string, count: number, key: Key): number[] {

@@ -1,9 +1,9 @@
 /** What --data names: files, manifests and data sets on the Hub. */
 import { existsSync } from "node:fs";
 import { resolve } from "node:path";
-import { UserError } from "../base/errors.js";
-import type { Notify } from "../base/events.js";
-import { isFolder } from "../base/folders.js";
+import { UserError } from "../util/errors.js";
+import type { Notify } from "../util/events.js";
+import { isFolder } from "../util/folders.js";
 import { affordanceRows } from "./affordance-folders.js";
 import { extensionOf, isDataFile, readFileRows } from "./formats.js";
 import { hubDataFiles, isHubName } from "./hub-dataset.js";

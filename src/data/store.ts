@@ -2,7 +2,7 @@ import { createHash, randomUUID } from "node:crypto";
 import { closeSync, openSync, readSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { blame, must } from "../base/errors.js";
+import { blame, must } from "../util/errors.js";
 import { MAX_ROW_BYTES, type SourceRow, tooLarge } from "./row.js";
 
 const HELD_BYTES = 2 ** 22;

@@ -1,6 +1,6 @@
 /** CSV and TSV as spreadsheets save them. Every cell stays text. */
 import { parse } from "csv-parse/sync";
-import { blame, must, UserError } from "../base/errors.js";
+import { blame, must, UserError } from "../util/errors.js";
 import { MAX_ROW_BYTES, type SourceRow } from "./row.js";
 import { wholeText } from "./text.js";
 

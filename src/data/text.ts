@@ -2,7 +2,7 @@
 import { createReadStream } from "node:fs";
 import { pipeline, type Readable } from "node:stream";
 import { createGunzip } from "node:zlib";
-import { messageOf, UserError } from "../base/errors.js";
+import { messageOf, UserError } from "../util/errors.js";
 import { MAX_ROW_BYTES, tooLarge } from "./row.js";
 
 const MAX_WHOLE_BYTES = 256e6;

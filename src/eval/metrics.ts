@@ -1,10 +1,10 @@
-import { blame } from "../base/errors.js";
-import { mean, range } from "../base/numbers.js";
 import type { Metrics } from "../objective/diagnostics.js";
-import type { TaskRow } from "../rewards/call.js";
 import type { LoadedTask } from "../tasks/registry.js";
-import { accuracyOf, present, rewardNames } from "../tasks/score.js";
+import { accuracyOf, present, rewardNames } from "../tasks/reward-values.js";
+import type { TaskRow } from "../tasks/rewards/call.js";
 import type { Sample, Score, Task } from "../tasks/task.js";
+import { blame } from "../util/errors.js";
+import { mean, range } from "../util/numbers.js";
 
 /** The chance that k of n samples, c of them right, hold a right one: 1 − C(n − c, k) / C(n, k). */
 export function passAtK(n: number, c: number, k: number): number {

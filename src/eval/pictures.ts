@@ -1,10 +1,10 @@
 /** Each row's first image, with the truth and the model's answers drawn on it. */
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { blameAsync } from "../base/errors.js";
-import { buildFolder } from "../base/folders.js";
 import { drawMarks } from "../images/marks.js";
 import type { Mark } from "../images/picture.js";
+import { blameAsync } from "../util/errors.js";
+import { buildFolder } from "../util/folders.js";
 import type { Scored } from "./metrics.js";
 import type { Job } from "./respond.js";
 

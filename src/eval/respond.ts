@@ -1,36 +1,40 @@
 /** Responses to many prompts: trees of one branch, on the sampler that training uses. Ranks take them in turn. */
-import { must } from "../base/errors.js";
-import type { Notify } from "../base/events.js";
-import { range } from "../base/numbers.js";
-import { unlessAborted } from "../base/turns.js";
-import type { ResponseSettings } from "../config/schema.js";
-import type { Prompts } from "../load/prompts.js";
-import type { Metrics } from "../objective/diagnostics.js";
-import type { Scorer } from "../rewards/scorer.js";
-import { type Grown, scoreTrees } from "../rollout/responses.js";
-import { type Sampler, sampleTrees } from "../rollout/sampler.js";
-import { stagesFor } from "../rollout/stages.js";
-import type { Ranks } from "../tensor/ranks.js";
-import { type Scored, scoredOn, taskMetrics } from "./metrics.js";
+
+import type { Ranks } from "../distributed/ranks.js";
+import type { Prompts } from "../prompts/encode.js";
+import type { Vocabulary } from "../rollout/branches.js";
+import { type PromptTree, scoreTrees } from "../rollout/responses.js";
+import type { Sampler, TreeShape } from "../rollout/sampler.js";
+import type { Scorer } from "../tasks/rewards/scorer.js";
+import { must } from "../util/errors.js";
+import type { Notify } from "../util/events.js";
+import { range } from "../util/numbers.js";
+import { unlessAborted } from "../util/turns.js";
+import { type Scored, scoredOn } from "./metrics.js";
 
 export interface Job {
   sampler: Sampler;
+  vocabulary: Vocabulary;
+  device: string;
   ranks: Ranks;
   prompts: Prompts;
-  settings: ResponseSettings;
+  seed: number;
   notify: Notify;
+  signal?: AbortSignal;
 }
+
+const ONE_BRANCH: TreeShape = [];
 
 /** Returns what `read` makes of each response, grouped by prompt. That must be plain data. */
 export async function respond<T>(
   job: Job,
   samples: number,
   label: string,
-  read: (grown: Grown[]) => T[] | Promise<T[]>,
+  read: (trees: PromptTree[]) => T[] | Promise<T[]>,
 ): Promise<T[][]> {
-  const { sampler, ranks, prompts, settings } = job;
+  const { sampler, ranks, prompts, seed } = job;
   // Enough rows for the products to run at full speed, and few enough for progress to show.
-  const most = sampler.model.engine.device === "cpu" ? 128 : 512;
+  const most = job.device === "cpu" ? 128 : 512;
   const together = prompts.largestView > 0 ? Math.min(most, Math.ceil((64 * most) / prompts.longest) * samples) : most;
   const total = prompts.count * samples;
   const rankAt = (i: number): number => (prompts.count >= ranks.size ? Math.floor(i / samples) : i) % ranks.size;
@@ -40,11 +44,9 @@ export async function respond<T>(
   while (results.length < own.length) {
     const requests = own.slice(results.length, results.length + together).map((i) => {
       const prompt = prompts.at(Math.floor(i / samples));
-      const stages = stagesFor(prompt.task.sections, settings);
-      return { ...prompt, stages, key: ["respond", settings.seed, prompt.index, i % samples] };
+      return { ...prompt, key: ["respond", seed, prompt.index, i % samples] };
     });
-    const trees = await sampleTrees(sampler, requests);
-    results.push(...(await read(requests.map((prompt, i) => ({ prompt, tree: must(trees[i]) })))));
+    results.push(...(await read(await sampler.sample(requests, ONE_BRANCH))));
     job.notify({ type: "progress", label, done: Math.floor((total * results.length) / own.length), total });
   }
   const shares = (await ranks.gather(results)).map((share) => share.values());
@@ -53,17 +55,9 @@ export async function respond<T>(
 }
 
 export async function scoredResponses(job: Job, scorer: Scorer, samples: number, label: string): Promise<Scored[][]> {
-  const groups = await respond(job, samples, label, async (grown) => {
-    const scoring = scoreTrees(grown, job.sampler.vocabulary, (responses) => scorer.score(responses));
-    return (await unlessAborted(scoring, job.sampler.signal)).map(({ row: _, ...sample }) => sample);
+  const groups = await respond(job, samples, label, async (trees) => {
+    const scoring = scoreTrees(trees, job.vocabulary, (responses) => scorer.score(responses));
+    return (await unlessAborted(scoring, job.signal)).map(({ row: _, ...sample }) => sample);
   });
   return groups.map((group, position) => scoredOn(() => job.prompts.row(position), group));
-}
-
-export function greedyResponses(job: Job, scorer: Scorer): Promise<Scored[][]> {
-  return scoredResponses({ ...job, sampler: { ...job.sampler, temperature: 0 } }, scorer, 1, "eval");
-}
-
-export async function greedyMetrics(job: Job, scorer: Scorer): Promise<Metrics> {
-  return taskMetrics((await greedyResponses(job, scorer)).flat());
 }

@@ -1,12 +1,12 @@
 /** LoRA adapters as PEFT stores them. */
 import { join } from "node:path";
 import { z } from "zod";
-import { must, UserError } from "../base/errors.js";
-import type { Notify } from "../base/events.js";
-import { readJson, writeJson } from "../base/files.js";
 import { type Architecture, adaptableShapes } from "../models/architecture.js";
 import { type Adapter, loraScale } from "../nn/lora.js";
 import type { Tensor } from "../tensor/tensor.js";
+import { must, UserError } from "../util/errors.js";
+import type { Notify } from "../util/events.js";
+import { readJson, writeJson } from "../util/files.js";
 import { openRepository, type Repository, requireFile } from "./repository.js";
 import { checkTensors, listTensors, readTensor, type StoredTensor, writeTensors } from "./safetensors.js";
 
@@ -108,7 +108,8 @@ export function writeAdapter(
   const modules = Object.keys(adapter.layers);
   const kinds = [...new Set(modules.map((module) => must(module.split(".").at(-1))))];
   // PEFT adapts every layer whose name ends in a target, a tower's too.
-  const coversEveryBlock = !base.architecture.vision && modules.length === kinds.length * base.architecture.layers;
+  const coversEveryBlock =
+    !base.architecture.vision && modules.length === kinds.length * base.architecture.blocks.length;
   writeJson(join(folder, ADAPTER_CONFIG), {
     peft_type: "LORA",
     task_type: "CAUSAL_LM",

@@ -7,9 +7,9 @@ import { setTimeout as sleep } from "node:timers/promises";
 import retry from "p-retry";
 import type { Dispatcher, RequestInit, Response } from "undici";
 import { z } from "zod";
-import { blameAsync, messageOf, UserError } from "../base/errors.js";
-import { readText, validate } from "../base/files.js";
-import { userCache } from "../base/folders.js";
+import { blameAsync, messageOf, UserError } from "../util/errors.js";
+import { readText, validate } from "../util/files.js";
+import { userCache } from "../util/folders.js";
 
 /** The Hub gave no usable answer, which says nothing about whether the file exists. */
 export class HubUnreachable extends UserError {}

@@ -2,16 +2,16 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { z } from "zod";
-import { must, UserError } from "../base/errors.js";
-import type { Notify } from "../base/events.js";
-import { type JsonObject, jsonObject, readJson, writeJson } from "../base/files.js";
 import { type Architecture, HEAD, weightShapes } from "../models/architecture.js";
 import type { Decoder } from "../models/decoder.js";
-import type { Weights } from "../models/modules.js";
-import { familyOf } from "../models/registry.js";
+import { familyOf } from "../models/families.js";
 import { merged } from "../nn/lora.js";
+import type { Weights } from "../nn/modules.js";
+import type { Engine } from "../runtime/engine.js";
 import type { DType } from "../tensor/bridge.js";
-import type { Engine } from "../tensor/engine.js";
+import { must, UserError } from "../util/errors.js";
+import type { Notify } from "../util/events.js";
+import { type JsonObject, jsonObject, readJson, writeJson } from "../util/files.js";
 import { openRepository, type Repository, requireFile } from "./repository.js";
 import { checkTensors, listTensors, readTensor, type StoredTensor, writeTensors } from "./safetensors.js";
 
@@ -89,7 +89,7 @@ export async function findWeights({ repository, architecture }: ModelFiles): Pro
     throw new UserError(`${repository.id}: the weight ${name} is stored twice.`);
   }
   // Some checkpoints store a copy of a tied head, or the rotary frequencies, which follow from the config.
-  if (architecture.tiedHead) stored.delete(HEAD);
+  if (architecture.head !== HEAD) stored.delete(HEAD);
   for (const name of stored.keys()) if (name.endsWith("rotary_emb.inv_freq")) stored.delete(name);
   checkTensors(stored, weightShapes(architecture), repository.id);
   return stored;

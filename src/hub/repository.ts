@@ -3,12 +3,12 @@ import { randomUUID } from "node:crypto";
 import { existsSync, mkdirSync, renameSync, symlinkSync } from "node:fs";
 import { dirname, join, relative, resolve } from "node:path";
 import { z } from "zod";
-import { UserError } from "../base/errors.js";
-import type { Notify } from "../base/events.js";
-import { readJson, readText, writeJson, writeText } from "../base/files.js";
-import { isFolder } from "../base/folders.js";
-import { makeOnce } from "../base/once.js";
-import { engineCache } from "../tensor/tools.js";
+import { engineCache } from "../runtime/tools.js";
+import { UserError } from "../util/errors.js";
+import type { Notify } from "../util/events.js";
+import { readJson, readText, writeJson, writeText } from "../util/files.js";
+import { isFolder } from "../util/folders.js";
+import { makeOnce } from "../util/once.js";
 import { describeFile, downloadFile, HubUnreachable, hubHome, listDataset } from "./client.js";
 
 export interface Repository {

@@ -1,11 +1,11 @@
 /** The safetensors format: a little-endian 8-byte length, a JSON header of that length, then the tensors' bytes. */
 import { closeSync, fstatSync, fsyncSync, openSync, readSync, statSync, writeFileSync } from "node:fs";
 import { z } from "zod";
-import { blame, must, UserError } from "../base/errors.js";
-import { jsonObject, validate } from "../base/files.js";
 import type { DType } from "../tensor/bridge.js";
 import { noGrad, scope } from "../tensor/scope.js";
 import { fromBytes, op, type Tensor } from "../tensor/tensor.js";
+import { blame, must, UserError } from "../util/errors.js";
+import { jsonObject, validate } from "../util/files.js";
 
 const TYPES = {
   F64: { dtype: "float64", bytes: 8 },

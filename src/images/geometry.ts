@@ -1,6 +1,6 @@
 /** Boxes and paths, in continuous coordinates: pixel (i, j) covers [i, i + 1) × [j, j + 1). */
-import { must } from "../base/errors.js";
-import { largest, mean } from "../base/numbers.js";
+import { must } from "../util/errors.js";
+import { largest, mean } from "../util/numbers.js";
 
 export type Point = [x: number, y: number];
 export type Box = [x1: number, y1: number, x2: number, y2: number];

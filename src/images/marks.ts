@@ -1,5 +1,6 @@
 /** Draws the truth and a model's answer on a picture. */
-import { must } from "../base/errors.js";
+
+import { must } from "../util/errors.js";
 import type { Point } from "./geometry.js";
 import type { Mark, Picture } from "./picture.js";
 

@@ -2,8 +2,8 @@
 import { statSync } from "node:fs";
 import { readFile } from "node:fs/promises";
 import { crc32 } from "node:zlib";
-import { blameAsync, must, UserError } from "../base/errors.js";
-import { type Encoded, measureImage, withImage } from "./files.js";
+import { blameAsync, must, UserError } from "../util/errors.js";
+import { type Encoded, measureImage, withImage } from "./decode.js";
 import { type Mask, maskOf } from "./mask.js";
 import { MAX_MATLAB_BYTES, type Matrix, readMatrices } from "./matlab.js";
 import type { Size } from "./picture.js";

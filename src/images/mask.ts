@@ -1,5 +1,6 @@
 /** Sets of pixels, kept as runs down the columns, as COCO keeps them: pixel (x, y) has the number x × height + y. */
-import { must } from "../base/errors.js";
+
+import { must } from "../util/errors.js";
 import type { Point } from "./geometry.js";
 import type { Size } from "./picture.js";
 

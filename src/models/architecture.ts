@@ -1,42 +1,31 @@
-/** What the families have in common: a pre-norm decoder with rotary, grouped-query attention and a gated MLP. */
+/** What a family makes of a config.json, and the parts of that which the families share. */
 import { z } from "zod";
-import { type JsonObject, validate } from "../base/files.js";
-import { range } from "../base/numbers.js";
-import { ropeFrequencies } from "./rope.js";
+import type { Block } from "../nn/block.js";
+import { type Layer, type LinearShapes, Modules, type WeightShapes } from "../nn/modules.js";
+import { type JsonObject, validate } from "../util/files.js";
+import { range } from "../util/numbers.js";
+import { ropeFrequencies } from "./rope-config.js";
 import type { Vision } from "./vision.js";
 
 export interface Architecture {
-  vocabulary: number;
-  width: number;
-  mlpWidth: number;
-  layers: number;
-  heads: number;
-  kvHeads: number;
-  headWidth: number;
-  context: number;
-  normEps: number;
-  frequencies: number[];
-  tiedHead: boolean;
-  /** The projections that have a bias, such as q_proj. */
-  biased: string[];
-  /** Whether each head's queries and keys are normalised. */
-  headNorms: boolean;
-  /** The module that holds the embedding, the blocks and the last norm. */
-  prefix: string;
+  vocabSize: number;
+  hiddenSize: number;
+  contextLength: number;
+  /** The names of these two weights, which are one if they are tied. */
+  embedding: string;
+  head: string;
+  blocks: Block[];
+  finalNorm: Layer;
+  /** Of the blocks and the final norm. */
+  modules: Modules;
   /** Today's name of a weight or module that older files name otherwise. */
   rename?(name: string): string;
-  /** For each frequency, the axis of a token's position that it reads: 0 order, 1 row, 2 column. */
-  axes?: number[];
   vision?: Vision;
 }
 
-export type LinearShapes = Map<string, readonly [outputs: number, inputs: number]>;
-
-/** Turns a config.json into an architecture. `place` names the file in errors; `processor` is the image processor's config. */
+/** `place` names the config.json in errors; `processor` is the image processor's config. */
 export type Family = (config: JsonObject, place: string, processor?: JsonObject) => Architecture;
 
-export const ATTENTION_PROJECTIONS = ["q_proj", "k_proj", "v_proj", "o_proj"];
-export const embeddingOf = (a: Architecture): string => `${a.prefix}.embed_tokens.weight`;
 export const HEAD = "lm_head.weight";
 
 const size = z.int().positive();
@@ -62,66 +51,66 @@ const common = z
     error: "must divide num_attention_heads",
   });
 
-export function decoderArchitecture(config: JsonObject, place: string): Architecture {
+/** The keys that the configs of all decoders have. */
+export interface TextConfig {
+  vocabSize: number;
+  hiddenSize: number;
+  intermediateSize: number;
+  layers: number;
+  heads: number;
+  kvHeads: number;
+  headDim: number;
+  contextLength: number;
+  normEps: number;
+  ropeFrequencies: number[];
+  tiedHead: boolean;
+}
+
+export function textConfig(config: JsonObject, place: string): TextConfig {
   const c = validate(common, config, place);
-  const headWidth = c.head_dim ?? Math.floor(c.hidden_size / c.num_attention_heads);
+  const headDim = c.head_dim ?? Math.floor(c.hidden_size / c.num_attention_heads);
   return {
-    vocabulary: c.vocab_size,
-    width: c.hidden_size,
-    mlpWidth: c.intermediate_size,
+    vocabSize: c.vocab_size,
+    hiddenSize: c.hidden_size,
+    intermediateSize: c.intermediate_size,
     layers: c.num_hidden_layers,
     heads: c.num_attention_heads,
     kvHeads: c.num_key_value_heads ?? c.num_attention_heads,
-    headWidth,
-    context: c.max_position_embeddings,
+    headDim,
+    contextLength: c.max_position_embeddings,
     normEps: c.rms_norm_eps,
-    frequencies: ropeFrequencies(config, headWidth, place),
+    ropeFrequencies: ropeFrequencies(config, headDim, place),
     tiedHead: c.tie_word_embeddings,
-    biased: [],
-    headNorms: false,
-    prefix: "model",
   };
 }
 
-/** The linear layers of the language model's blocks, by module name. */
-export function linearShapes(a: Architecture): LinearShapes {
-  const [queries, keys] = [a.heads * a.headWidth, a.kvHeads * a.headWidth];
-  const block = Object.entries({
-    "self_attn.q_proj": [queries, a.width],
-    "self_attn.k_proj": [keys, a.width],
-    "self_attn.v_proj": [keys, a.width],
-    "self_attn.o_proj": [a.width, queries],
-    "mlp.gate_proj": [a.mlpWidth, a.width],
-    "mlp.up_proj": [a.mlpWidth, a.width],
-    "mlp.down_proj": [a.width, a.mlpWidth],
-  } as const);
-  return new Map(
-    range(a.layers).flatMap((i) => block.map(([name, shape]) => [`${a.prefix}.layers.${i}.${name}`, shape])),
-  );
+/** An embedding, a family's blocks and a final norm under the module `prefix`, and a head. */
+export function stackBlocks(
+  c: TextConfig,
+  prefix: string,
+  block: (modules: Modules, index: number) => Block,
+): Architecture {
+  const modules = new Modules(prefix);
+  const embedding = `${prefix}.embed_tokens.weight`;
+  return {
+    vocabSize: c.vocabSize,
+    hiddenSize: c.hiddenSize,
+    contextLength: c.contextLength,
+    embedding,
+    head: c.tiedHead ? embedding : HEAD,
+    blocks: range(c.layers).map((index) => block(modules.at(`layers.${index}`), index)),
+    finalNorm: modules.rmsNorm("norm", c.hiddenSize, c.normEps),
+    modules,
+  };
 }
 
-/** Every layer that LoRA can adapt: those and the tower's. */
-export function adaptableShapes(a: Architecture): LinearShapes {
-  return new Map([...linearShapes(a), ...(a.vision?.linears ?? [])]);
+/** Every layer that LoRA can adapt: those of the blocks and the tower's. */
+export function adaptableShapes({ modules, vision }: Architecture): LinearShapes {
+  return new Map([...modules.linears, ...(vision?.modules.linears ?? [])]);
 }
 
 /** Every weight, under Hugging Face's name. */
-export function weightShapes(a: Architecture): Map<string, readonly number[]> {
-  const shapes = new Map<string, readonly number[]>([
-    [embeddingOf(a), [a.vocabulary, a.width]],
-    ...(a.vision?.shapes ?? []),
-  ]);
-  for (const [name, shape] of linearShapes(a)) {
-    shapes.set(`${name}.weight`, shape);
-    if (a.biased.some((projection) => name.endsWith(projection))) shapes.set(`${name}.bias`, [shape[0]]);
-  }
-  for (const block of range(a.layers).map((i) => `${a.prefix}.layers.${i}`)) {
-    shapes.set(`${block}.input_layernorm.weight`, [a.width]);
-    shapes.set(`${block}.post_attention_layernorm.weight`, [a.width]);
-    if (a.headNorms) shapes.set(`${block}.self_attn.q_norm.weight`, [a.headWidth]);
-    if (a.headNorms) shapes.set(`${block}.self_attn.k_norm.weight`, [a.headWidth]);
-  }
-  shapes.set(`${a.prefix}.norm.weight`, [a.width]);
-  if (!a.tiedHead) shapes.set(HEAD, [a.vocabulary, a.width]);
-  return shapes;
+export function weightShapes({ vocabSize, hiddenSize, embedding, head, modules, vision }: Architecture): WeightShapes {
+  const table = [vocabSize, hiddenSize];
+  return new Map([[embedding, table], ...(vision?.modules.shapes ?? []), ...modules.shapes, [head, table]]);
 }

@@ -3,29 +3,19 @@
  * them a frame of 1000 by 1000.
  */
 import { z } from "zod";
-import { must } from "../base/errors.js";
-import { jsonObject, validate } from "../base/files.js";
-import { range } from "../base/numbers.js";
 import type { Picture, Size } from "../images/picture.js";
 import { crop, resize } from "../images/resize.js";
-import type { Stages } from "../nn/stages.js";
+import { linear } from "../nn/layers.js";
+import { type Layer, Modules, type Network } from "../nn/modules.js";
 import { scope } from "../tensor/scope.js";
 import { op, type Tensor } from "../tensor/tensor.js";
-import type { Family, LinearShapes } from "./architecture.js";
-import { llama } from "./llama.js";
-import { moduleOf, type Network, project } from "./modules.js";
-import {
-  attendInBlocks,
-  biasedShapes,
-  type ImagePlan,
-  type PixelLimits,
-  patchPixels,
-  pixelFields,
-  type Vision,
-} from "./vision.js";
+import { must } from "../util/errors.js";
+import { jsonObject, validate } from "../util/files.js";
+import { range } from "../util/numbers.js";
+import type { Family } from "./architecture.js";
+import { llamaDecoder } from "./llama.js";
+import { attendInBlocks, type ImagePlan, type PixelLimits, patchPixels, pixelFields, type Vision } from "./vision.js";
 
-const TOWER = "model.vision_model";
-const CONNECTOR = "model.connector.modality_projection.proj";
 const FRAME = { width: 1000, height: 1000 };
 const EDGE = "<fake_token_around_image>";
 
@@ -103,90 +93,72 @@ function plan(
   };
 }
 
-function tower(
-  { vision_config: c, scale_factor: merge }: Config,
-  processor: Processor,
-  network: Network,
-  views: readonly Picture[],
-): Stages {
-  const { engine } = network;
-  const [side, width] = [c.image_size / c.patch_size, c.hidden_size];
-  const blocks = views.map(() => side ** 2);
-  const apply = (name: string, x: Tensor): Tensor => project(engine, moduleOf(network, name), x);
-  const norm = (name: string, x: Tensor): Tensor => {
-    const { weight, bias } = moduleOf(network, name);
-    return op("layer_norm", x, [width], weight.to(x.dtype), bias?.to(x.dtype), c.layer_norm_eps);
-  };
-  return {
-    layers: c.num_hidden_layers,
-    first: () =>
-      scope(() => {
-        const patches = views.flatMap((view) =>
-          range(side ** 2).map((i) => ({ view, row: Math.floor(i / side), column: i % side })),
-        );
-        const { weight, bias } = moduleOf(network, `${TOWER}.embeddings.patch_embedding`);
-        const pixels = patchPixels(engine, patches, c.patch_size, processor);
-        const embedded = project(engine, { weight: weight.reshape(width, -1), bias }, pixels);
-        const places = moduleOf(network, `${TOWER}.embeddings.position_embedding`).weight.to(engine.dtype);
-        return embedded.reshape(views.length, -1, width).add(places).reshape(-1, width);
-      }),
-    layer: (index, x) =>
-      scope(() => {
-        const block = `${TOWER}.encoder.layers.${index}`;
-        const input = norm(`${block}.layer_norm1`, x);
-        const heads = (name: string): Tensor =>
-          apply(`${block}.self_attn.${name}`, input).reshape(x.size(0), c.num_attention_heads, -1);
-        const seen = attendInBlocks(blocks, heads("q_proj"), heads("k_proj"), heads("v_proj"));
-        const mixed = x.add(apply(`${block}.self_attn.out_proj`, seen));
-        const middle = op("gelu", apply(`${block}.mlp.fc1`, norm(`${block}.layer_norm2`, mixed)), "tanh");
-        return mixed.add(apply(`${block}.mlp.fc2`, middle));
-      }),
-    last: (x) =>
-      scope(() => {
-        // Each square of merge × merge patches becomes one token.
-        const squares = norm(`${TOWER}.post_layernorm`, x).reshape(-1, merge, side / merge, merge * width);
-        return apply(CONNECTOR, squares.permute(0, 2, 1, 3).reshape(-1, merge ** 2 * width));
-      }),
+function towerBlock(modules: Modules, c: Config["vision_config"]): Layer {
+  const { hidden_size: size, intermediate_size: inner, layer_norm_eps: eps } = c;
+  const projections = ["q_proj", "k_proj", "v_proj"].map((name) =>
+    modules.linear(`self_attn.${name}`, size, size, true),
+  );
+  const outProj = modules.linear("self_attn.out_proj", size, size, true);
+  const [fc1, fc2] = [modules.linear("mlp.fc1", size, inner, true), modules.linear("mlp.fc2", inner, size, true)];
+  const [norm1, norm2] = [modules.layerNorm("layer_norm1", size, eps), modules.layerNorm("layer_norm2", size, eps)];
+  const patches = (c.image_size / c.patch_size) ** 2;
+  return (network, x) => {
+    const input = norm1(network, x);
+    const qkv = projections.map((project) => project(network, input).reshape(x.size(0), c.num_attention_heads, -1));
+    const tiles = range(x.size(0) / patches).map(() => patches);
+    const h = x.add(outProj(network, attendInBlocks(tiles, ...(qkv as [Tensor, Tensor, Tensor]))));
+    return h.add(fc2(network, op("gelu", fc1(network, norm2(network, h)), "tanh")));
   };
 }
 
-function vision(config: Config, processor: Processor, textWidth: number): Vision {
+function vision(config: Config, processor: Processor, textSize: number): Vision {
   const { vision_config: c, scale_factor: merge } = config;
-  const [width, mlp, side] = [c.hidden_size, c.intermediate_size, c.image_size / c.patch_size];
-  const blocks = range(c.num_hidden_layers).map((i) => `${TOWER}.encoder.layers.${i}`);
-  const linears: LinearShapes = new Map();
-  for (const block of blocks) {
-    for (const name of ["q_proj", "k_proj", "v_proj", "out_proj"])
-      linears.set(`${block}.self_attn.${name}`, [width, width]);
-    linears.set(`${block}.mlp.fc1`, [mlp, width]).set(`${block}.mlp.fc2`, [width, mlp]);
+  const [size, side] = [c.hidden_size, c.image_size / c.patch_size];
+  const modules = new Modules("model");
+  const tower = modules.at("vision_model");
+  const blocks = range(c.num_hidden_layers).map((i) => towerBlock(tower.at(`encoder.layers.${i}`), c));
+  const connector = modules.linear("connector.modality_projection.proj", merge ** 2 * size, textSize);
+  const patchWeight = tower.weight("embeddings.patch_embedding.weight", [size, 3, c.patch_size, c.patch_size]);
+  const patchBias = tower.weight("embeddings.patch_embedding.bias", [size]);
+  const positions = tower.weight("embeddings.position_embedding.weight", [side ** 2, size]);
+  const finalNorm = tower.layerNorm("post_layernorm", size, c.layer_norm_eps);
+
+  function embed(network: Network, views: readonly Picture[]): Tensor {
+    const { engine } = network;
+    const patches = views.flatMap((view) =>
+      range(side ** 2).map((i) => ({ view, row: Math.floor(i / side), column: i % side })),
+    );
+    const pixels = patchPixels(engine, patches, c.patch_size, processor);
+    const x = linear(engine, pixels, patchWeight(network).reshape(size, -1)).add(patchBias(network).to(engine.dtype));
+    return x.reshape(views.length, -1, size).add(positions(network).to(engine.dtype)).reshape(-1, size);
   }
-  const shapes = new Map(biasedShapes(linears));
-  linears.set(CONNECTOR, [textWidth, merge ** 2 * width]);
-  shapes.set(`${CONNECTOR}.weight`, must(linears.get(CONNECTOR)));
-  shapes.set(`${TOWER}.embeddings.patch_embedding.weight`, [width, 3, c.patch_size, c.patch_size]);
-  shapes.set(`${TOWER}.embeddings.patch_embedding.bias`, [width]);
-  shapes.set(`${TOWER}.embeddings.position_embedding.weight`, [side ** 2, width]);
-  for (const name of [
-    ...blocks.flatMap((block) => [`${block}.layer_norm1`, `${block}.layer_norm2`]),
-    `${TOWER}.post_layernorm`,
-  ]) {
-    shapes.set(`${name}.weight`, [width]).set(`${name}.bias`, [width]);
+
+  /** Each square of merge × merge patches becomes one token. */
+  function connect(network: Network, x: Tensor): Tensor {
+    const squares = finalNorm(network, x).reshape(-1, merge, side / merge, merge * size);
+    return connector(network, squares.permute(0, 2, 1, 3).reshape(-1, merge ** 2 * size));
   }
+
   return {
     slotId: config.image_token_id,
-    shapes,
-    linears,
-    layers: c.num_hidden_layers,
+    modules,
+    layers: blocks.length,
     patchesPerToken: merge ** 2,
-    layerNumbers: merge ** 2 * (18 * width + 3 * mlp),
+    activations: merge ** 2 * (18 * size + 3 * c.intermediate_size),
     plan: (original, limits) => plan(c.image_size, (side / merge) ** 2, processor, original, limits),
-    tower: (network, views) => tower(config, processor, network, views),
+    tower: (network, views) => ({
+      layers: blocks.length,
+      first: () => scope(() => embed(network, views)),
+      layer: (index, x) => scope(() => must(blocks[index])(network, x)),
+      last: (x) => scope(() => connect(network, x)),
+    }),
   };
 }
 
 export const idefics3: Family = (stored, place, processor) => {
   const config = validate(modelConfig, stored, place);
-  const decoder = llama({ ...config.text_config, tie_word_embeddings: config.tie_word_embeddings }, place);
+  const text = { ...config.text_config, tie_word_embeddings: config.tie_word_embeddings };
+  const decoder = llamaDecoder(text, place, "model.text_model");
   const pixels = validate(processorConfig, must(processor), `${place}'s image processor`);
-  return { ...decoder, prefix: "model.text_model", vision: vision(config, pixels, decoder.width) };
+  return { ...decoder, vision: vision(config, pixels, decoder.hiddenSize) };
 };

@@ -1,10 +1,21 @@
-import { ATTENTION_PROJECTIONS, decoderArchitecture, type Family } from "./architecture.js";
-
 /** Llama 3, SmolLM2 and their kin. */
-export const llama: Family = (config, place) => ({
-  ...decoderArchitecture(config, place),
-  biased: [
-    ...(config.attention_bias ? ATTENTION_PROJECTIONS : []),
-    ...(config.mlp_bias ? ["gate_proj", "up_proj", "down_proj"] : []),
-  ],
-});
+import { gatedMlp } from "../nn/mlp.js";
+import { preNormBlock } from "../nn/pre-norm.js";
+import { rotary } from "../nn/rope.js";
+import { selfAttention } from "../nn/self-attention.js";
+import type { JsonObject } from "../util/files.js";
+import { type Architecture, type Family, stackBlocks, textConfig } from "./architecture.js";
+
+/** The language model under the module `prefix`, which a vision family chooses. */
+export function llamaDecoder(config: JsonObject, place: string, prefix: string): Architecture {
+  const c = textConfig(config, place);
+  const [rope, bias] = [rotary(c.ropeFrequencies), Boolean(config.attention_bias)];
+  return stackBlocks(c, prefix, (block) =>
+    preNormBlock(block, c, {
+      attention: selfAttention(block.at("self_attn"), c, { rope, qkvBias: bias, outputBias: bias }),
+      mlp: gatedMlp(block.at("mlp"), c, Boolean(config.mlp_bias)),
+    }),
+  );
+}
+
+export const llama: Family = (config, place) => llamaDecoder(config, place, "model");

@@ -1,20 +1,24 @@
 /** Qwen2.5-VL: Qwen2 with positions on three axes, and a tower that attends in windows. It answers in resized pixels. */
 import { z } from "zod";
-import { must, UserError } from "../base/errors.js";
-import { type JsonObject, jsonObject, validate } from "../base/files.js";
-import { range, sum } from "../base/numbers.js";
 import type { Picture, Size } from "../images/picture.js";
 import { resize } from "../images/resize.js";
-import { linear, rmsNorm, rotate, swiglu } from "../nn/layers.js";
-import type { Stages } from "../nn/stages.js";
+import type { Chain } from "../nn/chain.js";
+import { linear, type Rotation, rotate } from "../nn/layers.js";
+import { gatedMlp } from "../nn/mlp.js";
+import { Modules, type Network } from "../nn/modules.js";
+import { rotationBy } from "../nn/rope.js";
+import type { Engine } from "../runtime/engine.js";
 import { scope } from "../tensor/scope.js";
 import { op, type Tensor, tensor } from "../tensor/tensor.js";
-import type { Family, LinearShapes } from "./architecture.js";
-import { moduleOf, type Network, project } from "./modules.js";
-import { qwen2 } from "./qwen2.js";
-import { attendInBlocks, biasedShapes, type Patch, patchPixels, pixelFields, type Vision } from "./vision.js";
+import { must, UserError } from "../util/errors.js";
+import { type JsonObject, jsonObject, validate } from "../util/files.js";
+import { range, sum } from "../util/numbers.js";
+import type { Family } from "./architecture.js";
+import { qwen2Config, qwen2Decoder } from "./qwen2.js";
+import { attendInBlocks, type Patch, patchPixels, pixelFields, type Vision } from "./vision.js";
 
 const TOWER = "model.visual";
+const NORM_EPS = 1e-6;
 /** The paper's limit, 1,280 tokens. The published models allow 16,384, which one photograph fills. */
 const MOST_PIXELS = 1_003_520;
 const size = z.int().positive();
@@ -32,7 +36,7 @@ const towerConfig = z
     hidden_act: z.literal("silu", "only silu is supported").default("silu"),
     rope_parameters: z.object({ rope_theta: z.number().positive() }).default({ rope_theta: 10000 }),
   })
-  .refine((c) => c.hidden_size % (4 * c.num_heads) === 0, "a head's width must be a multiple of 4")
+  .refine((c) => c.hidden_size % (4 * c.num_heads) === 0, "the head dimension must be a multiple of 4")
   .refine((c) => c.window_size >= c.patch_size * c.spatial_merge_size, "window_size is smaller than a token");
 const processorConfig = pixelFields({
   mean: [0.48145466, 0.4578275, 0.40821073],
@@ -91,79 +95,74 @@ function arrange(c: Tower, views: readonly Picture[]): { patches: Patch[]; windo
   return { patches, windows, order };
 }
 
-function tower(c: Tower, processor: Processor, network: Network, views: readonly Picture[]): Stages {
-  const { engine } = network;
-  const { patches, windows, order } = arrange(c, views);
-  const wholes = views.map((view) => (view.width * view.height) / c.patch_size ** 2);
-  const headWidth = c.hidden_size / c.num_heads;
+/** Half of a head's pairs turn with the patch's row, and half with its column. */
+function patchRotation(engine: Engine, c: Tower, patches: readonly Patch[]): Rotation {
+  const headDim = c.hidden_size / c.num_heads;
   const floats = (values: number[]): Tensor => tensor(values, "float32", engine.device);
-  // Half of a head's pairs turn with the patch's row, and half with its column.
-  const frequencies = range(headWidth / 4).map((i) => c.rope_parameters.rope_theta ** ((-4 * i) / headWidth));
+  const frequencies = range(headDim / 4).map((i) => c.rope_parameters.rope_theta ** ((-4 * i) / headDim));
   const places = floats(patches.flatMap(({ row, column }) => [row, column])).reshape(-1, 2, 1);
-  const angles = places.mul(floats(frequencies)).reshape(-1, 1, headWidth / 2);
-  const rotation = { cos: op("cos", angles).to(engine.dtype), sin: op("sin", angles).to(engine.dtype) };
-  const apply = (name: string, x: Tensor): Tensor => project(engine, moduleOf(network, `${TOWER}.${name}`), x);
-  const norm = (name: string, x: Tensor): Tensor =>
-    rmsNorm(engine, x, moduleOf(network, `${TOWER}.${name}`).weight, 1e-6);
-  return {
-    layers: c.depth,
-    first: () =>
-      scope(() => {
-        // A still image is the same frame at every time, so the convolution's weights add up over time.
-        const weight = moduleOf(network, `${TOWER}.patch_embed.proj`).weight.sum(2).reshape(c.hidden_size, -1);
-        return linear(engine, patchPixels(engine, patches, c.patch_size, processor), weight);
-      }),
-    layer: (index, x) =>
-      scope(() => {
-        const block = `blocks.${index}`;
-        const qkv = apply(`${block}.attn.qkv`, norm(`${block}.norm1`, x)).reshape(-1, 3 * c.num_heads, headWidth);
-        const part = (i: number): Tensor => qkv.narrow(1, i * c.num_heads, c.num_heads);
-        const blocks = c.fullatt_block_indexes.includes(index) ? wholes : windows;
-        const seen = attendInBlocks(
-          blocks,
-          rotate(engine, part(0), rotation),
-          rotate(engine, part(1), rotation),
-          part(2),
-        );
-        const mixed = x.add(apply(`${block}.attn.proj`, seen));
-        const middle = norm(`${block}.norm2`, mixed);
-        const gated = swiglu(engine, apply(`${block}.mlp.gate_proj`, middle), apply(`${block}.mlp.up_proj`, middle));
-        return mixed.add(apply(`${block}.mlp.down_proj`, gated));
-      }),
-    last: (x) =>
-      scope(() => {
-        const merged = norm("merger.ln_q", x).reshape(order.length, -1);
-        return apply("merger.mlp.2", op("gelu", apply("merger.mlp.0", merged))).rows(
-          tensor(order, "int64", engine.device),
-        );
-      }),
+  return rotationBy(engine, places.mul(floats(frequencies)).reshape(-1, 1, headDim / 2));
+}
+
+/** `lengths` are those of the stretches of patches that attend to themselves. */
+type TowerBlock = (network: Network, x: Tensor, rotation: Rotation, lengths: number[]) => Tensor;
+
+function towerBlock(modules: Modules, c: Tower): TowerBlock {
+  const { hidden_size: size, num_heads: heads } = c;
+  const [qkv, proj] = [modules.linear("attn.qkv", size, 3 * size, true), modules.linear("attn.proj", size, size, true)];
+  const mlp = gatedMlp(modules.at("mlp"), { hiddenSize: size, intermediateSize: c.intermediate_size }, true);
+  const [norm1, norm2] = [modules.rmsNorm("norm1", size, NORM_EPS), modules.rmsNorm("norm2", size, NORM_EPS)];
+  return (network, x, rotation, lengths) => {
+    const fused = qkv(network, norm1(network, x)).reshape(-1, 3 * heads, size / heads);
+    const part = (i: number): Tensor => fused.narrow(1, i * heads, heads);
+    const rotated = (i: number): Tensor => rotate(network.engine, part(i), rotation);
+    const h = x.add(proj(network, attendInBlocks(lengths, rotated(0), rotated(1), part(2))));
+    return h.add(mlp.forward(network, norm2(network, h)));
   };
 }
 
-function vision(c: Tower, processor: Processor, slotId: number, textWidth: number): Vision {
-  const [width, mlp, patchesPerToken] = [c.hidden_size, c.intermediate_size, c.spatial_merge_size ** 2];
-  const blocks = range(c.depth).map((i) => `${TOWER}.blocks.${i}`);
-  const linears: LinearShapes = new Map();
-  for (const block of blocks) {
-    linears.set(`${block}.attn.qkv`, [3 * width, width]).set(`${block}.attn.proj`, [width, width]);
-    linears.set(`${block}.mlp.gate_proj`, [mlp, width]).set(`${block}.mlp.up_proj`, [mlp, width]);
-    linears.set(`${block}.mlp.down_proj`, [width, mlp]);
+function vision(c: Tower, processor: Processor, slotId: number, textSize: number): Vision {
+  const [size, patchesPerToken] = [c.hidden_size, c.spatial_merge_size ** 2];
+  const modules = new Modules(TOWER);
+  const blocks = range(c.depth).map((i) => towerBlock(modules.at(`blocks.${i}`), c));
+  const mergerIn = modules.linear("merger.mlp.0", patchesPerToken * size, patchesPerToken * size, true);
+  const mergerOut = modules.linear("merger.mlp.2", patchesPerToken * size, textSize, true);
+  const kernel = [size, 3, c.temporal_patch_size, c.patch_size, c.patch_size];
+  const patchWeight = modules.weight("patch_embed.proj.weight", kernel);
+  const mergerNorm = modules.rmsNorm("merger.ln_q", size, NORM_EPS);
+
+  function tower(network: Network, views: readonly Picture[]): Chain {
+    const { engine } = network;
+    const { patches, windows, order } = arrange(c, views);
+    const wholes = views.map((view) => (view.width * view.height) / c.patch_size ** 2);
+    const rotation = patchRotation(engine, c, patches);
+    return {
+      layers: c.depth,
+      first: () =>
+        scope(() => {
+          // A still image is the same frame at every time, so the convolution's weights add up over time.
+          const weight = patchWeight(network).sum(2).reshape(size, -1);
+          return linear(engine, patchPixels(engine, patches, c.patch_size, processor), weight);
+        }),
+      layer: (index, x) =>
+        scope(() =>
+          must(blocks[index])(network, x, rotation, c.fullatt_block_indexes.includes(index) ? wholes : windows),
+        ),
+      last: (x) =>
+        scope(() => {
+          const merged = mergerIn(network, mergerNorm(network, x).reshape(order.length, -1));
+          return mergerOut(network, op("gelu", merged)).indexSelect(tensor(order, "int64", engine.device));
+        }),
+    };
   }
-  linears.set(`${TOWER}.merger.mlp.0`, [patchesPerToken * width, patchesPerToken * width]);
-  linears.set(`${TOWER}.merger.mlp.2`, [textWidth, patchesPerToken * width]);
-  const shapes = new Map(biasedShapes(linears));
-  shapes.set(`${TOWER}.patch_embed.proj.weight`, [width, 3, c.temporal_patch_size, c.patch_size, c.patch_size]);
-  for (const name of [...blocks.flatMap((block) => [`${block}.norm1`, `${block}.norm2`]), `${TOWER}.merger.ln_q`]) {
-    shapes.set(`${name}.weight`, [width]);
-  }
+
   const unit = c.patch_size * c.spatial_merge_size;
   return {
     slotId,
-    shapes,
-    linears,
+    modules,
     layers: c.depth,
     patchesPerToken,
-    layerNumbers: patchesPerToken * (20 * width + 5 * mlp),
+    activations: patchesPerToken * (20 * size + 5 * c.intermediate_size),
     plan(original, { minPixels, maxPixels }) {
       const most = maxPixels ?? Math.min(MOST_PIXELS, processor.max_pixels ?? processor.size?.longest_edge ?? Infinity);
       const least = minPixels ?? processor.min_pixels ?? processor.size?.shortest_edge ?? 56 * 56;
@@ -176,7 +175,7 @@ function vision(c: Tower, processor: Processor, slotId: number, textWidth: numbe
         cut: (picture) => [resize(picture, frame, processor.resample)],
       };
     },
-    tower: (network, views) => tower(c, processor, network, views),
+    tower,
   };
 }
 
@@ -195,21 +194,20 @@ export const qwen2_5_vl: Family = (config, place, processor) => {
   const type = rope.rope_type ?? rope.type;
   const rope_scaling = { ...rope, rope_type: type === "mrope" ? "default" : type };
   const tie_word_embeddings = Boolean(config.tie_word_embeddings || text.tie_word_embeddings);
-  const decoder = qwen2({ rope_theta: 1e6, ...text, rope_scaling, tie_word_embeddings }, place);
-  if (sum(rope.mrope_section) !== decoder.headWidth / 2) {
-    throw new UserError(`${place}: mrope_section must add up to half of a head's width.`);
+  const c = qwen2Config({ rope_theta: 1e6, ...text, rope_scaling, tie_word_embeddings }, place);
+  if (sum(rope.mrope_section) !== c.headDim / 2) {
+    throw new UserError(`${place}: mrope_section must add up to half of the head dimension.`);
   }
+  const axes = rope.mrope_section.flatMap((count, axis) => range(count).map(() => axis));
   return {
-    ...decoder,
-    prefix: "model.language_model",
+    ...qwen2Decoder(c, "model.language_model", axes),
     rename: (name) =>
       name.replace(/^visual\./, `${TOWER}.`).replace(/^model\.(?!visual\.|language_model\.)/, "model.language_model."),
-    axes: rope.mrope_section.flatMap((count, axis) => range(count).map(() => axis)),
     vision: vision(
       vision_config,
       validate(processorConfig, must(processor), `${place}'s image processor`),
       image_token_id,
-      decoder.width,
+      c.hiddenSize,
     ),
   };
 };

@@ -1,13 +1,12 @@
 /** What the vision-language families have in common. */
 import { z } from "zod";
-import { must } from "../base/errors.js";
 import type { Picture, Size } from "../images/picture.js";
 import type { Filter } from "../images/resize.js";
-import type { Stages } from "../nn/stages.js";
-import type { Engine } from "../tensor/engine.js";
+import type { Chain } from "../nn/chain.js";
+import type { Modules, Network } from "../nn/modules.js";
+import type { Engine } from "../runtime/engine.js";
 import { concat, fromBytes, op, type Tensor } from "../tensor/tensor.js";
-import type { LinearShapes } from "./architecture.js";
-import type { Network } from "./modules.js";
+import { must } from "../util/errors.js";
 
 /** Unset limits are the model's own. */
 export interface PixelLimits {
@@ -29,16 +28,15 @@ export interface ImagePlan {
 export interface Vision {
   /** The token whose embedding the tower's output replaces. */
   slotId: number;
-  /** Every weight of the tower and the merger, and those modules that LoRA can adapt. */
-  shapes: Map<string, readonly number[]>;
-  linears: LinearShapes;
+  /** Of the tower and the merger. */
+  modules: Modules;
   layers: number;
   /** For one of the language model's tokens: its patches, and the numbers that one layer makes of them. */
   patchesPerToken: number;
-  layerNumbers: number;
+  activations: number;
   plan(size: Size, limits: PixelLimits): ImagePlan;
   /** Ends in a row for each token of each view, in order. */
-  tower(network: Network, views: readonly Picture[]): Stages;
+  tower(network: Network, views: readonly Picture[]): Chain;
 }
 
 const FILTERS: Record<number, Filter> = { 1: "lanczos", 2: "bilinear", 3: "bicubic" };
@@ -93,9 +91,9 @@ export function patchPixels(
   return fromBytes(values, [patches.length, 3 * side * side], "float32").on(engine.device, engine.dtype);
 }
 
-/** Attention within consecutive blocks of these lengths, each seeing all of itself. All are [T, H, width]. */
+/** Attention within consecutive blocks of these lengths, each seeing all of itself. All are [T, H, headDim]. */
 export function attendInBlocks(lengths: readonly number[], ...qkv: [Tensor, Tensor, Tensor]): Tensor {
-  const [, heads, width] = qkv[0].shape as [number, number, number];
+  const [, heads, headDim] = qkv[0].shape as [number, number, number];
   const parts: Tensor[] = [];
   // Neighbours of one length are one batch.
   for (let first = 0, start = 0; first < lengths.length; ) {
@@ -105,24 +103,16 @@ export function attendInBlocks(lengths: readonly number[], ...qkv: [Tensor, Tens
     const batch = qkv.map((x) =>
       x
         .narrow(0, start, count * length)
-        .reshape(count, length, heads, width)
+        .reshape(count, length, heads, headDim)
         .permute(0, 2, 1, 3),
     );
     parts.push(
       op("scaled_dot_product_attention", ...batch)
         .permute(0, 2, 1, 3)
-        .reshape(-1, heads * width),
+        .reshape(-1, heads * headDim),
     );
     first += count;
     start += count * length;
   }
   return parts.length === 1 ? must(parts[0]) : concat(parts);
-}
-
-/** The weights of linear layers that each have a bias. */
-export function biasedShapes(linears: LinearShapes): [string, readonly number[]][] {
-  return [...linears].flatMap(([name, shape]): [string, readonly number[]][] => [
-    [`${name}.weight`, shape],
-    [`${name}.bias`, [shape[0]]],
-  ]);
 }

@@ -1,12 +1,13 @@
 /** Attention over the spans of a layout. A plan is made once for a batch and serves every layer. */
-import { must } from "../base/errors.js";
-import { largest, range } from "../base/numbers.js";
-import type { Engine } from "../tensor/engine.js";
+
+import type { Engine } from "../runtime/engine.js";
 import { scope } from "../tensor/scope.js";
 import { concat, fromBytes, op, type Tensor, tensor, zeros } from "../tensor/tensor.js";
+import { must } from "../util/errors.js";
+import { largest, range } from "../util/numbers.js";
 import { keyCount, keyIndices, type Span } from "./layout.js";
 
-/** q is [T, H, width], k and v are [keys, key-value heads, width]; the result has q's shape. */
+/** q is [T, H, headDim], k and v are [keys, key-value heads, headDim]; the result has q's shape. */
 export type Attend = (q: Tensor, k: Tensor, v: Tensor) => Tensor;
 
 /** GPU kernels want the rows of a mask aligned. */
@@ -38,17 +39,17 @@ function fused(engine: Engine, hidden: Tensor, group: number): Attend {
   const [batch, queries, keys] = hidden.shape as [number, number, number];
   const mask = scope(() =>
     zeros([batch, queries, group, keys], engine.dtype, engine.device)
-      .masked(hidden.reshape(batch, queries, 1, keys), -Infinity)
+      .maskedFill(hidden.reshape(batch, queries, 1, keys), -Infinity)
       .reshape(batch, 1, queries * group, keys),
   );
   return (q, k, v) => {
-    const [heads, width] = [k.size(1), k.size(2)];
-    const byHead = (x: Tensor): Tensor => x.reshape(batch, keys, heads, width).permute(0, 2, 1, 3);
-    const folded = q.reshape(batch, queries, heads, group, width).permute(0, 2, 1, 3, 4);
-    return op("scaled_dot_product_attention", folded.reshape(batch, heads, -1, width), byHead(k), byHead(v), mask)
-      .reshape(batch, heads, queries, group, width)
+    const [heads, headDim] = [k.size(1), k.size(2)];
+    const byHead = (x: Tensor): Tensor => x.reshape(batch, keys, heads, headDim).permute(0, 2, 1, 3);
+    const folded = q.reshape(batch, queries, heads, group, headDim).permute(0, 2, 1, 3, 4);
+    return op("scaled_dot_product_attention", folded.reshape(batch, heads, -1, headDim), byHead(k), byHead(v), mask)
+      .reshape(batch, heads, queries, group, headDim)
       .permute(0, 2, 1, 3, 4)
-      .reshape(batch * queries, heads * group, width);
+      .reshape(batch * queries, heads * group, headDim);
   };
 }
 
@@ -84,15 +85,15 @@ function gatheredPlan(engine: Engine, spans: readonly PlacedSpan[], group: numbe
     const queryRows = indices(bucket.flatMap((span) => pad(range(span.count, span.start), queries)));
     const keyRows = indices(bucket.flatMap((span) => pad(keyIndices(span.keys), keys)));
     const visible = bucket.flatMap((span) => pad(range(span.count, keyCount(span.keys) - span.count + 1), queries));
-    const attend = fused(engine, indices(range(keys)).atLeast(indices(visible).reshape(-1, queries, 1)), group);
+    const attend = fused(engine, indices(range(keys)).ge(indices(visible).reshape(-1, queries, 1)), group);
     for (const span of bucket) {
       for (let i = 0; i < span.count; i++) outputRows[span.start + i] = padded + i;
       padded += queries;
     }
-    return (q, k, v) => attend(q.rows(queryRows), k.rows(keyRows), v.rows(keyRows));
+    return (q, k, v) => attend(q.indexSelect(queryRows), k.indexSelect(keyRows), v.indexSelect(keyRows));
   });
   const order = indices(outputRows);
-  return (q, k, v) => concat(parts.map((part) => part(q, k, v))).rows(order);
+  return (q, k, v) => concat(parts.map((part) => part(q, k, v))).indexSelect(order);
 }
 
 /** `group` is the query heads for each key-value head. `cachedKeys`, the cache's used length, marks a decoding step. */

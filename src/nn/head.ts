@@ -1,8 +1,9 @@
 /** The output head. Log-probabilities are taken a chunk of tokens at a time, so whole logits never exist. */
-import { range } from "../base/numbers.js";
-import type { Engine } from "../tensor/engine.js";
+
+import type { Engine } from "../runtime/engine.js";
 import { noGrad, scope } from "../tensor/scope.js";
 import { concat, op, type Tensor } from "../tensor/tensor.js";
+import { range } from "../util/numbers.js";
 import { linear } from "./layers.js";
 
 export function chunkTokens(engine: Engine): number {
@@ -30,7 +31,7 @@ export class Head {
   }
 
   private chosen(hidden: Tensor, tokens: Tensor): Tensor {
-    return this.distribution(hidden).pick(tokens.reshape(-1, 1)).reshape(-1);
+    return this.distribution(hidden).gather(tokens.reshape(-1, 1)).reshape(-1);
   }
 
   /** The log-probability of each token after its hidden state, [T], with no gradient. */
@@ -39,7 +40,7 @@ export class Head {
   }
 
   /** Log-probabilities, and the gradient that `upstream` on them gives to `hidden`. */
-  private pullBack(hidden: Tensor, tokens: Tensor, upstream?: Tensor): [Tensor, Tensor] {
+  private backwardInChunks(hidden: Tensor, tokens: Tensor, upstream?: Tensor): [Tensor, Tensor] {
     const chunks = this.eachChunk(hidden, (cut) => {
       const input = cut(hidden).leaf();
       const logProbs = this.chosen(input, cut(tokens));
@@ -58,9 +59,10 @@ export class Head {
     };
     return scope(() => {
       // A trained head needs the loss's slope before its own gradient, so its chunks are computed twice.
-      if (this.weight.requiresGrad) return this.pullBack(hidden, tokens, slopeAt(this.logProbs(hidden, tokens)))[1];
+      if (this.weight.requiresGrad)
+        return this.backwardInChunks(hidden, tokens, slopeAt(this.logProbs(hidden, tokens)))[1];
       // A token's log-probability depends on one row of `hidden`, so that row's gradient can be scaled afterwards.
-      const [logProbs, unscaled] = this.pullBack(hidden, tokens);
+      const [logProbs, unscaled] = this.backwardInChunks(hidden, tokens);
       return unscaled.mul(slopeAt(logProbs).reshape(-1, 1)).to(hidden.dtype);
     });
   }

@@ -1,5 +1,5 @@
 /** Each layer as its formula in stock operators, and as our kernel where the engine has them. */
-import type { Engine } from "../tensor/engine.js";
+import type { Engine } from "../runtime/engine.js";
 import { concat, op, type Tensor } from "../tensor/tensor.js";
 
 export interface LowRank {
@@ -26,13 +26,13 @@ export function swiglu(engine: Engine, gate: Tensor, up: Tensor): Tensor {
   return engine.kernels ? op("grpo_ma::swiglu", gate, up) : op("silu", gate).mul(up);
 }
 
-/** Each is [T, 1, width / 2]. */
+/** Each is [T, 1, headDim / 2]. */
 export interface Rotation {
   cos: Tensor;
   sin: Tensor;
 }
 
-/** Rotary position embedding of x, [T, H, width]. */
+/** Rotary position embedding of x, [T, H, headDim]. */
 export function rotate(engine: Engine, x: Tensor, { cos, sin }: Rotation): Tensor {
   if (engine.kernels) return op("grpo_ma::rotate", x, cos, sin);
   const half = x.size(-1) / 2;

@@ -1,8 +1,8 @@
 /** How the tokens of a tree lie in one packed batch, and which keys each of them sees. No tensors here. */
-import { must } from "../base/errors.js";
-import { range, sum } from "../base/numbers.js";
 
 import type { Picture } from "../images/picture.js";
+import { must } from "../util/errors.js";
+import { range, sum } from "../util/numbers.js";
 
 export interface Range {
   start: number;
@@ -65,20 +65,20 @@ export function withKeys(keys: readonly Range[], added: Range): Range[] {
 }
 
 /** One token after one prefix. `index` and `span` are set by `layout`. */
-export interface Place {
+export interface TrieNode {
   token: number;
   /** The view whose first slot this is. */
   view?: View;
   /** How many tokens come before it, and where the model takes it to be. They differ after a grid. */
   depth: number;
   position: number;
-  next: Place[];
+  next: TrieNode[];
   index: number;
   span?: Span;
 }
 
-const follower = (place: Place, token: number, view: View | undefined): Place | undefined =>
-  place.next.find((candidate) => candidate.token === token && candidate.view?.key === view?.key);
+const follower = (node: TrieNode, token: number, view: View | undefined): TrieNode | undefined =>
+  node.next.find((candidate) => candidate.token === token && candidate.view?.key === view?.key);
 
 const viewsByStart = (views: readonly PlacedView[]): Map<number, View> =>
   new Map(views.map((view) => [view.start, view]));
@@ -88,56 +88,56 @@ const viewsByStart = (views: readonly PlacedView[]): Map<number, View> =>
  * siblings and the opening that different prompts share. Two images part at their first slot.
  */
 export class TokenTrie {
-  readonly start: Place = { token: -1, depth: -1, position: -1, next: [], index: -1 };
+  readonly start: TrieNode = { token: -1, depth: -1, position: -1, next: [], index: -1 };
   size = 0;
 
-  /** How many places `add` would create. */
+  /** How many nodes `add` would create. */
   missing(tokens: readonly number[], views: readonly PlacedView[] = []): number {
     const starts = viewsByStart(views);
-    let place: Place | undefined = this.start;
+    let node: TrieNode | undefined = this.start;
     for (const [depth, token] of tokens.entries()) {
-      place = follower(place, token, starts.get(depth));
-      if (!place) return tokens.length - depth;
+      node = follower(node, token, starts.get(depth));
+      if (!node) return tokens.length - depth;
     }
     return 0;
   }
 
-  /** Returns the place of each token. */
-  add(tokens: readonly number[], views: readonly PlacedView[] = []): Place[] {
+  /** Returns the node of each token. */
+  add(tokens: readonly number[], views: readonly PlacedView[] = []): TrieNode[] {
     const starts = viewsByStart(views);
-    let place = this.start;
+    let node = this.start;
     let grid = { end: 0, after: 0 };
     return tokens.map((token, depth) => {
       const view = starts.get(depth);
-      const position = depth < grid.end ? place.position : grid.after + depth - grid.end;
+      const position = depth < grid.end ? node.position : grid.after + depth - grid.end;
       if (view?.columns)
         grid = { end: depth + view.count, after: position + Math.max(view.columns, view.count / view.columns) };
-      let next = follower(place, token, view);
+      let next = follower(node, token, view);
       if (!next) {
         next = { token, view, depth, position, next: [], index: -1 };
-        place.next.push(next);
+        node.next.push(next);
         this.size++;
       }
-      place = next;
+      node = next;
       return next;
     });
   }
 
-  /** Packs the places depth first. A span runs on through each fork's first branch. */
+  /** Packs the nodes depth first. A span runs on through each fork's first branch. */
   layout(): Layout {
     const layout: Required<Layout> = { tokens: [], positions: [], spans: [], views: [] };
-    const waiting = this.start.next.toReversed().map((first): [Place, Span?] => [first]);
+    const waiting = this.start.next.toReversed().map((first): [TrieNode, Span?] => [first]);
     while (waiting.length > 0) {
       const [first, parent] = must(waiting.pop());
       const start = layout.tokens.length;
       const span: Span = { count: 0, keys: [] };
-      for (let place: Place | undefined = first; place; place = place.next[0]) {
-        place.index = start + span.count++;
-        place.span = span;
-        layout.tokens.push(place.token);
-        layout.positions.push(place.position);
-        if (place.view) layout.views.push({ ...place.view, start: place.index });
-        for (const fork of place.next.slice(1).reverse()) waiting.push([fork, span]);
+      for (let node: TrieNode | undefined = first; node; node = node.next[0]) {
+        node.index = start + span.count++;
+        node.span = span;
+        layout.tokens.push(node.token);
+        layout.positions.push(node.position);
+        if (node.view) layout.views.push({ ...node.view, start: node.index });
+        for (const fork of node.next.slice(1).reverse()) waiting.push([fork, span]);
       }
       span.keys = withKeys(firstKeys(parent?.keys ?? [], first.depth), { start, count: span.count });
       layout.spans.push(span);

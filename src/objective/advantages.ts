@@ -1,7 +1,9 @@
-import { deviation, largest, mean } from "../base/numbers.js";
 import type { ObjectiveSettings } from "../config/schema.js";
 import { leaves, levels, type Tree } from "../rollout/tree.js";
-import { present } from "../tasks/score.js";
+import { present } from "../tasks/reward-values.js";
+import { deviation, largest, mean } from "../util/numbers.js";
+
+type Scaling = Pick<ObjectiveSettings, "scaleRewards" | "scaleThoughts">;
 
 const DEVIATION_FLOOR = 1e-4;
 /** Means of the same rewards in another order differ by rounding, and that is no signal. */
@@ -22,10 +24,7 @@ export function standardise(values: readonly (number | null)[], scale: "group" |
 }
 
 /** A node's value is the mean reward of its leaves, and its advantage is that value standardised over its level. */
-export function assignAdvantages(
-  tree: Tree,
-  settings: Pick<ObjectiveSettings, "scaleRewards" | "scaleThoughts">,
-): void {
+export function assignAdvantages(tree: Tree, settings: Scaling): void {
   for (const level of levels(tree)) {
     const values = level.map((node) => {
       const rewards = present(leaves(node).map((leaf) => leaf.reward));
@@ -37,4 +36,9 @@ export function assignAdvantages(
       if (node.children) node.value = values[i] ?? null;
     }
   }
+}
+
+export function withAdvantages<T extends { tree: Tree }>(scored: T, settings: Scaling): T {
+  assignAdvantages(scored.tree, settings);
+  return scored;
 }

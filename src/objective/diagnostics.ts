@@ -1,11 +1,12 @@
 /** A rollout's figures, under TRL's names where TRL has them. */
-import { must } from "../base/errors.js";
-import { deviation, mean, range, sum } from "../base/numbers.js";
+
 import { leafPaths } from "../rollout/responses.js";
 import { leaves, levels, sampledCount, type Tree, type TreeNode } from "../rollout/tree.js";
-import { closing } from "../tasks/format.js";
-import { accuracyOf, present, rewardNames } from "../tasks/score.js";
+import { accuracyOf, present, rewardNames } from "../tasks/reward-values.js";
+import { closing } from "../tasks/sections.js";
 import type { Score } from "../tasks/task.js";
+import { must } from "../util/errors.js";
+import { deviation, mean, range, sum } from "../util/numbers.js";
 import { isFlat } from "./advantages.js";
 
 export type Metrics = Record<string, number>;

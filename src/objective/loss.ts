@@ -1,6 +1,6 @@
-import { must } from "../base/errors.js";
 import type { ObjectiveSettings } from "../config/schema.js";
 import { op, type Tensor, tensor } from "../tensor/tensor.js";
+import { must } from "../util/errors.js";
 import type { Term } from "./terms.js";
 
 const LARGEST_EXPONENT = 20;
@@ -35,7 +35,7 @@ function termMeans(values: Tensor, terms: readonly Term[]): Tensor {
     values.dtype,
     values.device,
   );
-  return op("index_add", op("zeros_like", counts), 0, owners, values).div(counts).rows(owners);
+  return op("index_add", op("zeros_like", counts), 0, owners, values).div(counts).indexSelect(owners);
 }
 
 /** What the policy gains by each token: min(r·A, clip(r)·A), or with cispo detach(min(r, cap))·A·lp. */

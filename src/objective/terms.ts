@@ -1,16 +1,16 @@
-import { must } from "../base/errors.js";
-import { sum } from "../base/numbers.js";
 import type { ObjectiveSettings } from "../config/schema.js";
 import type { Sequence } from "../nn/layout.js";
 import { levels, paths, type Tree } from "../rollout/tree.js";
+import { must } from "../util/errors.js";
+import { sum } from "../util/numbers.js";
 
 /** A sequence, and the positions in it whose log-probabilities are wanted. */
-export interface Scored extends Sequence {
+export interface TargetSequence extends Sequence {
   positions: number[];
 }
 
 /** One node's part in the loss. */
-export interface Term extends Scored {
+export interface Term extends TargetSequence {
   /** Which of the root's children it is, or lies under. */
   thought: number;
   level: number;

@@ -1,6 +1,6 @@
 /** What a chart shows. The page draws it with uPlot, and plot.ts as SVG. */
-import { must } from "../base/errors.js";
-import { largest, mean, range } from "../base/numbers.js";
+import { must } from "../util/errors.js";
+import { largest, mean, range } from "../util/numbers.js";
 import type { TimeUnit } from "./figures.js";
 import type { Curve } from "./history.js";
 import { type Markup, markup } from "./markup.js";

@@ -1,12 +1,12 @@
 /** The report of a comparison. */
 import { existsSync } from "node:fs";
 import { basename, join, relative, resolve, sep } from "node:path";
-import { largest, mean } from "../base/numbers.js";
-import { estimate } from "../variance/interval.js";
+import { largest, mean } from "../util/numbers.js";
 import { type Chart, chartGrid, colourOf, inUnit, type Line, peaks, smoothed, thinned, timeLabel } from "./chart.js";
 import { type ArmRuns, type Comparison, comparisonTables, type SeedRun } from "./comparison.js";
 import { fixed, timeUnit } from "./figures.js";
 import { type Curve, SPIKE, valueAt } from "./history.js";
+import { estimate } from "./interval.js";
 import { type Markup, markup, table } from "./markup.js";
 import { page, REPORT_FILE } from "./page.js";
 

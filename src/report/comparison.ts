@@ -1,11 +1,11 @@
 /** A comparison's table, from whatever its folder holds so far. */
 import { join } from "node:path";
-import { must } from "../base/errors.js";
-import { RunFolder } from "../records/run.js";
-import { runPath, type Study } from "../records/study.js";
-import { type Estimate, estimate } from "../variance/interval.js";
+import { RunFolder } from "../run/run-folder.js";
+import { runPath, type Study } from "../run/study.js";
+import { must } from "../util/errors.js";
 import { duration, fixed, MISSING, signed } from "./figures.js";
 import { type Curve, History, SPIKE, valueAt } from "./history.js";
+import { type Estimate, estimate } from "./interval.js";
 
 export interface SeedRun {
   seed: number;

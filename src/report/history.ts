@@ -1,7 +1,8 @@
 /** A run's logged figures, as a curve for each name. */
-import { must, UserError } from "../base/errors.js";
-import { mean } from "../base/numbers.js";
-import { readFigures } from "../records/logs.js";
+
+import { readFigures } from "../run/logs.js";
+import { must, UserError } from "../util/errors.js";
+import { mean } from "../util/numbers.js";
 
 /** `x` rises. */
 export interface Curve {

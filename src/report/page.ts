@@ -1,7 +1,7 @@
 /** The frame of a report: one file, which may load nothing and run no script but its own. */
 import { hash } from "node:crypto";
 import { createRequire } from "node:module";
-import { readText } from "../base/files.js";
+import { readText } from "../util/files.js";
 import { Markup, markup } from "./markup.js";
 import { STYLE } from "./style.js";
 

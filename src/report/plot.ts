@@ -1,6 +1,6 @@
 /** Charts side by side as one SVG file, for documents. It has a white ground, to read the same in any theme. */
-import { must } from "../base/errors.js";
-import { largest, range } from "../base/numbers.js";
+import { must } from "../util/errors.js";
+import { largest, range } from "../util/numbers.js";
 import type { Chart, Line } from "./chart.js";
 import { type Markup, markup } from "./markup.js";
 

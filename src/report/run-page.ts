@@ -1,6 +1,6 @@
 /** The report of one run. */
 import { basename, resolve } from "node:path";
-import type { RunConfig } from "../records/format.js";
+import type { RunConfig } from "../run/format.js";
 import { type Chart, chartGrid, colourOf, inUnit, type Line, peaks, smoothed, thinned, timeLabel } from "./chart.js";
 import { duration, fixed, MISSING, timeUnit } from "./figures.js";
 import { History, SPIKE } from "./history.js";

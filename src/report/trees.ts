@@ -1,11 +1,11 @@
 /** The browser of rollout trees. Each tree is an inert template until it is chosen. */
 import { join } from "node:path";
 import { z } from "zod";
-import { mean } from "../base/numbers.js";
 import type { Mark } from "../images/picture.js";
-import { type ExampleLine, exampleLine } from "../records/format.js";
-import { sampleLines } from "../records/logs.js";
-import { present } from "../tasks/score.js";
+import { type ExampleLine, exampleLine } from "../run/format.js";
+import { sampleLines } from "../run/logs.js";
+import { present } from "../tasks/reward-values.js";
+import { mean } from "../util/numbers.js";
 import { fixed, signed } from "./figures.js";
 import { type Markup, markup } from "./markup.js";
 

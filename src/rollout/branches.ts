@@ -1,8 +1,9 @@
 /** The bookkeeping of sampling: where a branch ends, forks or has a tag written for it. No tensors here. */
-import { must } from "../base/errors.js";
-import { range } from "../base/numbers.js";
-import type { Key } from "../base/random.js";
+
 import type { Sequence } from "../nn/layout.js";
+import { must } from "../util/errors.js";
+import { range } from "../util/numbers.js";
+import type { Key } from "../util/random.js";
 import type { Stage } from "./stages.js";
 import { emptyNode, type Tree, type TreeNode } from "./tree.js";
 
@@ -22,7 +23,7 @@ export interface TreeRequest extends Sequence {
 }
 
 export interface Branch {
-  grower: Grower;
+  builder: TreeBuilder;
   node: TreeNode;
   /** The request's key and the node's path. */
   key: Key;
@@ -49,13 +50,13 @@ function write(node: TreeNode, tokens: readonly number[]): void {
   node.logprobs.push(...tokens.map(() => null));
 }
 
-export class Grower {
+export class TreeBuilder {
   constructor(
     private readonly stages: readonly Stage[],
     private readonly vocabulary: Vocabulary,
   ) {}
 
-  plant(request: TreeRequest): Continuation & { tree: Tree } {
+  start(request: TreeRequest): Continuation & { tree: Tree } {
     const tree: Tree = { tokens: request.tokens, children: [] };
     const opening = this.openingOf(0, request.started);
     const branches = this.fork(tree, request.key, 0, opening).filter((_, i) => request.only?.includes(i) ?? true);
@@ -64,7 +65,7 @@ export class Grower {
   }
 
   /** Adds a drawn token to its branch. */
-  grow(branch: Branch, { token, logprob, entropy }: Draw): Continuation {
+  append(branch: Branch, { token, logprob, entropy }: Draw): Continuation {
     const { node } = branch;
     const { tokenizer, stopIds } = this.vocabulary;
     const stage = must(this.stages[branch.stage]);
@@ -113,7 +114,7 @@ export class Grower {
     parent.children = range(must(this.stages[stage]?.branches)).map(emptyNode);
     return parent.children.map((node, i) => {
       write(node, opening);
-      return { grower: this, node, key: [...key, i], stage, inStage: 0, inNode: 0 };
+      return { builder: this, node, key: [...key, i], stage, inStage: 0, inNode: 0 };
     });
   }
 

@@ -1,8 +1,8 @@
-import { must } from "../base/errors.js";
-import { largest, range } from "../base/numbers.js";
 import type { SamplingSettings } from "../config/schema.js";
 import { noGrad } from "../tensor/scope.js";
 import { op, ops, type Tensor, tensor } from "../tensor/tensor.js";
+import { must } from "../util/errors.js";
+import { largest, range } from "../util/numbers.js";
 import type { Draw } from "./branches.js";
 
 /** Log-weights with all but the top-k, and then all but the top-p, set to −∞. */
@@ -12,7 +12,7 @@ function truncate(logWeights: Tensor, { topK, topP }: SamplingSettings): Tensor 
   let [best, ids] = ops("topk", logWeights, count, -1) as [Tensor, Tensor];
   if (topP < 1) {
     const shares = op("softmax.int", best, -1);
-    best = best.masked(op("cumsum", shares, -1).sub(shares).atLeast(topP), -Infinity);
+    best = best.maskedFill(op("cumsum", shares, -1).sub(shares).ge(topP), -Infinity);
   }
   return op("scatter.src", op("full_like", logWeights, -Infinity), -1, ids, best);
 }
@@ -34,20 +34,20 @@ export function drawTokens(
   banned: Tensor,
   settings: SamplingSettings,
 ): Draw[][] {
-  const width = largest(uniforms.map((row) => row.length));
+  const most = largest(uniforms.map((row) => row.length));
   const [tokens, chosen, entropies] = noGrad(() => {
     const allowed = banned.count > 0 ? op("index_fill.int_Scalar", logProbs, 1, banned, -Infinity) : logProbs;
-    const padded = uniforms.flatMap((row) => range(width).map((i) => row[i] ?? 0));
+    const padded = uniforms.flatMap((row) => range(most).map((i) => row[i] ?? 0));
     const ids =
       settings.temperature === 0
-        ? op("expand", op("argmax", allowed, -1, true), [-1, width])
-        : invert(truncate(allowed, settings), tensor(padded, "float64", logProbs.device).reshape(-1, width));
-    return [ids.numbers(), logProbs.pick(ids).numbers(), logProbs.exp().mul(logProbs).sum(-1).numbers()] as const;
+        ? op("expand", op("argmax", allowed, -1, true), [-1, most])
+        : invert(truncate(allowed, settings), tensor(padded, "float64", logProbs.device).reshape(-1, most));
+    return [ids.numbers(), logProbs.gather(ids).numbers(), logProbs.exp().mul(logProbs).sum(-1).numbers()] as const;
   });
   return uniforms.map((row, r) =>
     row.map((_, i) => ({
-      token: must(tokens[r * width + i]),
-      logprob: must(chosen[r * width + i]),
+      token: must(tokens[r * most + i]),
+      logprob: must(chosen[r * most + i]),
       entropy: -must(entropies[r]),
     })),
   );

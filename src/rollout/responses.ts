@@ -1,10 +1,11 @@
 /** From a tree's leaves to the responses that rewards read. */
-import { must } from "../base/errors.js";
+
 import type { Size } from "../images/picture.js";
-import { imageSizes, type Response, type TaskRow } from "../rewards/call.js";
 import { moveCoordinates } from "../tasks/coordinates.js";
-import { splitResponse } from "../tasks/format.js";
+import { imageSizes, type Response, type TaskRow } from "../tasks/rewards/call.js";
+import { splitResponse } from "../tasks/sections.js";
 import type { Sample, Score } from "../tasks/task.js";
+import { must } from "../util/errors.js";
 import type { TreeRequest, Vocabulary } from "./branches.js";
 import { paths, type Tree, type TreeNode } from "./tree.js";
 
@@ -14,8 +15,8 @@ export interface Prompt extends TaskRow, Pick<TreeRequest, "tokens" | "views" | 
   frame?: Size;
 }
 
-export interface Grown {
-  prompt: Prompt;
+export interface PromptTree<P extends Prompt = Prompt> {
+  prompt: P;
   tree: Tree;
 }
 
@@ -41,14 +42,14 @@ export function responseOf(prompt: Prompt, path: readonly TreeNode[], vocabulary
 
 /** Writes each leaf's rewards into it, and returns the scored samples in the leaves' order. */
 export async function scoreTrees(
-  grown: readonly Grown[],
+  trees: readonly PromptTree[],
   vocabulary: Vocabulary,
   score: (responses: Response[]) => Promise<Score[]>,
 ): Promise<(Sample & Score)[]> {
   // The empty answers under a thought that ended the turn are one response, which is scored once.
   const numbers = new Map<TreeNode, number>();
   const responses: Response[] = [];
-  const leaves = grown.flatMap(({ prompt, tree }) =>
+  const leaves = trees.flatMap(({ prompt, tree }) =>
     leafPaths(tree).map((path) => {
       const last = must(path.findLast((node) => node.tokens.length > 0));
       if (!numbers.has(last)) numbers.set(last, responses.push(responseOf(prompt, path, vocabulary)) - 1);

@@ -1,8 +1,9 @@
 /** A response as a list of stages, which is all that the sampler knows of thoughts, answers and tags. */
-import { must, UserError } from "../base/errors.js";
-import { range, sum } from "../base/numbers.js";
+
 import type { ObjectiveSettings, ResponseSettings } from "../config/schema.js";
-import { closing, opening } from "../tasks/format.js";
+import { closing, opening } from "../tasks/sections.js";
+import { must, UserError } from "../util/errors.js";
+import { range, sum } from "../util/numbers.js";
 
 export interface Stage {
   /** How many nodes start here under each node above; absent if the stage goes on in the same node. */
@@ -31,7 +32,7 @@ function breaksOf({ breaks }: Pick<ShapeSettings, "breaks">): { text: string; br
 }
 
 /** The nodes under each node of the level above, from the root down. With `auto`, the most that there can be. */
-export function fanOutsOf(settings: ObjectiveSettings & ShapeSettings): number[] {
+export function largestShape(settings: ObjectiveSettings & ShapeSettings): number[] {
   const { thoughts, answers, autoMaxAnswers, breaks } = settings;
   if (breaks) return [thoughts, ...breaksOf(settings).map(({ branches }) => branches)];
   return [thoughts, answers === "auto" ? autoMaxAnswers : answers];
@@ -60,15 +61,15 @@ function guidedStages(sections: readonly string[], ends: readonly string[], sett
   ];
 }
 
-/** A level with no fan-out has one node. */
+/** A level that `shape` leaves out has one node. */
 export function stagesFor(
   sections: readonly string[],
   settings: ShapeSettings & Pick<ResponseSettings, "tags">,
-  ...fanOuts: number[]
+  ...shape: number[]
 ): Stage[] {
   const { maxThoughtTokens, maxAnswerTokens } = settings;
   const [isGuided, splits] = [settings.tags === "guided", settings.algorithm === "grpo-ma"];
-  const [first = 1] = fanOuts;
+  const [first = 1] = shape;
   if (sections.length === 1) {
     return [{ branches: first, opening: isGuided ? opening(must(sections[0])) : undefined, limit: maxAnswerTokens }];
   }
@@ -78,9 +79,7 @@ export function stagesFor(
     ? guidedStages(sections, ends, settings)
     : [...ends.map((end) => [{ end, limit: maxThoughtTokens }]), [{ limit: maxAnswerTokens }]];
   return levels.flatMap((stages, level) =>
-    stages.map((stage, i) =>
-      i === 0 && (splits || level === 0) ? { branches: fanOuts[level] ?? 1, ...stage } : stage,
-    ),
+    stages.map((stage, i) => (i === 0 && (splits || level === 0) ? { branches: shape[level] ?? 1, ...stage } : stage)),
   );
 }
 

@@ -2,15 +2,15 @@
 import { resolve } from "node:path";
 import { closest } from "fastest-levenshtein";
 import { z } from "zod";
-import { blame, UserError } from "../base/errors.js";
-import { type JsonObject, jsonObject, validate } from "../base/files.js";
-import { isFolder } from "../base/folders.js";
 import { respell } from "../config/recipe.js";
 import { given, resolveSettings, settingNames } from "../config/resolve.js";
-import { withTaskName } from "../load/workspace.js";
-import { runConfig } from "../records/format.js";
-import { armFolder } from "../records/study.js";
-import type { FitCommand } from "../train/inputs.js";
+import { withTaskName } from "../prompts/workspace.js";
+import { runConfig } from "../run/format.js";
+import { armFolder } from "../run/study.js";
+import type { FitCommand } from "../train/inputs/read-inputs.js";
+import { blame, UserError } from "../util/errors.js";
+import { type JsonObject, jsonObject, validate } from "../util/files.js";
+import { isFolder } from "../util/folders.js";
 
 export interface Arm {
   name: string;

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { validate } from "../base/files.js";
+import { validate } from "../util/files.js";
 import type { Message } from "./task.js";
 
 const part = z.discriminatedUnion(

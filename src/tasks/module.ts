@@ -1,8 +1,8 @@
 /** A user's task, as an object or as a module's default export. */
 
 import { z } from "zod";
-import { messageOf, UserError } from "../base/errors.js";
-import { validate } from "../base/files.js";
+import { messageOf, UserError } from "../util/errors.js";
+import { validate } from "../util/files.js";
 import type { Task } from "./task.js";
 
 const callable = z.custom((value) => typeof value === "function", "expected a function");

@@ -1,17 +1,17 @@
 import { existsSync } from "node:fs";
 import { resolve } from "node:path";
-import { must, UserError } from "../base/errors.js";
-import type { JsonObject } from "../base/files.js";
 import { fieldOf } from "../data/row.js";
-import { arithmetic } from "./arithmetic.js";
-import { chat } from "./chat.js";
-import { code } from "./code.js";
-import { DEFAULT_SECTIONS } from "./format.js";
-import { SIMULATOR_TASKS } from "./manipulation.js";
-import { math } from "./math.js";
+import { must, UserError } from "../util/errors.js";
+import type { JsonObject } from "../util/files.js";
+import { chat } from "./chat-task.js";
+import { code } from "./code/code.js";
+import { SIMULATOR_TASKS } from "./manipulation/manipulation.js";
+import { arithmetic } from "./math/arithmetic.js";
+import { math } from "./math/math.js";
 import { checkTask, importTask } from "./module.js";
+import { DEFAULT_SECTIONS } from "./sections.js";
 import type { BuiltIn, BuiltInParts, Task, TaskOptions } from "./task.js";
-import { IMAGE_TASKS } from "./vision/index.js";
+import { IMAGE_TASKS } from "./vision/image-tasks.js";
 
 const BUILT_IN = new Map(
   Object.entries({ math, code, arithmetic, chat, ...IMAGE_TASKS, ...SIMULATOR_TASKS }),

@@ -1,7 +1,7 @@
-import type { JsonObject } from "../base/files.js";
 import type { Message } from "../chat/chat.js";
 import type { TaskSettings } from "../config/schema.js";
 import type { ImageInput, Mark, Size } from "../images/picture.js";
+import type { JsonObject } from "../util/files.js";
 
 export type { Message };
 

@@ -1,6 +1,6 @@
 /**
  * The operators that the bridge will call, as "name.overload". libtorch has thousands more, and many of those trust
- * their arguments. test/bridge.test.ts feeds each one here bad arguments; native/bridge/guards.h adds missing checks.
+ * their arguments. test/tensor/bridge.test.ts feeds each one here bad arguments; native/bridge/guards.h adds missing checks.
  */
 const STOCK = `
   _foreach_mul_.Scalar _foreach_norm.Scalar _foreach_zero_ _fused_adamw_ abs add.Scalar add.Tensor addmm all argmax

@@ -1,5 +1,5 @@
-/** Typed tensors. Axes in comments: T tokens, D width, H heads, V vocabulary. */
-import { must } from "../base/errors.js";
+/** Typed tensors. Axes in comments: T tokens, D hidden size, H heads, V vocabulary. */
+import { must } from "../util/errors.js";
 import { bridge, type DType } from "./bridge.js";
 import { free, type Owned, register, scope } from "./scope.js";
 
@@ -74,7 +74,7 @@ export class Tensor implements Owned {
   div(other: Operand): Tensor {
     return this.binary("div", other);
   }
-  atLeast(other: Operand): Tensor {
+  ge(other: Operand): Tensor {
     return this.binary("ge", other);
   }
   exp(): Tensor {
@@ -87,7 +87,7 @@ export class Tensor implements Owned {
     return axis === undefined ? op("sum", this) : op("sum.dim_IntList", this, [axis]);
   }
   /** `value` where `mask` is true. */
-  masked(mask: Tensor, value: number): Tensor {
+  maskedFill(mask: Tensor, value: number): Tensor {
     return op("masked_fill.Scalar", this, mask, value);
   }
 
@@ -101,11 +101,11 @@ export class Tensor implements Owned {
     return op("narrow", this, axis, start, length);
   }
   /** The entries of the first axis at `indices`. */
-  rows(indices: Tensor): Tensor {
+  indexSelect(indices: Tensor): Tensor {
     return op("index_select", this, 0, indices);
   }
   /** For each row, its entries at that row of `indices`. */
-  pick(indices: Tensor): Tensor {
+  gather(indices: Tensor): Tensor {
     return op("gather", this, -1, indices);
   }
 

@@ -1,78 +1,27 @@
 /** The loop that `train` and `sft` share: step, log, evaluate, save. */
-import { UserError } from "../base/errors.js";
-import type { JsonObject } from "../base/files.js";
-import { greedyMetrics } from "../eval/respond.js";
-import { checkAgreement } from "../load/agreement.js";
-import type { Metrics } from "../objective/diagnostics.js";
-import { RunFolder } from "../records/run.js";
-import type { Inputs } from "./inputs.js";
-import type { Workload } from "./memory.js";
+
+import { checkAgreement } from "../distributed/agreement.js";
+import type { Workload } from "../policy/memory.js";
+import { RunFolder } from "../run/run-folder.js";
+import type { JsonObject } from "../util/files.js";
+import { evaluatesAt, evaluationAt } from "./evaluation.js";
+import type { Inputs } from "./inputs/read-inputs.js";
+import { sharedIdentity } from "./inputs/resume.js";
+import type { Method, StepRecord } from "./method.js";
 import { Recorder, type RunResult, resultOf } from "./recorder.js";
-import { sharedIdentity } from "./resume.js";
-import { learningRateAt } from "./schedule.js";
 import { Session } from "./session.js";
-
-/** A step's lines for the logs. */
-export interface StepRecord {
-  metrics: Metrics;
-  rollouts: object[];
-  examples?: object[];
-}
-
-/** One way of turning a step's number into a gradient. */
-export interface Method {
-  /** Leaves this rank's share of the step's gradient on the trained weights. */
-  gradient(step: number): Promise<StepRecord>;
-  /** A copy of what a checkpoint must hold for the method to go on. It is the same on every rank. */
-  progress(): JsonObject;
-}
+import { Stopwatch } from "./stopwatch.js";
 
 type CreateMethod = (session: Session, progress: JsonObject | undefined) => Method;
 
-async function evaluationAt(step: number, session: Session, inputs: Inputs): Promise<Metrics> {
-  const { settings, evalSets, notify } = inputs;
-  const line: Metrics = {};
-  for (const [i, { name, prompts }] of evalSets.entries()) {
-    const job = { sampler: session.sampler(), ranks: session.ranks, prompts, settings, notify };
-    const metrics = await greedyMetrics(job, inputs.scorer);
-    if (i === 0) Object.assign(line, metrics);
-    if (name) for (const [metric, value] of Object.entries(metrics)) line[`${name}/${metric}`] = value;
-    const shown = Object.entries(metrics).map(([metric, value]) => `${metric} ${value.toFixed(3)}`);
-    notify({
-      type: "note",
-      message: `Step ${step}, on ${prompts.count} ${name || "evaluation"} rows: ${shown.join(", ")}`,
-    });
+export async function takeStep(step: number, session: Session, method: Method): Promise<StepRecord> {
+  const stopwatch = new Stopwatch();
+  try {
+    const { metrics, ...lines } = await method.step(step, stopwatch);
+    return { metrics: { step, ...metrics, ...stopwatch.read() }, ...lines };
+  } finally {
+    session.policy.images.clear();
   }
-  if (!(settings.metricForBestModel in line)) {
-    throw new UserError(
-      `--metric-for-best-model "${settings.metricForBestModel}" is none of: ${Object.keys(line).join(", ")}.`,
-    );
-  }
-  return Object.assign({ step }, line, { step });
-}
-
-/** The weights change only at its very end, so a step that is cut short leaves them as they were. */
-export async function takeStep(
-  step: number,
-  session: Session,
-  method: Method,
-  inputs: Pick<Inputs, "settings" | "notify">,
-): Promise<StepRecord> {
-  const start = performance.now();
-  const { metrics, ...lines } = await method.gradient(step);
-  await session.sumGradients();
-  const learningRate = learningRateAt(step, inputs.settings);
-  const norm = session.learner.optimizer.step(learningRate);
-  if (!Number.isFinite(norm)) {
-    inputs.notify({
-      type: "warning",
-      message: `Step ${step} has a gradient that is not finite, so it changed nothing.`,
-    });
-  }
-  const seconds = (performance.now() - start) / 1000;
-  const before = (metrics["time/sample"] ?? 0) + (metrics["time/score"] ?? 0) + (metrics["time/reference"] ?? 0);
-  const timings = { "time/update": seconds - before, step_time: seconds };
-  return { metrics: { step, ...metrics, grad_norm: norm, learning_rate: learningRate, ...timings }, ...lines };
 }
 
 async function runSteps(
@@ -94,7 +43,7 @@ async function runSteps(
     if (owesEvaluation) await evaluate().then(save);
     notify({ type: "progress", label: "step", done: step, total: maxSteps });
     while (step < maxSteps) {
-      const record = await takeStep(step + 1, session, method, inputs);
+      const record = await takeStep(step + 1, session, method);
       [step, progress] = [step + 1, method.progress()];
       await recorder?.step(record);
       const headline = "reward" in record.metrics ? "reward" : "loss";
@@ -115,12 +64,6 @@ async function runSteps(
     notify({ type: "note", message: `Saved step ${step}. Pass --resume to go on.` });
     throw error;
   }
-}
-
-function evaluatesAt(step: number, { settings, evalSets }: Inputs): boolean {
-  return (
-    evalSets.length > 0 && (step === 0 || step === settings.maxSteps || step % (settings.evalSteps ?? Infinity) === 0)
-  );
 }
 
 export async function fit(inputs: Inputs, workload: Workload, createMethod: CreateMethod): Promise<RunResult> {

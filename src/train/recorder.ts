@@ -1,8 +1,8 @@
 /** Everything that a run writes. Only rank 0 has a recorder. */
 import { join } from "node:path";
-import { UserError } from "../base/errors.js";
-import type { JsonObject } from "../base/files.js";
 import type { Metrics } from "../objective/diagnostics.js";
+import type { Learner } from "../policy/learner.js";
+import { writeReport } from "../report/write.js";
 import {
   checkpointName,
   checkpointSteps,
@@ -12,14 +12,14 @@ import {
   restate,
   wholeCheckpoint,
   writeCheckpoint,
-} from "../records/checkpoints.js";
-import type { BestCheckpoint, EvalLine } from "../records/format.js";
-import { RunFolder } from "../records/run.js";
-import { TensorBoardLog } from "../records/tensorboard.js";
-import { writeReport } from "../report/report.js";
-import type { Inputs } from "./inputs.js";
-import type { Learner } from "./learner.js";
-import type { StepRecord } from "./loop.js";
+} from "../run/checkpoints.js";
+import type { BestCheckpoint, EvalLine } from "../run/format.js";
+import { RunFolder } from "../run/run-folder.js";
+import { TensorBoardLog } from "../run/tensorboard.js";
+import { UserError } from "../util/errors.js";
+import type { JsonObject } from "../util/files.js";
+import type { Inputs } from "./inputs/read-inputs.js";
+import type { StepRecord } from "./method.js";
 
 export interface RunResult {
   out: string;
@@ -88,7 +88,7 @@ export class Recorder {
     if (settings.reportTo === "tensorboard") this.board = new TensorBoardLog(run.path);
   }
 
-  async step({ metrics, rollouts, examples = [] }: StepRecord): Promise<void> {
+  async step({ metrics, rollouts = [], examples = [] }: StepRecord): Promise<void> {
     this.run.append("rollouts", rollouts);
     this.run.append("examples", examples);
     this.run.append("metrics", [metrics]);

@@ -1,10 +1,13 @@
 /** What each step gets, as pure functions of its number, so that a resumed run needs only that number. */
-import { must } from "../base/errors.js";
-import { range } from "../base/numbers.js";
-import { Random } from "../base/random.js";
-import type { Settings } from "../config/schema.js";
 
-type RateSettings = Pick<Settings<"sft">, "learningRate" | "lrSchedulerType" | "warmupSteps"> & { maxSteps: number };
+import type { Settings } from "../config/schema.js";
+import { must } from "../util/errors.js";
+import { range } from "../util/numbers.js";
+import { Random } from "../util/random.js";
+
+export type RateSettings = Pick<Settings<"sft">, "learningRate" | "lrSchedulerType" | "warmupSteps"> & {
+  maxSteps: number;
+};
 
 /** Transformers' schedules, in which a warm-up's first step has rate 0. Steps count from 1. */
 export function learningRateAt(

@@ -1,29 +1,28 @@
-/** A run's loaded state, and the passes that `train` and `sft` both make with it. */
-
-import { keyedInteger } from "../base/random.js";
-import { nextTurn, unlessAborted } from "../base/turns.js";
-import { Gallery } from "../models/gallery.js";
-import { trainingBytes } from "../models/memory.js";
-import type { Scored } from "../objective/terms.js";
+/** What a run holds while it trains: the weights, the optimizer and its place among the ranks. */
+import type { SamplingSettings } from "../config/schema.js";
+import { joinRanks, type Ranks } from "../distributed/ranks.js";
+import { createLearner, type Learner } from "../policy/learner.js";
+import { type MemoryInputs, type MemoryPlan, planTraining, type Workload } from "../policy/memory.js";
+import { Policy } from "../policy/policy.js";
+import type { Vocabulary } from "../rollout/branches.js";
+import { GREEDY, localSampler } from "../rollout/local-sampler.js";
 import type { Sampler } from "../rollout/sampler.js";
+import { startEngine } from "../runtime/engine.js";
 import { bridge } from "../tensor/bridge.js";
-import { startEngine } from "../tensor/engine.js";
-import { joinRanks, type Ranks } from "../tensor/ranks.js";
 import { Owner } from "../tensor/scope.js";
-import type { Tensor } from "../tensor/tensor.js";
-import { type MicroBatch, microBatches } from "./batches.js";
-import type { Inputs } from "./inputs.js";
-import { createLearner, type Learner } from "./learner.js";
-import { type MemoryInputs, type MemoryPlan, planMemory, type Workload } from "./memory.js";
-import { accumulate } from "./passes.js";
+import { unlessAborted } from "../util/turns.js";
+import type { Inputs } from "./inputs/read-inputs.js";
+import { type Optimizer, scheduledOptimizer } from "./optimizer.js";
 
-type SessionInputs = MemoryInputs & Pick<Inputs, "notify"> & { chat: Sampler["vocabulary"]; signal?: AbortSignal };
+type SessionInputs = MemoryInputs & Pick<Inputs, "settings" | "notify" | "signal"> & { chat: Vocabulary };
 
 export class Session implements Disposable {
   /** Aborts when the caller stops the run or another rank falls silent. */
   readonly signal: AbortSignal;
   /** A wait for the other ranks ends with that signal too. */
   readonly ranks: Ranks;
+  readonly policy: Policy;
+  readonly optimizer: Optimizer;
   /** Whether the work was stopped from outside, by that signal or by the end of another rank. */
   isCutOff = false;
 
@@ -52,82 +51,50 @@ export class Session implements Disposable {
       sum: (tensors) => watched(group.sum(tensors)),
       [Symbol.dispose]: () => group[Symbol.dispose](),
     };
+    this.policy = new Policy(learner, memory, inputs.settings, this.ranks);
+    this.optimizer = scheduledOptimizer(learner.optimizer, this.ranks, inputs.settings, inputs.notify);
   }
 
   static async open(inputs: SessionInputs, workload: Workload): Promise<Session> {
     const { settings, stored, lora, notify } = inputs;
     const engine = await startEngine(settings, notify);
-    const memory = planMemory(engine, inputs, workload);
+    const memory = planTraining(engine, inputs, workload);
     const owner = new Owner();
+    let learner: Learner | undefined;
     try {
-      const learner = createLearner({ engine, stored, lora, settings, needsReference: workload.needsReference }, owner);
-      const ranks = await joinRanks(engine, { timeoutSeconds: settings.rankTimeout }, notify).catch(
-        (error: unknown) => {
-          learner.optimizer[Symbol.dispose]();
-          throw error;
-        },
-      );
+      learner = createLearner({ engine, stored, lora, settings, needsReference: workload.needsReference }, owner);
+      const ranks = await joinRanks(engine, { timeoutSeconds: settings.rankTimeout }, notify);
       return new Session(inputs, owner, memory, learner, ranks);
     } catch (error) {
+      learner?.optimizer[Symbol.dispose]();
       owner[Symbol.dispose]();
       throw error;
     }
   }
 
-  /** Each rank's loss is its share of the step's, so the shares of the gradient just add up. */
-  sumGradients(): Promise<void> {
-    return this.ranks.sum(this.learner.optimizer.gradients);
+  /** Samples for a training step, which goes on to use the same image features. */
+  sampler({ temperature, topK, topP }: SamplingSettings): Sampler {
+    return localSampler({ ...this.samplerParts(), temperature, topK, topP, images: this.policy.images });
   }
 
-  /** For one step's images. */
-  gallery(): Gallery {
-    return new Gallery(this.inputs.settings.trainVisionTower ? this.learner.policy : undefined, this.signal);
+  greedySampler(): Sampler {
+    return localSampler({ ...this.samplerParts(), ...GREEDY });
   }
 
-  /** A greedy sampler of the policy. */
-  sampler(): Sampler {
-    const { spareBytes } = this.memory;
+  private samplerParts() {
+    const { chat, settings } = this.inputs;
     return {
       model: this.learner.policy,
-      vocabulary: this.inputs.chat,
-      spareBytes,
+      vocabulary: chat,
+      memory: this.memory.sampling,
       signal: this.signal,
-      temperature: 0,
-      topK: 0,
-      topP: 1,
+      settings,
     };
-  }
-
-  batches<T extends Scored>(trees: readonly T[][]): MicroBatch<T>[] {
-    const most = this.inputs.settings.microBatchTokens;
-    return microBatches(trees, { most, enough: this.memory.enoughTokens });
-  }
-
-  /** Adds every micro-batch's gradient. Activations are recomputed for those that would not fit otherwise. */
-  async accumulate<T extends Scored>(
-    step: number,
-    gallery: Gallery,
-    batches: readonly MicroBatch<T>[],
-    temperature: number,
-    loss: (logProbs: Tensor, batch: MicroBatch<T>) => Tensor,
-  ): Promise<void> {
-    const { settings, lora } = this.inputs;
-    const { policy } = this.learner;
-    const views = batches.flatMap((batch) => batch.layout.views ?? []);
-    const features = await gallery.show(policy, views);
-    for (const [index, batch] of batches.entries()) {
-      const recompute =
-        trainingBytes(policy, batch.layout.tokens.length, lora?.rank ?? 0, false) > this.memory.spareBytes;
-      const seed = keyedInteger(["dropout", settings.seed, step, index + batches.length * this.ranks.rank]);
-      const dropout = settings.loraDropout > 0 ? { rate: settings.loraDropout, seed } : undefined;
-      accumulate(policy, batch, { temperature, recompute, dropout, features }, (logProbs) => loss(logProbs, batch));
-      await nextTurn(this.signal);
-    }
-    await gallery.backward(new Set(views.map(({ key }) => key)), this.memory.spareBytes);
   }
 
   [Symbol.dispose](): void {
     this.ranks[Symbol.dispose]();
+    this.policy.images[Symbol.dispose]();
     this.learner.optimizer[Symbol.dispose]();
     this.owner[Symbol.dispose]();
     bridge().releaseMemory();

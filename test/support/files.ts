@@ -5,6 +5,7 @@ import { onTestFinished } from "vitest";
 
 export const FAMILIES = ["llama", "qwen2", "qwen3"];
 export const fixture = (...parts) => join(import.meta.dirname, "../fixtures", ...parts);
+export const supportFile = (name) => join(import.meta.dirname, name);
 export const json = (...parts) => JSON.parse(readFileSync(join(...parts), "utf8"));
 export const expected = (family) => json(fixture(family, "expected.json"));
 

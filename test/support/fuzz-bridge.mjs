@@ -4,13 +4,13 @@
  */
 import { writeSync } from "node:fs";
 import { inspect } from "node:util";
-import { range } from "../../dist/base/numbers.js";
-import { Random } from "../../dist/base/random.js";
+import { startEngine } from "../../dist/runtime/engine.js";
 import { bridge } from "../../dist/tensor/bridge.js";
-import { startEngine } from "../../dist/tensor/engine.js";
 import { OPERATORS } from "../../dist/tensor/operators.js";
 import { scope } from "../../dist/tensor/scope.js";
 import { op, ops, Tensor, tensor, zeros } from "../../dist/tensor/tensor.js";
+import { range } from "../../dist/util/numbers.js";
+import { Random } from "../../dist/util/random.js";
 
 const [seed, rounds, ...chosen] = process.argv.slice(2);
 await startEngine({ device: "cpu", dtype: "auto" }, () => {});

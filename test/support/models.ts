@@ -1,11 +1,13 @@
 import { expect, onTestFinished } from "vitest";
-import { silent } from "../../src/base/events.js";
-import { range } from "../../src/base/numbers.js";
-import { findPolicy, loadPolicy, openSource } from "../../src/load/policy.js";
-import { startEngine } from "../../src/tensor/engine.js";
+import { openChat } from "../../src/chat/chat.js";
+import { openModel } from "../../src/hub/model.js";
+import { findPolicy, loadPolicy, openSource } from "../../src/policy/load.js";
+import { microBatches } from "../../src/policy/micro-batches.js";
+import { logProbsOf } from "../../src/policy/passes.js";
+import { startEngine } from "../../src/runtime/engine.js";
 import { Owner } from "../../src/tensor/scope.js";
-import { microBatches } from "../../src/train/batches.js";
-import { logProbsOf } from "../../src/train/passes.js";
+import { silent } from "../../src/util/events.js";
+import { range } from "../../src/util/numbers.js";
 
 export const device = process.env.GRPO_MA_TEST_DEVICE ?? "cpu";
 export const engine = await startEngine({ device, dtype: "float32" }, silent);
@@ -37,4 +39,12 @@ export function relativeError(actual, wanted) {
   expect(actual.length).toBe(wanted.length);
   const norm = (values) => Math.sqrt(values.reduce((total, value) => total + value ** 2, 0));
   return norm(actual.map((value, i) => value - wanted[i])) / norm(wanted);
+}
+
+export async function expectSameTokens(model, chats) {
+  const chat = openChat(await openModel(model, undefined, silent), ["<think>", "</think>"]);
+  for (const { messages, tokens, text } of chats) {
+    expect(chat.prompt(messages)).toEqual(tokens);
+    expect(chat.tokenizer.decode(tokens)).toBe(text);
+  }
 }

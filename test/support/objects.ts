@@ -1,9 +1,9 @@
 /** Small articulated objects, written as files. */
 import { mkdirSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
-import { pull } from "../../src/simulator/physics.js";
-import { Stage } from "../../src/simulator/scene.js";
-import { readManipulationRow } from "../../src/tasks/manipulation-rows.js";
+import { readManipulationRow } from "../../src/tasks/manipulation/manipulation-rows.js";
+import { pull } from "../../src/tasks/manipulation/simulator/physics.js";
+import { Stage } from "../../src/tasks/manipulation/simulator/scene.js";
 import { scratch } from "./files.js";
 
 /** Writes files by their relative paths, and returns the folder. */

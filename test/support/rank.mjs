@@ -1,9 +1,9 @@
-/** A rank for test/ranks.test.ts: `rank.mjs [--nproc N] SCENE [ARGUMENT]`. It prints lines of JSON. */
+/** A rank for test/slow/ranks.test.ts: `rank.mjs [--nproc N] SCENE [ARGUMENT]`. It prints lines of JSON. */
 import { setTimeout as sleep } from "node:timers/promises";
-import { launch } from "../../dist/cli/launch.js";
+import { launch } from "../../dist/distributed/launch.js";
+import { joinRanks } from "../../dist/distributed/ranks.js";
+import { startEngine } from "../../dist/runtime/engine.js";
 import { bridge } from "../../dist/tensor/bridge.js";
-import { startEngine } from "../../dist/tensor/engine.js";
-import { joinRanks } from "../../dist/tensor/ranks.js";
 import { noGrad, Owner } from "../../dist/tensor/scope.js";
 import { op, tensor, zeros } from "../../dist/tensor/tensor.js";
 

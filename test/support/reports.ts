@@ -3,8 +3,8 @@ import { existsSync, mkdirSync, writeFileSync } from "node:fs";
 import { delimiter, join } from "node:path";
 import { pathToFileURL } from "node:url";
 import { type Browser, chromium } from "playwright-core";
-import { range } from "../../dist/base/numbers.js";
-import { Draws } from "../../dist/variance/draws.js";
+import { Draws } from "../../dist/objective/variance/normal-draws.js";
+import { range } from "../../dist/util/numbers.js";
 
 export const CHROMIUM = (process.env.PATH ?? "")
   .split(delimiter)

@@ -1,6 +1,7 @@
 import { spawnSync } from "node:child_process";
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
+import { keyedUniform } from "../../src/util/random.js";
 import letters from "../fixtures/letters.mjs";
 import { dataFile, file, fixture, lines, scratch } from "./files.js";
 
@@ -29,8 +30,12 @@ export const smallRun = (changes = {}) => ({
 
 export const CLI = join(import.meta.dirname, "../../dist/cli/main.js");
 
-export function cli(args, env = {}) {
-  return spawnSync(process.execPath, [CLI, ...args.map(String)], { encoding: "utf8", env: { ...process.env, ...env } });
+export function cli(args, env = {}, cwd = undefined) {
+  return spawnSync(process.execPath, [CLI, ...args.map(String)], {
+    encoding: "utf8",
+    cwd,
+    env: { ...process.env, ...env },
+  });
 }
 
 export function collector() {
@@ -54,3 +59,7 @@ export function smallCommand(changes = {}, command = "train") {
   const options = smallRun({ task: fixture("letters.mjs"), threads: 1, ...changes });
   return { ...options, words: [process.execPath, CLI, command, file("recipe.json", JSON.stringify(options))] };
 }
+
+/** The reward follows from the thought alone, or from the answer alone. */
+export const byPart = (part) => ({ ...letters, rewards: { accuracy: (sample) => keyedUniform([sample[part]]) } });
+export const longThoughts = { tags: "guided", thoughts: 4, maxThoughtTokens: 24, maxAnswerTokens: 2, loraR: 2 };

@@ -1,5 +1,5 @@
-import { loadCollectives } from "../../dist/tensor/collectives.js";
-import { startEngine } from "../../dist/tensor/engine.js";
+import { loadCollectives } from "../../dist/distributed/collectives.js";
+import { startEngine } from "../../dist/runtime/engine.js";
 
 /** Fetches and builds the engine once, outside any test's time limit. */
 export default async function setup() {

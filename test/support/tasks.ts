@@ -1,7 +1,7 @@
-import { silent } from "../../src/base/events.js";
-import { range } from "../../src/base/numbers.js";
 import { score } from "../../src/index.js";
-import { Workspace } from "../../src/load/workspace.js";
+import { Workspace } from "../../src/prompts/workspace.js";
+import { silent } from "../../src/util/events.js";
+import { range } from "../../src/util/numbers.js";
 import { dataFile } from "./files.js";
 
 export const plainTask = { prompt: () => "a", rewards: {} };

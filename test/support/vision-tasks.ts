@@ -1,4 +1,4 @@
-import { loadMask } from "../../src/tasks/vision/masks.js";
+import { loadMask } from "../../src/tasks/vision/masks/row-mask.js";
 import { dataFile, fixture, json } from "./files.js";
 import { rowsOf } from "./tasks.js";
 

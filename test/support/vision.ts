@@ -1,12 +1,12 @@
 import { onTestFinished } from "vitest";
-import { silent } from "../../src/base/events.js";
-import { range } from "../../src/base/numbers.js";
 import { openChat } from "../../src/chat/chat.js";
 import { openModel } from "../../src/hub/model.js";
-import { encodePrompt } from "../../src/load/prompts.js";
-import { Gallery } from "../../src/models/gallery.js";
-import { microBatches } from "../../src/train/batches.js";
-import { logProbsOf } from "../../src/train/passes.js";
+import { ImageFeatures } from "../../src/models/image-features.js";
+import { microBatches } from "../../src/policy/micro-batches.js";
+import { logProbsOf } from "../../src/policy/passes.js";
+import { encodePrompt } from "../../src/prompts/encode.js";
+import { silent } from "../../src/util/events.js";
+import { range } from "../../src/util/numbers.js";
 import { dataFile, fixture } from "./files.js";
 import { rowsOf } from "./tasks.js";
 
@@ -22,8 +22,8 @@ export async function promptsOf(model, rows, settings = {}) {
   return { chat: context.chat, prompts: checked.map((row) => encodePrompt(row, context)) };
 }
 
-export function gallery(learner) {
-  const made = new Gallery(learner);
+export function imageFeatures(learner) {
+  const made = new ImageFeatures(learner);
   onTestFinished(() => made[Symbol.dispose]());
   return made;
 }
@@ -34,6 +34,6 @@ export async function tailLogProbs(model, prompts, tail, temperature) {
     { tokens: [...tokens, ...tail], views, positions: range(tail.length, tokens.length) },
   ]);
   const [batch] = microBatches(terms, WHOLE);
-  const features = await gallery().show(model, batch.layout.views);
+  const features = await imageFeatures().compute(model, batch.layout.views);
   return logProbsOf(model, batch, temperature, { features });
 }

@@ -1,10 +1,11 @@
 /** What the image tasks share: the prompt's wording, the format reward and the reading of positions. */
-import { must } from "../../base/errors.js";
-import { locateImage, measureImage } from "../../images/files.js";
+
+import { locateImage, measureImage } from "../../images/decode.js";
 import type { Box, Point } from "../../images/geometry.js";
 import type { Size } from "../../images/picture.js";
+import { must } from "../../util/errors.js";
 import { coordinateLists, maskCoordinates } from "../coordinates.js";
-import { demonstrate, isWellFormed, lastSection } from "../format.js";
+import { demonstrate, isWellFormed, lastSection } from "../sections.js";
 import type { Reward, Task } from "../task.js";
 import { type ImageRow, MAX_ITEMS } from "./rows.js";
 

@@ -1,14 +1,14 @@
 /** Box the thing that the question names. */
 import { z } from "zod";
-import { must } from "../../base/errors.js";
-import type { JsonObject } from "../../base/files.js";
-import { largest, mean } from "../../base/numbers.js";
 import { areaOf, type Box, centreOf, iou, type Point } from "../../images/geometry.js";
 import type { Mark } from "../../images/picture.js";
+import { must } from "../../util/errors.js";
+import type { JsonObject } from "../../util/files.js";
+import { largest, mean } from "../../util/numbers.js";
 import type { BuiltIn, Sample } from "../task.js";
 import { answerOf, BOX, imageTask, listText, placeOf } from "./answers.js";
+import { generator, plainScene } from "./generated/placement.js";
 import { boxSchema, checkLabelledSize, checkPixels, type ImageRow, labelField, readImageRow, shown } from "./rows.js";
-import { generator, plainScene } from "./scenes.js";
 
 export interface DetectionRow extends ImageRow {
   /** Any of them is right. */

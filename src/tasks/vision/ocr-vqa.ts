@@ -1,13 +1,13 @@
 /** Answer a question from the text in an image. */
 import { distance } from "fastest-levenshtein";
-import { must } from "../../base/errors.js";
-import type { JsonObject } from "../../base/files.js";
-import { largest, mean } from "../../base/numbers.js";
-import type { Shape } from "../../images/scene.js";
+import { must } from "../../util/errors.js";
+import type { JsonObject } from "../../util/files.js";
+import { largest, mean } from "../../util/numbers.js";
 import type { BuiltIn, Sample } from "../task.js";
 import { type AnswerKind, answerOf, imageTask } from "./answers.js";
+import { BRIGHT_COLOURS, generator, type SceneMaker, scatter } from "./generated/placement.js";
+import type { Shape } from "./generated/shapes.js";
 import { field, type ImageRow, optionalField, readImageRow, shown, structured } from "./rows.js";
-import { BRIGHT_COLOURS, generator, type SceneMaker, scatter } from "./scenes.js";
 
 export interface ReadingRow extends ImageRow {
   /** Any of them is right. */

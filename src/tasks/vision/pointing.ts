@@ -1,15 +1,16 @@
 /** Point at a region: at the part that an action needs (affordance), or at the thing that meets a need (demand). */
-import { must } from "../../base/errors.js";
-import { mean } from "../../base/numbers.js";
+
 import { contains } from "../../images/mask.js";
-import { innerPoint, outlines } from "../../images/mask-shape.js";
 import type { Mark } from "../../images/picture.js";
+import { must } from "../../util/errors.js";
+import { mean } from "../../util/numbers.js";
 import type { BuiltIn } from "../task.js";
 import { answerOf, imageTask, listText, placeOf, pointOn } from "./answers.js";
-import { loadMask, type MaskSource, maskLoader, readMaskSource } from "./masks.js";
-import { needScene, toolScene } from "./objects.js";
+import { generator, type SceneMaker } from "./generated/placement.js";
+import { needScene, toolScene } from "./generated/pointing-scenes.js";
+import { innerPoint, outlines } from "./masks/mask-shape.js";
+import { loadMask, type MaskSource, maskLoader, readMaskSource } from "./masks/row-mask.js";
 import { checkLabelledSize, type ImageRow, readImageRow } from "./rows.js";
-import { generator, type SceneMaker } from "./scenes.js";
 
 export interface PointingRow extends ImageRow {
   mask: MaskSource;

@@ -3,14 +3,14 @@ import { existsSync } from "node:fs";
 import { resolve } from "node:path";
 import { inspect } from "node:util";
 import { z } from "zod";
-import type { JsonObject } from "../../base/files.js";
 import { fieldOf, isObject, noField } from "../../data/row.js";
-import { BASE64_FILE, locateImage } from "../../images/files.js";
+import { BASE64_FILE, locateImage } from "../../images/decode.js";
 import type { Box, Point } from "../../images/geometry.js";
 import { checkFit } from "../../images/mask-files.js";
 import type { ImageInput, Size } from "../../images/picture.js";
-import { sceneDrawing, sceneSchema } from "../../images/scene.js";
-import { type Literal, parsePythonLiteral } from "../python-literal.js";
+import type { JsonObject } from "../../util/files.js";
+import { type Literal, parsePythonLiteral } from "../code/python-literal.js";
+import { sceneDrawing, sceneSchema } from "./generated/shapes.js";
 
 export interface ImageRow {
   question: string;

@@ -1,14 +1,14 @@
 /** Give the path that carries an instruction out. */
 import { z } from "zod";
-import { must } from "../../base/errors.js";
-import type { JsonObject } from "../../base/files.js";
-import { mean, sum } from "../../base/numbers.js";
 import { centreOf, distance, frechet, hausdorff, type Point, rmse } from "../../images/geometry.js";
 import type { Mark } from "../../images/picture.js";
+import { must } from "../../util/errors.js";
+import type { JsonObject } from "../../util/files.js";
+import { mean, sum } from "../../util/numbers.js";
 import type { BuiltIn, Sample } from "../task.js";
 import { answerOf, imageTask, listText, PATH, placeOf } from "./answers.js";
+import { generator, plainScene } from "./generated/placement.js";
 import { checkPixels, type ImageRow, labelField, pointSchema, readImageRow, shown } from "./rows.js";
-import { generator, plainScene } from "./scenes.js";
 
 export interface TrajectoryRow extends ImageRow {
   path: Point[];

@@ -1,0 +1,76 @@
+import type { SettingsInput } from "../config/schema.js";
+import { loadForSampling, settingsWithDefaults } from "../eval/job.js";
+import { respond } from "../eval/respond.js";
+import { asDrawing, locateImage, measureImage } from "../images/decode.js";
+import type { Drawing } from "../images/picture.js";
+import { everyRow } from "../prompts/dataset.js";
+import {
+  encodePrompt,
+  encodePrompts,
+  overLimit,
+  type PromptContext,
+  type Prompts,
+  promptLimit,
+} from "../prompts/encode.js";
+import { Workspace } from "../prompts/workspace.js";
+import { leafPaths, responseOf } from "../rollout/responses.js";
+import { type LoadedTask, OBJECT_TASK } from "../tasks/registry.js";
+import type { AnyRow, Task } from "../tasks/task.js";
+import { Owner } from "../tensor/scope.js";
+import { blameAsync, must, UserError } from "../util/errors.js";
+import { type Hooks, silent } from "../util/events.js";
+import { largest } from "../util/numbers.js";
+
+export type GenerateOptions<Row = AnyRow> = Omit<SettingsInput<"generate">, "task"> & { task?: string | Task<Row> };
+
+export interface Generation {
+  /** The row's number, from 0. */
+  row: number;
+  completion: string;
+}
+
+function oneMessage(content: string, images: Drawing[], task: LoadedTask, context: PromptContext): Prompts {
+  const { systemPrompt } = context.settings;
+  const messages = [...(systemPrompt ? [{ role: "system", content: systemPrompt }] : []), { role: "user", content }];
+  const prompt = encodePrompt({ index: 0, data: {}, row: {}, place: "--prompt", task, messages, images }, context);
+  if (prompt.tokens.length > promptLimit(context)) throw overLimit(prompt, promptLimit(context));
+  const largestView = largest([0, ...(prompt.views ?? []).map((view) => view.count)]);
+  return {
+    count: 1,
+    longest: prompt.tokens.length,
+    largestView,
+    sections: [task.sections],
+    at: () => prompt,
+    row: () => prompt,
+  };
+}
+
+/** Samples responses to one message, or to each of a task's rows. */
+export async function generate<Row = AnyRow>(options: GenerateOptions<Row>, hooks: Hooks = {}): Promise<Generation[]> {
+  const settings = settingsWithDefaults("generate", options);
+  const [{ prompt, data, task }, notify] = [settings, hooks.onProgress ?? silent];
+  if (prompt && data) throw new UserError("Give --prompt or --data, not both.");
+  if (!prompt && !data && !task) throw new UserError("Give --prompt, or a --task whose rows to answer.");
+  if (settings.image && !prompt) throw new UserError("--image goes with --prompt.");
+  const paths = [settings.image ?? []].flat().map((path) => locateImage(path, "."));
+  const images = await blameAsync("--image", () =>
+    Promise.all(paths.map(async (path) => asDrawing(path, await measureImage(path)))),
+  );
+  // A single message needs a task only for its tags.
+  const fallback = prompt && (!task || task === OBJECT_TASK) ? "chat" : undefined;
+  using workspace = await Workspace.open(settings, options.task ?? fallback, notify);
+  const dataset = prompt ? undefined : await workspace.read(data, "test", { limit: settings.evalRows });
+  const encode = (context: PromptContext): Prompts =>
+    dataset
+      ? encodePrompts(everyRow(dataset), context)
+      : oneMessage(must(prompt), images, must(workspace.tasks.named), context);
+  using owner = new Owner();
+  const job = (await loadForSampling(settings, workspace.tags(), encode, owner, hooks)).jobFor(settings);
+  const groups = await respond(job, settings.samples, "generate", (trees) =>
+    trees.map(({ prompt, tree }) => ({
+      row: prompt.index,
+      completion: responseOf(prompt, must(leafPaths(tree)[0]), job.vocabulary).sample.completion,
+    })),
+  );
+  return groups.flat();
+}

@@ -1,0 +1,11 @@
+import { resolveSettings } from "../config/resolve.js";
+import type { SettingsInput } from "../config/schema.js";
+import { type Report, writeReport } from "../report/write.js";
+
+export type ReportOptions = SettingsInput<"report">;
+
+/** Writes the HTML report of a run or a comparison. */
+export async function report(options: ReportOptions): Promise<Report> {
+  const { folder, out } = resolveSettings("report", options);
+  return writeReport(folder, out);
+}

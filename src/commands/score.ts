@@ -1,0 +1,75 @@
+import { z } from "zod";
+import { resolveSettings } from "../config/resolve.js";
+import type { SettingsInput } from "../config/schema.js";
+import { readJsonLines } from "../data/json.js";
+import { passRate, type Scored, scoredOn, taskMetrics } from "../eval/metrics.js";
+import { Workspace, withTaskName } from "../prompts/workspace.js";
+import { imageSizes, type Response, type TaskRow } from "../tasks/rewards/call.js";
+import { splitResponse } from "../tasks/sections.js";
+import type { AnyRow, Score, Task } from "../tasks/task.js";
+import { must, UserError } from "../util/errors.js";
+import { type Hooks, silent } from "../util/events.js";
+import { validate } from "../util/files.js";
+import { unlessAborted } from "../util/turns.js";
+
+export type ScoreOptions<Row = AnyRow> = Omit<SettingsInput<"score">, "task"> & { task?: string | Task<Row> };
+
+export interface Scores {
+  metrics: Record<string, number>;
+  /** One for each prediction, in order. */
+  samples: ({ row: number } & Score)[];
+}
+
+const prediction = z.object({ row: z.int().min(0), completion: z.string() });
+
+/** Rows with images are scored so many at a time, since they may hold their bytes. */
+const IMAGE_ROWS = 64;
+
+function responseTo(source: TaskRow, completion: string): Response {
+  const parts = splitResponse(completion, source.task.sections);
+  return { source, sample: { row: source.row, ...parts, completion, images: imageSizes(source) }, tokens: [] };
+}
+
+/** Scores written responses with a task's rewards. It needs no model and no engine. */
+export async function score<Row = AnyRow>(options: ScoreOptions<Row>, hooks: Hooks = {}): Promise<Scores> {
+  const settings = resolveSettings("score", withTaskName(options));
+  using workspace = await Workspace.open(settings, options.task, hooks.onProgress ?? silent);
+  const dataset = await workspace.read(settings.data, "test");
+  const predictions: z.output<typeof prediction>[] = [];
+  for await (const { data, place } of readJsonLines(settings.predictions)) {
+    const { row, completion } = validate(prediction, data, place);
+    if (row >= dataset.count)
+      throw new UserError(`${place}: there is no row ${row}; the data has rows 0 to ${dataset.count - 1}.`);
+    predictions.push({ row, completion });
+  }
+  if (predictions.length === 0) throw new UserError(`${settings.predictions} has no predictions.`);
+  await workspace.scorer.prepare(workspace.usedTasks());
+  const together = dataset.imageSizes.size > 0 ? IMAGE_ROWS : Infinity;
+  const [scored, samples]: [Scored[], Scores["samples"]] = [[], []];
+  while (scored.length < predictions.length) {
+    const responses = predictions
+      .slice(scored.length, scored.length + together)
+      .map(({ row, completion }) => responseTo(dataset.row(row), completion));
+    const scores = await unlessAborted(workspace.scorer.score(responses), hooks.signal);
+    for (const [
+      i,
+      {
+        source,
+        sample: { row: _, ...sample },
+      },
+    ] of responses.entries()) {
+      scored.push(...scoredOn(dataset.row.bind(dataset, source.index), [{ ...sample, ...must(scores[i]) }]));
+      samples.push({ row: source.index, ...must(scores[i]) });
+    }
+  }
+  const metrics = taskMetrics(scored);
+  const byRow = new Map<number, Score[]>();
+  for (const sample of samples) byRow.set(sample.row, [...(byRow.get(sample.row) ?? []), sample]);
+  for (const k of settings.passAt) {
+    const short = [...byRow].find(([, group]) => group.length < k);
+    if (short)
+      throw new UserError(`pass@${k} needs ${k} predictions for each row, and row ${short[0]} has ${short[1].length}.`);
+    metrics[`pass@${k}`] = passRate([...byRow.values()], k);
+  }
+  return { metrics, samples };
+}

@@ -1,0 +1,29 @@
+/** The rows, and which of them are trained on. */
+import { z } from "zod";
+import { positive, sources, text } from "./fields.js";
+
+export const samplingStrategy = z
+  .string()
+  .regex(
+    /^(all|(first|end|random):(\d+|\d+(\.\d+)?%))$/,
+    "expected all, first:N, end:N or random:N; N may be a percentage",
+  );
+
+export const rows = {
+  task: text
+    .optional()
+    .describe("A built-in task, such as math, code or detection, or the path of a .ts or .mjs module"),
+  data: sources
+    .optional()
+    .meta({ flag: "repeated", description: "Data file, manifest or Hub data set; repeat for several" }),
+  columns: z
+    .record(text, text)
+    .optional()
+    .meta({ flag: "pairs", description: 'A field from a column or a template, as question="{Body} {Question}"' }),
+};
+
+export const rowChoice = {
+  sample: samplingStrategy.default("all").describe("Rows to train on: all, first:N, end:N or random:N; N may end in %"),
+  unique: z.boolean().default(false).describe("Keep only the first of the rows that have one prompt"),
+  validationSplit: positive.optional().describe("Share, or number, of the prompts to hold out for evaluation"),
+};

@@ -1,0 +1,15 @@
+/** How rewards are called. */
+import { z } from "zod";
+import { positive, whole } from "./fields.js";
+
+export const rewards = {
+  rewardFuncs: z
+    .array(z.string().regex(/.:\w+$/, "expected FILE.py:FUNCTION or MODULE:FUNCTION"))
+    .min(1)
+    .optional()
+    .describe("Python reward functions with TRL's signature, as FILE.py:FUNCTION"),
+  rewardWeights: z.array(z.number()).optional().describe("A weight for each Python reward function"),
+  rewardTimeout: positive.max(1e6).default(120).describe("Seconds that one call of a reward may take"),
+  rewardConcurrency: whole(1).default(16).describe("Calls of rewards that may run at once"),
+  unsafeNoSandbox: z.boolean().default(false).describe("Run the code task's programs with no sandbox"),
+};

@@ -1,0 +1,97 @@
+/** The tensors of a run: the policy, its reference and the optimizer, and their checkpoints. */
+import { join } from "node:path";
+import type { Settings } from "../config/schema.js";
+import { ADAPTER_WEIGHTS, adapterTensors, loadAdapter, writeAdapter } from "../hub/adapter.js";
+import { loadWeights, WEIGHTS_FILE, writeModel } from "../hub/model.js";
+import { checkTensors, listTensors, readInto, writeTensors } from "../hub/safetensors.js";
+import { Decoder } from "../models/decoder.js";
+import { AdamW } from "../nn/adamw.js";
+import { type Adapter, mapAdapter, newAdapter } from "../nn/lora.js";
+import type { Weights } from "../nn/modules.js";
+import type { Checkpoint } from "../run/checkpoints.js";
+import { OPTIMIZER_FILE, REFERENCE_FILE } from "../run/format.js";
+import type { Engine } from "../runtime/engine.js";
+import type { Owner } from "../tensor/scope.js";
+import type { Tensor } from "../tensor/tensor.js";
+import { must } from "../util/errors.js";
+import { keyedInteger } from "../util/random.js";
+import type { StoredPolicy } from "./load.js";
+import type { LoraPlan } from "./lora-plan.js";
+
+export interface Learner {
+  policy: Decoder;
+  /** The policy as it stood before step 1. Absent if the loss has no KL term. */
+  reference: Decoder | undefined;
+  /** The fp32 leaves, under their stored names. */
+  trained: Map<string, Tensor>;
+  optimizer: AdamW;
+  save(folder: string): void;
+  restore(checkpoint: Checkpoint): void;
+}
+
+export interface LearnerPlan {
+  engine: Engine;
+  stored: StoredPolicy;
+  /** Absent when every weight is trained. */
+  lora: LoraPlan | undefined;
+  needsReference: boolean;
+  settings: Settings<"sft">;
+}
+
+function loadInto(tensors: ReadonlyMap<string, Tensor>, path: string): void {
+  const stored = listTensors(path);
+  checkTensors(stored, new Map(Array.from(tensors, ([name, tensor]) => [name, tensor.shape])), path);
+  for (const [name, tensor] of tensors) readInto(tensor, name, must(stored.get(name)));
+}
+
+function startingAdapter({ engine, stored, lora, settings }: LearnerPlan): Adapter {
+  if (stored.adapter) return loadAdapter(stored.adapter, engine.device);
+  const { shapes, rank, alpha } = must(lora);
+  return newAdapter(shapes, { rank, alpha, seed: keyedInteger(["lora", settings.seed]), device: engine.device });
+}
+
+/** The weights go to `owner`. The caller disposes of the optimizer. */
+export function createLearner(plan: LearnerPlan, owner: Owner): Learner {
+  const { engine, stored, lora, needsReference, settings } = plan;
+  const { files } = stored;
+  const tower = files.architecture.vision?.modules.shapes;
+  const learns = (name: string): boolean => !lora && (settings.trainVisionTower || !tower?.has(name));
+  const load = (wanted: (name: string) => boolean, dtype?: "float32"): Weights =>
+    loadWeights(engine, new Map([...stored.weights].filter(([name]) => wanted(name))), dtype);
+  const base = owner.keep(() => load((name) => needsReference || !learns(name)));
+  const adapter =
+    lora &&
+    owner.keep(() =>
+      mapAdapter(startingAdapter(plan), (matrix, module) => (lora.shapes.has(module) ? matrix.leaf() : matrix)),
+    );
+  // A new adapter changes nothing, so the base model alone is then the reference.
+  const frozen =
+    adapter && lora.continues && needsReference
+      ? owner.keep(() => mapAdapter(adapter, (matrix) => matrix.detach().on(engine.device, "float32", true)))
+      : undefined;
+  const leaves = owner.keep(() =>
+    Object.entries(load(learns, "float32")).map(([name, weight]) => [name, weight.leaf()] as const),
+  );
+  const trained = new Map(adapter ? [...adapterTensors(adapter)].filter(([, matrix]) => matrix.requiresGrad) : leaves);
+  const policy = new Decoder(engine, files.architecture, { ...base, ...Object.fromEntries(leaves) }, adapter);
+  const optimizer = new AdamW(trained, settings);
+  return {
+    policy,
+    reference: needsReference ? new Decoder(engine, files.architecture, base, frozen) : undefined,
+    trained,
+    optimizer,
+    save(folder) {
+      if (adapter) writeAdapter(folder, adapter, files, settings.loraDropout);
+      else writeModel(folder, files, policy, "float32");
+      if (frozen) writeTensors(join(folder, REFERENCE_FILE), adapterTensors(frozen));
+      writeTensors(join(folder, OPTIMIZER_FILE), optimizer.state());
+    },
+    restore({ folder, state }) {
+      const saved = adapter ? adapterTensors(adapter) : new Map(Object.entries(policy.weights));
+      loadInto(saved, join(folder, adapter ? ADAPTER_WEIGHTS : WEIGHTS_FILE));
+      if (frozen) loadInto(adapterTensors(frozen), join(folder, REFERENCE_FILE));
+      loadInto(optimizer.state(), join(folder, OPTIMIZER_FILE));
+      optimizer.updates = state.optimizerUpdates;
+    },
+  };
+}

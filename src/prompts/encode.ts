@@ -1,0 +1,158 @@
+/** From checked rows to the model's input. */
+
+import type { Chat, Message } from "../chat/chat.js";
+import { placeViews, viewsOf } from "../chat/images.js";
+import type { ResponseSettings } from "../config/schema.js";
+import type { Size } from "../images/picture.js";
+import type { Architecture } from "../models/architecture.js";
+import type { ImagePlan } from "../models/vision.js";
+import type { Prompt } from "../rollout/responses.js";
+import { levelLimits } from "../rollout/stages.js";
+import type { TaskRow } from "../tasks/rewards/call.js";
+import { opening } from "../tasks/sections.js";
+import { blame, must, UserError } from "../util/errors.js";
+import type { Notify } from "../util/events.js";
+import { largest, sum } from "../util/numbers.js";
+import type { Selection } from "./dataset.js";
+
+/** Prompts that are encoded when they are asked for. */
+export interface Prompts {
+  count: number;
+  /** Tokens of the longest that was encoded up front. */
+  longest: number;
+  /** Tokens of the largest view of any image. */
+  largestView: number;
+  /** The tags of each task that they have. */
+  sections: (readonly string[])[];
+  at(position: number): Prompt;
+  /** The row alone, which takes no encoding. */
+  row(position: number): TaskRow;
+}
+
+export interface PromptContext {
+  chat: Chat;
+  architecture: Architecture;
+  settings: ResponseSettings;
+  notify: Notify;
+}
+
+/** The opening tag of the thought and the space after it, if the chat template has already written them. */
+function startedText(chat: Chat, tokens: readonly number[], tag: string): string {
+  if (!chat.hasTemplate) return "";
+  const tail = chat.tokenizer.decode(tokens.slice(-tag.length - 8));
+  return tail.trimEnd().endsWith(tag) ? tail.slice(tail.lastIndexOf(tag)) : "";
+}
+
+function planImages(sizes: readonly Size[], { architecture, settings }: PromptContext): ImagePlan[] {
+  return sizes.map((size) => {
+    if (!architecture.vision) throw new UserError("the row has an image, and the model reads text only");
+    return architecture.vision.plan(size, settings);
+  });
+}
+
+export const frameSentence = ({ width, height }: Size): string =>
+  `Coordinates run from the top left corner to ${width} across and ${height} down.`;
+
+/** Tells the model its frame, after the last message from the user. */
+function withFrame(messages: readonly Message[], frame: Size): Message[] {
+  const last = messages.findLast(({ role }) => role === "user");
+  return messages.map((message) =>
+    message === last ? { ...last, content: `${last.content}\n${frameSentence(frame)}` } : message,
+  );
+}
+
+/** The most tokens that the sentence, or the tags around one view, can take. */
+const FRAME_TOKENS = 90;
+
+export function encodePrompt(row: TaskRow, context: PromptContext): Prompt {
+  const { chat, architecture } = context;
+  return blame(row.place, () => {
+    const plans = planImages(row.images, context);
+    const frame = row.task.task.coordinates ? plans[0]?.frame : undefined;
+    const messages = frame ? withFrame(row.messages, frame) : row.messages;
+    const tokens = chat.prompt(messages, plans);
+    if (tokens.length === 0) throw new UserError("the prompt is empty.");
+    const all = plans.flatMap((plan, i) => viewsOf(must(row.images[i]), plan, row.place));
+    const views = architecture.vision && placeViews(tokens, architecture.vision.slotId, all);
+    return {
+      ...row,
+      messages,
+      tokens,
+      views,
+      frame,
+      started: startedText(chat, tokens, opening(must(row.task.sections[0]))),
+    };
+  });
+}
+
+export function promptLimit({ architecture, settings }: PromptContext): number {
+  const room = architecture.contextLength - sum(levelLimits(settings));
+  // Models do run past their stated context, so response limits that fill it by themselves bound nothing.
+  return settings.maxPromptTokens ?? (room > 0 ? room : architecture.contextLength);
+}
+
+export function overLimit({ place, tokens }: Prompt, limit: number): UserError {
+  return new UserError(
+    `${place}: the prompt has ${tokens.length} tokens, over the limit of ${limit}. ` +
+      "Raise --max-prompt-tokens, or pass --long-prompts skip.",
+  );
+}
+
+/** So many of the longest rows are always encoded, to learn how long prompts get. */
+const MEASURED = 200;
+
+/**
+ * A prompt is never cut: one over the limit is refused, or skipped and counted. A token holds at least a byte, so only
+ * rows with enough bytes can be over, and encoding the others can wait. That lets a million rows start quickly.
+ */
+export function encodePrompts({ dataset, indices }: Selection, context: PromptContext): Prompts {
+  const { chat, settings } = context;
+  const limit = promptLimit(context);
+  const encode = (index: number): Prompt => encodePrompt(dataset.row(index), context);
+  let largestView = 0;
+  const bounds = Float64Array.from(indices, (index) => {
+    const images = dataset.imageSizes.get(index);
+    if (!images) return must(dataset.bytes[index]);
+    const plans = blame(dataset.place(index), () => planImages(images, context));
+    const counts = plans.flatMap((plan) => plan.views.map((view) => view.count));
+    largestView = largest([largestView, ...counts]);
+    return must(dataset.bytes[index]) + sum(counts) + FRAME_TOKENS * (1 + counts.length);
+  });
+  const sizes = bounds.toSorted();
+  const measuredFrom = sizes.at(-MEASURED) ?? 0;
+  // The tokens that the template adds to each pattern of roles, with a margin for merges at the edges.
+  const framing = new Map<number, number>();
+  const skipped: string[] = [];
+  let [longest, measured] = [0, 0];
+  const kept = indices.filter((index, at) => {
+    const [bytes, pattern] = [must(bounds[at]), must(dataset.patterns[index])];
+    const mayBeOver = bytes === 0 || bytes + (framing.get(pattern) ?? Infinity) > limit;
+    if (!mayBeOver && (bytes < measuredFrom || (bytes === measuredFrom && measured++ >= MEASURED))) return true;
+    const prompt = encode(index);
+    if (!framing.has(pattern)) {
+      const bare = prompt.messages.map(({ role }) => ({ role, content: "." }));
+      framing.set(pattern, blame(prompt.place, () => chat.prompt(bare)).length + 8 * bare.length);
+    }
+    if (prompt.tokens.length <= limit) longest = Math.max(longest, prompt.tokens.length);
+    else if (settings.longPrompts === "refuse") throw overLimit(prompt, limit);
+    else skipped.push(prompt.place);
+    return prompt.tokens.length <= limit;
+  });
+  if (kept.length === 0) throw new UserError(`Every prompt is over the limit of ${limit} tokens.`);
+  if (skipped.length > 0) {
+    const named = `${skipped.slice(0, 5).join("; ")}${skipped.length > 5 ? "; …" : ""}`;
+    context.notify({
+      type: "warning",
+      message: `Skipped ${skipped.length} of ${indices.length} prompts, over ${limit} tokens: ${named}`,
+    });
+  }
+  const sections = Array.from(dataset.tasks, (task) => task.sections);
+  return {
+    count: kept.length,
+    longest: skipped.length > 0 ? limit : longest,
+    largestView,
+    sections,
+    at: (position) => encode(must(kept[position])),
+    row: (position) => dataset.row(must(kept[position])),
+  };
+}

@@ -1,0 +1,66 @@
+import { given } from "../config/resolve.js";
+import { type RewardSettings, rewardSettings, taskSettings } from "../config/schema.js";
+import { type LoadedTask, loadTasks, OBJECT_TASK, type Tasks } from "../tasks/registry.js";
+import { Scorer } from "../tasks/rewards/scorer.js";
+import { tagsOf } from "../tasks/sections.js";
+import type { Notify } from "../util/events.js";
+import { Dataset, type Reading } from "./dataset.js";
+
+type WorkspaceSettings = Partial<RewardSettings> &
+  Pick<Reading, "columns" | "systemPrompt"> & { task?: string; think: boolean; seed?: number };
+
+/** The options with a task object replaced by its name in a config. */
+export function withTaskName(options: { task?: string | object }): Record<string, unknown> {
+  return given({ ...options, task: typeof options.task === "object" ? OBJECT_TASK : options.task });
+}
+
+/** A command's tasks, data sets and scorer, which hold files, threads and processes until it ends. */
+export class Workspace implements Disposable {
+  private readonly datasets: Dataset[] = [];
+
+  private constructor(
+    private readonly reading: Reading,
+    readonly scorer: Scorer,
+  ) {}
+
+  /** `task` is what the caller passed, which may be an object. */
+  static async open(
+    settings: WorkspaceSettings,
+    task: string | object | undefined,
+    notify: Notify,
+  ): Promise<Workspace> {
+    const { columns, systemPrompt, seed = 0 } = settings;
+    const rewards = rewardSettings.parse(settings);
+    const tasks = await loadTasks(task ?? settings.task, { ...settings, ...rewards, ...taskSettings.parse(settings) });
+    return new Workspace({ tasks, columns, systemPrompt, seed, notify }, new Scorer(rewards));
+  }
+
+  get tasks(): Tasks {
+    return this.reading.tasks;
+  }
+
+  async read(
+    sources: string | string[] | undefined,
+    ...how: [split: "train" | "test", options?: Parameters<Dataset["read"]>[2]]
+  ): Promise<Dataset> {
+    const dataset = new Dataset(this.reading);
+    this.datasets.push(dataset);
+    await dataset.read([sources ?? []].flat(), ...how);
+    return dataset;
+  }
+
+  /** The tasks of the rows read so far. */
+  usedTasks(): LoadedTask[] {
+    const named = this.tasks.named ? [this.tasks.named] : [];
+    return [...new Set([...named, ...this.datasets.flatMap((dataset) => [...dataset.tasks])])];
+  }
+
+  tags(): string[] {
+    return this.usedTasks().flatMap((task) => tagsOf(task.sections));
+  }
+
+  [Symbol.dispose](): void {
+    this.scorer[Symbol.dispose]();
+    for (const dataset of this.datasets) dataset[Symbol.dispose]();
+  }
+}

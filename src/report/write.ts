@@ -1,0 +1,45 @@
+import { dirname, join, resolve } from "node:path";
+import { RunFolder } from "../run/run-folder.js";
+import { readStudy } from "../run/study.js";
+import { blame, UserError } from "../util/errors.js";
+import { writeText } from "../util/files.js";
+import { type Comparison, readArms, tabulate } from "./comparison.js";
+import { comparisonPage, scoreCharts } from "./comparison-page.js";
+import { REPORT_FILE } from "./page.js";
+import { plot } from "./plot.js";
+import { runPage } from "./run-page.js";
+
+export interface Report {
+  /** The HTML file. */
+  report: string;
+  /** For a comparison with a finished run: the SVG file of its scores. */
+  plot?: string;
+  comparison?: Comparison;
+}
+
+const HTML = /\.html?$/i;
+
+function write(path: string, text: string): string {
+  blame(`Cannot write ${path}`, () => writeText(path, text));
+  return path;
+}
+
+/** Writes one offline page on a run or a comparison, finished or not. It needs no model. */
+export function writeReport(folder: string, out = join(folder, REPORT_FILE)): Report {
+  if (!HTML.test(out)) throw new UserError(`The report's name must end in .html, which ${out} does not.`);
+  const path = resolve(out);
+  const study = readStudy(folder);
+  if (!study) {
+    const config = new RunFolder(folder).config();
+    if (!config) throw new UserError(`${folder} is not the folder of a run or a comparison.`);
+    return { report: write(path, runPage(folder, config)) };
+  }
+  const arms = readArms(folder, study);
+  const comparison = tabulate(arms, study.metric);
+  const charts = scoreCharts(arms, study.metric);
+  return {
+    report: write(path, comparisonPage(folder, arms, comparison, dirname(path))),
+    ...(charts[0]?.lines.some(({ x }) => x.length > 0) && { plot: write(path.replace(HTML, ".svg"), plot(charts)) }),
+    comparison,
+  };
+}

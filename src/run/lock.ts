@@ -1,0 +1,33 @@
+/** Keeps two runs out of one folder. The kernel drops the lock when its process ends, however that happens. */
+import { spawnSync } from "node:child_process";
+import { closeSync, openSync } from "node:fs";
+import { join } from "node:path";
+import { blame, UserError } from "../util/errors.js";
+import type { Notify } from "../util/events.js";
+import { LOCK_FILE } from "./format.js";
+
+export class RunLock implements Disposable {
+  private file?: number;
+
+  take(folder: string, notify: Notify): void {
+    this.file ??= blame(`Cannot write to ${folder}`, () => openSync(join(folder, LOCK_FILE), "a"));
+    // Node has no flock(2). The lock belongs to the open file, so it outlasts the program that takes it for us.
+    const { status, stderr, error } = spawnSync("flock", ["-n", "3"], {
+      stdio: ["ignore", "ignore", "pipe", this.file],
+      encoding: "utf8",
+    });
+    if (status === 1 && !stderr)
+      throw new UserError(`Another process is running in ${folder}. Stop it, or choose another --out.`);
+    if (status !== 0) {
+      notify({
+        type: "warning",
+        message: `Cannot lock ${folder}, so start no second run in it: ${error?.message ?? stderr.trim()}`,
+      });
+    }
+  }
+
+  [Symbol.dispose](): void {
+    if (this.file !== undefined) closeSync(this.file);
+    this.file = undefined;
+  }
+}

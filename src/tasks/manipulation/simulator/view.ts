@@ -1,0 +1,122 @@
+/** What a camera sees of an object. The picture and the pick read one raster, so they cannot disagree. */
+
+import type { Picture } from "../../../images/picture.js";
+import { must } from "../../../util/errors.js";
+import { type Camera, cameraPose, focalLength } from "./camera.js";
+import { type Articulated, placedShapes, type Shape } from "./object.js";
+import { Raster } from "./raster.js";
+import {
+  compose,
+  cross,
+  dot,
+  inverse,
+  mapDirection,
+  mapPoint,
+  minus,
+  type Pose,
+  times,
+  unit,
+  type Vector,
+  vectorAt,
+} from "./vectors.js";
+
+/** Where a pixel's ray meets the object, in the world. */
+export interface Touch {
+  part: number;
+  point: Vector;
+  /** A unit vector, on the camera's side of the surface. */
+  normal: Vector;
+}
+
+/** A triangle that some pixel shows. */
+interface Face {
+  shape: Shape;
+  /** In the camera's frame. */
+  normal: Vector;
+  colour: Vector;
+}
+
+const BACKGROUND = 245;
+/** Toward a lamp above the camera and to its left. */
+const LAMP = unit([-0.45, -0.6, -0.65]);
+const [AMBIENT, DIFFUSE] = [0.45, 0.55];
+/** The light that reaches a pixel beside a nearer shape. It shows gaps that are narrower than a pixel. */
+const CREVICE = 0.55;
+
+export class View {
+  private readonly raster: Raster;
+  private readonly eye: Pose;
+  /** With poses in the camera's frame. `first` is the id of the first triangle. */
+  private readonly shapes: (Shape & { first: number })[] = [];
+  private readonly faces = new Map<number, Face>();
+
+  constructor(
+    readonly object: Articulated,
+    camera: Camera,
+    readonly size: number,
+  ) {
+    this.eye = cameraPose(camera);
+    this.raster = new Raster(size, focalLength(camera, size));
+    const toCamera = inverse(this.eye);
+    let id = 0;
+    for (const placed of placedShapes(object)) {
+      const shape = { ...placed, pose: compose(toCamera, placed.pose), first: id };
+      this.shapes.push(shape);
+      for (let i = 0; i < shape.triangles.length; i += 9) {
+        this.raster.add(id++, cornerOf(shape, i), cornerOf(shape, i + 3), cornerOf(shape, i + 6));
+      }
+    }
+  }
+
+  private faceOf(id: number): Face {
+    let face = this.faces.get(id);
+    if (!face) {
+      const shape = must(this.shapes.findLast(({ first }) => first <= id));
+      const start = 9 * (id - shape.first);
+      const a = cornerOf(shape, start);
+      const either = unit(cross(minus(cornerOf(shape, start + 3), a), minus(cornerOf(shape, start + 6), a)));
+      const normal = times(either, dot(either, a) > 0 ? -1 : 1);
+      face = { shape, normal, colour: times(shape.colour, 255 * (AMBIENT + DIFFUSE * Math.max(0, dot(normal, LAMP)))) };
+      this.faces.set(id, face);
+    }
+    return face;
+  }
+
+  /** Pixel (i, j) holds the positions from i to i + 1 and from j to j + 1. Undefined for a miss. */
+  touch(x: number, y: number): Touch | undefined {
+    const { raster, size, eye } = this;
+    if (!(x >= 0 && x < size && y >= 0 && y < size)) return undefined;
+    const [column, row] = [Math.floor(x), Math.floor(y)];
+    const id = raster.ids[row * size + column] as number;
+    if (id < 0) return undefined;
+    const { shape, normal } = this.faceOf(id);
+    const depth = 1 / (raster.nearness[row * size + column] as number);
+    const point = mapPoint(eye, times([raster.slope(column), raster.slope(row), 1], depth));
+    return { part: shape.part, point, normal: mapDirection(eye, normal) };
+  }
+
+  picture(): Picture {
+    const { size } = this;
+    const { ids, nearness } = this.raster;
+    const data = new Uint8Array(3 * size * size).fill(BACKGROUND);
+    const shades = (other: number, pixel: number, shape: Shape): boolean =>
+      ids[other] !== ids[pixel] &&
+      (nearness[other] ?? 0) > (nearness[pixel] as number) &&
+      this.faceOf(ids[other] as number).shape !== shape;
+    for (let pixel = 0; pixel < ids.length; pixel++) {
+      if ((ids[pixel] as number) < 0) continue;
+      const { shape, colour } = this.faceOf(ids[pixel] as number);
+      const isShaded =
+        shades(pixel - size, pixel, shape) ||
+        shades(pixel + size, pixel, shape) ||
+        (pixel % size > 0 && shades(pixel - 1, pixel, shape)) ||
+        (pixel % size < size - 1 && shades(pixel + 1, pixel, shape));
+      for (let k = 0; k < 3; k++) data[3 * pixel + k] = (colour[k] as number) * (isShaded ? CREVICE : 1);
+    }
+    return { width: size, height: size, data };
+  }
+}
+
+function cornerOf({ pose, triangles }: Shape, start: number): Vector {
+  return mapPoint(pose, vectorAt(triangles, start));
+}

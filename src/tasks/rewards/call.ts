@@ -1,0 +1,61 @@
+/** One call of a reward, wherever it runs. */
+
+import type { Drawing } from "../../images/picture.js";
+import { UserError } from "../../util/errors.js";
+import type { JsonObject } from "../../util/files.js";
+import type { LoadedTask } from "../registry.js";
+import type { AnyRow, Message, Sample, Task } from "../task.js";
+
+/** A row that has been checked. */
+export interface TaskRow {
+  /** The row's number in the data, from 0. */
+  index: number;
+  place: string;
+  /** As it was read, and as the task's schema returned it. */
+  data: JsonObject;
+  row: AnyRow;
+  task: LoadedTask;
+  messages: Message[];
+  /** They go before the text of the last message from the user. */
+  images: Drawing[];
+}
+
+export const imageSizes = ({ images }: TaskRow): Sample["images"] =>
+  images.map(({ width, height }) => ({ width, height }));
+
+export interface Response {
+  source: TaskRow;
+  sample: Sample;
+  tokens: number[];
+}
+
+export interface Call {
+  name: string;
+  /** Whether the reward takes all the samples at once. Otherwise there is one. */
+  isBatch: boolean;
+  responses: Response[];
+}
+
+export function describe({ name, responses }: Call): [who: string, where: string] {
+  const places = [...new Set(responses.map(({ source }) => source.place))];
+  return [`The reward "${name}"`, `${places[0]}${places.length > 1 ? ` and ${places.length - 1} more rows` : ""}`];
+}
+
+export class TimeUp extends UserError {
+  constructor(call: Call, seconds: number) {
+    const [who, where] = describe(call);
+    super(`${who} did not finish on ${where} within ${seconds} s. --reward-timeout sets the limit.`);
+  }
+}
+
+export async function inTime<T>(work: T | Promise<T>, call: Call, seconds: number): Promise<T> {
+  let timer: NodeJS.Timeout | undefined;
+  const limit = new Promise<never>((_, reject) => {
+    timer = setTimeout(() => reject(new TimeUp(call, seconds)), 1000 * seconds);
+  });
+  return Promise.race([work, limit]).finally(() => clearTimeout(timer));
+}
+
+export function callTask(task: Task, name: string, isBatch: boolean, samples: Sample[]): unknown {
+  return isBatch ? task.batchRewards?.[name]?.(samples) : task.rewards[name]?.(samples[0] as Sample);
+}

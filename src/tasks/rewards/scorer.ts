@@ -1,0 +1,133 @@
+/** Gives responses their rewards. A reward that fails stops the run, since a silent 0 would be trained on. */
+import { inspect } from "node:util";
+import pLimit, { type LimitFunction } from "p-limit";
+import type { RewardSettings } from "../../config/schema.js";
+import { blame, messageOf, must, UserError } from "../../util/errors.js";
+import { sum } from "../../util/numbers.js";
+import type { LoadedTask } from "../registry.js";
+import type { Score } from "../task.js";
+import { type Call, callTask, describe, inTime, type Response, TimeUp } from "./call.js";
+import { functionName, PythonRewards } from "./python.js";
+import { RewardThread } from "./thread.js";
+
+function checked(value: unknown, who: string, place: string): number | null {
+  if (value === null) return null;
+  if (typeof value === "boolean" || Number.isFinite(value)) return Number(value);
+  const shown = inspect(value, { maxStringLength: 60, depth: 0 });
+  throw new UserError(`${who} returned ${shown} on ${place}. It must return a finite number, or null to abstain.`);
+}
+
+/** One value for each of the call's responses. */
+async function valuesOf(call: Call, compute: () => unknown): Promise<(number | null)[]> {
+  const [who, where] = describe(call);
+  let result: unknown;
+  try {
+    result = await compute();
+  } catch (error) {
+    throw error instanceof TimeUp
+      ? error
+      : new UserError(`${who} failed on ${where}: ${messageOf(error)}`, { cause: error });
+  }
+  const values = call.isBatch ? result : [result];
+  if (!Array.isArray(values) || values.length !== call.responses.length) {
+    throw new UserError(
+      `${who} must return a list with one value for each of its ${call.responses.length} samples, on ${where}.`,
+    );
+  }
+  return call.responses.map(({ source }, i) => checked(values[i], who, source.place));
+}
+
+export class Scorer implements Disposable {
+  private readonly slots: LimitFunction;
+  private readonly functions: string[];
+  private thread?: RewardThread;
+  private python?: PythonRewards;
+
+  constructor(private readonly settings: RewardSettings) {
+    this.slots = pLimit(settings.rewardConcurrency);
+    this.functions = settings.rewardFuncs ?? [];
+    if ((settings.rewardWeights?.length ?? this.functions.length) !== this.functions.length) {
+      throw new UserError("--reward-weights needs one weight for each of --reward-funcs.");
+    }
+  }
+
+  /** Starts what the tasks' rewards run in, so that a reward that cannot run is found before the model loads. */
+  async prepare(tasks: Iterable<LoadedTask>): Promise<void> {
+    for (const { task, origin, name, prepare } of tasks) {
+      const names = [
+        ...Object.keys(task.rewards),
+        ...Object.keys(task.batchRewards ?? {}),
+        ...this.functions.map(functionName),
+      ];
+      if (names.length === 0)
+        throw new UserError(`The task ${name} has no rewards. Give it some, or pass --reward-funcs.`);
+      const twice = names.find((reward, i) => names.indexOf(reward) < i);
+      if (twice) throw new UserError(`Two rewards are named "${twice}".`);
+      await prepare?.();
+      if (origin === "module") this.thread ??= new RewardThread(name, this.settings.rewardTimeout);
+    }
+    await this.thread?.ready;
+    if (this.functions.length > 0) this.python ??= new PythonRewards();
+    for (const spec of this.functions) await this.python?.load(spec);
+  }
+
+  /** `progress` is what Python functions see as `trainer_state`. */
+  async score(responses: Response[], progress = { global_step: 0, max_steps: 0 }): Promise<Score[]> {
+    const rewards = new Map(responses.map((response) => [response, [] as [string, number | null][]]));
+    const record = (call: Call, values: (number | null)[]): void => {
+      for (const [i, response] of call.responses.entries()) rewards.get(response)?.push([call.name, values[i] ?? null]);
+    };
+    const calls = [...new Set(responses.map(({ source }) => source.task))].flatMap((loaded): Call[] => {
+      const own = responses.filter(({ source }) => source.task === loaded);
+      return [
+        ...own.flatMap((one) =>
+          Object.keys(loaded.task.rewards).map((name) => ({ name, isBatch: false, responses: [one] })),
+        ),
+        ...Object.keys(loaded.task.batchRewards ?? {}).map((name) => ({ name, isBatch: true, responses: own })),
+      ];
+    });
+    const results = await Promise.all(
+      calls.map((call) => this.slots(() => valuesOf(call, () => this.run(call)))),
+    ).finally(() => this.slots.clearQueue());
+    for (const [i, call] of calls.entries()) record(call, must(results[i]));
+    for (const spec of this.functions) {
+      const call = { name: functionName(spec), isBatch: true, responses };
+      const compute = (): unknown =>
+        inTime(must(this.python).call(spec, responses, progress), call, this.settings.rewardTimeout);
+      record(call, await valuesOf(call, compute));
+    }
+    return responses.map((response) => this.total(response, Object.fromEntries(must(rewards.get(response)))));
+  }
+
+  private run(call: Call): unknown {
+    const { task, origin } = must(call.responses[0]).source.task;
+    if (origin === "module") return must(this.thread).call(call);
+    const result = callTask(
+      task,
+      call.name,
+      call.isBatch,
+      call.responses.map(({ sample }) => sample),
+    );
+    // The built-in rewards have limits of their own.
+    return origin === "object" ? inTime(result, call, this.settings.rewardTimeout) : result;
+  }
+
+  private total({ source }: Response, rewards: Score["rewards"]): Score {
+    const { task } = source.task;
+    const weightOf = (name: string): number =>
+      this.settings.rewardWeights?.[this.functions.map(functionName).indexOf(name)] ?? task.weights?.[name] ?? 1;
+    const weighted = Object.entries(rewards).flatMap(([name, value]) =>
+      value === null ? [] : [value * weightOf(name)],
+    );
+    if (weighted.length === 0) return { reward: null, rewards };
+    const total = blame(`The task's combine failed on ${source.place}`, () =>
+      task.combine ? task.combine(rewards) : sum(weighted),
+    );
+    return { reward: checked(total, "Combining the rewards", source.place), rewards };
+  }
+
+  [Symbol.dispose](): void {
+    this.thread?.[Symbol.dispose]();
+    this.python?.[Symbol.dispose]();
+  }
+}

@@ -1,0 +1,38 @@
+/** The thread in which a task module's rewards run, so that a busy loop can be stopped. */
+import { parentPort, workerData } from "node:worker_threads";
+import { withAliases } from "../../data/row.js";
+import { messageOf } from "../../util/errors.js";
+import type { JsonObject } from "../../util/files.js";
+import { importTask } from "../module.js";
+import type { Sample } from "../task.js";
+import { callTask } from "./call.js";
+
+export interface Request {
+  id: number;
+  name: string;
+  isBatch: boolean;
+  /** With each row as it was read: what a schema makes of it may not survive a copy. */
+  samples: Sample<JsonObject>[];
+}
+
+export type Reply = { id: number } & ({ started: true } | { value: unknown } | { error: string });
+
+/** `running` holds the id of the call that has the thread, or 0. */
+const { path, running } = workerData as { path: string; running: Int32Array };
+const task = await importTask(path);
+const reply = (message: Reply): void => parentPort?.postMessage(message);
+
+parentPort?.on("message", async ({ id, name, isBatch, samples }: Request) => {
+  reply({ id, started: true });
+  try {
+    Atomics.store(running, 0, id);
+    for (const sample of samples) sample.row = task.schema?.parse(withAliases(sample.row)) ?? withAliases(sample.row);
+    const pending = callTask(task, name, isBatch, samples);
+    Atomics.store(running, 0, 0);
+    reply({ id, value: await pending });
+  } catch (error) {
+    Atomics.compareExchange(running, 0, id, 0);
+    reply({ id, error: messageOf(error) });
+  }
+});
+reply({ id: 0, value: "ready" });

@@ -1,0 +1,37 @@
+/** What GRPO carries from step to step, as a checkpoint's state.json holds it. */
+import { z } from "zod";
+import { autoState } from "../../objective/variance/auto.js";
+
+const numbers = z.array(z.number());
+const term = z.object({
+  tokens: numbers,
+  positions: numbers,
+  thought: z.number().default(0),
+  level: z.number(),
+  advantage: z.number(),
+  weight: z.number(),
+  reference: numbers.optional(),
+  old: numbers.optional(),
+});
+
+export const grpoState = z.object({
+  tokens: z.number(),
+  /** Prompts taken from the data. */
+  drawn: z.number(),
+  flatRollouts: z.number(),
+  auto: autoState.optional(),
+  /** A rollout that still has steps to serve. */
+  rollout: z
+    .object({
+      terms: z.array(z.array(term)),
+      /** Where each tree's prompt stands among the run's, which finds its images again. */
+      prompts: numbers.default([]),
+      /** JSON has made a null of each NaN. */
+      metrics: z.record(z.string(), z.number().catch(Number.NaN)),
+    })
+    .optional(),
+});
+export type GrpoState = z.output<typeof grpoState>;
+
+/** A term of the loss for each node of each tree, and the figures of those trees. */
+export type Rollout = NonNullable<GrpoState["rollout"]>;

@@ -1,0 +1,98 @@
+/** Which trees a step trains on: it chooses prompts and shape, replaces flat groups, and reuses a rollout. */
+import { type Metrics, rolloutMetrics } from "../../objective/diagnostics.js";
+import { type Term, termsOf } from "../../objective/terms.js";
+import { AUTO_START, nextAuto } from "../../objective/variance/auto.js";
+import { rewardGroup, varianceComponents } from "../../objective/variance/components.js";
+import type { Vocabulary } from "../../rollout/branches.js";
+import type { PromptTree } from "../../rollout/responses.js";
+import type { TreeShape } from "../../rollout/sampler.js";
+import { largestShape, levelLimits } from "../../rollout/stages.js";
+import { leaves } from "../../rollout/tree.js";
+import type { Inputs } from "../inputs/read-inputs.js";
+import type { StepRecord } from "../method.js";
+import { exampleOf, isShown } from "./examples.js";
+import { FLAT_STEPS, flatWarning } from "./flat-rewards.js";
+import type { GrpoState, Rollout } from "./grpo-state.js";
+import { PromptQueue, type QueuedPrompt } from "./prompt-queue.js";
+
+export type RolloutInputs = Pick<Inputs<"train">, "settings" | "prompts" | "notify"> & { chat: Vocabulary };
+type RolloutTree = PromptTree<QueuedPrompt>;
+/** Gives each prompt's tree, with its rewards and advantages. */
+type RollOut = (prompts: QueuedPrompt[], shape: TreeShape) => Promise<RolloutTree[]>;
+
+const isFlat = ({ tree }: PromptTree): boolean => leaves(tree).every((leaf) => leaf.advantage === 0);
+
+export class Rollouts {
+  /** The latest step's lines for the logs. A step that reused a rollout has none. */
+  lines: Omit<StepRecord, "metrics"> = {};
+  private readonly queue: PromptQueue;
+
+  /** It keeps `state` up to date. */
+  constructor(
+    private readonly inputs: RolloutInputs,
+    private readonly state: GrpoState,
+    private readonly isFirstRank: boolean,
+  ) {
+    this.queue = new PromptQueue(inputs.prompts, inputs.settings.seed, state.drawn);
+    if (inputs.settings.answers === "auto") state.auto ??= AUTO_START;
+  }
+
+  get shape(): TreeShape {
+    const { settings } = this.inputs;
+    return this.state.auto ? [settings.thoughts, this.state.auto.answers] : largestShape(settings);
+  }
+
+  /** The rollout that still has steps to serve, or else a new one. */
+  async forStep(step: number, rollOut: RollOut): Promise<Rollout> {
+    const { state } = this;
+    const sampled = state.rollout ? [] : await this.sample(step, rollOut);
+    const rollout = state.rollout ?? this.rolloutOf(sampled);
+    this.lines = await this.linesOf(step, sampled);
+    state.rollout = step % this.inputs.settings.numIterations === 0 ? undefined : rollout;
+    return rollout;
+  }
+
+  /** Flat groups are replaced with new prompts for as many rounds as the settings allow; those left then stay. */
+  private async sample(step: number, rollOut: RollOut): Promise<RolloutTree[]> {
+    const { promptsPerStep, resampleRounds } = this.inputs.settings;
+    let trees = await rollOut(this.queue.take(step, promptsPerStep), this.shape);
+    for (let round = 0; round < resampleRounds && trees.some(isFlat); round++) {
+      const kept = trees.filter((tree) => !isFlat(tree));
+      trees = [...kept, ...(await rollOut(this.queue.take(step, promptsPerStep - kept.length), this.shape))];
+    }
+    this.state.drawn = this.queue.drawn;
+    return trees;
+  }
+
+  private async linesOf(step: number, sampled: readonly RolloutTree[]): Promise<Omit<StepRecord, "metrics">> {
+    const { settings, chat } = this.inputs;
+    const [first] = sampled;
+    const shows = first && this.isFirstRank && isShown(Math.ceil(step / settings.numIterations));
+    return {
+      rollouts: sampled.map(({ prompt, tree }) => ({ step, row: prompt.index, frame: prompt.frame, tree })),
+      examples: shows ? [await exampleOf(step, first, chat)] : [],
+    };
+  }
+
+  private rolloutOf(sampled: readonly RolloutTree[]): Rollout {
+    const { settings, prompts, notify } = this.inputs;
+    const { state } = this;
+    const trees = sampled.map(({ tree }) => tree);
+    const sections = sampled.map(({ prompt }) => prompt.task.sections);
+    const variance = varianceComponents(trees.map(rewardGroup));
+    const metrics: Metrics = {
+      ...rolloutMetrics(trees, sections),
+      ...(variance && { "variance/between": variance.between, "variance/within": variance.within }),
+      ...(state.auto && { answers: state.auto.answers }),
+      epoch: state.drawn / prompts.count,
+    };
+    state.auto &&= nextAuto(state.auto, trees, settings);
+    state.flatRollouts = metrics.frac_reward_zero_std === 1 ? state.flatRollouts + 1 : 0;
+    if (state.flatRollouts === FLAT_STEPS) notify({ type: "warning", message: flatWarning(metrics, settings) });
+
+    // Without a KL term, a node with no advantage has no gradient of its own.
+    const hasGradient = (term: Term): boolean => settings.beta > 0 || term.advantage !== 0;
+    const terms = termsOf(trees, settings, levelLimits(settings)).map((group) => group.filter(hasGradient));
+    return { terms, metrics, prompts: sampled.map(({ prompt }) => prompt.position) };
+  }
+}

@@ -1,0 +1,102 @@
+/** The policy's passes over a rollout. Each rank takes its own nodes, whose weights are shares of the whole step's loss. */
+import type { Ranks } from "../../distributed/ranks.js";
+import { rankOf } from "../../distributed/shares.js";
+import { levelNames, type Metrics } from "../../objective/diagnostics.js";
+import type { Loss } from "../../objective/loss.js";
+import type { Term } from "../../objective/terms.js";
+import { byTerm } from "../../policy/micro-batches.js";
+import type { Policy } from "../../policy/policy.js";
+import { levelLimits } from "../../rollout/stages.js";
+import type { Tensor } from "../../tensor/tensor.js";
+import { must } from "../../util/errors.js";
+import { range, sum } from "../../util/numbers.js";
+import type { Inputs } from "../inputs/read-inputs.js";
+import type { Stopwatch } from "../stopwatch.js";
+import type { Rollout } from "./grpo-state.js";
+
+/** One rank's sums over its micro-batches. */
+interface Tally {
+  loss: number;
+  clipped: number;
+  tokens: number;
+  levels: { scored: number; kl: number }[];
+}
+
+/** It serves one step. */
+export class TreePolicy {
+  /** How many distinct tokens the step's backward passes read, on all ranks. */
+  tokens = 0;
+
+  constructor(
+    private readonly inputs: Pick<Inputs<"train">, "settings" | "prompts">,
+    private readonly session: { policy: Policy; ranks: Ranks },
+    private readonly step: number,
+    private readonly stopwatch: Stopwatch,
+  ) {}
+
+  /** Leaves the gradient of `lossOf` on the trained weights, and in the rollout what a later step on it needs. */
+  async backward(rollout: Rollout, lossOf: (logProbs: Tensor, nodes: Term[]) => Loss): Promise<Metrics> {
+    const { settings } = this.inputs;
+    const { policy, ranks } = this.session;
+    const terms = this.ownTerms(rollout);
+    if (settings.beta > 0) await this.addReference(terms);
+
+    const levels = levelLimits(settings).map(() => ({ scored: 0, kl: 0 }));
+    const tally: Tally = { loss: 0, clipped: 0, tokens: 0, levels };
+    await policy.backward(this.step, terms, settings.temperature, (logProbs, batch) => {
+      const { loss, kl, clipped } = lossOf(logProbs, batch.terms);
+      for (const [term, values] of byTerm(batch, logProbs.numbers())) term.old ??= values;
+      for (const [term, values] of byTerm(batch, kl?.numbers() ?? [])) {
+        must(levels[term.level]).scored += term.positions.length;
+        must(levels[term.level]).kl += sum(values);
+      }
+      tally.loss += loss.item();
+      tally.clipped += clipped.sum().item();
+      tally.tokens += batch.layout.tokens.length;
+      return loss;
+    });
+    const tallies = await ranks.gather(tally);
+    this.tokens = sum(tallies.map(({ tokens }) => tokens));
+    if (this.step % settings.numIterations !== 0) rollout.terms = await this.rejoined(terms);
+    return lossMetrics(tallies, settings.beta > 0);
+  }
+
+  /** Copies of this rank's terms, with their images. */
+  private ownTerms({ terms, prompts }: Rollout): Term[][] {
+    const { rank, size } = this.session.ranks;
+    return terms.map((group, i) => {
+      const own = group.filter(({ thought }) => rankOf(i, thought, terms.length, size) === rank);
+      const hasImages = own.length > 0 && this.inputs.prompts.largestView > 0;
+      const views = hasImages ? this.inputs.prompts.at(must(prompts[i])).views : undefined;
+      return own.map((term) => ({ ...term, views }));
+    });
+  }
+
+  /** A rollout that is reused has these log-probabilities already. */
+  private async addReference(terms: readonly Term[][]): Promise<void> {
+    if (terms.flat().every((term) => term.reference)) return;
+    const found = await this.stopwatch.time("reference", () =>
+      this.session.policy.referenceLogProbs(terms, this.inputs.settings.temperature),
+    );
+    for (const [term, values] of found) term.reference = values;
+  }
+
+  /** The terms with every rank's log-probabilities, so that any number of ranks can go on from them. */
+  private async rejoined(own: readonly Term[][]): Promise<Term[][]> {
+    const all = await this.session.ranks.gather(own.map((group) => group.map(({ views: _, ...term }) => term)));
+    return own.map((_, i) => all.flatMap((groups) => must(groups[i])).sort((a, b) => a.thought - b.thought));
+  }
+}
+
+function lossMetrics(tallies: readonly Tally[], hasKl: boolean): Metrics {
+  const names = levelNames(must(tallies[0]).levels.length);
+  const total = (key: "loss" | "clipped"): number => sum(tallies.map((tally) => tally[key]));
+  const over = (levels: number[], key: "scored" | "kl"): number =>
+    sum(tallies.flatMap((tally) => levels.map((level) => must(tally.levels[level])[key])));
+  const every = range(names.length);
+  const metrics = { loss: total("loss"), "clip_ratio/region_mean": total("clipped") / (over(every, "scored") || 1) };
+  if (!hasKl) return metrics;
+  const kl = (levels: number[]): number => over(levels, "kl") / over(levels, "scored");
+  const byLevel = names.length === 1 ? [] : names.map((name, i) => [`${name}/kl`, kl([i])]);
+  return { ...metrics, kl: kl(every), ...Object.fromEntries(byLevel) };
+}

@@ -1,0 +1,36 @@
+import type { ObjectiveSettings, ResponseSettings } from "../../config/schema.js";
+import { penaliseLength } from "../../objective/length-penalty.js";
+import type { Vocabulary } from "../../rollout/branches.js";
+import { type PromptTree, scoreTrees } from "../../rollout/responses.js";
+import { levelLimits } from "../../rollout/stages.js";
+import type { Scorer } from "../../tasks/rewards/scorer.js";
+import { sum } from "../../util/numbers.js";
+import { unlessAborted } from "../../util/turns.js";
+
+export interface TreeScorer {
+  /** The trees, with a reward in each leaf. */
+  score<T extends PromptTree>(trees: readonly T[]): Promise<T[]>;
+}
+
+export interface ScoringInputs {
+  settings: ObjectiveSettings & ResponseSettings & { maxSteps: number };
+  scorer: Pick<Scorer, "score">;
+  chat: Vocabulary;
+}
+
+/** Scores with the task's rewards, and with the length penalty if there is one. */
+export function treeScorer({ settings, scorer, chat }: ScoringInputs, step: number, signal?: AbortSignal): TreeScorer {
+  const progress = { global_step: step - 1, max_steps: settings.maxSteps };
+  return {
+    async score(trees) {
+      await unlessAborted(
+        scoreTrees(trees, chat, (responses) => scorer.score(responses, progress)),
+        signal,
+      );
+      if (settings.softPunishCache > 0) {
+        for (const { tree } of trees) penaliseLength(tree, sum(levelLimits(settings)), settings.softPunishCache);
+      }
+      return [...trees];
+    },
+  };
+}

@@ -1,0 +1,43 @@
+/** The successful responses of an earlier run, which CoT-SFT learns from. */
+import { join } from "node:path";
+import { numberedLines } from "../../data/text.js";
+import type { Size } from "../../images/picture.js";
+import type { Selection } from "../../prompts/dataset.js";
+import { leafPaths } from "../../rollout/responses.js";
+import type { Tree, TreeNode } from "../../rollout/tree.js";
+import { RunFolder } from "../../run/run-folder.js";
+import { accuracyOf } from "../../tasks/reward-values.js";
+import type { Score } from "../../tasks/task.js";
+import { blame, UserError } from "../../util/errors.js";
+
+export interface Success {
+  row: number;
+  text: string;
+  /** The frame of the coordinates in the text, if it has any. */
+  frame?: Size;
+}
+
+function isSuccess(leaf: TreeNode | undefined): boolean {
+  return leaf?.finish === "eos" && (accuracyOf(leaf as Score) ?? 0) >= 1 && (leaf.rewards?.format ?? 1) >= 1;
+}
+
+/** The distinct responses that ended their turn, were right and, where the task has a format reward, earned it. */
+export async function successesOf(folder: string, { dataset, indices }: Selection): Promise<Success[]> {
+  const config = new RunFolder(folder).config();
+  if (config?.command !== "train") throw new UserError(`--from-run ${folder} is not the folder of a train run.`);
+  if (config.digests.data !== dataset.digest)
+    throw new UserError(`${folder} was trained on other rows. Give the same --data and --columns.`);
+  const [path, allowed] = [join(folder, "rollouts.jsonl"), new Set(indices)];
+  const found = new Map<string, Success>();
+  for await (const [line, number] of numberedLines(path, Infinity)) {
+    blame(`${path}, line ${number}`, () => {
+      const { row, tree, frame } = JSON.parse(line) as { row: number; tree: Tree; frame?: Size };
+      for (const nodes of allowed.has(row) ? leafPaths(tree) : []) {
+        const text = nodes.map((node) => node.text).join("");
+        if (isSuccess(nodes.at(-1))) found.set(`${row} ${text}`, { row, text, frame });
+      }
+    });
+  }
+  if (found.size === 0) throw new UserError(`${folder} has no successful response to learn from.`);
+  return [...found.values()];
+}

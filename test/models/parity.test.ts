@@ -1,0 +1,153 @@
+/** Against Transformers and PEFT. test/fixtures/make.py made the expected values. */
+import { describe, expect, it } from "vitest";
+import { adapterTensors } from "../../src/hub/adapter.js";
+import { exportModel } from "../../src/index.js";
+import { Decoder } from "../../src/models/decoder.js";
+import { mapAdapter } from "../../src/nn/lora.js";
+import { assignAdvantages } from "../../src/objective/advantages.js";
+import { policyLoss } from "../../src/objective/loss.js";
+import { termsOf } from "../../src/objective/terms.js";
+import { byTerm, microBatches } from "../../src/policy/micro-batches.js";
+import { backwardPass, logProbsOf } from "../../src/policy/passes.js";
+import { levels, paths } from "../../src/rollout/tree.js";
+import { bridge } from "../../src/tensor/bridge.js";
+import { scope } from "../../src/tensor/scope.js";
+import { expected, FAMILIES, fixture, json, scratch, storedFloats } from "../support/files.js";
+import {
+  ENGINES,
+  expectSameTokens,
+  largestGap,
+  load,
+  relativeError,
+  sequenceLogProbs,
+  stock,
+} from "../support/models.js";
+
+bridge().setThreads(2);
+
+/** The tree's loss and raw gradient, by the name of each trained weight. */
+function treeGradient(
+  { trees, settings },
+  policy,
+  reference,
+  trained,
+  { most = 1e9, recompute = false, reused = false },
+) {
+  for (const tree of trees) assignAdvantages(tree, { scaleRewards: "group", scaleThoughts: "group" });
+  const terms = termsOf(
+    trees,
+    { lossType: "grpo" },
+    levels(trees[0]).map(() => 99),
+  );
+  const nodes = trees
+    .flatMap(paths)
+    .map((path) => path.at(-1))
+    .filter((node) => node.tokens.length > 0);
+  const drifts = new Map(terms.flat().map((term, i) => [term, nodes[i].drift.slice(-term.positions.length)]));
+  let total = 0;
+  for (const batch of microBatches(terms, { most, enough: most })) {
+    const under = (model) => byTerm(batch, logProbsOf(model, batch, settings.temperature));
+    for (const [term, values] of under(reference)) term.reference = values;
+    for (const [term, values] of reused ? under(policy) : [])
+      term.old = values.map((lp, i) => lp + drifts.get(term)[i]);
+    backwardPass(policy, batch, { temperature: settings.temperature, recompute }, (logProbs) => {
+      const { loss } = policyLoss(logProbs, batch.terms, settings);
+      total += loss.item();
+      return loss;
+    });
+  }
+  return {
+    loss: total,
+    gradient: Object.fromEntries([...trained].map(([name, leaf]) => [name, leaf.grad().numbers()])),
+  };
+}
+
+function expectGradient(family, kind, { loss, gradient }, tolerance = 1e-4) {
+  const wanted = storedFloats(fixture(family, `gradient-${kind}.safetensors`));
+  expect(Object.keys(gradient).sort()).toEqual(Object.keys(wanted).sort());
+  expect(Math.abs(loss - expected(family)[kind])).toBeLessThan(tolerance);
+  for (const name in wanted) expect(relativeError(gradient[name], wanted[name]), name).toBeLessThan(tolerance);
+}
+
+async function loraGradient(family, engine, options, cases = expected(family)) {
+  const model = fixture(family, "model");
+  const start = await load({ model, adapter: fixture(family, "adapter") }, engine);
+  const reference = await load({ model, adapter: fixture(family, "reference") }, engine);
+  return scope(() => {
+    const adapter = mapAdapter(start.adapter, (matrix) => matrix.leaf());
+    const policy = new Decoder(engine, start.architecture, start.weights, adapter);
+    return treeGradient(cases, policy, reference, adapterTensors(adapter), options);
+  });
+}
+
+describe.each(FAMILIES)("%s", (family) => {
+  const [model, adapter] = [fixture(family, "model"), fixture(family, "adapter")];
+  const { tokens, base, adapted, chats, settings } = expected(family);
+
+  it("has Transformers' token ids, with one BOS at most", () => expectSameTokens(model, chats));
+
+  describe.each(ENGINES)("on %s", (_, engine) => {
+    it("has Transformers' and PEFT's log-probabilities", async () => {
+      const under = async (source) => sequenceLogProbs(await load(source, engine), tokens, settings.temperature);
+      expect(largestGap(await under({ model }), base)).toBeLessThan(1e-4);
+      expect(largestGap(await under({ model, adapter }), adapted)).toBeLessThan(1e-4);
+      expect(largestGap(base, adapted)).toBeGreaterThan(0.1);
+    });
+
+    it.each([
+      ["in one micro-batch", {}],
+      ["a tree at a time", { most: 150 }],
+      ["with trees split", { most: 85 }],
+      ["sharing nothing", { most: 1 }],
+      ["with recomputation", { recompute: true, most: 85 }],
+      ["with clipping", { reused: true }],
+    ])("has the LoRA gradient of flat sequences, %s", async (_, options) => {
+      expectGradient(family, options.reused ? "reused" : "fresh", await loraGradient(family, engine, options));
+    });
+
+    it.each([false, true])("has the full gradient of flat sequences (recompute: %s)", async (recompute) => {
+      const { out } = await exportModel({ model, adapter, out: scratch("merged") });
+      const [merged, reference] = [await load({ model: out }, engine), await load({ model }, engine)];
+      const result = scope(() => {
+        const leaves = Object.entries(merged.weights).map(([name, weight]) => [name, weight.leaf()]);
+        const policy = new Decoder(engine, merged.architecture, Object.fromEntries(leaves));
+        return treeGradient(expected(family), policy, reference, leaves, { recompute, most: 150 });
+      });
+      expectGradient(family, "full", result);
+    });
+  });
+
+  it("stays near the fp32 gradient in bf16 arithmetic", async () => {
+    expectGradient(family, "fresh", await loraGradient(family, { ...stock, dtype: "bfloat16" }, {}), 0.1);
+  });
+
+  it("exports a merged model with PEFT's log-probabilities", async () => {
+    const { out } = await exportModel({ model, adapter, out: scratch("merged") });
+    expect(
+      largestGap(sequenceLogProbs(await load({ model: out }), tokens, settings.temperature), adapted),
+    ).toBeLessThan(1e-4);
+    await expectSameTokens(out, chats);
+  });
+});
+
+it.each(ENGINES)("gives the flat gradient of trees with three levels, on %s", async (_, engine) => {
+  const deep = json(fixture("qwen2", "deep.json"));
+  const wanted = storedFloats(fixture("qwen2", "gradient-deep.safetensors"));
+  for (const options of [{}, { most: 40, recompute: true }]) {
+    const { loss, gradient } = await loraGradient("qwen2", engine, options, deep);
+    expect(loss).toBeCloseTo(deep.loss, 4);
+    for (const name in wanted) expect(relativeError(gradient[name], wanted[name]), name).toBeLessThan(1e-4);
+  }
+});
+
+it("reads a model that Transformers 4 saved in shards as the one that 5 saved whole", async () => {
+  const { tokens, chats } = expected("llama");
+  const [old, current] = [fixture("llama", "version4"), fixture("llama", "model")];
+  expect(json(old, "config.json")).toHaveProperty("rope_theta");
+  expect(json(old, "tokenizer_config.json")).toHaveProperty("chat_template");
+  expect(json(current, "config.json")).toHaveProperty("rope_parameters");
+  expect(sequenceLogProbs(await load({ model: old }), tokens)).toEqual(
+    sequenceLogProbs(await load({ model: current }), tokens),
+  );
+  await expectSameTokens(old, chats);
+});

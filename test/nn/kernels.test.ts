@@ -1,0 +1,95 @@
+/** Our kernels against libtorch's own operators, forward and backward, at awkward sizes. */
+import fc from "fast-check";
+import { describe, expect, it } from "vitest";
+import { planAttention } from "../../src/nn/attention.js";
+import { linear, rmsNorm, rotate, swiglu } from "../../src/nn/layers.js";
+import { TokenTrie } from "../../src/nn/layout.js";
+import { bridge } from "../../src/tensor/bridge.js";
+import { scope } from "../../src/tensor/scope.js";
+import { fromBytes, op } from "../../src/tensor/tensor.js";
+import { engine, stock } from "../support/models.js";
+
+bridge().setThreads(2);
+
+const normal = (...shape) => op("randn", shape, "float32");
+const upTo = (max) => fc.integer({ min: 1, max });
+
+function holds(sizes, check, numRuns = 60) {
+  bridge().seed("cpu", 1);
+  fc.assert(
+    fc.property(...sizes, (...values) => scope(() => void check(...values))),
+    { seed: 1, numRuns },
+  );
+}
+
+function expectSame(inputs, layer) {
+  let upstream: unknown;
+  const [ours, theirs] = [engine, stock].map((on) => {
+    const leaves = inputs.map((input) => input.leaf());
+    const output = layer(on, ...leaves);
+    upstream ??= normal(...output.shape);
+    output.backward(upstream);
+    return [output, ...leaves.map((leaf) => leaf.grad())];
+  });
+  const size = (x) => op("max", op("abs", x)).item();
+  for (const [i, wanted] of theirs.entries()) expect(size(ours[i].sub(wanted))).toBeLessThan(2e-5 * (1 + size(wanted)));
+}
+
+describe.runIf(engine.kernels)("kernels", () => {
+  const width = fc.oneof(
+    upTo(40),
+    upTo(130).map((n) => 8 * n),
+    upTo(1700),
+  );
+
+  it("linear, with bf16 weights and LoRA", () => {
+    holds(
+      [fc.oneof(upTo(24), upTo(900)), width, width, upTo(17)],
+      (rows, inputs, outputs, rank) => {
+        const weight = normal(outputs, inputs).to("bfloat16");
+        expectSame([normal(rows, inputs), normal(rank, inputs), normal(outputs, rank)], (on, x, a, b) =>
+          linear(on, x, weight, { a, b, scale: 0.3 }),
+        );
+      },
+      150,
+    );
+  });
+
+  it("linear, with trained weights", () => {
+    holds([upTo(70), width, width], (rows, inputs, outputs) =>
+      expectSame([normal(rows, inputs), normal(outputs, inputs)], linear),
+    );
+  });
+
+  it("norm, gate and rotation", () => {
+    holds([upTo(90), upTo(5), upTo(40)], (rows, heads, half) => {
+      const x = normal(rows, heads, 2 * half);
+      expectSame([x, normal(2 * half)], (on, input, weight) => rmsNorm(on, input, weight, 1e-2));
+      expectSame([x.mul(40), normal(...x.shape)], swiglu);
+      const rotation = { cos: normal(rows, 1, half), sin: normal(rows, 1, half) };
+      expectSame([x], (on, input) => rotate(on, input, rotation));
+    });
+  });
+
+  it("attention over any trie", () => {
+    const run = fc.tuple(upTo(2), upTo(70)).map(([token, count]) => Array(count).fill(token));
+    const sequences = fc.array(fc.array(run, { minLength: 1, maxLength: 4 }), { minLength: 1, maxLength: 6 });
+    holds([sequences, upTo(3), upTo(4), fc.constantFrom(6, 8, 16, 64)], (all, kvHeads, group, headWidth) => {
+      const trie = new TokenTrie();
+      for (const runs of all) trie.add(runs.flat());
+      const { spans } = trie.layout();
+      const inputs = [kvHeads * group, kvHeads, kvHeads].map((heads) => normal(trie.size, heads, headWidth));
+      expectSame(inputs, (on, q, k, v) => planAttention(on, spans, group)(q, k, v));
+    });
+  });
+
+  it("refuse shapes and ranges that would read out of bounds", () => {
+    const table = (...values) => fromBytes(Int32Array.from(values), [1, values.length], "int32");
+    const attend = (spans, ranges) =>
+      op("grpo_ma::attend", normal(2, 1, 8), normal(2, 1, 8), normal(2, 1, 8), spans, ranges);
+    expect(() => scope(() => linear(engine, normal(2, 8), normal(3, 9)))).toThrow("shape");
+    expect(() => scope(() => attend(table(0, 2, 0, 1), table(1, 2)))).toThrow("out of bounds");
+    expect(() => scope(() => attend(table(0, 2, 1, 1), table(0, 2)))).toThrow("does not exist");
+    expect(() => scope(() => attend(table(0, 1, 0, 1), table(0, 2)))).toThrow("cover the queries");
+  });
+});

@@ -1,0 +1,125 @@
+/** The objectives beyond the default, and the paper's baselines. */
+import { describe, expect, it } from "vitest";
+import { adapterTensors } from "../../src/hub/adapter.js";
+import { Decoder } from "../../src/models/decoder.js";
+import { mapAdapter } from "../../src/nn/lora.js";
+import { assignAdvantages } from "../../src/objective/advantages.js";
+import { penaliseLength } from "../../src/objective/length-penalty.js";
+import { policyLoss } from "../../src/objective/loss.js";
+import { termsOf } from "../../src/objective/terms.js";
+import { microBatches } from "../../src/policy/micro-batches.js";
+import { backwardPass } from "../../src/policy/passes.js";
+import { scope } from "../../src/tensor/scope.js";
+import { tensor } from "../../src/tensor/tensor.js";
+import { range } from "../../src/util/numbers.js";
+import { fixture, json, storedFloats } from "../support/files.js";
+import { device, engine, load, relativeError } from "../support/models.js";
+
+const BASE = { beta: 0.3, epsilon: 0.2, epsilonHigh: 0.28, scaleRewards: "group" };
+const CASES = {
+  grpo: { lossType: "grpo" },
+  dapo: { lossType: "dapo" },
+  dr_grpo: { lossType: "dr_grpo" },
+  cispo: { lossType: "cispo", cispoCap: 1.3 },
+  gspo: { lossType: "grpo", importanceSamplingLevel: "sequence" },
+  corrected_kl: { lossType: "dapo", importanceSamplingLevel: "sequence", useBiasCorrectionKl: true },
+};
+
+it.each(
+  Object.keys(CASES).flatMap((name) => [
+    [name, 1e9],
+    [name, 20],
+  ]),
+)("%s has TRL's loss and gradient, in micro-batches of %d", async (name, most) => {
+  const [{ trees, losses, limit }, settings] = [json(fixture("trl/expected.json")), { ...BASE, ...CASES[name] }];
+  for (const tree of trees) assignAdvantages(tree, settings);
+  const terms = termsOf(trees, settings, [limit]);
+  const nodes = trees.flatMap((tree) => tree.children);
+  for (const [i, term] of terms.flat().entries())
+    Object.assign(term, { old: nodes[i].logprobs, reference: nodes[i].reference });
+  const start = await load({ model: fixture("qwen2/model"), adapter: fixture("qwen2/adapter") });
+  scope(() => {
+    const adapter = mapAdapter(start.adapter, (matrix) => matrix.leaf());
+    let [total, clips] = [0, 0];
+    for (const batch of microBatches(terms, { most, enough: most })) {
+      backwardPass(
+        new Decoder(engine, start.architecture, start.weights, adapter),
+        batch,
+        { temperature: 0.7 },
+        (logProbs) => {
+          const { loss, clipped } = policyLoss(logProbs, batch.terms, settings);
+          [total, clips] = [total + loss.item(), clips + clipped.sum().item()];
+          return loss;
+        },
+      );
+    }
+    expect(clips).toBeGreaterThan(0);
+    expect(total).toBeCloseTo(losses[name], 4);
+    const wanted = storedFloats(fixture(`trl/${name}.safetensors`));
+    for (const [key, leaf] of adapterTensors(adapter))
+      expect(relativeError(leaf.grad().numbers(), wanted[key]), key).toBeLessThan(1e-4);
+  });
+});
+
+const node = (length, rest = {}) => ({
+  tokens: range(length),
+  logprobs: Array(length).fill(-1),
+  advantage: 0,
+  finish: "eos",
+  ...rest,
+});
+
+it("dapo gives 0.5 for lengths 1 and 3 with advantages +1 and −1, in one micro-batch or two", () => {
+  const settings = { ...BASE, beta: 0, lossType: "dapo" };
+  const [terms] = termsOf(
+    [{ tokens: [9], children: [node(1, { advantage: 1 }), node(3, { advantage: -1 })] }],
+    settings,
+    [8],
+  );
+  const lossOf = (some) =>
+    scope(() =>
+      policyLoss(
+        tensor(
+          some.flatMap((term) => term.positions),
+          "float32",
+          device,
+        ),
+        some,
+        settings,
+      ).loss.item(),
+    );
+  expect([lossOf(terms), lossOf([terms[0]]) + lossOf([terms[1]])]).toEqual([0.5, 0.5]);
+});
+
+describe("with thoughts and answers", () => {
+  const tree = () => ({
+    tokens: [9],
+    children: [
+      node(2, { finish: "tag", children: [node(1, { reward: 1 }), node(3, { reward: 1 })] }),
+      node(6, { finish: "length", children: [node(2, { reward: null }), node(4, { finish: "length", reward: 1 })] }),
+    ],
+  });
+
+  it.each([
+    [{ lossType: "grpo" }, [4, 4, 12, 12, 8, 16]],
+    [{ lossType: "dapo" }, [8, 10, 10, 8, 10, 10]],
+    [{ lossType: "cispo" }, [8, 10, 10, 8, 10, 10]],
+    [{ lossType: "dr_grpo" }, [12, 16, 16, 12, 16, 16]],
+    [{ lossType: "dapo", maskTruncatedCompletions: true }, [2, 6, 6, 6]],
+    [{ lossType: "grpo", maskTruncatedCompletions: true }, [4, 4, 12, 8]],
+  ])("%j divides each level on its own", (settings, divisors) => {
+    expect(termsOf([tree()], settings, [6, 4])[0].map((term) => 1 / term.weight)).toEqual(divisors);
+  });
+
+  it("the length penalty falls to −1 at the limit, and leaves an abstention alone", () => {
+    const penalised = tree();
+    penaliseLength(penalised, 10, 4);
+    const answers = penalised.children.flatMap((thought) => thought.children);
+    expect(answers.map(({ reward, rewards }) => [reward, rewards.length_penalty])).toEqual([
+      [1, 0],
+      [1, 0],
+      [null, -0.5],
+      [0, -1],
+    ]);
+  });
+});

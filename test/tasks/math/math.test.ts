@@ -1,0 +1,97 @@
+import fc from "fast-check";
+import { describe, expect, it } from "vitest";
+import { arithmetic as arithmeticWith } from "../../../src/tasks/math/arithmetic.js";
+import { math as mathWith, parseMathRow } from "../../../src/tasks/math/math.js";
+import { sameNumber } from "../../../src/tasks/math/number.js";
+
+const [math, arithmetic] = [mathWith({ think: true }), arithmeticWith({ think: true })];
+const rewardsOf = (task, completion, row) =>
+  Object.fromEntries(Object.entries(task.rewards).map(([name, reward]) => [name, Number(reward({ completion, row }))]));
+
+describe("numbers", () => {
+  it.each([
+    ["25", ["025", "+25", "25.0", " 25. ", "\\boxed{25}", "$25", "$\\boxed{25}$", "25%", "2.5e1", "50/2"]],
+    ["1000", ["1,000", "1{,}000", "1,000.00", "\\$1,000"]],
+    ["1/2", ["0.5", ".5", "\\frac{1}{2}", "\\dfrac12", "\\tfrac{2}{4}", "1 / 2", "\\frac{-1}{-2}"]],
+    ["-3", ["−3", "-3.0", "-\\frac{6}{2}", "-$3"]],
+  ])("%s equals %j", (gold, forms) => {
+    for (const form of forms) expect(sameNumber(form, gold), form).toBe(true);
+  });
+
+  it.each([
+    ["25", ["25 or 26", "25, 26", "2,5", "2 5", "not 25", "-25", "", "\\boxed{25} \\boxed{26}", "25/0", "0x19"]],
+    ["1/3", ["0.3333333333333333"]],
+    ["9007199254740993", ["9007199254740992"]],
+    ["0", ["", ".", "1e-999", "0/0"]],
+  ])("%s is not %j", (gold, forms) => {
+    for (const form of forms) expect(sameNumber(form, gold), form).toBe(false);
+  });
+});
+
+describe("math", () => {
+  const start = "<analysis>a</analysis>\n<process>b</process> ";
+  it.each([
+    [`${start}<answer> 18 </answer>\n`, 1, 1],
+    [`${start}<answer>19</answer>`, 1, 0],
+    [`${start}<answer>eighteen</answer>`, 0, 0],
+    [`${start}<answer>18</answer> Done.`, 0, 1],
+    [`${start}<answer>17</answer><answer>18</answer>`, 0, 1],
+    [`${start}<answer>18</answer><answer>17</answer>`, 0, 0],
+    [`${start}<answer>18`, 0, 0],
+    ["<process>b</process><analysis>a</analysis><answer>18</answer>", 0, 1],
+    [`So ${start}<answer>18</answer>`, 0, 1],
+    ["18", 0, 0],
+  ])("scores %j", (completion, format, accuracy) => {
+    expect(rewardsOf(math, completion, { answer: "18" })).toEqual({ format, accuracy });
+  });
+
+  it("gives any text a reward of 0 or 1", () => {
+    const piece = fc.constantFrom(..."<answer> </answer> \\frac \\boxed{ } $ . - , / 1 0 e 9e999 %".split(" "));
+    const text = fc.array(piece, { maxLength: 12 }).map((pieces) => pieces.join(""));
+    const check = (inner, times) => {
+      const rewards = rewardsOf(math, `<answer>${inner.repeat(times)}</answer>`, { answer: "1" });
+      expect([0, 1]).toContain(rewards.accuracy);
+    };
+    fc.assert(fc.property(text, fc.constantFrom(1, 1, 10, 10000), check), { seed: 1, numRuns: 500 });
+  });
+
+  it("reads its own rows, GSM8K's and AIME's", () => {
+    const rows = [
+      { question: "q", answer: 7 },
+      { question: "q", answer: "2*3=<<2*3=6>>6\n#### -1,200" },
+      { Problem: "q", Answer: "025" },
+    ];
+    expect(rows.map(parseMathRow).map((row) => [row.answer, row.working])).toEqual([
+      ["7", ""],
+      ["-1,200", "2*3=6"],
+      ["025", ""],
+    ]);
+  });
+});
+
+describe("arithmetic", () => {
+  const termsOf = (row) => row.question.match(/\d+/g).map(Number);
+
+  it("repeats with its seed, and keeps test problems, in any order, out of every training set", () => {
+    const test = arithmetic.generate("test", 0);
+    expect(new Set(test.map((row) => row.question)).size).toBe(300);
+    expect(arithmetic.generate("test", 1)).toEqual(test);
+    expect(arithmetic.generate("train", 1)).toEqual(arithmetic.generate("train", 1));
+    expect(arithmetic.generate("train", 1)).not.toEqual(arithmetic.generate("train", 2));
+    const heldOut = new Set(test.map((row) => String(termsOf(row).sort())));
+    for (const seed of [0, 1, 2]) {
+      expect(arithmetic.generate("train", seed).filter((row) => heldOut.has(String(termsOf(row).sort())))).toEqual([]);
+    }
+  });
+
+  it("has right answers and demonstrations", () => {
+    for (const row of arithmetic.generate("test", 0).map(parseMathRow)) {
+      const [a, b, c, d] = termsOf(row);
+      expect(row.working).toBe(
+        `${a} + ${b} = ${a + b}, ${a + b} + ${c} = ${a + b + c}, ${a + b + c} + ${d} = ${row.answer}`,
+      );
+      expect(Number(row.answer)).toBe(a + b + c + d);
+      expect(rewardsOf(arithmetic, arithmetic.demonstration(row), row)).toEqual({ format: 1, accuracy: 1 });
+    }
+  });
+});

@@ -1,0 +1,119 @@
+import { describe, expect, it } from "vitest";
+import { train } from "../../src/index.js";
+import { AUTO_START, nextAuto } from "../../src/objective/variance/auto.js";
+import { stagesFor } from "../../src/rollout/stages.js";
+import { levels } from "../../src/rollout/tree.js";
+import { range } from "../../src/util/numbers.js";
+import { keyedUniform } from "../../src/util/random.js";
+import { dataFile, fixture, json, lines, scratch } from "../support/files.js";
+import { byPart, cli, contentOf, longThoughts, ROWS, smallRun } from "../support/runs.js";
+
+describe("--breaks", () => {
+  const MATH = ["analysis", "process", "answer"];
+  const limits = { algorithm: "grpo-ma", maxThoughtTokens: 100, maxAnswerTokens: 50 };
+  const outline = (stages) => stages.map(({ branches, end, limit }) => [branches, end, limit]);
+
+  it("may be any texts with free tags, and the sections' ends with guided ones", () => {
+    expect(outline(stagesFor(MATH, { ...limits, tags: "free", breaks: ["\n\n=2", "a=b=3"] }, 4, 2, 3))).toEqual([
+      [4, "\n\n", 100],
+      [2, "a=b", 100],
+      [3, undefined, 50],
+    ]);
+    expect(outline(stagesFor(MATH, { ...limits, tags: "guided", breaks: "</process>=3" }, 4, 3))).toEqual([
+      [4, "</analysis>", 50],
+      [undefined, "</process>", 50],
+      [3, undefined, 50],
+    ]);
+    for (const breaks of [["x=2"], ["</process>=2", "</analysis>=2"], ["</answer>=2"]]) {
+      expect(() => stagesFor(MATH, { ...limits, tags: "guided", breaks })).toThrow("in order: </analysis>, </process>");
+    }
+  });
+
+  it("trains math in three levels from the command line, and evaluates one branch", () => {
+    const [out, data] = [scratch("run"), dataFile(ROWS)];
+    const { status, stderr } = cli([
+      ...[
+        "train",
+        "--model",
+        fixture("qwen2", "model"),
+        "--task",
+        "math",
+        "--data",
+        data,
+        "--eval-data",
+        data,
+        "--out",
+        out,
+      ],
+      ..."--tags guided --thoughts 2 --breaks </analysis>=3 --breaks </process>=2 --max-steps 1 --max-thought-tokens 3 --max-answer-tokens 2".split(
+        " ",
+      ),
+    ]);
+    expect(status, stderr).toBe(0);
+    const found = levels(lines(out, "rollouts.jsonl")[0].tree);
+    expect(found.map((level) => level.length)).toEqual([2, 6, 12]);
+    expect(found.map(([node]) => node.text.match(/^<\w+>/)[0])).toEqual(["<analysis>", "<process>", "<answer>"]);
+    expect(Object.keys(lines(out, "metrics.jsonl")[0])).toEqual(
+      expect.arrayContaining(["thoughts/kl", "level2/kl", "level2/mean_length", "answers/kl"]),
+    );
+  });
+
+  it.each([
+    [{ breaks: "</think>" }, "expected TEXT=N"],
+    [{ breaks: "a=2", algorithm: "grpo" }, "--breaks splits responses"],
+    [{ answers: "auto", think: false }, "--answers auto needs"],
+    [{ answers: "many" }, "a whole number from 1, or auto"],
+  ])("refuses %o", async (changes, message) => {
+    await expect(train(smallRun(changes))).rejects.toThrow(message);
+  });
+});
+
+describe("--answers auto", () => {
+  const settings = { thoughts: 4, autoBudget: 2, autoMaxAnswers: 8, autoPromptCost: 0.5 };
+  const tree = (answers, answerTokens, reward) => ({
+    tokens: range(20),
+    children: range(4).map((k) => ({
+      tokens: range(100),
+      children: range(answers).map((m) => ({ tokens: range(answerTokens), reward: reward(k, m) })),
+    })),
+  });
+  function choices(answerTokens, reward) {
+    let state = AUTO_START;
+    return range(20).map((step) => {
+      state = nextAuto(
+        state,
+        range(8).map((i) => tree(state.answers, answerTokens, (k, m) => reward([step, i, k], m))),
+        settings,
+      );
+      return state.answers;
+    });
+  }
+  const noisy = (key, m) => keyedUniform([...key, m]);
+
+  it("falls to 1 when answers agree, and looks again now and then", () => {
+    expect(choices(5, keyedUniform).join("")).toBe("11111112111111121111");
+  });
+
+  it("rises when they do not, as far as the budget and the limit allow", () => {
+    expect(choices(5, noisy).slice(5)).toEqual(Array(15).fill(8));
+    // With answers of 50 tokens, M = 4 costs 10 + 4·300 of a budget of 2·(10 + 4·150), and M = 5 is over it.
+    expect(Math.max(...choices(50, noisy))).toBe(4);
+  });
+
+  it("stays where it is while the rewards never differ", () => {
+    expect(new Set(choices(5, () => 0))).toEqual(new Set([2]));
+  });
+
+  it("moves in a run, which resumes exactly", async () => {
+    const options = smallRun({ ...longThoughts, task: byPart("answer"), answers: "auto", maxSteps: 5, resume: true });
+    const whole = await train({ ...options, out: scratch("whole") });
+    const chosen = lines(whole.out, "metrics.jsonl").map((line) => line.answers);
+    expect([chosen[0], Math.max(...chosen) > 2]).toEqual([2, true]);
+    expect(lines(whole.out, "rollouts.jsonl").map(({ tree }) => tree.children[0].children.length)).toEqual(
+      chosen.flatMap((m) => [m, m]),
+    );
+    expect(json(whole.out, "config.json")).toMatchObject({ answers: "auto", autoBudget: 2, autoPromptCost: 0.5 });
+    await train({ ...options, maxSteps: 2 });
+    expect(contentOf(await train(options))).toEqual(contentOf(whole));
+  });
+});
