@@ -1,6 +1,7 @@
 /** A model's way of talking: its tokenizer, its chat template, and the tokens that end a turn. */
 import { Template } from "@huggingface/jinja";
 import { z } from "zod";
+import type { ResponseSettings } from "../config/schema.js";
 import type { ModelFiles } from "../hub/model.js";
 import type { ImagePlan } from "../models/vision.js";
 import { blame, UserError } from "../util/errors.js";
@@ -51,8 +52,11 @@ function templateOf({ companions, repository }: ModelFiles, config: JsonObject):
   return text ? blame(`${repository.id}'s chat template`, () => new Template(text.replace(/\r\n?/g, "\n"))) : undefined;
 }
 
+/** `now` is the date that a template sees, which a run keeps from its start. */
+export type ChatSettings = Partial<ResponseSettings> & { now?: Date };
+
 /** `tags` are the task's, such as "<think>". */
-export function openChat(files: ModelFiles, tags: readonly string[]): Chat {
+export function openChat(files: ModelFiles, tags: readonly string[], _settings: ChatSettings = {}): Chat {
   const { companions, architecture } = files;
   const place = files.repository.id;
   const read = (path: string | undefined): JsonObject => (path ? readJson(path, jsonObject) : {});

@@ -2,6 +2,7 @@
 import { randomUUID } from "node:crypto";
 import { readdirSync } from "node:fs";
 import { join } from "node:path";
+import { storedSettings } from "../config/resolve.js";
 import type { Comparison } from "../report/comparison.js";
 import { type Report, writeReport } from "../report/write.js";
 import { FORMAT_VERSION } from "../run/format.js";
@@ -58,10 +59,11 @@ async function checkArm(arm: Arm, { out, seeds }: Design, notify: Notify): Promi
     const folder = join(out, runPath(arm.name, seed));
     const earlier = earlierRun(arm.command, { out: folder, resume: true });
     if (!earlier) continue;
+    const { behaviourVersion } = storedSettings(earlier);
     // Generated rows differ from seed to seed.
     const digests =
       seed === seeds[0] ? { ...inputs.config.digests, fromRun: earlier.digests.fromRun } : earlier.digests;
-    checkSameRun(earlier, { ...inputs.config, seed, digests }, folder);
+    checkSameRun(earlier, { ...inputs.config, behaviourVersion, seed, digests }, folder);
   }
   return inputs.config.digests.data;
 }

@@ -22,6 +22,12 @@ export function given(values: object, command?: Command): JsonObject {
   );
 }
 
+/** The settings of a stored run. One that is newer than the run has the value that gives the run's old behaviour. */
+export function storedSettings(config: JsonObject & { command: Command }): JsonObject {
+  const older = Object.entries(schemas[config.command].shape).map(([key, field]) => [key, field.meta()?.olderRuns]);
+  return { ...given(Object.fromEntries(older)), ...given(config, config.command) };
+}
+
 /** Checks the options of a command and fills in the defaults. */
 export function resolveSettings<C extends Command>(command: C, options: object): Settings<C> {
   const values = given(options);

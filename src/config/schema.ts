@@ -1,6 +1,6 @@
 /** The settings of each command. The library's options, recipe files, the flags and their help all come from here. */
 import { z } from "zod";
-import { rowChoice, rows } from "./data-settings.js";
+import { behaviour, rowChoice, rows } from "./data-settings.js";
 import { fromZero, positive, sources, text, whole } from "./fields.js";
 import { builtInTasks, pixels } from "./image-settings.js";
 import { machine, microBatches, ranks } from "./machine-settings.js";
@@ -25,13 +25,13 @@ export const TOPICS: Record<string, z.ZodRawShape> = {
   Machine: { ...machine, ...microBatches, ...ranks },
 };
 
-const taskRows = { ...rows, ...messages, ...form, ...builtInTasks };
+const taskRows = { ...behaviour, ...rows, ...messages, ...form, ...builtInTasks };
 const responding = { ...taskRows, ...responses, ...prompts, ...pixels };
 const fitting = { ...run, ...optimizer, ...lora, ...microBatches, ...rowChoice, ...evaluation };
 const passAt = z.array(whole(1)).default([]).describe("Each k for which to report pass@k");
 
 export const rewardSettings = z.object(rewards);
-export const taskSettings = z.object(builtInTasks);
+export const taskSettings = z.object({ ...behaviour, ...form, ...builtInTasks });
 const train = z.object({
   ...source,
   ...responding,
@@ -129,4 +129,4 @@ export type ResponseSettings = Group<typeof responding>;
 export type RewardSettings = Group<typeof rewards>;
 export type SamplingSettings = Group<typeof sampling>;
 export type ObjectiveSettings = Group<typeof shape & typeof objective>;
-export type TaskSettings = Group<typeof builtInTasks>;
+export type TaskSettings = z.output<typeof taskSettings>;

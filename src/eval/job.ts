@@ -38,7 +38,7 @@ export async function loadForSampling(
   const notify = hooks.onProgress ?? silent;
   const source = await openSource(settings, notify);
   const { architecture } = source.files;
-  const chat = openChat(source.files, tags);
+  const chat = openChat(source.files, tags, settings);
   const prompts = encode({ chat, architecture, settings, notify });
   const stored = await findPolicy(source, notify);
   const engine = await startEngine(settings, notify);

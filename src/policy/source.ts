@@ -1,7 +1,7 @@
 /** What --model and --adapter name: a Hub id, a model folder, a checkpoint or a whole run. */
 import { existsSync } from "node:fs";
 import { dirname, join, resolve } from "node:path";
-import { given } from "../config/resolve.js";
+import { given, storedSettings } from "../config/resolve.js";
 import type { Command, SourceSettings } from "../config/schema.js";
 import { ADAPTER_CONFIG, readAdapterConfig } from "../hub/adapter.js";
 import { newestCheckpoint } from "../run/checkpoints.js";
@@ -44,7 +44,7 @@ export function resolveSource(settings: SourceSettings): SourceSettings {
 
 const INHERITED =
   `task think systemPrompt columns algorithm tags maxThoughtTokens maxAnswerTokens rewardFuncs rewardWeights
-  minPixels maxPixels sceneSize maskThreshold trajectoryStart urdfs breaks`.split(/\s+/);
+  minPixels maxPixels sceneSize maskThreshold trajectoryStart urdfs breaks behaviourVersion`.split(/\s+/);
 
 /** The task and response settings of the run that `model` or `adapter` comes from, to serve as defaults. */
 export function trainedWith(
@@ -55,7 +55,8 @@ export function trainedWith(
   if (typeof name !== "string" || !isFolder(name)) return {};
   const config = new RunFolder(existsSync(join(name, STATE_FILE)) ? dirname(resolve(name)) : name).config();
   if (!config) return {};
+  const stored = storedSettings(config);
   const keepsTask = options.task === undefined || options.task === config.task;
   const keys = INHERITED.filter((key) => keepsTask || !/^(reward|columns)/.test(key));
-  return given(Object.fromEntries(keys.map((key) => [key, config[key]])), command);
+  return given(Object.fromEntries(keys.map((key) => [key, stored[key]])), command);
 }

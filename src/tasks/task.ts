@@ -65,7 +65,7 @@ export interface Task<Row = AnyRow> {
   generate?(split: "train" | "test", seed: number): AnyRow[];
 }
 
-export type TaskOptions = TaskSettings & { think: boolean; unsafeNoSandbox: boolean };
+export type TaskOptions = TaskSettings & { unsafeNoSandbox: boolean };
 
 /** What only our own tasks can do. */
 export interface BuiltInParts<Row = AnyRow> {

@@ -95,7 +95,7 @@ async function gather<C extends FitCommand>(
 
   const source = await openSource(asked, notify);
   const { architecture, repository } = source.files;
-  const chat = openChat(source.files, workspace.tags());
+  const chat = openChat(source.files, workspace.tags(), asked);
   if (!chat.hasTemplate)
     notify({ type: "note", message: "The model has no chat template, so prompts are plain text." });
   const context = { chat, architecture, settings: asked, notify };

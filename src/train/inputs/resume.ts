@@ -1,6 +1,6 @@
 /** Whether a run may use its folder, and whether it may go on from what is there. */
 import { inspect, isDeepStrictEqual } from "node:util";
-import { flagName, given, resolveSettings, settingNames } from "../../config/resolve.js";
+import { flagName, given, resolveSettings, settingNames, storedSettings } from "../../config/resolve.js";
 import type { RunConfig } from "../../run/format.js";
 import { RunFolder } from "../../run/run-folder.js";
 import { UserError } from "../../util/errors.js";
@@ -32,15 +32,14 @@ export function earlierRun(
 export function withEarlier(options: JsonObject, earlier: RunConfig | undefined): JsonObject {
   if (!earlier) return options;
   const maxSteps = options.numTrainEpochs === undefined ? earlier.maxSteps : undefined;
-  return { ...given({ ...earlier, maxSteps, unsafeNoSandbox: undefined }, earlier.command), ...given(options) };
+  return { ...given({ ...storedSettings(earlier), maxSteps, unsafeNoSandbox: undefined }), ...given(options) };
 }
 
 export function checkSameRun(earlier: RunConfig, now: RunConfig, out: string): void {
   const refuse = (difference: string): never => {
     throw new UserError(`Cannot resume ${out}: ${difference}. Put that back, or choose another --out.`);
   };
-  // A setting that is newer than the run was at its default.
-  const before: JsonObject = resolveSettings(earlier.command, given(earlier, earlier.command));
+  const before: JsonObject = resolveSettings(earlier.command, storedSettings(earlier));
   for (const key of settingNames(now.command)) {
     if (FREE.has(key) || isDeepStrictEqual(before[key], now[key])) continue;
     refuse(`${flagName(key)} was ${inspect(before[key])} and is now ${inspect(now[key])}`);
