@@ -25,3 +25,6 @@ export const evaluation = {
   metricForBestModel: text.default("accuracy").describe("Evaluation metric that marks the best checkpoint"),
   greaterIsBetter: z.boolean().default(true).describe("Whether a higher value of that metric is better"),
 };
+
+/** The settings that only `eval` has. */
+export const evalCommand = { evalRows };

@@ -63,11 +63,15 @@ function parsed<T>({ text }: Line, schema: z.ZodType<T>, place: string): T[] {
 const figures = z.object({ step: z.int().min(0) }).catchall(z.number().nullable());
 export type Figures = z.output<typeof figures>;
 
-/** The lines of a run's metrics.jsonl or eval.jsonl, one at a time. */
-export function* readFigures(run: string, log: "metrics" | "eval"): Generator<Figures> {
-  const path = join(run, `${log}.jsonl`);
+/** A file's lines, one at a time. A missing file has none. */
+export function* readLines<T>(path: string, schema: z.ZodType<T>): Generator<T> {
   let number = 0;
-  for (const line of linesFrom(path)) yield* parsed(line, figures, `${path}, line ${++number}`);
+  for (const line of linesFrom(path)) yield* parsed(line, schema, `${path}, line ${++number}`);
+}
+
+/** The lines of a run's metrics.jsonl or eval.jsonl. */
+export function readFigures(run: string, log: "metrics" | "eval"): Generator<Figures> {
+  return readLines(join(run, `${log}.jsonl`), figures);
 }
 
 /** Up to `most` lines, of about `bytes` together, spread from first to last. A larger file is not read whole. */
