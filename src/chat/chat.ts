@@ -1,13 +1,13 @@
 /** A model's way of talking: its tokenizer, its chat template, and the tokens that end a turn. */
-import { Template } from "@huggingface/jinja";
 import { z } from "zod";
 import type { ResponseSettings } from "../config/schema.js";
 import type { ModelFiles } from "../hub/model.js";
 import type { ImagePlan } from "../models/vision.js";
-import { blame, UserError } from "../util/errors.js";
-import { type JsonObject, jsonObject, readJson, readText, validate } from "../util/files.js";
+import { UserError } from "../util/errors.js";
+import { type JsonObject, jsonObject, readJson, validate } from "../util/files.js";
 import { range } from "../util/numbers.js";
 import { partsOf, withImages } from "./images.js";
+import { ChatTemplate, templateText } from "./template.js";
 import { Tokenizer } from "./tokenizer.js";
 
 export interface Message {
@@ -39,24 +39,13 @@ const namedTokens = z.object({
   pad_token: namedToken,
   unk_token: namedToken,
 });
-const storedTemplates = z.union([z.string(), z.array(z.object({ name: z.string(), template: z.string() }))]).nullish();
 const endIds = z.object({ eos_token_id: z.union([z.int(), z.array(z.int())]).nullish() });
-
-function templateOf({ companions, repository }: ModelFiles, config: JsonObject): Template | undefined {
-  const path = companions["chat_template.jinja"];
-  const processors = companions["chat_template.json"];
-  const holder = processors ? readJson(processors, jsonObject) : config;
-  const stored = path ? readText(path) : validate(storedTemplates, holder.chat_template, repository.id);
-  const text = Array.isArray(stored) ? stored.find((entry) => entry.name === "default")?.template : stored;
-  // Python's Jinja reads every kind of line end as "\n".
-  return text ? blame(`${repository.id}'s chat template`, () => new Template(text.replace(/\r\n?/g, "\n"))) : undefined;
-}
 
 /** `now` is the date that a template sees, which a run keeps from its start. */
 export type ChatSettings = Partial<ResponseSettings> & { now?: Date };
 
 /** `tags` are the task's, such as "<think>". */
-export function openChat(files: ModelFiles, tags: readonly string[], _settings: ChatSettings = {}): Chat {
+export function openChat(files: ModelFiles, tags: readonly string[], settings: ChatSettings = {}): Chat {
   const { companions, architecture } = files;
   const place = files.repository.id;
   const read = (path: string | undefined): JsonObject => (path ? readJson(path, jsonObject) : {});
@@ -65,7 +54,10 @@ export function openChat(files: ModelFiles, tags: readonly string[], _settings: 
   const tokenizer = new Tokenizer(companions["tokenizer.json"], config, tags);
   const names = Object.entries(validate(namedTokens, config, place)).filter(([, token]) => token);
   const variables = Object.fromEntries(names);
-  const template = templateOf(files, config);
+  const { think = true, behaviourVersion = 2, chatTemplateKwargs, now = new Date() } = settings;
+  const kwargs = { ...(!think && behaviourVersion > 1 && { enable_thinking: false }), ...chatTemplateKwargs };
+  const source = templateText(files, config);
+  const template = source === undefined ? undefined : new ChatTemplate(source, { ...variables, ...kwargs }, now, place);
 
   const listed = [
     read(companions["generation_config.json"]),
@@ -85,7 +77,7 @@ export function openChat(files: ModelFiles, tags: readonly string[], _settings: 
         content: vision && template ? partsOf(message, quote) : quote(message.content),
       }));
       if (!template) return quoted.map((message) => message.content).join("\n\n");
-      const text = template.render({ ...variables, messages: quoted, add_generation_prompt: true });
+      const text = template.render(quoted);
       if (!vision || images.length === 0) return text;
       const [slot, waiting] = [tokenizer.decode([vision.slotId]), [...images]];
       return text.replaceAll(slot, () => waiting.shift()?.text(slot) ?? slot);

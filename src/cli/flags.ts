@@ -12,6 +12,14 @@ function convert(text: string, field: Field): unknown {
   return isNumber ? Number(text) : text;
 }
 
+function parseJson(text: string): unknown {
+  try {
+    return JSON.parse(text);
+  } catch {
+    throw new InvalidArgumentError(`Write it as JSON inside single quotes, such as '{"enable_thinking": false}'.`);
+  }
+}
+
 function flagsFor(key: string, field: Field): Option[] {
   if (field.flag === "none") return [];
   const flag = flagName(key);
@@ -34,6 +42,7 @@ function flagsFor(key: string, field: Field): Option[] {
     };
     return [new Option(`${flag} <name=text>`, help).argParser(add)];
   }
+  if (field.flag === "json") return [new Option(`${flag} <json>`, help).argParser(parseJson)];
   if (field.type === "array") {
     const items = (text: string): unknown[] =>
       text.split(",").map((item) => convert(item.trim(), field.items as Field));
