@@ -3,25 +3,26 @@ import { z } from "zod";
 import type { ResponseSettings } from "../config/schema.js";
 import type { ModelFiles } from "../hub/model.js";
 import type { ImagePlan } from "../models/vision.js";
-import { UserError } from "../util/errors.js";
+import { blame, UserError } from "../util/errors.js";
 import { type JsonObject, jsonObject, readJson, validate } from "../util/files.js";
 import { range } from "../util/numbers.js";
-import { partsOf, withImages } from "./images.js";
+import { partsOf, withImages, withPlaceholders } from "./images.js";
+import { type Message, otherFields, quoteAll } from "./message.js";
+import { asTransformersLoads } from "./sentencepiece.js";
 import { ChatTemplate, templateText } from "./template.js";
-import { Tokenizer } from "./tokenizer.js";
+import { readTokenizerFile, Tokenizer } from "./tokenizer.js";
 
-export interface Message {
-  role: string;
-  content: string;
-  /** The offsets in `content` at which the row's next images stand, if the conversation places them itself. */
-  images?: number[];
-}
+export type { Message };
 
 export interface Chat {
   tokenizer: Tokenizer;
   hasTemplate: boolean;
   /** The model's whole input, up to where its reply starts. */
   prompt(messages: readonly Message[], images?: readonly ImagePlan[]): number[];
+  /** Whether the model goes on with the last of these messages, in place of opening a turn. */
+  continues(messages: readonly Message[]): boolean;
+  /** Those of --chat-template-kwargs that the template never reads. */
+  unreadKwargs: string[];
   /** Any of these ends the turn. The first is the one that SFT teaches. */
   stopIds: number[];
   /** Rows of the head that are never sampled: those with no token, and slots for images or video. */
@@ -38,6 +39,9 @@ const namedTokens = z.object({
   eos_token: namedToken,
   pad_token: namedToken,
   unk_token: namedToken,
+  sep_token: namedToken,
+  cls_token: namedToken,
+  mask_token: namedToken,
 });
 const endIds = z.object({ eos_token_id: z.union([z.int(), z.array(z.int())]).nullish() });
 
@@ -51,11 +55,16 @@ export function openChat(files: ModelFiles, tags: readonly string[], settings: C
   const read = (path: string | undefined): JsonObject => (path ? readJson(path, jsonObject) : {});
   if (!companions["tokenizer.json"]) throw new UserError(`${place} has no tokenizer.json.`);
   const config = { ...read(companions["special_tokens_map.json"]), ...read(companions["tokenizer_config.json"]) };
-  const tokenizer = new Tokenizer(companions["tokenizer.json"], config, tags);
+  const { think = true, chatTemplateKwargs = {}, now = new Date() } = settings;
+  const isOlderRun = settings.behaviourVersion === 1;
+  const stored = readTokenizerFile(companions["tokenizer.json"]);
+  const file = isOlderRun ? stored : asTransformersLoads(stored, config, files.config.model_type);
+  const tokenizer = blame(companions["tokenizer.json"], () => new Tokenizer(file, config, tags));
   const names = Object.entries(validate(namedTokens, config, place)).filter(([, token]) => token);
   const variables = Object.fromEntries(names);
-  const { think = true, behaviourVersion = 2, chatTemplateKwargs, now = new Date() } = settings;
-  const kwargs = { ...(!think && behaviourVersion > 1 && { enable_thinking: false }), ...chatTemplateKwargs };
+  // Transformers always defines `tools` and `documents`, and templates compare them with none.
+  const implied = isOlderRun ? {} : { tools: null, documents: null, ...(!think && { enable_thinking: false }) };
+  const kwargs = { ...implied, ...chatTemplateKwargs };
   const source = templateText(files, config);
   const template = source === undefined ? undefined : new ChatTemplate(source, { ...variables, ...kwargs }, now, place);
 
@@ -70,14 +79,22 @@ export function openChat(files: ModelFiles, tags: readonly string[], settings: C
   const { vision } = architecture;
   const media = new Set([vision?.slotId, ...MEDIA_TOKENS.map((token) => tokenizer.idOf(token))]);
 
+  const continues = (messages: readonly Message[]): boolean =>
+    !isOlderRun && messages.at(-1)?.role === "assistant" && !messages.at(-1)?.tool_calls?.length;
+
+  function forTemplate(message: Message, quote: (text: string) => string): JsonObject {
+    const content = vision && template ? partsOf(message, quote) : quote(message.content);
+    if (isOlderRun) return { role: quote(message.role), content };
+    const others = quoteAll(otherFields(message), quote) as JsonObject;
+    return { role: quote(message.role), ...(!message.hasNoContent && { content }), ...others };
+  }
+
   function prompt(messages: readonly Message[], images: readonly ImagePlan[] = []): number[] {
+    const placed = withImages(isOlderRun ? messages : withPlaceholders(messages, images.length), images.length);
     const tokens = tokenizer.encodeQuoted((quote) => {
-      const quoted = withImages(messages, images.length).map((message) => ({
-        role: quote(message.role),
-        content: vision && template ? partsOf(message, quote) : quote(message.content),
-      }));
+      const quoted = placed.map((message) => forTemplate(message, quote));
       if (!template) return quoted.map((message) => message.content).join("\n\n");
-      const text = template.render(quoted);
+      const text = continues(messages) ? template.unfinished(quoted) : template.render(quoted);
       if (!vision || images.length === 0) return text;
       const [slot, waiting] = [tokenizer.decode([vision.slotId]), [...images]];
       return text.replaceAll(slot, () => waiting.shift()?.text(slot) ?? slot);
@@ -88,5 +105,6 @@ export function openChat(files: ModelFiles, tags: readonly string[], settings: C
   }
 
   const bannedIds = range(architecture.vocabSize).filter((id) => !tokenizer.has(id) || media.has(id));
-  return { tokenizer, hasTemplate: template !== undefined, prompt, stopIds, bannedIds };
+  const unreadKwargs = Object.keys(chatTemplateKwargs).filter((key) => !template?.reads(key));
+  return { tokenizer, hasTemplate: template !== undefined, prompt, continues, unreadKwargs, stopIds, bannedIds };
 }

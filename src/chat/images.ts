@@ -5,9 +5,30 @@ import type { ImagePlan } from "../models/vision.js";
 import type { PlacedView, View } from "../nn/layout.js";
 import { blameAsync, must, UserError } from "../util/errors.js";
 import { sum } from "../util/numbers.js";
-import type { Message } from "./chat.js";
+import type { Message } from "./message.js";
 
 type Part = { type: "image" } | { type: "text"; text: string };
+
+const PLACEHOLDER = "<image>";
+
+/** Puts the images where the text says `<image>`, as verl and ms-swift do. In a row with no image, that is only text. */
+export function withPlaceholders(messages: readonly Message[], count: number): readonly Message[] {
+  if (count === 0 || messages.some(({ images }) => images?.length)) return messages;
+  const split = messages.map(({ role, content }) => (role === "system" ? [content] : content.split(PLACEHOLDER)));
+  const found = sum(split.map((pieces) => pieces.length - 1));
+  if (found === 0) return messages;
+  if (found !== count)
+    throw new UserError(`the prompt has ${found} of ${PLACEHOLDER}, and the row has ${count} images`);
+  return messages.map((message, i) => {
+    const pieces = must(split[i]);
+    let end = 0;
+    const images = pieces.slice(0, -1).map(({ length }) => {
+      end += length;
+      return end;
+    });
+    return { ...message, content: pieces.join(""), images };
+  });
+}
 
 /** Messages that place no image themselves get them all before the text of the last one from the user. */
 export function withImages(messages: readonly Message[], count: number): readonly Message[] {

@@ -1,8 +1,9 @@
 /** A model's chat template, given the variables and functions that Transformers gives it. */
+import { randomUUID } from "node:crypto";
 import { Template } from "@huggingface/jinja";
 import { z } from "zod";
 import type { ModelFiles } from "../hub/model.js";
-import { blame } from "../util/errors.js";
+import { blame, must, UserError } from "../util/errors.js";
 import { type JsonObject, jsonObject, readJson, readText, validate } from "../util/files.js";
 
 const storedTemplates = z.union([z.string(), z.array(z.object({ name: z.string(), template: z.string() }))]).nullish();
@@ -41,6 +42,19 @@ function strftime(date: Date, format: string): string {
   });
 }
 
+/** Templates read a message's reasoning under either of two names, and data sets have a third. */
+function withReasoningNames(message: JsonObject): JsonObject {
+  const reasoning = message.reasoning_content ?? message.thinking ?? message.reasoning;
+  return reasoning === undefined ? message : { thinking: reasoning, ...message, reasoning_content: reasoning };
+}
+
+function withMark(parts: readonly JsonObject[], mark: string): JsonObject[] {
+  const last = parts.at(-1);
+  return last?.type === "text"
+    ? parts.with(-1, { ...last, text: last.text + mark })
+    : [...parts, { type: "text", text: mark }];
+}
+
 export class ChatTemplate {
   private readonly template: Template;
 
@@ -61,12 +75,24 @@ export class ChatTemplate {
   }
 
   /** The conversation, and the opening of the assistant's next turn. */
-  render(messages: readonly JsonObject[]): string {
+  render(messages: readonly JsonObject[], opensTurn = true): string {
     return this.template.render({
       ...this.variables,
       strftime_of_run: (format: string) => strftime(this.now, format),
-      messages,
-      add_generation_prompt: true,
+      messages: messages.map(withReasoningNames),
+      add_generation_prompt: opensTurn,
     });
+  }
+
+  /** The conversation up to the end of its last message's text, as with Transformers' `continue_final_message`. */
+  unfinished(messages: readonly JsonObject[]): string {
+    const last = must(messages.at(-1));
+    const mark = randomUUID();
+    const content = Array.isArray(last.content) ? withMark(last.content, `${mark} `) : `${last.content ?? ""}${mark} `;
+    const text = this.render(messages.with(-1, { ...last, content }), false);
+    const end = text.lastIndexOf(mark);
+    if (end < 0) throw new UserError("the chat template drops the last message, so it cannot be continued");
+    // A template that trims the space after the mark would have trimmed the message's own.
+    return text[end + mark.length] === " " ? text.slice(0, end) : text.slice(0, end).trimEnd();
   }
 }

@@ -1,29 +1,35 @@
 import { randomUUID } from "node:crypto";
 import { Tokenizer as Backend } from "@huggingface/tokenizers";
 import { z } from "zod";
-import { blame, must } from "../util/errors.js";
+import { must } from "../util/errors.js";
 import { type JsonObject, readJson } from "../util/files.js";
 
 const tokenizerFile = z.looseObject({
   added_tokens: z.array(z.looseObject({ id: z.int(), content: z.string(), special: z.boolean() })).default([]),
 });
 
+const SLICE = 4096;
+
+export type TokenizerFile = z.output<typeof tokenizerFile>;
+
+export const readTokenizerFile = (path: string): TokenizerFile => readJson(path, tokenizerFile);
+
 export class Tokenizer {
-  private readonly file: z.output<typeof tokenizerFile>;
   private readonly backend: Backend;
   /** Tokens that steer the model, which a row's text must not be able to produce. */
   private readonly controls: string[];
   private readonly controlPattern: RegExp;
-  private withoutControls?: Backend;
+  /** A tokenizer that knows each control token only by a name that no text has: `secret` and the token's id. */
+  private renamed?: Backend;
+  private readonly secret = randomUUID();
 
   /** `tags` are the task's own, which a prompt may name even where the model has them as special tokens. */
   constructor(
-    path: string,
+    private readonly file: TokenizerFile,
     private readonly config: JsonObject,
     tags: readonly string[],
   ) {
-    this.file = readJson(path, tokenizerFile);
-    this.backend = blame(path, () => new Backend(this.file, config));
+    this.backend = new Backend(file, config);
     this.controls = this.file.added_tokens
       .filter((token) => token.special && !tags.includes(token.content))
       .map((token) => token.content)
@@ -54,6 +60,12 @@ export class Tokenizer {
     return tokens.length === 0 ? "" : this.backend.decode([...tokens], { clean_up_tokenization_spaces: false });
   }
 
+  /** As Transformers decodes with `skip_special_tokens`. */
+  decodePlain(tokens: readonly number[]): string {
+    const special = new Set(this.file.added_tokens.filter((token) => token.special).map((token) => token.id));
+    return this.decode(tokens.filter((token) => !special.has(token)));
+  }
+
   /** Encodes what `render` writes. Control tokens in the text that it passes through `quote` stay plain text. */
   encodeQuoted(render: (quote: (text: string) => string) => string): number[] {
     const quoted = new Map<string, string>();
@@ -65,13 +77,28 @@ export class Tokenizer {
       }),
     );
     if (quoted.size === 0) return this.encode(text);
-    const added = this.file.added_tokens.filter((token) => !this.controls.includes(token.content));
-    this.withoutControls ??= new Backend({ ...this.file, added_tokens: added }, this.config);
-    return text.split(this.controlPattern).flatMap((piece, i) => {
-      if (i % 2 === 1) return [must(this.idOf(piece))];
-      const restored = piece.replace(/\w{8}(?:-\w{4}){3}-\w{12}/g, (found) => quoted.get(found) ?? found);
-      return ids(must(this.withoutControls), restored);
-    });
+    const rename = (control: string): string => `<${this.secret}:${this.idOf(control)}>`;
+    if (!this.renamed) {
+      const controls = new Set(this.controls);
+      const added = this.file.added_tokens.map((token) =>
+        controls.has(token.content) ? { ...token, content: rename(token.content) } : token,
+      );
+      this.renamed = new Backend({ ...this.file, added_tokens: added }, this.config);
+    }
+    // The text is encoded whole, since a piece's tokens depend on whether it comes first, and on what precedes it.
+    const restored = text
+      .replace(this.controlPattern, rename)
+      .replace(/\w{8}(?:-\w{4}){3}-\w{12}/g, (found) => quoted.get(found) ?? found);
+    return ids(this.renamed, restored);
+  }
+
+  /** Whether the text has far more than `most` tokens, found without encoding much more than that. */
+  isFarOver(text: string, most: number): boolean {
+    let count = 0;
+    for (let at = 0; at < text.length && count <= 2 * most; at += SLICE) {
+      count += this.encode(text.slice(at, at + SLICE)).length;
+    }
+    return count > 2 * most;
   }
 }
 

@@ -3,6 +3,7 @@ import { closest } from "fastest-levenshtein";
 
 import { UserError } from "../util/errors.js";
 import { type JsonObject, jsonObject, parseYaml, readText } from "../util/files.js";
+import { withHeldOutRows } from "./held-out-recipe.js";
 import { given, settingNames } from "./resolve.js";
 import { type Command, schemas } from "./schema.js";
 
@@ -48,10 +49,5 @@ export function respell(settings: JsonObject, place: string): JsonObject {
 /** Reads a YAML or JSON file of settings. One file can serve several commands: each takes the keys that it knows. */
 export function readRecipe(path: string, command: Command): JsonObject {
   const values = respell(parseYaml(readText(path), jsonObject, path), path);
-  // A training recipe's `data` is what the model has seen; its held-out rows are the ones to score.
-  if (["eval", "generate", "score"].includes(command) && values.evalData) {
-    const held = typeof values.evalData === "object" ? Object.values(values.evalData) : [values.evalData];
-    values.data = String(held[0]).replace(/^[\w-]+=/, "");
-  }
-  return given(values, command);
+  return given(withHeldOutRows(values, command), command);
 }

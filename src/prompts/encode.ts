@@ -2,6 +2,7 @@
 
 import type { Chat, Message } from "../chat/chat.js";
 import { placeViews, viewsOf } from "../chat/images.js";
+import { textOf } from "../chat/message.js";
 import type { ResponseSettings } from "../config/schema.js";
 import type { Size } from "../images/picture.js";
 import type { Architecture } from "../models/architecture.js";
@@ -9,7 +10,7 @@ import type { ImagePlan } from "../models/vision.js";
 import type { Prompt } from "../rollout/responses.js";
 import { levelLimits } from "../rollout/stages.js";
 import type { TaskRow } from "../tasks/rewards/call.js";
-import { opening } from "../tasks/sections.js";
+import { closing, opening } from "../tasks/sections.js";
 import { blame, must, UserError } from "../util/errors.js";
 import type { Notify } from "../util/events.js";
 import { largest, sum } from "../util/numbers.js";
@@ -36,8 +37,12 @@ export interface PromptContext {
   notify: Notify;
 }
 
-/** The opening tag of the thought and the space after it, if the chat template has already written them. */
-function startedText(chat: Chat, tokens: readonly number[], tag: string): string {
+/** The opening tag of the thought and what follows it, if the chat template or the last message has written them. */
+function startedText(chat: Chat, messages: readonly Message[], tokens: readonly number[], section: string): string {
+  const tag = opening(section);
+  const written = chat.continues(messages) ? must(messages.at(-1)).content : "";
+  const opened = written.lastIndexOf(tag);
+  if (opened > written.lastIndexOf(closing(section))) return written.slice(opened);
   if (!chat.hasTemplate) return "";
   const tail = chat.tokenizer.decode(tokens.slice(-tag.length - 8));
   return tail.trimEnd().endsWith(tag) ? tail.slice(tail.lastIndexOf(tag)) : "";
@@ -64,8 +69,21 @@ function withFrame(messages: readonly Message[], frame: Size): Message[] {
 /** The most tokens that the sentence, or the tags around one view, can take. */
 const FRAME_TOKENS = 90;
 
+/** A text of up to so many characters is encoded in about a second, so its tokens are simply counted. */
+const QUICK_CHARACTERS = 1e6;
+
+function isFarTooLong({ messages }: TaskRow, context: PromptContext): boolean {
+  const text = messages.map(textOf).join("");
+  return text.length > QUICK_CHARACTERS && context.chat.tokenizer.isFarOver(text, promptLimit(context));
+}
+
 export function encodePrompt(row: TaskRow, context: PromptContext): Prompt {
   const { chat, architecture } = context;
+  // Taking them out of the list says each once.
+  for (const key of chat.unreadKwargs.splice(0)) {
+    context.notify({ type: "warning", message: `The chat template never reads "${key}" of --chat-template-kwargs.` });
+  }
+  if (isFarTooLong(row, context)) throw overLimit(row, promptLimit(context));
   return blame(row.place, () => {
     const plans = planImages(row.images, context);
     const frame = row.task.task.coordinates ? plans[0]?.frame : undefined;
@@ -80,7 +98,7 @@ export function encodePrompt(row: TaskRow, context: PromptContext): Prompt {
       tokens,
       views,
       frame,
-      started: startedText(chat, tokens, opening(must(row.task.sections[0]))),
+      started: startedText(chat, messages, tokens, must(row.task.sections[0])),
     };
   });
 }
@@ -91,9 +109,10 @@ export function promptLimit({ architecture, settings }: PromptContext): number {
   return settings.maxPromptTokens ?? (room > 0 ? room : architecture.contextLength);
 }
 
-export function overLimit({ place, tokens }: Prompt, limit: number): UserError {
+export function overLimit({ place, tokens }: TaskRow & Partial<Prompt>, limit: number): UserError {
+  const size = tokens ? `${tokens.length} tokens` : `more than ${2 * limit} tokens`;
   return new UserError(
-    `${place}: the prompt has ${tokens.length} tokens, over the limit of ${limit}. ` +
+    `${place}: the prompt has ${size}, over the limit of ${limit}. ` +
       "Raise --max-prompt-tokens, or pass --long-prompts skip.",
   );
 }
@@ -128,9 +147,14 @@ export function encodePrompts({ dataset, indices }: Selection, context: PromptCo
     const [bytes, pattern] = [must(bounds[at]), must(dataset.patterns[index])];
     const mayBeOver = bytes === 0 || bytes + (framing.get(pattern) ?? Infinity) > limit;
     if (!mayBeOver && (bytes < measuredFrom || (bytes === measuredFrom && measured++ >= MEASURED))) return true;
-    const prompt = encode(index);
+    const row = dataset.row(index);
+    if (settings.longPrompts === "skip" && isFarTooLong(row, context)) {
+      skipped.push(row.place);
+      return false;
+    }
+    const prompt = encodePrompt(row, context);
     if (!framing.has(pattern)) {
-      const bare = prompt.messages.map(({ role }) => ({ role, content: "." }));
+      const bare = prompt.messages.map((message) => ({ ...message, content: ".", images: undefined }));
       framing.set(pattern, blame(prompt.place, () => chat.prompt(bare)).length + 8 * bare.length);
     }
     if (prompt.tokens.length <= limit) longest = Math.max(longest, prompt.tokens.length);
