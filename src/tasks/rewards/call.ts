@@ -27,6 +27,8 @@ export interface Response {
   source: TaskRow;
   sample: Sample;
   tokens: number[];
+  /** The sampled tokens alone, decoded without special tokens, which is the completion that TRL gives a reward. */
+  plainText?(): string;
 }
 
 export interface Call {
