@@ -2,16 +2,19 @@
 import { z } from "zod";
 import { fraction, fromZero, positive, whole } from "./fields.js";
 
+/** No machine holds more of anything that is sampled, so a larger count is a slip. */
+export const MOST_SAMPLES = 65_536;
+
 const scaling = z.enum(["group", "none"]).default("group");
 
 export const shape = {
-  thoughts: whole(1).default(4).describe("K: thoughts for each prompt, or responses with grpo"),
+  thoughts: whole(1).max(MOST_SAMPLES).default(4).describe("K: thoughts for each prompt, or responses with grpo"),
   answers: z
-    .union([whole(1), z.literal("auto")], "expected a whole number from 1, or auto")
+    .union([whole(1).max(MOST_SAMPLES), z.literal("auto")], "expected a whole number from 1, or auto")
     .default(4)
     .describe("M: answers under each thought, or auto; grpo does not use it"),
   autoBudget: z.number().min(1).default(2).describe("With auto: most that a tree may cost, over its cost with M = 1"),
-  autoMaxAnswers: whole(2).default(8).describe("With auto: the largest M"),
+  autoMaxAnswers: whole(2).max(MOST_SAMPLES).default(8).describe("With auto: the largest M"),
   autoPromptCost: fromZero
     .default(0.5)
     .describe("With auto: the cost of a prompt's token, where a sampled one costs 1"),

@@ -5,12 +5,12 @@ import { fromZero, positive, sources, text, whole } from "./fields.js";
 import { builtInTasks, pixels } from "./image-settings.js";
 import { machine, microBatches, ranks } from "./machine-settings.js";
 import { lora, source } from "./model-settings.js";
-import { objective, shape } from "./objective-settings.js";
+import { MOST_SAMPLES, objective, shape } from "./objective-settings.js";
 import { optimizer } from "./optimizer-settings.js";
 import { messages, prompts } from "./prompt-settings.js";
 import { form, responses, sampling } from "./response-settings.js";
 import { rewards } from "./reward-settings.js";
-import { evalRows, evaluation, run } from "./run-settings.js";
+import { evalCommand, evalRows, evaluation, run } from "./run-settings.js";
 
 /** The settings by topic, in the order in which --help shows them. */
 export const TOPICS: Record<string, z.ZodRawShape> = {
@@ -28,7 +28,7 @@ export const TOPICS: Record<string, z.ZodRawShape> = {
 const taskRows = { ...behaviour, ...rows, ...messages, ...form, ...builtInTasks };
 const responding = { ...taskRows, ...responses, ...prompts, ...pixels };
 const fitting = { ...run, ...optimizer, ...lora, ...microBatches, ...rowChoice, ...evaluation };
-const passAt = z.array(whole(1)).default([]).describe("Each k for which to report pass@k");
+const passAt = z.array(whole(1).max(MOST_SAMPLES)).default([]).describe("Each k for which to report pass@k");
 
 export const rewardSettings = z.object(rewards);
 export const taskSettings = z.object({ ...behaviour, ...form, ...builtInTasks });
@@ -48,8 +48,11 @@ export const schemas = {
   train,
   inspect: train.partial({ out: true }),
   plan: train.partial({ out: true }).extend({
-    trees: whole(2).default(32).describe("Trees in the pilot"),
-    covarianceTrees: whole(0).default(4).describe("Trees with ten times the answers, for the covariance diagnostics"),
+    trees: whole(2).max(MOST_SAMPLES).default(32).describe("Trees in the pilot"),
+    covarianceTrees: whole(0)
+      .max(MOST_SAMPLES)
+      .default(4)
+      .describe("Trees with ten times the answers, for the covariance diagnostics"),
     stepSeconds: positive.optional().describe("Time budget of a step (default: what --thoughts and --answers take)"),
   }),
   compare: train
@@ -78,9 +81,9 @@ export const schemas = {
     ...source,
     ...responding,
     ...rewards,
-    evalRows,
+    ...evalCommand,
     passAt,
-    samples: whole(1).optional().describe("Samples of each row for pass@k (default: the largest k)"),
+    samples: whole(1).max(MOST_SAMPLES).optional().describe("Samples of each row for pass@k (default: the largest k)"),
     pictures: text
       .optional()
       .describe("Folder to create, of each row's image with the truth and the answers drawn on it"),
@@ -96,7 +99,7 @@ export const schemas = {
       .meta({ flag: "repeated", description: "Image file that goes with --prompt; repeat for several" }),
     ...responding,
     evalRows,
-    samples: whole(1).default(1).describe("Responses to each prompt"),
+    samples: whole(1).max(MOST_SAMPLES).default(1).describe("Responses to each prompt"),
     ...sampling,
     temperature: fromZero.default(1).describe("Sampling temperature; 0 is greedy"),
     ...machine,
