@@ -32,6 +32,16 @@ function oneList<Value extends number[]>(length: Value["length"], request: strin
 }
 
 export const BOX = oneList<Box>(4, "the box as [x1, y1, x2, y2]");
+/** Null stands for no box: an empty list, or an empty answer. */
+export const BOX_OR_NONE: AnswerKind<Box | null> = {
+  request: BOX.request,
+  parse(answer) {
+    const outline = outlineOf(answer);
+    const isNone = outline === "" || (outline.includes("[]") && coordinateLists(answer).length === 0);
+    return isNone ? null : BOX.parse(answer);
+  },
+  isBare: (answer) => ["", "[]", "#"].includes(outlineOf(answer)),
+};
 export const pointOn = (target: string): AnswerKind<Point> => oneList<Point>(2, `one point on ${target} as [x, y]`);
 export const PATH: AnswerKind<Point[]> = {
   request: "the path as [[x, y], [x, y], ...]",
@@ -45,7 +55,8 @@ export const PATH: AnswerKind<Point[]> = {
 
 /** What the last answer tag holds, whatever the rest of the response is like. */
 export function answerOf<Value>(kind: AnswerKind<Value>, { completion }: { completion: string }): Value | undefined {
-  return kind.parse(lastSection(completion, "answer") ?? "");
+  const answer = lastSection(completion, "answer");
+  return answer === undefined ? undefined : kind.parse(answer);
 }
 
 export const listText = (values: readonly number[]): string =>
@@ -61,6 +72,8 @@ type Lesson = Record<"think" | "answer", string>;
 
 interface Parts<Row> {
   accuracy: Reward<Row>;
+  /** For a row that allows more answers than the prompt asks for. */
+  kindFor?(row: Row): AnswerKind<unknown>;
   /** What `sft` teaches, given the first image's size. */
   lesson(row: Row, size: Size): Lesson | Promise<Lesson>;
 }
@@ -69,14 +82,15 @@ interface Parts<Row> {
 export function imageTask<Row extends ImageRow, Value>(
   kind: AnswerKind<Value>,
   think: boolean,
-  { accuracy, lesson }: Parts<Row>,
+  { accuracy, lesson, kindFor }: Parts<Row>,
 ): Task<Row> {
   const sections = think ? ["think", "answer"] : ["answer"];
   const opening = think ? "Think in <think></think>, without stating the answer. Then give" : "Give only";
-  const format: Reward<Row> = ({ completion }) => {
+  const format: Reward<Row> = ({ row, completion }) => {
+    const allowed: AnswerKind<unknown> = kindFor?.(row) ?? kind;
     const answer = lastSection(completion, "answer") ?? "";
-    const value = kind.parse(answer);
-    return isWellFormed(completion, sections) && value !== undefined && kind.isBare(answer, value);
+    const value = allowed.parse(answer);
+    return isWellFormed(completion, sections) && value !== undefined && allowed.isBare(answer, value);
   };
   return {
     sections,

@@ -6,17 +6,17 @@ import { must } from "../../util/errors.js";
 import type { JsonObject } from "../../util/files.js";
 import { largest, mean } from "../../util/numbers.js";
 import type { BuiltIn, Sample } from "../task.js";
-import { answerOf, BOX, imageTask, listText, placeOf } from "./answers.js";
+import { answerOf, BOX, BOX_OR_NONE, imageTask, listText, placeOf } from "./answers.js";
 import { generator, plainScene } from "./generated/placement.js";
 import { boxSchema, checkLabelledSize, checkPixels, type ImageRow, labelField, readImageRow, shown } from "./rows.js";
 
 export interface DetectionRow extends ImageRow {
-  /** Any of them is right. */
+  /** Any of them is right. With none, the right answer is an empty one. */
   boxes: Box[];
 }
 
 const THRESHOLDS = [0.5, 0.6, 0.7, 0.8];
-const gold = z.union([boxSchema.transform((box) => [box]), z.array(boxSchema).min(1)]);
+const gold = z.union([boxSchema.transform((box) => [box]), z.array(boxSchema)]);
 
 function read(data: JsonObject, folder: string): DetectionRow {
   const row = readImageRow(data, folder);
@@ -35,6 +35,7 @@ const cornersOf = ([x1, y1, x2, y2]: Box): Point[] => [
 ];
 
 function accuracy(sample: Sample<DetectionRow>): number {
+  if (sample.row.boxes.length === 0) return Number(answerOf(BOX_OR_NONE, sample) === null);
   const box = answerOf(BOX, sample);
   return box ? largest(sample.row.boxes.map((truth) => iou(box, truth))) : 0;
 }
@@ -42,7 +43,11 @@ function accuracy(sample: Sample<DetectionRow>): number {
 export const detection: BuiltIn<DetectionRow> = (options) => ({
   ...imageTask(BOX, options.think, {
     accuracy,
-    lesson: ({ boxes: [box] }, size) => ({ think: placeOf(centreOf(must(box)), size), answer: listText(must(box)) }),
+    kindFor: ({ boxes }) => (boxes.length === 0 ? BOX_OR_NONE : BOX),
+    lesson: ({ boxes: [box] }, size) => ({
+      think: box ? placeOf(centreOf(box), size) : "none",
+      answer: listText(box ?? []),
+    }),
   }),
   coordinates: true,
   read,

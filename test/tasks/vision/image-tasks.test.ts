@@ -51,6 +51,31 @@ function saved(folder, name, content) {
   return join(folder, name);
 }
 
+it("detection takes an empty answer as right on an image with no object, and on no other", async () => {
+  const cases = [
+    [[], saying("[]"), 1, 1],
+    ["[]", saying("[ ]"), 1, 1],
+    [[], saying(""), 1, 1],
+    [[], saying("Nothing: []"), 0, 1],
+    [[], saying("[1, 1, 9, 9]"), 1, 0],
+    [[], saying("[] or [1, 1, 9, 9]"), 0, 0],
+    [[], saying("a cat"), 0, 0],
+    [[], "<think>t", 0, 0],
+    [[1, 1, 9, 9], saying("[]"), 0, 0],
+    [[1, 1, 9, 9], saying(""), 0, 0],
+  ];
+  const rows = cases.map(([answer]) => ({ answer }));
+  const { samples, metrics } = await scored(
+    "detection",
+    rows,
+    cases.map(([, completion]) => completion),
+  );
+  expect(samples.map(({ rewards }) => [rewards.format, rewards.accuracy])).toEqual(cases.map((one) => one.slice(2)));
+  expect(metrics["iou@0.5"]).toBeCloseTo(0.4);
+  const [{ row, task }] = await checked("detection", { answer: [] });
+  expect(await task.task.demonstration(row)).toBe("<think>none</think><answer>[]</answer>");
+});
+
 describe("rewards", () => {
   it("give pycocotools' IoU", async () => {
     const result = await scoredCases("detection", CASES.boxes);
