@@ -17,8 +17,8 @@ function mass(freedom: number, angle: number): number {
 }
 
 /** The 97.5th percentile of Student's t. */
-export function studentT(freedom: number): number {
-  const wanted = 0.95 * mass(freedom, Math.PI / 2);
+export function studentT(freedom: number, confidence = 0.95): number {
+  const wanted = confidence * mass(freedom, Math.PI / 2);
   let [low, high] = [0, Math.PI / 2];
   while (high - low > 1e-12) {
     const middle = (low + high) / 2;
@@ -29,9 +29,12 @@ export function studentT(freedom: number): number {
 }
 
 /** Of the values that are defined; null if none is. */
-export function estimate(all: readonly number[]): Estimate | null {
+export function estimate(all: readonly number[], confidence = 0.95): Estimate | null {
   const values = all.filter(Number.isFinite);
   const { length } = values;
   if (length === 0) return null;
-  return { mean: mean(values), margin: length > 1 ? (studentT(length - 1) * deviation(values)) / length ** 0.5 : null };
+  return {
+    mean: mean(values),
+    margin: length > 1 ? (studentT(length - 1, confidence) * deviation(values)) / length ** 0.5 : null,
+  };
 }
