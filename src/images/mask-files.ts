@@ -99,7 +99,10 @@ function brightness(source: Encoded): Promise<Brightness> {
   });
 }
 
-/** The PNG with entry i of its palette as opaque grey i, since the decoder gives colours and never their indices. */
+/**
+ * The PNG with entry i of its palette as opaque grey i, since sharp gives colours and never their indices. fast-png
+ * gives indices, but its version 8 fails on interlaced files of 1, 2 or 4 bits.
+ */
 function withIndexPalette(file: Buffer): Buffer {
   const png = Buffer.from(file);
   // A chunk is its body's length, its name, the body, and a checksum of those two.

@@ -1,4 +1,9 @@
-/** Lets one process make a cached file or folder while the others wait, also across machines that share the cache. */
+/**
+ * Lets one process make a cached file or folder while the others wait, also across machines that share the cache.
+ *
+ * proper-lockfile works alike, but importing it installs signal handlers in the whole process. With them a signal no
+ * longer ends a blocking call, and a caller whose `process.once("SIGINT")` came first is killed before it can save.
+ */
 import { randomUUID } from "node:crypto";
 import { mkdirSync, readdirSync, renameSync, rmSync, statSync, utimesSync } from "node:fs";
 import { basename, dirname, join } from "node:path";

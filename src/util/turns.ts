@@ -1,5 +1,6 @@
 /** Bridge calls block, so long work gives signals, progress and rewards their turn between them. */
 import { setImmediate } from "node:timers/promises";
+import pTimeout from "p-timeout";
 
 export async function nextTurn(signal?: AbortSignal): Promise<void> {
   await setImmediate();
@@ -8,10 +9,5 @@ export async function nextTurn(signal?: AbortSignal): Promise<void> {
 
 /** Stops waiting for work that does not watch the signal itself. */
 export function unlessAborted<T>(work: Promise<T>, signal?: AbortSignal): Promise<T> {
-  return new Promise((resolve, reject) => {
-    const abort = (): void => reject(signal?.reason);
-    if (signal?.aborted) abort();
-    signal?.addEventListener("abort", abort);
-    work.then(resolve, reject).finally(() => signal?.removeEventListener("abort", abort));
-  });
+  return pTimeout(work, { milliseconds: Infinity, signal });
 }

@@ -1,4 +1,7 @@
-/** Vectors and affine maps in three dimensions. z is up. */
+/**
+ * Vectors and affine maps in three dimensions. z is up. gl-matrix would add 15 to 20 ms to the start of every command,
+ * and since it writes into an argument, each function here would remain as a wrapper.
+ */
 
 export type Vector = readonly [x: number, y: number, z: number];
 

@@ -1,4 +1,9 @@
-/** Reads OBJ, with the colours of its MTL files, and STL. Textures and stored normals are left out. */
+/**
+ * Reads OBJ, with the colours of its MTL files, and STL. Textures and stored normals are left out.
+ *
+ * The loaders of three.js take 22 MB, and turn a damaged mesh into a wrong one with no error: `0,5` becomes 0, and a
+ * corner that is no vertex becomes NaN. obj-file-parser accepts both files too.
+ */
 import { readFileSync, statSync } from "node:fs";
 import { dirname, extname, resolve } from "node:path";
 import { inspect } from "node:util";
