@@ -6,10 +6,11 @@
  * Each line of words.jsonl looks like {"words": ["red", "green", "blue"]}.
  */
 interface Row {
-  words: string[];
+  words: (string | number)[];
 }
 
-const reversed = (row: Row): string[] => row.words.toReversed();
+// An answer is text, so a number in the row must become text before the two are compared.
+const reversed = (row: Row): string[] => row.words.map(String).toReversed();
 
 export default {
   prompt: (row: Row): string =>

@@ -73,10 +73,18 @@ describe("rewards", () => {
     expect(await scoresOf(task, [{}], Array(10).fill("a"), { rewardTimeout: 1.5 })).toHaveLength(10);
   });
 
-  it("may ask a judge behind HTTP", async () => {
+  it("may ask a judge behind HTTP, and ask again when it is busy or fails for a moment", async () => {
+    const asked = {};
     const server = createServer(async (request, response) => {
       const { answer, reference } = await readBody(request);
-      response.writeHead(answer === "?" ? 500 : 200).end(JSON.stringify({ score: answer === reference ? 0.9 : null }));
+      asked[answer] = [...(asked[answer] ?? []), Date.now()];
+      const isFirst = asked[answer].length === 1;
+      if (answer === "busy" && isFirst) response.writeHead(429, { "retry-after": "1" }).end();
+      else if (answer === "failing" && isFirst) response.writeHead(502).end();
+      else if (answer === "cut" && isFirst) response.destroy();
+      else if (answer === "down") response.writeHead(503, { "retry-after": "0.01" }).end();
+      else if (answer === "bad") response.writeHead(400).end("no such model");
+      else response.end(JSON.stringify({ score: answer === "y" ? null : answer === reference ? 0.9 : 0.1 }));
     });
     await new Promise((resolve) => server.listen(0, "127.0.0.1", resolve));
     onTestFinished(() => void [server.close().closeAllConnections(), vi.unstubAllEnvs()]);
@@ -84,11 +92,15 @@ describe("rewards", () => {
     const judged = (...answers) =>
       scoresOf(
         "examples/judge.ts",
-        [{ question: "q", answer: "x" }],
+        [{ question: "q", answer: 4 }],
         answers.map((text) => `<answer>${text}</answer>`),
       );
-    expect((await judged("x", "y")).map((sample) => sample.reward)).toEqual([0.9, null]);
-    await expect(judged("?")).rejects.toThrow("the judge gave status 500");
+    const samples = await judged("4", "y", "busy", "failing", "cut");
+    expect(samples.map((sample) => sample.reward)).toEqual([0.9, null, 0.1, 0.1, 0.1]);
+    expect(asked.busy[1] - asked.busy[0]).toBeGreaterThan(950);
+    await expect(judged("down")).rejects.toThrow("the judge gave status 503");
+    await expect(judged("bad")).rejects.toThrow("the judge gave status 400: no such model");
+    expect([asked.down.length, asked.bad.length]).toEqual([7, 1]);
   });
 });
 
