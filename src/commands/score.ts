@@ -6,18 +6,18 @@ import { passRate, type Scored, scoredOn, taskMetrics } from "../eval/metrics.js
 import { Workspace, withTaskName } from "../prompts/workspace.js";
 import { imageSizes, type Response, type TaskRow } from "../tasks/rewards/call.js";
 import { splitResponse } from "../tasks/sections.js";
-import type { AnyRow, Score, Task } from "../tasks/task.js";
+import type { AnyRow, Sample, Score, TaskInput } from "../tasks/task.js";
 import { must, UserError } from "../util/errors.js";
 import { type Hooks, silent } from "../util/events.js";
 import { validate } from "../util/files.js";
 import { unlessAborted } from "../util/turns.js";
 
-export type ScoreOptions<Row = AnyRow> = Omit<SettingsInput<"score">, "task"> & { task?: string | Task<Row> };
+export type ScoreOptions<Row = AnyRow> = Omit<SettingsInput<"score">, "task"> & { task?: string | TaskInput<Row> };
 
 export interface Scores {
   metrics: Record<string, number>;
-  /** One for each prediction, in order. */
-  samples: ({ row: number } & Score)[];
+  /** One for each prediction, in order. `withText` adds the text that the rewards saw. */
+  samples: ({ row: number } & Score & Partial<Pick<Sample, "completion" | "thought" | "answer">>)[];
 }
 
 const prediction = z.object({ row: z.int().min(0), completion: z.string() });
@@ -43,7 +43,7 @@ export async function score<Row = AnyRow>(options: ScoreOptions<Row>, hooks: Hoo
     predictions.push({ row, completion });
   }
   if (predictions.length === 0) throw new UserError(`${settings.predictions} has no predictions.`);
-  await workspace.scorer.prepare(workspace.usedTasks());
+  await unlessAborted(workspace.scorer.prepare(workspace.usedTasks()), hooks.signal);
   const together = dataset.imageSizes.size > 0 ? IMAGE_ROWS : Infinity;
   const [scored, samples]: [Scored[], Scores["samples"]] = [[], []];
   while (scored.length < predictions.length) {
@@ -59,7 +59,10 @@ export async function score<Row = AnyRow>(options: ScoreOptions<Row>, hooks: Hoo
       },
     ] of responses.entries()) {
       scored.push(...scoredOn(dataset.row.bind(dataset, source.index), [{ ...sample, ...must(scores[i]) }]));
-      samples.push({ row: source.index, ...must(scores[i]) });
+      samples.push({
+        row: source.index,
+        ...must(scores[i]),
+      });
     }
   }
   const metrics = taskMetrics(scored);

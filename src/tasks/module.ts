@@ -1,6 +1,8 @@
 /** A user's task, as an object or as a module's default export. */
 
+import { closest, distance } from "fastest-levenshtein";
 import { z } from "zod";
+import { isObject } from "../data/row.js";
 import { messageOf, UserError } from "../util/errors.js";
 import { validate } from "../util/files.js";
 import type { Task } from "./task.js";
@@ -10,7 +12,7 @@ const taskShape = z
   .object(
     {
       prompt: callable,
-      rewards: z.record(z.string(), callable),
+      rewards: z.record(z.string(), callable).optional(),
       batchRewards: z.record(z.string(), callable).optional(),
       weights: z.record(z.string(), z.number()).optional(),
       combine: callable.optional(),
@@ -29,14 +31,40 @@ const taskShape = z
     },
     "expected a task, { prompt, rewards }, as the default export",
   )
+  .refine(({ rewards, batchRewards }) => rewards ?? batchRewards, {
+    path: ["rewards"],
+    error: "expected functions by name, here or in batchRewards",
+  })
   .refine(
     ({ weights = {}, rewards, batchRewards }) =>
       Object.keys(weights).every((name) => name in { ...rewards, ...batchRewards }),
     { path: ["weights"], error: "names a reward that the task does not have" },
   );
 
+/**
+ * A sentence for each key that means nothing to us. These are no errors, since a task may keep helpers and state in
+ * keys of its own.
+ */
+export function strayKeys(task: unknown): string[] {
+  const known = Object.keys(taskShape.shape);
+  return Object.keys(isObject(task) ? task : {})
+    .filter((key) => !known.includes(key) && !key.startsWith("_"))
+    .map((key) => {
+      const nearest = closest(key, known);
+      const advice =
+        distance(key, nearest) <= nearest.length / 2
+          ? `Did you mean "${nearest}"?`
+          : `A task's keys are ${known.join(", ")}; start one of your own with "_".`;
+      return `The task's key "${key}" is ignored. ${advice}`;
+    });
+}
+
 export function checkTask(task: unknown, place: string): Task {
-  validate(taskShape, task, place);
+  try {
+    validate(taskShape, task, place);
+  } catch (error) {
+    throw new UserError([messageOf(error), ...strayKeys(task)].join("\n"));
+  }
   return task as Task;
 }
 

@@ -1,4 +1,4 @@
-import type { Message } from "../chat/chat.js";
+import type { Message, WrittenMessage } from "../chat/message.js";
 import type { TaskSettings } from "../config/schema.js";
 import type { ImageInput, Mark, Size } from "../images/picture.js";
 import type { JsonObject } from "../util/files.js";
@@ -34,7 +34,7 @@ export interface Score {
 
 export interface Task<Row = AnyRow> {
   /** The user's message, or the whole conversation so far. */
-  prompt(row: Row): string | Message[];
+  prompt(row: Row): string | (Message | WrittenMessage)[];
   /** The one named `accuracy` is what evaluation and pass@k report; with none, they report the total. */
   rewards: Record<string, Reward<Row>>;
   /** Rewards that take all of a step's samples at once, and return a value for each. */
@@ -65,6 +65,9 @@ export interface Task<Row = AnyRow> {
   generate?(split: "train" | "test", seed: number): AnyRow[];
 }
 
+/** A task as a user may give it: one with `batchRewards` needs no `rewards`. */
+export type TaskInput<Row = AnyRow> = Omit<Task<Row>, "rewards"> & Partial<Pick<Task<Row>, "rewards">>;
+
 export type TaskOptions = TaskSettings & { unsafeNoSandbox: boolean };
 
 /** What only our own tasks can do. */
@@ -81,6 +84,8 @@ export interface BuiltInParts<Row = AnyRow> {
 export type BuiltIn<Row = AnyRow> = (options: TaskOptions) => Task<Row> & BuiltInParts<Row>;
 
 /** Returns the task as it is; it only adds types. */
-export function defineTask<Row = AnyRow>(task: Task<Row>): Task<Row> {
+export function defineTask<Row = AnyRow>(task: Task<Row>): Task<Row>;
+export function defineTask<Row = AnyRow>(task: TaskInput<Row>): TaskInput<Row>;
+export function defineTask<Row>(task: TaskInput<Row>): TaskInput<Row> {
   return task;
 }

@@ -1,10 +1,11 @@
 /** One call of a reward, wherever it runs. */
 
+import pTimeout from "p-timeout";
 import type { Drawing } from "../../images/picture.js";
 import { UserError } from "../../util/errors.js";
 import type { JsonObject } from "../../util/files.js";
 import type { LoadedTask } from "../registry.js";
-import type { AnyRow, Message, Sample, Task } from "../task.js";
+import type { AnyRow, Message, Sample, TaskInput } from "../task.js";
 
 /** A row that has been checked. */
 export interface TaskRow {
@@ -50,14 +51,15 @@ export class TimeUp extends UserError {
   }
 }
 
-export async function inTime<T>(work: T | Promise<T>, call: Call, seconds: number): Promise<T> {
-  let timer: NodeJS.Timeout | undefined;
-  const limit = new Promise<never>((_, reject) => {
-    timer = setTimeout(() => reject(new TimeUp(call, seconds)), 1000 * seconds);
+/** The timer ends with `signal` too, so that it does not keep Node alive for a reward that nobody waits for. */
+export function inTime(work: unknown, call: Call, seconds: number, signal: AbortSignal): Promise<unknown> {
+  return pTimeout(Promise.resolve(work), {
+    milliseconds: 1000 * seconds,
+    signal,
+    fallback: () => Promise.reject(new TimeUp(call, seconds)),
   });
-  return Promise.race([work, limit]).finally(() => clearTimeout(timer));
 }
 
-export function callTask(task: Task, name: string, isBatch: boolean, samples: Sample[]): unknown {
-  return isBatch ? task.batchRewards?.[name]?.(samples) : task.rewards[name]?.(samples[0] as Sample);
+export function callTask(task: TaskInput, name: string, isBatch: boolean, samples: Sample[]): unknown {
+  return isBatch ? task.batchRewards?.[name]?.(samples) : task.rewards?.[name]?.(samples[0] as Sample);
 }

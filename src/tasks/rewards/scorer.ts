@@ -1,13 +1,17 @@
 /** Gives responses their rewards. A reward that fails stops the run, since a silent 0 would be trained on. */
+import { setMaxListeners } from "node:events";
 import { inspect } from "node:util";
 import pLimit, { type LimitFunction } from "p-limit";
 import type { RewardSettings } from "../../config/schema.js";
 import { blame, messageOf, must, UserError } from "../../util/errors.js";
+import { type Notify, silent } from "../../util/events.js";
 import { sum } from "../../util/numbers.js";
 import type { LoadedTask } from "../registry.js";
-import type { Score } from "../task.js";
+import type { Score, TaskInput } from "../task.js";
 import { type Call, callTask, describe, inTime, type Response, TimeUp } from "./call.js";
+import { Hints } from "./hints.js";
 import { functionName, PythonRewards } from "./python.js";
+import { watchReads } from "./stray-reads.js";
 import { RewardThread } from "./thread.js";
 
 function checked(value: unknown, who: string, place: string): number | null {
@@ -37,13 +41,28 @@ async function valuesOf(call: Call, compute: () => unknown): Promise<(number | n
   return call.responses.map(({ source }, i) => checked(values[i], who, source.place));
 }
 
+/** One call of each reward for each response, and one of each batch reward for them all. */
+function callsOf({ rewards = {}, batchRewards = {} }: TaskInput, responses: Response[]): Call[] {
+  return [
+    ...responses.flatMap((one) => Object.keys(rewards).map((name) => ({ name, isBatch: false, responses: [one] }))),
+    ...Object.keys(batchRewards).map((name) => ({ name, isBatch: true, responses })),
+  ];
+}
+
 export class Scorer implements Disposable {
   private readonly slots: LimitFunction;
   private readonly functions: string[];
+  private readonly hints: Hints;
+  private readonly ending = new AbortController();
   private thread?: RewardThread;
   private python?: PythonRewards;
 
-  constructor(private readonly settings: RewardSettings) {
+  constructor(
+    private readonly settings: RewardSettings,
+    notify: Notify = silent,
+  ) {
+    this.hints = new Hints(notify);
+    setMaxListeners(Infinity, this.ending.signal);
     this.slots = pLimit(settings.rewardConcurrency);
     this.functions = settings.rewardFuncs ?? [];
     if ((settings.rewardWeights?.length ?? this.functions.length) !== this.functions.length) {
@@ -55,7 +74,7 @@ export class Scorer implements Disposable {
   async prepare(tasks: Iterable<LoadedTask>): Promise<void> {
     for (const { task, origin, name, prepare } of tasks) {
       const names = [
-        ...Object.keys(task.rewards),
+        ...Object.keys(task.rewards ?? {}),
         ...Object.keys(task.batchRewards ?? {}),
         ...this.functions.map(functionName),
       ];
@@ -64,7 +83,12 @@ export class Scorer implements Disposable {
       const twice = names.find((reward, i) => names.indexOf(reward) < i);
       if (twice) throw new UserError(`Two rewards are named "${twice}".`);
       await prepare?.();
-      if (origin === "module") this.thread ??= new RewardThread(name, this.settings.rewardTimeout);
+      this.ending.signal.throwIfAborted();
+      if (origin === "module") {
+        this.thread ??= new RewardThread(name, this.settings.rewardTimeout, (call, read) =>
+          this.hints.strayRead(call.responses, read),
+        );
+      }
     }
     await this.thread?.ready;
     if (this.functions.length > 0) this.python ??= new PythonRewards();
@@ -79,21 +103,22 @@ export class Scorer implements Disposable {
     };
     const calls = [...new Set(responses.map(({ source }) => source.task))].flatMap((loaded): Call[] => {
       const own = responses.filter(({ source }) => source.task === loaded);
-      return [
-        ...own.flatMap((one) =>
-          Object.keys(loaded.task.rewards).map((name) => ({ name, isBatch: false, responses: [one] })),
-        ),
-        ...Object.keys(loaded.task.batchRewards ?? {}).map((name) => ({ name, isBatch: true, responses: own })),
-      ];
+      this.hints.see(loaded, own);
+      return callsOf(loaded.task, own);
     });
+    // A module's rewards are watched in their own thread.
+    const local = responses.filter(({ source }) => source.task.origin === "object");
+    using _ = watchReads(
+      local.map(({ sample }) => sample),
+      (read) => this.hints.strayRead(local, read),
+    );
     const results = await Promise.all(
       calls.map((call) => this.slots(() => valuesOf(call, () => this.run(call)))),
     ).finally(() => this.slots.clearQueue());
     for (const [i, call] of calls.entries()) record(call, must(results[i]));
     for (const spec of this.functions) {
       const call = { name: functionName(spec), isBatch: true, responses };
-      const compute = (): unknown =>
-        inTime(must(this.python).call(spec, responses, progress), call, this.settings.rewardTimeout);
+      const compute = (): unknown => this.inTime(must(this.python).call(spec, responses, progress), call);
       record(call, await valuesOf(call, compute));
     }
     return responses.map((response) => this.total(response, Object.fromEntries(must(rewards.get(response)))));
@@ -109,7 +134,11 @@ export class Scorer implements Disposable {
       call.responses.map(({ sample }) => sample),
     );
     // The built-in rewards have limits of their own.
-    return origin === "object" ? inTime(result, call, this.settings.rewardTimeout) : result;
+    return origin === "object" ? this.inTime(result, call) : result;
+  }
+
+  private inTime(work: unknown, call: Call): Promise<unknown> {
+    return inTime(work, call, this.settings.rewardTimeout, this.ending.signal);
   }
 
   private total({ source }: Response, rewards: Score["rewards"]): Score {
@@ -127,6 +156,8 @@ export class Scorer implements Disposable {
   }
 
   [Symbol.dispose](): void {
+    this.slots.clearQueue();
+    this.ending.abort();
     this.thread?.[Symbol.dispose]();
     this.python?.[Symbol.dispose]();
   }

@@ -1,7 +1,7 @@
-import { once } from "node:events";
 import { Worker } from "node:worker_threads";
 import { messageOf, UserError } from "../../util/errors.js";
 import { type Call, TimeUp } from "./call.js";
+import type { StrayRead } from "./stray-reads.js";
 import type { Reply, Request } from "./worker.js";
 
 // Through dist/, so that the path holds from src/ too.
@@ -27,14 +27,16 @@ export class RewardThread implements Disposable {
   constructor(
     path: string,
     private readonly seconds: number,
+    private readonly onStray: (call: Call, read: StrayRead) => void,
   ) {
-    this.worker = new Worker(WORKER, { workerData: { path, running: this.running }, stdout: true, execArgv: [] });
-    // Standard output is for results.
-    this.worker.stdout.on("data", (chunk) => process.stderr.write(chunk));
+    this.worker = new Worker(WORKER, { workerData: { path, running: this.running }, execArgv: [] });
     this.worker.on("message", (reply: Reply) => this.receive(reply));
     this.worker.on("error", (error) => this.fail(new Error(messageOf(error))));
     this.worker.on("exit", () => this.fail(new Error("its thread has exited")));
-    this.ready = once(this.worker, "message").catch((error: unknown) => {
+    this.ready = new Promise<void>((resolve, reject) => {
+      this.worker.on("message", (reply: Reply) => "ready" in reply && resolve());
+      this.worker.on("error", reject).on("exit", () => reject(this.failure));
+    }).catch((error: unknown) => {
       throw new UserError(`The task ${path} does not load in a worker thread: ${messageOf(error)}`);
     });
   }
@@ -53,8 +55,15 @@ export class RewardThread implements Disposable {
   }
 
   private receive(reply: Reply): void {
+    // Standard output is for results.
+    if ("printed" in reply) process.stderr.write(reply.printed);
+    if (!("id" in reply)) return;
     const entry = this.pending.get(reply.id);
     if (!entry) return;
+    if ("stray" in reply) {
+      this.onStray(entry.call, reply.stray);
+      return;
+    }
     if ("started" in reply) {
       // Time spent in the queue behind calls that do finish is not counted.
       for (const waiting of this.pending.values()) if (!waiting.started) waiting.timer.refresh();

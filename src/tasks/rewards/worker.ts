@@ -6,6 +6,7 @@ import type { JsonObject } from "../../util/files.js";
 import { importTask } from "../module.js";
 import type { Sample } from "../task.js";
 import { callTask } from "./call.js";
+import { type StrayRead, watchReads } from "./stray-reads.js";
 
 export interface Request {
   id: number;
@@ -15,18 +16,32 @@ export interface Request {
   samples: Sample<JsonObject>[];
 }
 
-export type Reply = { id: number } & ({ started: true } | { value: unknown } | { error: string });
+export type Reply =
+  | { ready: true }
+  | { printed: Uint8Array }
+  | ({ id: number } & ({ started: true } | { stray: StrayRead } | { value: unknown } | { error: string }));
 
 /** `running` holds the id of the call that has the thread, or 0. */
 const { path, running } = workerData as { path: string; running: Int32Array };
-const task = await importTask(path);
 const reply = (message: Reply): void => parentPort?.postMessage(message);
+
+// A worker's own streams hold text back until the main thread asks for more, and lose it when the worker is stopped.
+// Sent among the replies, it arrives before the value of the call that printed it.
+for (const stream of [process.stdout, process.stderr]) {
+  stream._writev = (chunks, done): void => {
+    for (const { chunk, encoding } of chunks) reply({ printed: new Uint8Array(Buffer.from(chunk, encoding)) });
+    done();
+  };
+}
+
+const task = await importTask(path);
 
 parentPort?.on("message", async ({ id, name, isBatch, samples }: Request) => {
   reply({ id, started: true });
   try {
     Atomics.store(running, 0, id);
     for (const sample of samples) sample.row = task.schema?.parse(withAliases(sample.row)) ?? withAliases(sample.row);
+    using _ = watchReads(samples, (stray) => reply({ id, stray }));
     const pending = callTask(task, name, isBatch, samples);
     Atomics.store(running, 0, 0);
     reply({ id, value: await pending });
@@ -35,4 +50,4 @@ parentPort?.on("message", async ({ id, name, isBatch, samples }: Request) => {
     reply({ id, error: messageOf(error) });
   }
 });
-reply({ id: 0, value: "ready" });
+reply({ ready: true });
