@@ -2,65 +2,83 @@
 
 parse   prints which of some candidate programs is the first to compile
 script  runs a model's program on one input
-serve   loads a model's program, and answers calls to one of its functions
+serve   loads a model's program, and answers calls to its functions
 check   runs the tests, calling a `serve` process in another sandbox, and exits with 0 if all pass
 
-Only plain values cross from `serve` to `check`, so a program can neither see the tests nor return an object that
-equals everything.
+Only plain values cross from `serve` to `check`, and at most the number of any other object. So a program can neither
+see the tests nor return an object that equals everything.
 """
 
+import builtins
 import json
 import os
 import resource
 import sys
-from typing import Any
+from typing import Any, Callable, Iterator
 
-# Programs written for LeetCode take these for granted.
-PRELUDE = "import math\n" + "".join(
-    f"import {name}\nfrom {name} import *\n" for name in ["typing", "collections", "functools", "itertools", "heapq", "bisect"]
-)
+
+def imports(opened: str, named: str) -> str:
+    """Takes every name from the modules in `opened`, where a later one wins, and then the modules in `named`."""
+    return "".join(f"from {name} import *\n" for name in opened.split()) + f"import {', '.join(named.split())}\n"
+
+
+LEETCODE = "typing collections functools itertools heapq bisect"
+LIVEBENCH = "string re datetime collections heapq bisect copy math random statistics itertools functools operator io sys json"
+# What programs may take for granted: on LeetCode, and under LiveBench's grader.
+PRELUDES = {
+    "leetcode": "import math\n" + "".join(f"import {name}\nfrom {name} import *\n" for name in LEETCODE.split()),
+    "livebench": imports(f"{LIVEBENCH} builtins typing", LIVEBENCH) + "sys.setrecursionlimit(600_000)",
+}
 CONTAINERS = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset, "bytes": bytes}
 
 
-def encode(value: Any) -> Any:
+def encode(value: Any, other: Callable[[Any], dict]) -> Any:
     if value is None or isinstance(value, (bool, int, float, str)):
         return value
     if isinstance(value, dict):
-        return {"dict": [[encode(key), encode(item)] for key, item in value.items()]}
+        return {"dict": [[encode(key, other), encode(item, other)] for key, item in value.items()]}
     for name, kind in CONTAINERS.items():
         if isinstance(value, kind):
-            return {name: [encode(item) for item in value]}
-    raise TypeError(f"{type(value).__name__} is not a plain value")
+            return {name: [encode(item, other) for item in value]}
+    return other(value)
 
 
-def decode(value: Any) -> Any:
+def decode(value: Any, lent: Callable[[int], Any]) -> Any:
     if not isinstance(value, dict):
         return value
     [(name, items)] = value.items()
+    if name == "object":
+        return lent(items)
+    if name == "complex":
+        return complex(*items)
     if name == "dict":
-        return {decode(key): decode(item) for key, item in items}
-    return CONTAINERS[name](decode(item) for item in items)
+        return {decode(key, lent): decode(item, lent) for key, item in items}
+    return CONTAINERS[name](decode(item, lent) for item in items)
 
 
 class Channel:
     """Takes over standard input and output, so that nothing printed can pass for a message."""
 
-    def __init__(self) -> None:
+    def __init__(self, other: Callable[[Any], dict], lent: Callable[[int], Any]) -> None:
+        self.other, self.lent = other, lent
         self.reader, self.writer = open(os.dup(0)), open(os.dup(1), "w")
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)
 
     def send(self, value: Any) -> None:
-        print(json.dumps(encode(value)), file=self.writer, flush=True)
+        print(json.dumps(encode(value, self.other)), file=self.writer, flush=True)
 
     def receive(self) -> Any:
-        return decode(json.loads(self.reader.readline()))
+        return decode(json.loads(self.reader.readline()), self.lent)
 
 
-def module(name: str) -> dict:
-    """The names of a new module. Dataclasses look their module up, so it is registered."""
+def run(job: dict, name: str) -> dict:
+    """Runs the program as a new module, and returns its names. Dataclasses look their module up, so it is registered."""
     sys.modules[name] = type(sys)(name)
-    return vars(sys.modules[name])
+    names = vars(sys.modules[name])
+    exec(PRELUDES.get(job.get("prelude"), ""), names)
+    exec(compile(job["source"], "program", "exec"), names)
+    return names
 
 
 def parse(job: dict) -> None:
@@ -79,18 +97,71 @@ def script(job: dict) -> None:
         file.seek(0)
         os.dup2(file.fileno(), 0)
     sys.stdin = open(0, closefd=False)
-    exec(compile(job["source"], "program", "exec"), module("__main__"))
+    run(job, "__main__")
 
 
 def serve(job: dict) -> None:
-    channel, names = Channel(), module("program")
-    if job["prelude"]:
-        exec(PRELUDE, names)
-    exec(compile(job["source"], "program", "exec"), names)
+    objects: dict = {}
+
+    def other(value: Any) -> dict:
+        if isinstance(value, complex) and job["sendsComplex"]:
+            return {"complex": [value.real, value.imag]}
+        if not job["lendsObjects"]:
+            raise TypeError(f"{type(value).__name__} is not a plain value")
+        objects[id(value)] = value
+        return {"object": id(value)}
+
+    channel = Channel(other, objects.__getitem__)
+    names = run(job, "program")
     while (call := channel.receive()) is not None:
-        is_method = hasattr(names.get("Solution"), job["name"])
-        function = getattr(names["Solution"](), job["name"]) if is_method else names[job["name"]]
-        channel.send(function(*call[0], **call[1]))
+        function, args, kwargs = call
+        if function in Lent.OPERATIONS:
+            function = Lent.OPERATIONS[function]
+        elif hasattr(names.get("Solution"), function):
+            function = getattr(names["Solution"](), function)
+        else:
+            function = names[function]
+        channel.send(function(*args, **kwargs))
+
+
+class Lent:
+    """Stands in the checker for an object of the program's, such as a tree's node. It equals only itself."""
+
+    # By names that no function of a program can have.
+    OPERATIONS = {".get": getattr, ".set": setattr, ".list": list, ".bool": bool, ".call": lambda f, /, *a, **k: f(*a, **k)}
+
+    def __init__(self, number: int, function: Callable[[str], Callable]) -> None:
+        vars(self).update(_number=number, _function=function)
+
+    def __getattr__(self, name: str) -> Any:
+        return self._function(".get")(self, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self._function(".set")(self, name, value)
+
+    def __iter__(self) -> Iterator:
+        return iter(self._function(".list")(self))
+
+    def __bool__(self) -> bool:
+        return bool(self._function(".bool")(self))
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._function(".call")(self, *args, **kwargs)
+
+
+def run_asserts(statements: list, function: Callable[[str], Callable]) -> None:
+    """The names that the statements neither define nor find among the builtins are the program's, or standard modules."""
+    import ast
+
+    nodes = [node for statement in statements for node in ast.walk(ast.parse(statement))]
+    called = [node.func.id for node in nodes if isinstance(node, ast.Call) and isinstance(node.func, ast.Name)]
+    owners = {node.value.id for node in nodes if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name)}
+    names = {name: __import__(name) for name in owners & sys.stdlib_module_names}
+    # With no other name, the problem asks for a function that has a builtin's, such as `sum`.
+    for name in [name for name in called if not hasattr(builtins, name)] or called[:1]:
+        names[name] = function(name)
+    for statement in statements:
+        exec(statement, names)
 
 
 def listed(value: Any) -> Any:
@@ -103,12 +174,23 @@ def listed(value: Any) -> Any:
 def check(job: dict) -> None:
     import ast
 
-    channel = Channel()
+    objects: dict = {}
 
-    def candidate(*args: Any, **kwargs: Any) -> Any:
-        channel.send([args, kwargs])
-        return channel.receive()
+    def other(value: Any) -> dict:
+        return {"complex": [value.real, value.imag]} if isinstance(value, complex) else {"object": value._number}
 
+    channel = Channel(other, lambda number: objects.setdefault(number, Lent(number, function)))
+
+    def function(name: str) -> Callable:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            channel.send([name, args, kwargs])
+            return channel.receive()
+
+        return call
+
+    if "asserts" in job:
+        run_asserts(job["asserts"], function)
+    candidate = function(job.get("name", ""))
     if "test" in job:
         names: dict = {}
         exec(job["helpers"], names)

@@ -6,6 +6,10 @@ const breakPoint = z.string().regex(/^.+=[1-9]\d*$/s, "expected TEXT=N, as in </
 
 export const form = {
   think: z.boolean().default(true).describe("Have a thought before the answer"),
+  responseForm: z
+    .enum(["tagged", "reasoning"])
+    .default("tagged")
+    .describe("reasoning is the form of Qwen3 and R1: a thought in <think>, then an answer in prose"),
 };
 
 export const responses = {

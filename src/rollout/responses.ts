@@ -36,7 +36,8 @@ export function responseOf(prompt: Prompt, path: readonly TreeNode[], vocabulary
   const completion = inPixels(
     started + vocabulary.tokenizer.decode(path.at(-1)?.finish === "eos" ? tokens.slice(0, -1) : tokens),
   );
-  const parts = splitResponse(completion, prompt.task.sections, inPixels(started + must(path[0]).text).length);
+  const cutAt = prompt.task.answersAfterCut ? inPixels(started + must(path[0]).text).length : undefined;
+  const parts = splitResponse(completion, prompt.task.sections, cutAt);
   return { source: prompt, sample: { row: prompt.row, ...parts, completion, images: imageSizes(prompt) }, tokens };
 }
 

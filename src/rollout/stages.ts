@@ -1,7 +1,7 @@
 /** A response as a list of stages, which is all that the sampler knows of thoughts, answers and tags. */
 
 import type { ObjectiveSettings, ResponseSettings } from "../config/schema.js";
-import { closing, opening } from "../tasks/sections.js";
+import { closing, opening, PROSE } from "../tasks/sections.js";
 import { must, UserError } from "../util/errors.js";
 import { range, sum } from "../util/numbers.js";
 
@@ -22,6 +22,8 @@ type ShapeSettings = Pick<ResponseSettings, "algorithm" | "breaks" | "maxThought
 
 /** Of the answer's tokens, those kept back for the last section when guided sections come before it. */
 const LAST_SECTION_TOKENS = 32;
+
+const guidedOpening = (section: string): string | undefined => (section === PROSE ? undefined : opening(section));
 
 /** Each is written as TEXT=N. */
 function breaksOf({ breaks }: Pick<ShapeSettings, "breaks">): { text: string; branches: number }[] {
@@ -57,7 +59,7 @@ function guidedStages(sections: readonly string[], ends: readonly string[], sett
   const last = between.length === 0 ? maxAnswerTokens : Math.min(LAST_SECTION_TOKENS, Math.ceil(maxAnswerTokens / 2));
   return [
     ...cuts.map((cut, i) => closed(sections.slice(cuts[i - 1], cut), maxThoughtTokens)),
-    [...closed(between, maxAnswerTokens - last), { opening: opening(must(sections.at(-1))), limit: last }],
+    [...closed(between, maxAnswerTokens - last), { opening: guidedOpening(must(sections.at(-1))), limit: last }],
   ];
 }
 
@@ -71,7 +73,9 @@ export function stagesFor(
   const [isGuided, splits] = [settings.tags === "guided", settings.algorithm === "grpo-ma"];
   const [first = 1] = shape;
   if (sections.length === 1) {
-    return [{ branches: first, opening: isGuided ? opening(must(sections[0])) : undefined, limit: maxAnswerTokens }];
+    return [
+      { branches: first, opening: isGuided ? guidedOpening(must(sections[0])) : undefined, limit: maxAnswerTokens },
+    ];
   }
   const ends = settings.breaks ? breaksOf(settings).map(({ text }) => text) : [closing(must(sections[0]))];
   if (!isGuided && !splits) return [{ branches: first, limit: ends.length * maxThoughtTokens + maxAnswerTokens }];

@@ -9,7 +9,7 @@ import { SIMULATOR_TASKS } from "./manipulation/manipulation.js";
 import { arithmetic } from "./math/arithmetic.js";
 import { math } from "./math/math.js";
 import { checkTask, importTask } from "./module.js";
-import { DEFAULT_SECTIONS } from "./sections.js";
+import { PROSE, sectionsIn } from "./sections.js";
 import type { BuiltIn, BuiltInParts, Task, TaskOptions } from "./task.js";
 import { IMAGE_TASKS } from "./vision/image-tasks.js";
 
@@ -28,6 +28,8 @@ export interface LoadedTask extends BuiltInParts {
   name: string;
   /** The response's tags in this run. */
   sections: readonly string[];
+  /** Whether the answer starts where an unclosed thought ran out of tokens, as it does in behaviour version 1. */
+  answersAfterCut?: boolean;
 }
 
 export interface Tasks {
@@ -36,8 +38,15 @@ export interface Tasks {
   forRow(row: JsonObject): LoadedTask;
 }
 
-function loaded(task: Task, origin: LoadedTask["origin"], name: string, { think }: TaskOptions): LoadedTask {
-  return { task, origin, name, sections: (task.sections ?? DEFAULT_SECTIONS).slice(think ? 0 : -1) };
+function loaded(task: Task, origin: LoadedTask["origin"], name: string, options: TaskOptions): LoadedTask {
+  if (options.responseForm === "reasoning" && task.sections && !task.sections.includes(PROSE)) {
+    throw new UserError(
+      `The task ${name} has tags of its own (${task.sections.join(", ")}). ` +
+        "--response-form reasoning is for math, code, chat, and tasks that set no sections.",
+    );
+  }
+  const sections = sectionsIn(options, task.sections);
+  return { task, origin, name, sections, answersAfterCut: options.behaviourVersion === 1 };
 }
 
 function builtIn(name: string, options: TaskOptions): LoadedTask {

@@ -1,17 +1,33 @@
 /** Responses made of tagged sections. Everything here takes linear time, whatever a model writes. */
+import type { TaskSettings } from "../config/schema.js";
 import { must } from "../util/errors.js";
+import { finalBoxes } from "./boxes.js";
 
 export const DEFAULT_SECTIONS: readonly string[] = ["think", "answer"];
+/** A last section that has no tags: all that follows the thought. The space keeps the name apart from any task's. */
+export const PROSE = "untagged prose";
+
+/** A task's sections in this run: a reasoning model has its own, and with no thought only the last is left. */
+export function sectionsIn(
+  { think, responseForm }: Pick<TaskSettings, "think" | "responseForm">,
+  tagged: readonly string[] = DEFAULT_SECTIONS,
+): string[] {
+  return (responseForm === "reasoning" ? ["think", PROSE] : tagged).slice(think ? 0 : -1);
+}
 
 export const opening = (section: string): string => `<${section}>`;
 export const closing = (section: string): string => `</${section}>`;
 
 export function tagsOf(sections: readonly string[]): string[] {
-  return sections.flatMap((section) => [opening(section), closing(section)]);
+  return sections.filter((section) => section !== PROSE).flatMap((section) => [opening(section), closing(section)]);
 }
 
-/** Each section once and in order, with only white space around and between them. */
-export function isWellFormed(text: string, sections: readonly string[]): boolean {
+/** Each section once and in order, with only white space around and between them. Prose must not be empty. */
+export function isWellFormed(response: string, sections: readonly string[]): boolean {
+  const endsInProse = sections.at(-1) === PROSE;
+  // R1's chat template writes the opening tag, so its responses are usually stored without it.
+  const start = opening(must(sections[0]));
+  const text = endsInProse && sections.length > 1 && !response.includes(start) ? start + response : response;
   let at = 0;
   for (const [i, tag] of tagsOf(sections).entries()) {
     const found = text.indexOf(tag);
@@ -19,7 +35,14 @@ export function isWellFormed(text: string, sections: readonly string[]): boolean
     if (i % 2 === 0 && text.slice(at, found).trim() !== "") return false;
     at = found + tag.length;
   }
-  return text.slice(at).trim() === "";
+  return (text.slice(at).trim() !== "") === endsInProse;
+}
+
+/** All that follows the thought, which is nothing if the thought never closes. */
+export function afterThought(text: string, sections: readonly string[]): string {
+  if (sections.length === 1) return text;
+  const tag = closing(must(sections[0]));
+  return text.includes(tag) ? text.slice(text.indexOf(tag) + tag.length) : "";
 }
 
 /** What the last whole pair of this section's tags holds. */
@@ -35,10 +58,15 @@ export function lastSection(text: string, section: string): string | undefined {
 
 /** A well-formed response. Sections with no content are left empty. */
 export function demonstrate(sections: readonly string[], contents: Record<string, string>): string {
+  if (sections.at(-1) === PROSE) {
+    // The line breaks are those of Qwen3's and R1's own responses.
+    const thoughts = sections.slice(0, -1).map((name) => `${opening(name)}\n${contents[name] ?? ""}\n${closing(name)}`);
+    return [...thoughts, contents[PROSE]].join("\n\n");
+  }
   return sections.map((section) => opening(section) + (contents[section] ?? "") + closing(section)).join("");
 }
 
-/** `cutAt` is where the thought ran out of tokens, if it did. */
+/** A thought that never closes ends at `cutAt`. Only runs of behaviour version 1 give that. */
 export function splitResponse(
   completion: string,
   sections: readonly string[],
@@ -52,5 +80,6 @@ export function splitResponse(
       ? [completion.slice(0, cut), completion.slice(cut)]
       : [completion.slice(0, end), completion.slice(end + closing(first).length)];
   const bare = (text: string, section: string): string => text.replace(opening(section), "").trim();
-  return { thought: bare(thought, first), answer: lastSection(completion, last) ?? bare(rest, last) };
+  const marked = last === PROSE ? finalBoxes(rest) : lastSection(completion, last);
+  return { thought: bare(thought, first), answer: marked ?? bare(rest, last) };
 }

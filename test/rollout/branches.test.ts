@@ -104,7 +104,8 @@ describe("the end of the turn", () => {
   it("is not a thought's limit, after which answers still follow", async () => {
     const { thought, sample } = await grow([..."abcdef", ..."wxyz"]);
     expect(thought.finish).toBe("length");
-    expect(sample).toMatchObject({ thought: "abcdef", answer: "wxyz" });
+    expect(thought.children[0].text).toBe("wxyz");
+    expect(sample).toMatchObject({ thought: "abcdefwxyz", answer: "" });
   });
 });
 

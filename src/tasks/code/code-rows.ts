@@ -1,4 +1,4 @@
-/** The rows of the code task: our own, HumanEval's, PrimeIntellect's and LiveBench's. */
+/** The rows of the code task: our own, HumanEval's, MBPP's, PrimeIntellect's and LiveBench's. */
 import { inflateSync } from "node:zlib";
 import { z } from "zod";
 import { valueAt } from "../../data/columns.js";
@@ -21,8 +21,10 @@ export interface CodeRow {
   before: string;
   /** Tests on standard input and output. */
   runs: { input: string; output: string }[];
-  /** Tests of one function: a `check(candidate)` that may use what `before` defines, or cases. */
-  calls?: { name: string; test?: string; cases?: Call[] };
+  /** Tests of functions: a `check(candidate)` that may use what `before` defines, cases, or statements that assert. */
+  calls?: { name?: string; test?: string; cases?: Call[]; asserts?: string[] };
+  /** The benchmark whose own rules the tests follow, where those differ from ours. */
+  rules?: "livebench";
   solution?: string;
 }
 
@@ -84,6 +86,22 @@ function humanEval(row: JsonObject): CodeRow {
     before: `${before.trimEnd()}\n`,
     runs: [],
     calls: { name: required(row, "entry_point", filled).trim(), test: required(row, "test", filled) },
+  };
+}
+
+/** The text of an MBPP problem does not name its function, so the question needs a test. */
+function mbpp(row: JsonObject): CodeRow {
+  const statements = (name: string): string[] => validate(testsOf(filled), parsed(row, name) ?? [], `"${name}"`);
+  const tests = statements("test_list").map((test) => test.trim());
+  const setup = validate(z.string().nullish(), fieldOf(row, "test_setup_code"), '"test_setup_code"') ?? "";
+  const text = required(row, ["prompt", "question"].find((name) => fieldOf(row, name)) ?? "text", filled);
+  // A program could copy the value that it is shown, so an only test is shown without it.
+  const example = tests.length > 1 ? tests[0] : tests[0]?.replace(/==.*/s, "== ...");
+  return {
+    question: `${text.trim()}\n\nIt must pass tests such as this one:\n\n\`\`\`python\n${example}\n\`\`\``,
+    before: "",
+    runs: [],
+    calls: tests.length > 0 ? { asserts: [...statements("test_imports"), setup, ...tests] } : undefined,
   };
 }
 
@@ -181,6 +199,7 @@ function liveBench(row: JsonObject): CodeRow {
     before: typeof partial === "string" && partial !== "" ? `${partial}\n` : "",
     runs: tests.filter((test) => test.testtype === "stdin"),
     calls: cases.length > 0 ? { name: required(metadata(), "metadata.func_name", filled), cases } : undefined,
+    rules: "livebench",
   };
 }
 
@@ -188,6 +207,8 @@ const MARKS = Object.entries({
   entry_point: humanEval,
   verification_info: primeIntellect,
   public_test_cases: liveBench,
+  tests: own,
+  test_list: mbpp,
 });
 
 export function parseCodeRow(value: unknown): CodeRow {
@@ -195,6 +216,8 @@ export function parseCodeRow(value: unknown): CodeRow {
   const read = MARKS.find(([mark]) => valueAt(row, mark) !== undefined)?.[1] ?? own;
   const result = read(row);
   if (result.runs.length === 0 && !result.calls) throw new Error("the row has no tests, so any program would pass");
-  const solution = ["canonical_solution", "gold_standard_solution", "solution"].map((name) => fieldOf(row, name));
+  const solution = ["canonical_solution", "gold_standard_solution", "solution", "code"].map((name) =>
+    fieldOf(row, name),
+  );
   return { ...result, solution: solution.find((text) => typeof text === "string") };
 }

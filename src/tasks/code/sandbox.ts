@@ -8,6 +8,8 @@ import { must, UserError } from "../../util/errors.js";
 
 const PYTHON = "/usr/bin/python3";
 const SECONDS = 6;
+/** For all of a program's runs or calls together. */
+export const TOTAL_SECONDS = 60;
 const OUTPUT_BYTES = 16e6;
 const LIMITS = { AS: 2 ** 30, CPU: 2 * SECONDS, FSIZE: 64e6, NOFILE: 64, CORE: 0 };
 /** Enough for the extra thread that deep recursion is often run in. */
@@ -31,6 +33,13 @@ export interface Outcome {
   output: string;
   errors: string;
   seconds: number;
+}
+
+interface Running {
+  child: ChildProcess;
+  outcome: Promise<Outcome>;
+  /** Starts the limits on time and output afresh, within TOTAL_SECONDS. */
+  renew(): void;
 }
 
 const slots = pLimit(availableParallelism());
@@ -60,17 +69,22 @@ export class Sandbox {
     });
   }
 
-  /** Runs two jobs, each in a sandbox of its own, with the output of each as the other's input. */
-  converse(first: Job, second: Job): Promise<Outcome[]> {
+  /**
+   * Runs a program and its checker, each in a sandbox of its own, with the output of each as the other's input.
+   * With `limitEachCall`, the limits start afresh whenever the checker writes. The program cannot renew them.
+   */
+  converse(program: Job, checker: Job, limitEachCall: boolean): Promise<Outcome[]> {
     return slots(() => {
-      const [a, b] = [this.start(first), this.start(second)];
+      const limits = limitEachCall ? { ...LIMITS, CPU: TOTAL_SECONDS } : LIMITS;
+      const [a, b] = [this.start(program, limits), this.start(checker, limits)];
+      if (limitEachCall) b.child.stdout?.on("data", a.renew).on("data", b.renew);
       a.child.stdout?.pipe(must(b.child.stdin));
       b.child.stdout?.pipe(must(a.child.stdin));
       return Promise.all([a.outcome, b.outcome]);
     });
   }
 
-  private start(job: Job): { child: ChildProcess; outcome: Promise<Outcome> } {
+  private start(job: Job, resources = LIMITS): Running {
     harness ??= readFileSync(new URL("../../../python/sandboxed.py", import.meta.url), "utf8");
     const python = [PYTHON, "-I", "-X", "utf8", "-c", harness];
     const [command, ...args] = this.walled ? ["bwrap", ...WALLS, ...python] : python;
@@ -107,7 +121,7 @@ export class Sandbox {
     // A program may exit without reading its input.
     for (const stream of child.stdio) stream?.on("error", () => {});
     // Outside a user namespace, the limit on processes would count all of the user's.
-    const limits = this.walled ? { ...LIMITS, NPROC: PROCESSES } : LIMITS;
+    const limits = this.walled ? { ...resources, NPROC: PROCESSES } : resources;
     (child.stdio[3] as Writable | undefined)?.end(JSON.stringify({ ...job, limits }));
     const [begun, timer] = [performance.now(), setTimeout(stop, 1000 * SECONDS)];
     const outcome = new Promise<Outcome>((resolve) => {
@@ -124,6 +138,11 @@ export class Sandbox {
         });
       });
     });
-    return { child, outcome };
+    const renew = (): void => {
+      if (stopped || child.exitCode !== null || performance.now() - begun > 1000 * (TOTAL_SECONDS - SECONDS)) return;
+      timer.refresh();
+      bytes = streams.output.length = streams.errors.length = 0;
+    };
+    return { child, outcome, renew };
   }
 }
