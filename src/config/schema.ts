@@ -108,6 +108,7 @@ export const schemas = {
     ...taskRows,
     seed: responses.seed,
     predictions: text.describe('JSON Lines of {"row": 0, "completion": "…"}'),
+    withText: z.boolean().default(false).describe("Add each sample's completion, thought and answer to the result"),
     ...rewards,
     passAt,
   }),
