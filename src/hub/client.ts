@@ -2,17 +2,28 @@
 import { createHash, randomUUID } from "node:crypto";
 import { createReadStream, existsSync, renameSync, rmSync } from "node:fs";
 import { open } from "node:fs/promises";
+import { homedir } from "node:os";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import retry from "p-retry";
 import type { Dispatcher, RequestInit, Response } from "undici";
 import { z } from "zod";
 import { blameAsync, messageOf, UserError } from "../util/errors.js";
+import type { Notify } from "../util/events.js";
 import { readText, validate } from "../util/files.js";
 import { userCache } from "../util/folders.js";
 
 /** The Hub gave no usable answer, which says nothing about whether the file exists. */
 export class HubUnreachable extends UserError {}
+
+/** The Hub wants a token, or a better one. */
+export class HubRefusal extends UserError {}
+
+export interface Asking {
+  notify: Notify;
+  /** Whether the cache can answer instead, which is better than waiting for a rate limit. */
+  isCached?: boolean;
+}
 
 export interface RemoteFile {
   url: string;
@@ -22,8 +33,15 @@ export interface RemoteFile {
   size: number | undefined;
 }
 
+/** A path in the environment. No shell has expanded `~` or `$HOME` if it was set in a .env file or a Dockerfile. */
+export function pathVariable(name: string): string | undefined {
+  return process.env[name]
+    ?.replace(/^~(?=\/|$)/, homedir)
+    .replace(/\$(?:(\w+)|\{(\w+)\})/g, (written, bare, braced) => process.env[bare ?? braced] ?? written);
+}
+
 export function hubHome(): string {
-  return process.env.HF_HOME || join(userCache(), "huggingface");
+  return pathVariable("HF_HOME") || join(userCache(), "huggingface");
 }
 
 function endpoint(): string {
@@ -31,13 +49,20 @@ function endpoint(): string {
 }
 
 function token(): string | undefined {
-  const path = process.env.HF_TOKEN_PATH || join(hubHome(), "token");
+  const path = pathVariable("HF_TOKEN_PATH") || join(hubHome(), "token");
   const value = (process.env.HF_TOKEN || (existsSync(path) ? readText(path) : "")).trim();
   if (/[^!-~]/.test(value)) throw new UserError("The Hugging Face token holds characters that no token has.");
   return value || undefined;
 }
 
-const MAX_PAUSE_SECONDS = 60;
+/** The Hub counts requests in windows of five minutes. */
+const MAX_PAUSE_SECONDS = 301;
+
+/** `RateLimit: "api";r=0;t=55` says that no request remains for 55 seconds, rounded down. */
+function pauseAskedBy({ status, headers }: Response): number {
+  const reset = status === 429 ? headers.get("ratelimit")?.match(/;\s*r\s*=\s*0\s*;\s*t\s*=\s*(\d+)/)?.[1] : undefined;
+  return reset === undefined ? Number(headers.get("retry-after")) : Number(reset) + 1;
+}
 
 /** A failure that may pass. */
 class Setback extends Error {
@@ -60,10 +85,10 @@ async function request(url: string, init: RequestInit, more: Record<string, stri
   const response = await fetch(url, { ...init, headers, dispatcher });
   if (response.status < 500 && ![408, 429].includes(response.status)) return response;
   await response.body?.cancel();
-  throw new Setback(`status ${response.status}`, { pauseSeconds: Number(response.headers.get("retry-after")) });
+  throw new Setback(`status ${response.status}`, { pauseSeconds: pauseAskedBy(response) });
 }
 
-async function patiently<T>(url: string, work: () => Promise<T>): Promise<T> {
+async function patiently<T>(url: string, { notify, isCached }: Asking, work: () => Promise<T>): Promise<T> {
   const factsOf = (error: Error): Setback["facts"] => (error instanceof Setback ? error.facts : {});
   try {
     return await retry(work, {
@@ -71,7 +96,10 @@ async function patiently<T>(url: string, work: () => Promise<T>): Promise<T> {
       minTimeout: 250,
       shouldConsumeRetry: ({ error }) => !factsOf(error).madeProgress,
       shouldRetry: async ({ error }) => {
-        await sleep(1000 * Math.min(factsOf(error).pauseSeconds || 0, MAX_PAUSE_SECONDS));
+        const seconds = Math.min(factsOf(error).pauseSeconds || 0, MAX_PAUSE_SECONDS);
+        if (seconds > 0 && isCached) return false;
+        if (seconds > 0) notify({ type: "note", message: `The Hub is busy, and asks for a pause of ${seconds} s.` });
+        await sleep(1000 * seconds);
         return !(error instanceof UserError);
       },
     });
@@ -92,12 +120,12 @@ const listing = z.object({
 });
 
 /** A data set's newest commit and its files. */
-export function listDataset(id: string): Promise<{ commit: string; files: string[] }> {
+export function listDataset(id: string, asking: Asking): Promise<{ commit: string; files: string[] }> {
   const url = `${endpoint()}/api/datasets/${id}`;
-  return patiently(url, async () => {
+  return patiently(url, asking, async () => {
     const response = await request(url, {});
     if (!response.ok) {
-      throw new UserError(
+      throw new ([401, 403].includes(response.status) ? HubRefusal : UserError)(
         `${id} is no file here, and the Hub gave status ${response.status} for a data set of that name. A private one needs HF_TOKEN.`,
       );
     }
@@ -112,13 +140,18 @@ export interface AbsentFile {
 }
 
 /** `repo` is a model's id, or "datasets/" and a data set's. */
-export function describeFile(repo: string, revision: string, name: string): Promise<RemoteFile | AbsentFile> {
+export function describeFile(
+  repo: string,
+  revision: string,
+  name: string,
+  asking: Asking,
+): Promise<RemoteFile | AbsentFile> {
   const first = `${endpoint()}/${repo}/resolve/${encodeURIComponent(revision)}/${name.split("/").map(encodeURIComponent).join("/")}`;
-  return patiently(first, async () => {
+  return patiently(first, asking, async () => {
     let url = first;
     let response = await request(url, { method: "HEAD", redirect: "manual" });
-    // A relative redirect is a renamed repository. An absolute one is storage, and this answer has the facts.
-    for (let hops = 0; hops < 5 && response.headers.get("location")?.startsWith("/"); hops++) {
+    // A redirect within the Hub is a renamed repository or its cache. Any other is storage, and this answer has the facts.
+    for (let hops = 0; hops < 5 && response.headers.has("location"); hops++) {
       const next = new URL(response.headers.get("location") ?? "", url);
       if (next.origin !== new URL(url).origin || response.headers.has("x-linked-etag")) break;
       url = next.href;
@@ -127,7 +160,7 @@ export function describeFile(repo: string, revision: string, name: string): Prom
     const { status, headers } = response;
     if (status === 404) return { isFinal: headers.get("x-error-code") === "EntryNotFound" };
     if (status >= 400) {
-      throw new UserError(
+      throw new HubRefusal(
         `The Hub refused ${repo} (status ${status}). Check the name; a gated or private model needs HF_TOKEN.`,
       );
     }
@@ -151,7 +184,12 @@ async function matchesHash(path: string, size: number, etag: string): Promise<bo
 }
 
 /** Writes the file at `path` only once its size and hash are right. A cut transfer goes on from where it stopped. */
-export async function downloadFile(file: RemoteFile, path: string, progress: (bytes: number) => void): Promise<void> {
+export async function downloadFile(
+  file: RemoteFile,
+  path: string,
+  asking: Asking,
+  progress: (bytes: number) => void,
+): Promise<void> {
   const partial = `${path}.${randomUUID()}.partial`;
   const onDisk = <T>(work: () => Promise<T>): Promise<T> => blameAsync(`Cannot store ${file.url} as ${path}`, work);
   const output = await onDisk(() => open(partial, "a"));
@@ -187,7 +225,7 @@ export async function downloadFile(file: RemoteFile, path: string, progress: (by
   }
 
   try {
-    await patiently(file.url, transfer);
+    await patiently(file.url, asking, transfer);
     renameSync(partial, path);
   } finally {
     await output.close();

@@ -9,7 +9,16 @@ import type { Notify } from "../util/events.js";
 import { readJson, readText, writeJson, writeText } from "../util/files.js";
 import { isFolder } from "../util/folders.js";
 import { makeOnce } from "../util/once.js";
-import { describeFile, downloadFile, HubUnreachable, hubHome, listDataset } from "./client.js";
+import {
+  type Asking,
+  describeFile,
+  downloadFile,
+  HubRefusal,
+  HubUnreachable,
+  hubHome,
+  listDataset,
+  pathVariable,
+} from "./client.js";
 
 export interface Repository {
   /** The Hub id, or the folder's absolute path. */
@@ -18,6 +27,11 @@ export interface Repository {
   commit?: string;
   /** The local path of a file, fetched if need be; undefined if there is no such file. */
   find(name: string): Promise<string | undefined>;
+}
+
+/** A data set, with the paths of all its files. */
+export interface Listed extends Repository {
+  files: string[];
 }
 
 export async function requireFile(repository: Repository, name: string): Promise<string> {
@@ -43,21 +57,24 @@ function link(target: string, path: string): void {
 }
 
 function cacheOf(kind: "models" | "datasets", id: string): string {
-  const cache = process.env.HF_HUB_CACHE || process.env.HUGGINGFACE_HUB_CACHE || join(hubHome(), "hub");
+  const cache = pathVariable("HF_HUB_CACHE") || pathVariable("HUGGINGFACE_HUB_CACHE") || join(hubHome(), "hub");
   return resolve(cache, `${kind}--${id.replace("/", "--")}`);
 }
 
 /** The files of one commit. `route` is the repository's place in the Hub's addresses. */
-function snapshotOf(route: string, root: string, commit: string, online: boolean, notify: Notify): Repository["find"] {
+function snapshotOf(route: string, root: string, commit: string, online: boolean, asking: Asking): Repository["find"] {
+  const { notify } = asking;
   return async (name) => {
     const [path, absent] = [join(root, "snapshots", commit, name), join(root, ".no_exist", commit, name)];
     if (!online || existsSync(path) || existsSync(absent)) return existing(path);
     // A mirror's plain 404 is asked about again, and stands only while there is no answer.
     const unconfirmed = `${absent}.unconfirmed`;
-    const file = await describeFile(route, commit, name).catch((error: unknown) => {
+    const file = await describeFile(route, commit, name, { notify }).catch((error: unknown) => {
       if (error instanceof HubUnreachable && existsSync(unconfirmed)) return { isFinal: false };
+      if (error instanceof HubRefusal && asking.isCached) return undefined;
       throw error;
     });
+    if (!file) return undefined;
     if ("isFinal" in file) {
       writeText(file.isFinal ? absent : unconfirmed, "");
       return undefined;
@@ -67,7 +84,7 @@ function snapshotOf(route: string, root: string, commit: string, online: boolean
     const progress = (bytes: number): void => {
       if (total >= 10) notify({ type: "progress", label: `${name} (MB)`, done: Math.floor(bytes / 1e6), total });
     };
-    const download = (): Promise<void> => downloadFile(file, blob, progress);
+    const download = (): Promise<void> => downloadFile(file, blob, { notify }, progress);
     await makeOnce(blob, () => existsSync(blob), download, notify);
     mkdirSync(dirname(path), { recursive: true });
     link(relative(dirname(path), blob), path);
@@ -75,7 +92,7 @@ function snapshotOf(route: string, root: string, commit: string, online: boolean
   };
 }
 
-/** Undefined where the cache must serve instead: offline, or with the Hub out of reach. */
+/** Undefined where the cache must serve instead: offline, with the Hub out of reach, or without the token that fetched it. */
 async function askHub<T>(id: string, isCached: boolean, notify: Notify, ask: () => Promise<T>): Promise<T | undefined> {
   if (isOffline()) {
     if (isCached) return undefined;
@@ -84,8 +101,9 @@ async function askHub<T>(id: string, isCached: boolean, notify: Notify, ask: () 
   try {
     return await ask();
   } catch (error) {
-    if (!(error instanceof HubUnreachable && isCached)) throw error;
-    notify({ type: "warning", message: `The Hub cannot be reached; using the cached ${id}.` });
+    if (!isCached || !(error instanceof HubUnreachable || error instanceof HubRefusal)) throw error;
+    const cause = error instanceof HubRefusal ? "refuses access, which HF_TOKEN may give" : "cannot be reached";
+    notify({ type: "warning", message: `The Hub ${cause}; using the cached ${id}.` });
     return undefined;
   }
 }
@@ -98,7 +116,7 @@ async function openHub(id: string, revision: string, probe: string, notify: Noti
   const isCached = known !== "" && existsSync(join(root, "snapshots", known, probe));
   const current = await askHub(id, isCached, notify, async () => {
     if (pinned && isCached) return known;
-    const file = await describeFile(id, revision, probe);
+    const file = await describeFile(id, revision, probe, { notify, isCached });
     if ("isFinal" in file) {
       throw new UserError(`${id} is no folder here, and the Hub has no ${probe} for it at ${revision}.`);
     }
@@ -106,22 +124,28 @@ async function openHub(id: string, revision: string, probe: string, notify: Noti
     return file.commit;
   });
   const commit = current ?? known;
-  return { id, commit, find: snapshotOf(id, root, commit, current !== undefined, notify) };
+  // A pinned commit was taken from the cache unasked, so a refusal first shows on a file that is not there.
+  return {
+    id,
+    commit,
+    find: snapshotOf(id, root, commit, current !== undefined, { notify, isCached: pinned && isCached }),
+  };
 }
 
 const storedListing = z.object({ commit: z.string().regex(/^[0-9a-f]{40}$/), files: z.array(z.string()) });
 
 /** The list of files is cached too: offline, a snapshot alone could not show that a shard is missing. */
-export async function openDataset(id: string, notify: Notify): Promise<Repository & { files: string[] }> {
+export async function openDataset(id: string, notify: Notify): Promise<Listed> {
   const root = cacheOf("datasets", id);
   const stored = resolve(engineCache(), "datasets", `${id.replace("/", "--")}.json`);
-  const current = await askHub(id, existsSync(stored), notify, () => listDataset(id));
+  const isCached = existsSync(stored);
+  const current = await askHub(id, isCached, notify, () => listDataset(id, { notify, isCached }));
   if (current) {
     writeJson(stored, current);
     writeText(join(root, "refs/main"), current.commit);
   }
   const { commit, files } = current ?? readJson(stored, storedListing);
-  return { id, commit, files, find: snapshotOf(`datasets/${id}`, root, commit, current !== undefined, notify) };
+  return { id, commit, files, find: snapshotOf(`datasets/${id}`, root, commit, current !== undefined, { notify }) };
 }
 
 /** `probe` is a file that the repository must have. */
