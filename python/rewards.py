@@ -4,16 +4,26 @@ Requests and replies are lines of JSON on descriptor 3, so the functions may pri
 """
 
 import asyncio
+import base64
+import copy
 import importlib
 import importlib.util
 import inspect
+import io
 import json
 import math
+import os
+import signal
 import sys
 import traceback
+from datetime import date, datetime, timezone
+from decimal import Decimal
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, Callable
+
+# Columns that TRL does not pass on, or whose names its own arguments have.
+RESERVED = {"prompt", "prompts", "completion", "completions", "completion_ids", "trainer_state", "log_extra", "log_metric"}
 
 
 def load(spec: str) -> Callable:
@@ -36,11 +46,123 @@ def plain(value: Any) -> Any:
     return value if value is None or (isinstance(value, (int, float)) and math.isfinite(value)) else repr(value)
 
 
+def utc_time(text: str) -> datetime:
+    time = datetime.fromisoformat(text.replace("Z", "+00:00"))
+    return time.astimezone(timezone.utc) if time.tzinfo else time.replace(tzinfo=timezone.utc)
+
+
+CASTS: dict[str, Callable[[Any], Any]] = {
+    "bool": lambda value: str(value).lower() == "true",
+    "int": int,
+    "float": float,
+    "decimal": lambda value: Decimal(str(value)),
+    "bytes": base64.b64decode,
+    "date": lambda text: date.fromisoformat(text[:10]),
+    "time": lambda text: utc_time(text).replace(tzinfo=None),
+    "utcTime": utc_time,
+}
+
+
+def cast(value: Any, feature: Any) -> Any:
+    """The value that `datasets` gives in a column of this type. src/data/features.ts has the types."""
+    if value is None:
+        return None
+    if isinstance(feature, str):
+        try:
+            return CASTS[feature](value) if feature in CASTS else value
+        except (ValueError, OverflowError):  # Text that only looks like a date, such as 2020-13-45.
+            return value
+    if "list" in feature:
+        return [cast(item, feature["list"]) for item in value]
+    fields = {name: cast(value.get(name), kind) for name, kind in feature["fields"]}
+    is_file = fields.keys() == {"bytes", "path"} and isinstance(fields["bytes"], bytes)
+    return (is_file and open_image(fields["bytes"])) or fields
+
+
+def open_image(content: bytes) -> Any:
+    """Upright, and decoded when it is first used. None without Pillow, or if Pillow cannot read it."""
+    try:
+        from PIL import Image, ImageOps
+
+        image = Image.open(io.BytesIO(content))
+    except (ImportError, OSError):
+        return None
+    has_exif = "exif" in image.info or image.format == "TIFF"
+    return ImageOps.exif_transpose(image) if has_exif and image.getexif().get(0x0112, 1) != 1 else image
+
+
+def with_images(prompt: list[dict], images: list) -> list[dict]:
+    """As TRL's prepare_multimodal_messages: every text becomes a part, and the images fill their places."""
+    left, is_placed, messages = iter(images), False, []
+    for message in prompt:
+        parts = message.get("content")
+        if isinstance(parts, str):
+            is_first = message["role"] == "user" and not is_placed
+            is_placed = is_placed or is_first
+            parts = [{"type": "image"}] * (len(images) * is_first) + [{"type": "text", "text": parts}]
+        if parts:
+            is_place = [part["type"] == "image" and part.get("image") is None for part in parts]
+            message = {**message, "content": [{**p, "image": next(left, None)} if here else p for p, here in zip(parts, is_place)]}
+        messages.append(message)
+    return messages
+
+
+def build_row(row: dict, features: list) -> dict:
+    """Each response gets values of its own, so a reward may change them."""
+    original, built = cast(json.loads(row["json"]), features[row["features"]]), {}
+    for name, field in row["fields"]:
+        built[name] = original if "keys" in field else copy.deepcopy(field["value"])
+        for key in field.get("keys", []):
+            built[name] = built[name][key]
+    if "images" in row:
+        name, files = row["images"]["field"], row["images"]["files"]
+        contents = [Path(file["path"]).read_bytes() if "path" in file else base64.b64decode(file["bytes"]) for file in files]
+        images = [open_image(content) for content in contents]
+        if all(images):
+            built[name] = images if isinstance(built[name], list) else images[0]
+            if isinstance(built["prompt"], list):
+                built["prompt"] = with_images(built["prompt"], images)
+    return built
+
+
+def build_arguments(samples: list[dict], rows: list[dict], features: list) -> dict:
+    """As in TRL, a completion is a list of messages where the row's prompt is one, and each other column is a list."""
+    built = [build_row(rows[sample["row"]], features) for sample in samples]
+    names = dict.fromkeys(name for row in built for name in row if name not in RESERVED)
+    return {
+        "prompts": [row["prompt"] for row in built],
+        "completions": [
+            [{"role": "assistant", "content": sample["completion"]}] if isinstance(row["prompt"], list) else sample["completion"]
+            for row, sample in zip(built, samples)
+        ],
+        "completion_ids": [sample["ids"] for sample in samples],
+        **{name: [row.get(name) for row in built] for name in names},
+    }
+
+
+def end_with_parent() -> None:
+    """Ends this process and those that it starts once descriptor 4 closes.
+
+    Another process waits for that, since a thread could not run while a reward is stuck in C, as in a regular expression.
+    """
+    if os.getpgrp() != os.getpid():
+        os.setpgid(0, 0)
+    # Outside the terminal's foreground group, printing could otherwise suspend it.
+    signal.signal(signal.SIGTTOU, signal.SIG_IGN)
+    if os.fork() == 0:
+        try:
+            os.close(3)
+            os.read(4, 1)
+        finally:
+            os.killpg(0, signal.SIGKILL)
+
+
 def ignore(*_: Any, **__: Any) -> None:
     pass
 
 
 def main() -> None:
+    end_with_parent()
     sys.path[0] = ""  # the working folder, in place of this file's
     loop = asyncio.new_event_loop()
     with open(3, encoding="utf-8", closefd=False) as requests, open(3, "w", closefd=False) as replies:
@@ -50,7 +172,8 @@ def main() -> None:
                 function, values = load(request["function"]), []
                 if "arguments" in request:
                     state = SimpleNamespace(**request["state"])
-                    values = function(**request["arguments"], trainer_state=state, log_extra=ignore, log_metric=ignore)
+                    arguments = build_arguments(**request["arguments"])
+                    values = function(**arguments, trainer_state=state, log_extra=ignore, log_metric=ignore)
                     values = loop.run_until_complete(values) if inspect.isawaitable(values) else values
                 reply = {"value": [plain(value) for value in values]}
             except Exception as error:

@@ -1,5 +1,5 @@
 import type { JsonObject } from "../util/files.js";
-import { fieldOf, isObject, noField } from "./row.js";
+import { fieldOf, isObject, keyOf, noField } from "./row.js";
 
 const PLACEHOLDER = /\{([^{}]+)\}/g;
 
@@ -8,6 +8,19 @@ export function valueAt(row: JsonObject, path: string): unknown {
   const step = (value: unknown, key: string): unknown =>
     isObject(value) ? fieldOf(value, key) : Array.isArray(value) ? value[Number(key)] : undefined;
   return fieldOf(row, path) ?? (path.includes(".") ? path.split(".").reduce(step, row) : null) ?? undefined;
+}
+
+/** The keys that lead to what `valueAt` finds. */
+export function keysTo(row: JsonObject, path: string): (string | number)[] | undefined {
+  const whole = keyOf(row, path);
+  if (whole !== undefined) return [whole];
+  if (valueAt(row, path) === undefined) return undefined;
+  let value: unknown = row;
+  return path.split(".").map((name) => {
+    const key = isObject(value) ? (keyOf(value, name) ?? name) : Number(name);
+    value = (value as JsonObject)[key];
+    return key;
+  });
 }
 
 /**

@@ -1,8 +1,9 @@
 import { dirname, resolve } from "node:path";
 import { UserError } from "../util/errors.js";
+import type { JsonObject } from "../util/files.js";
 import { readJsonFile, readJsonLines } from "./json.js";
 import { readParquet } from "./parquet.js";
-import type { SourceRow } from "./row.js";
+import type { ReadOptions, SourceRow } from "./row.js";
 import { readTable } from "./table.js";
 
 const READERS = new Map(
@@ -22,11 +23,28 @@ export function extensionOf(path: string): string {
 
 export const isDataFile = (path: string): boolean => READERS.has(extensionOf(path));
 
-export async function* readFileRows(path: string, folder = dirname(resolve(path))): AsyncGenerator<SourceRow> {
+/** The file of rows in a folder of images, as `datasets` lays one out. */
+export const isImageIndex = (path: string): boolean => /(^|\/)metadata\.(jsonl|csv|parquet)$/.test(path);
+
+/** There, `file_name` stands for `image`, `file_names` for `images`, and `mask_file_name` for `mask`. */
+function addImageFields(row: JsonObject): void {
+  for (const [key, value] of Object.entries(row)) {
+    const match = key.match(/^(?:(.+)_)?file_name(s?)$/);
+    if (match) row[match[1] ?? `image${match[2]}`] ??= value;
+  }
+}
+
+export async function* readFileRows(
+  path: string,
+  options: ReadOptions,
+  folder = dirname(resolve(path)),
+): AsyncGenerator<SourceRow> {
   const read = READERS.get(extensionOf(path));
   if (!read)
     throw new UserError(`${path} must end in one of .${[...READERS.keys()].join(", .")}, with or without .gz.`);
-  for await (const row of read(path)) {
+  const isIndex = isImageIndex(path) && options.behaviourVersion > 1;
+  for await (const row of read(path, options)) {
+    if (isIndex) addImageFields(row.data);
     row.folder ??= folder;
     yield row;
   }

@@ -2,20 +2,14 @@ import { closeSync, fstatSync, openSync, readSync } from "node:fs";
 import { buffer } from "node:stream/consumers";
 import { type AsyncBuffer, parquetMetadataAsync, parquetSchema } from "hyparquet";
 import { messageOf, UserError } from "../util/errors.js";
+import { parquetFeatures } from "./features.js";
 import { openColumn, type Slice } from "./parquet-pages.js";
-import { type SourceRow, sourceRow } from "./row.js";
+import { plainValue, type ReadOptions, type SourceRow, sourceRow } from "./row.js";
 import { isGzipped, openBytes } from "./text.js";
 
-/** What JSON can hold: an int64 as a number if that is exact and else as text, bytes as base64. */
-function plain(value: unknown): unknown {
-  if (typeof value === "bigint") return Number.isSafeInteger(Number(value)) ? Number(value) : String(value);
-  if (typeof value !== "object" || value === null) return value ?? null;
-  if (value instanceof Uint8Array) return Buffer.from(value).toString("base64");
-  if (value instanceof Date) return value.toJSON();
-  const fields = value as Record<string, unknown>;
-  for (const key of Object.keys(fields)) fields[key] = plain(fields[key]);
-  return fields;
-}
+/** JSON has no infinity or NaN, but Python reads their names. */
+const spellOut = (_: string, value: unknown): unknown =>
+  typeof value === "number" && !Number.isFinite(value) ? String(value) : value;
 
 async function open(path: string): Promise<{ byteLength: number; slice: Slice } & Disposable> {
   if (isGzipped(path)) {
@@ -35,12 +29,13 @@ async function open(path: string): Promise<{ byteLength: number; slice: Slice } 
 /** So many rows are decoded at a time, or as many as take about so many bytes. */
 const WINDOW = { rows: 4096, bytes: 2 ** 24 };
 
-export async function* readParquet(path: string): AsyncGenerator<SourceRow> {
+export async function* readParquet(path: string, { keepOriginals }: ReadOptions): AsyncGenerator<SourceRow> {
   try {
     using file = await open(path);
     const metadata = await parquetMetadataAsync(file as AsyncBuffer);
     const root = parquetSchema(metadata);
     const names = root.children.map((child) => child.element.name);
+    const features = keepOriginals ? parquetFeatures(root) : undefined;
     let number = 0;
     for (const group of metadata.row_groups) {
       const chunks = group.columns.flatMap((column) => column.meta_data ?? []);
@@ -61,8 +56,9 @@ export async function* readParquet(path: string): AsyncGenerator<SourceRow> {
         const values = columns.map((read) => read(start, end));
         for (let i = 0; i < end - start; i++) {
           const row: Record<string, unknown> = {};
-          for (const [column, name] of names.entries()) row[name] = plain(values[column]?.[i]);
-          yield sourceRow(row, `${path}, row ${number++}`);
+          for (const [column, name] of names.entries()) row[name] = plainValue(values[column]?.[i]);
+          const read = sourceRow(row, `${path}, row ${number++}`);
+          yield features ? { ...read, original: { json: JSON.stringify(row, spellOut), features } } : read;
         }
       }
     }

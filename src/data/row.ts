@@ -1,5 +1,7 @@
 import { UserError } from "../util/errors.js";
+import type { Notify } from "../util/events.js";
 import type { JsonObject } from "../util/files.js";
+import type { Original } from "./features.js";
 
 export const MAX_ROW_BYTES = 64e6;
 const MAX_DEPTH = 64;
@@ -10,6 +12,30 @@ export interface SourceRow {
   place: string;
   /** What the row's relative paths start from. Absent for a generated row. */
   folder?: string;
+  /** Present if `keepOriginals` asked for it, and the format says more than `data` can. */
+  original?: Original;
+  /** Gets the files that the row names. */
+  fetch?(): Promise<void>;
+}
+
+export interface ReadOptions {
+  /** The split to take from a data set whose name gives none. */
+  split: "train" | "test";
+  seed: number;
+  behaviourVersion: 1 | 2;
+  keepOriginals?: boolean;
+  notify: Notify;
+}
+
+/** Changes a value, in place, to what JSON can hold: an int64 is a number if that is exact and else text, and bytes are base64. */
+export function plainValue(value: unknown): unknown {
+  if (typeof value === "bigint") return Number.isSafeInteger(Number(value)) ? Number(value) : String(value);
+  if (typeof value !== "object" || value === null) return value ?? null;
+  if (value instanceof Uint8Array) return Buffer.from(value).toString("base64");
+  if (value instanceof Date) return value.toJSON();
+  const fields = value as Record<string, unknown>;
+  for (const key of Object.keys(fields)) fields[key] = plainValue(fields[key]);
+  return fields;
 }
 
 export function tooLarge(place: string): UserError {
@@ -28,16 +54,21 @@ function isDeeper(value: unknown, levels: number): boolean {
 }
 
 export function sourceRow(value: unknown, place: string): SourceRow {
-  if (!isObject(value)) throw new UserError(`${place}: expected an object.`);
+  if (!isObject(value))
+    throw new UserError(`${place}: expected an object${Array.isArray(value) ? ", not a list" : ""}.`);
   if (isDeeper(value, MAX_DEPTH)) throw new UserError(`${place}: the row is nested over ${MAX_DEPTH} levels deep.`);
   return { data: value, place };
 }
 
-/** A field by its name as written, or else in any letter case. */
-export function fieldOf(row: JsonObject, name: string): unknown {
-  if (Object.hasOwn(row, name)) return row[name];
+/** A field's key: its name as written, or else in any letter case. */
+export function keyOf(row: JsonObject, name: string): string | undefined {
+  if (Object.hasOwn(row, name)) return name;
   const wanted = name.toLowerCase();
-  const key = Object.keys(row).find((other) => other.length >= name.length && other.trim().toLowerCase() === wanted);
+  return Object.keys(row).find((other) => other.length >= name.length && other.trim().toLowerCase() === wanted);
+}
+
+export function fieldOf(row: JsonObject, name: string): unknown {
+  const key = keyOf(row, name);
   return key === undefined ? undefined : row[key];
 }
 

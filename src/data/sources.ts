@@ -1,32 +1,82 @@
-/** What --data names: files, manifests and data sets on the Hub. */
+/** What --data names: files, globs, folders, manifests and data sets on the Hub. The library also takes the rows themselves. */
 import { existsSync } from "node:fs";
-import { resolve } from "node:path";
-import { UserError } from "../util/errors.js";
-import type { Notify } from "../util/events.js";
+import { join, resolve } from "node:path";
+import picomatch from "picomatch";
+import { openDataset } from "../hub/repository.js";
+import { blame, UserError } from "../util/errors.js";
 import { isFolder } from "../util/folders.js";
 import { affordanceRows } from "./affordance-folders.js";
+import { filesToRead, openFolder, readCollection } from "./collection.js";
 import { extensionOf, isDataFile, readFileRows } from "./formats.js";
-import { hubDataFiles, isHubName } from "./hub-dataset.js";
 import { readManifest } from "./manifest.js";
-import type { SourceRow } from "./row.js";
+import { plainValue, type ReadOptions, type SourceRow, sourceRow } from "./row.js";
+import { isData } from "./splits.js";
+
+export type Source = string | readonly object[];
+
+/** How a run's config names rows that were passed as an array. */
+export const ARRAY_SOURCE = "(array)";
+
+/** What `data` may be: one name, a list of names, or a list of rows. */
+export function sourcesIn(data: Source | readonly string[] | undefined): Source[] {
+  if (typeof data !== "object") return data === undefined ? [] : [data];
+  return data.every((item): item is string => typeof item === "string") ? [...data] : [data];
+}
+
+export const nameOfSource = (source: Source): string => (typeof source === "string" ? source : "The array");
 
 const isManifest = (name: string): boolean => /^ya?ml$/.test(extensionOf(name));
 const isOnHub = (name: string): boolean =>
-  isHubName(name) && !existsSync(name) && !isDataFile(name) && !isManifest(name);
+  /^\w[\w.-]*\/\w[\w.-]*(:[\w.-]+){0,2}$/.test(name) && !existsSync(name) && !isDataFile(name) && !isManifest(name);
+
+/** A folder, and the subset and split that follow its name. */
+function folderIn(name: string): [folder: string, ...parts: string[]] | undefined {
+  const pieces = name.split(":");
+  for (let end = pieces.length; end >= Math.max(1, pieces.length - 2); end--) {
+    const folder = pieces.slice(0, end).join(":");
+    if (isFolder(folder)) return [folder, ...pieces.slice(end)];
+  }
+  return undefined;
+}
 
 /** The same source, named so that it is found from any working folder. */
-export const locateSource = (name: string): string => (isOnHub(name) ? name : resolve(name));
+export function locateSource(source: Source): string {
+  if (typeof source !== "string" || source === ARRAY_SOURCE) return ARRAY_SOURCE;
+  const [folder, ...parts] = folderIn(source) ?? [];
+  if (folder) return [resolve(folder), ...parts].join(":");
+  return isOnHub(source) ? source : resolve(source);
+}
 
-/** The rows of each source in turn. `split` is the one to take from a Hub data set that names none. */
-export async function readSource(
-  name: string,
-  split: string,
-  seed: number,
-  notify: Notify,
-): Promise<AsyncGenerator<SourceRow>[]> {
-  const labelled = isFolder(name) ? affordanceRows(name) : undefined;
-  if (labelled) return [labelled];
-  if (isFolder(name)) throw new UserError(`${name} is a folder. Give each of its data files with its own --data.`);
-  if (isOnHub(name)) return (await hubDataFiles(name, split, notify)).map((file) => readFileRows(file));
-  return [isManifest(name) ? readManifest(name, seed) : readFileRows(name)];
+/** Copies them as a file would hold them, so that the caller's objects can change and a run resumes from either. */
+export async function* readArray(rows: readonly object[], name = "the array"): AsyncGenerator<SourceRow> {
+  for (const [i, row] of rows.entries()) {
+    const place = `${name}, row ${i}`;
+    const copy = blame(place, () => JSON.parse(JSON.stringify(plainValue(structuredClone(row)))));
+    yield { ...sourceRow(copy, place), folder: resolve() };
+  }
+}
+
+async function* readGlob(pattern: string, options: ReadOptions): AsyncGenerator<SourceRow> {
+  const { glob } = await import("tinyglobby");
+  const { base, glob: rest } = picomatch.scan(pattern);
+  const found = await glob(rest, { cwd: resolve(base), expandDirectories: false });
+  const files = found.filter((file) => isData(file, rest)).sort();
+  if (files.length === 0) throw new UserError(`No data file matches ${pattern}.`);
+  for (const file of filesToRead(pattern, files, options.split === "train", options)) {
+    yield* readFileRows(join(base, file), options);
+  }
+}
+
+export async function readSource(source: Source, options: ReadOptions): Promise<AsyncGenerator<SourceRow>> {
+  if (typeof source !== "string") return readArray(source);
+  if (source === ARRAY_SOURCE) throw new UserError("This run's rows were passed as an array. Give the rows again.");
+  const [folder, ...parts] = folderIn(source) ?? [];
+  if (folder)
+    return (parts.length === 0 && affordanceRows(folder)) || readCollection(openFolder(folder), parts, options);
+  if (isOnHub(source)) {
+    const [id = "", ...rest] = source.split(":");
+    return readCollection(await openDataset(id, options.notify), rest, options);
+  }
+  if (!existsSync(source) && picomatch.scan(source).isGlob) return readGlob(source, options);
+  return isManifest(source) ? readManifest(source, options) : readFileRows(source, options);
 }

@@ -3,6 +3,7 @@ import { closeSync, openSync, readSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { blame, must } from "../util/errors.js";
+import type { Features } from "./features.js";
 import { MAX_ROW_BYTES, type SourceRow, tooLarge } from "./row.js";
 
 const HELD_BYTES = 2 ** 22;
@@ -11,12 +12,12 @@ const HELD_BYTES = 2 ** 22;
 export class RowStore implements Disposable {
   private readonly starts = [0];
   private readonly hash = createHash("sha256");
-  /** The records after the first `written` bytes. Each is the place, a NUL and the row as JSON. */
+  /** The records after the first `written` bytes. Each is the place, the row as JSON and any original, with NULs between. */
   private held = Buffer.allocUnsafeSlow(HELD_BYTES);
   private written = 0;
   private file?: number;
-  /** Where the rows' folder changes, oldest first. */
-  private readonly folders: { from: number; folder: string | undefined }[] = [];
+  /** Where what rows share with their neighbours changes, oldest first. */
+  private readonly runs: { from: number; folder?: string; features?: Features }[] = [];
 
   get count(): number {
     return this.starts.length - 1;
@@ -27,18 +28,26 @@ export class RowStore implements Disposable {
     return this.hash.copy().digest("hex");
   }
 
-  add({ data, place, folder }: SourceRow): void {
-    if (folder !== this.folders.at(-1)?.folder) this.folders.push({ from: this.count, folder });
+  add({ data, place, folder, original }: SourceRow): void {
+    const [last, features] = [this.runs.at(-1), original?.features];
+    if (folder !== last?.folder || features !== last?.features) this.runs.push({ from: this.count, folder, features });
     const text = blame(place, () => JSON.stringify(data));
     if (text.length > MAX_ROW_BYTES) throw tooLarge(place);
     const start = must(this.starts.at(-1));
-    const most = 3 * (place.length + 1 + text.length);
+    const tail = original ? `\0${original.json}` : "";
+    const most = 3 * (place.length + 1 + text.length + tail.length);
     if (start - this.written + most > this.held.length) this.spill(start);
     if (most > this.held.length) this.held = Buffer.allocUnsafeSlow(most);
     const from = start - this.written + this.held.write(`${place}\0`, start - this.written);
     const to = from + this.held.write(text, from);
     this.hash.update(this.held.subarray(from, to));
-    this.starts.push(this.written + to);
+    this.starts.push(this.written + to + (tail ? this.held.write(tail, to) : 0));
+  }
+
+  /** Takes back the row that was just added. The digest tells that from a row that stayed. */
+  dropLast(): void {
+    this.starts.pop();
+    this.digestAlso(" dropped");
   }
 
   /** Makes the digest depend on something that the last row names. */
@@ -51,9 +60,9 @@ export class RowStore implements Disposable {
     const record = Buffer.allocUnsafe(must(this.starts[index + 1]) - start);
     if (start >= this.written) this.held.copy(record, 0, start - this.written);
     else readSync(must(this.file), record, 0, record.length, start);
-    const split = record.indexOf(0);
-    const folder = this.folders.findLast(({ from }) => from <= index)?.folder;
-    return { folder, place: record.toString("utf8", 0, split), data: JSON.parse(record.toString("utf8", split + 1)) };
+    const [place = "", text = "", json] = record.toString().split("\0");
+    const { folder, features } = this.runs.findLast(({ from }) => from <= index) ?? {};
+    return { folder, place, data: JSON.parse(text), original: json && features ? { json, features } : undefined };
   }
 
   private spill(end: number): void {

@@ -1,17 +1,14 @@
 /** CSV and TSV as spreadsheets save them. Every cell stays text. */
 import { parse } from "csv-parse/sync";
 import { blame, must, UserError } from "../util/errors.js";
-import { MAX_ROW_BYTES, type SourceRow } from "./row.js";
+import { type Features, tableOriginal } from "./features.js";
+import { MAX_ROW_BYTES, type ReadOptions, type SourceRow } from "./row.js";
+import { checkDecimalMarks, type Line, withoutTotals } from "./sheet-checks.js";
 import { wholeText } from "./text.js";
 
 const DELIMITERS = [",", ";", "\t", "|"];
 /** How many records are looked at to find the delimiter and the header. */
 const OPENING = 200;
-
-interface Line {
-  cells: string[];
-  number: number;
-}
 
 function linesOf(text: string, delimiter: string, to?: number): Line[] {
   const lines: Line[] = [];
@@ -73,7 +70,7 @@ function findDelimiter(text: string, path: string): string {
   return best?.delimiter ?? (/\.tsv/i.test(path) ? "\t" : ",");
 }
 
-export async function* readTable(path: string): AsyncGenerator<SourceRow> {
+export async function* readTable(path: string, options: ReadOptions): AsyncGenerator<SourceRow> {
   const text = (await wholeText(path)).replace(/\r\n?/g, "\n");
   const delimiter = findDelimiter(text, path);
   const lines = blame(path, () => linesOf(text, delimiter));
@@ -83,7 +80,13 @@ export async function* readTable(path: string): AsyncGenerator<SourceRow> {
   const names = header.cells.slice(0, usedWidth(header.cells)).map((cell) => cell.trim());
   const twice = names.find((name, i) => name !== "" && names.indexOf(name) < i);
   if (twice) throw new UserError(`${path}, line ${header.number}: two columns are named "${twice}".`);
-  for (const { cells, number } of lines.slice(index + 1)) {
+  let body = lines.slice(index + 1);
+  if (options.behaviourVersion > 1) {
+    body = withoutTotals(body, path, options.notify);
+    if (delimiter === ";") checkDecimalMarks(body, path, options.notify);
+  }
+  const features: Features = new Map();
+  for (const { cells, number } of body) {
     const place = `${path}, line ${number}`;
     if (usedWidth(cells) > names.length) {
       throw new UserError(
@@ -91,7 +94,8 @@ export async function* readTable(path: string): AsyncGenerator<SourceRow> {
           `Quote cells that hold ${JSON.stringify(delimiter)}.`,
       );
     }
-    const entries = names.map((name, i) => [name, cells[i] ?? ""]).filter(([name]) => name !== "");
-    yield { data: Object.fromEntries(entries), place };
+    const entries = names.map((name, i) => [name, cells[i] ?? ""] as const).filter(([name]) => name !== "");
+    const original = options.keepOriginals ? tableOriginal(entries, features) : undefined;
+    yield { data: Object.fromEntries(entries), place, original };
   }
 }

@@ -2,40 +2,43 @@
 import { statSync } from "node:fs";
 import { z } from "zod";
 import { mapColumns } from "../data/columns.js";
-import { type SourceRow, sourceRow, withAliases } from "../data/row.js";
+import { type ReadOptions, type SourceRow, sourceRow, withAliases } from "../data/row.js";
 import { sampleOf } from "../data/sampling.js";
-import { readSource } from "../data/sources.js";
+import { nameOfSource, readSource, type Source } from "../data/sources.js";
 import { RowStore } from "../data/store.js";
+import { type Conditions, RowFilter } from "../data/where.js";
 import { asDrawing, type Encoded, locateImage, measureImage } from "../images/decode.js";
 import type { Drawing, ImageInput, Size } from "../images/picture.js";
-import { toMessages } from "../tasks/messages.js";
+import { textOf, toMessages, withRowImages } from "../tasks/messages.js";
 import type { LoadedTask, Tasks } from "../tasks/registry.js";
 import type { TaskRow } from "../tasks/rewards/call.js";
+import type { PythonRow } from "../tasks/rewards/python-arguments.js";
 import type { AnyRow, Task } from "../tasks/task.js";
 import { blame, blameAsync, must, UserError } from "../util/errors.js";
-import type { Notify } from "../util/events.js";
 import { range } from "../util/numbers.js";
 import { keyedInteger } from "../util/random.js";
+import { asBadRow, BadRow, missingFields, SkippedRows, throwBadRow, UnknownFields } from "./row-faults.js";
 
-export interface Reading {
+export interface Reading extends Omit<ReadOptions, "split"> {
   tasks: Tasks;
   columns?: Record<string, string>;
   systemPrompt?: string;
-  seed: number;
-  notify: Notify;
+  conditions: Conditions;
+  /** The fields of the conditions that some source has had. */
+  filteredFields: Set<string>;
+  badRows?: "refuse" | "skip";
+  longPrompts?: "refuse" | "skip";
 }
+
+/** About a million tokens. Tokenizing much more, only to refuse it, would take minutes and gigabytes. */
+export const MAX_PROMPT_BYTES = 4e6;
 
 /** A field that is missing would otherwise reach the model as the word "undefined". */
 function promptOf(task: Task, row: AnyRow): unknown {
   const prompt: unknown = task.prompt(row);
   const shown = typeof prompt === "string" ? prompt : (JSON.stringify(prompt) ?? "undefined");
   if (!shown.includes("undefined") || JSON.stringify(row).includes("undefined")) return prompt;
-  const missing: string[] = [];
-  const get = (target: AnyRow, key: string | symbol): unknown => {
-    if (typeof key === "string" && !(key in target)) missing.push(key);
-    return Reflect.get(target, key);
-  };
-  task.prompt(new Proxy(row, { get }));
+  const missing = missingFields(task, row);
   if (missing.length > 0) throw new Error(`the prompt reads "${missing[0]}", which the row does not have`);
   return prompt;
 }
@@ -54,14 +57,17 @@ function checkRow(
     } catch (error) {
       throw error instanceof z.core.$ZodError ? new Error(z.prettifyError(error)) : error;
     }
-    const messages = toMessages(promptOf(task, row));
+    const written = toMessages(promptOf(task, row));
     const system = systemPrompt ?? task.system;
-    if (system !== undefined && messages[0]?.role !== "system") messages.unshift({ role: "system", content: system });
-    const inputs = task.images?.(row) ?? [data.image ?? data.images ?? []].flat().filter((input) => input !== "");
+    if (system !== undefined && written[0]?.role !== "system") written.unshift({ role: "system", content: system });
+    const ofRow = task.images?.(row) ?? [data.image ?? data.images ?? []].flat().filter((input) => input !== "");
+    const { messages, inputs } = withRowImages(written, ofRow);
     const sources = inputs.map((input) => locateImage(input as ImageInput, folder));
     return { index, place, data, row, task: loaded, messages, sources };
   });
 }
+
+type CheckedRow = ReturnType<typeof checkRow>;
 
 export class Dataset implements Disposable {
   private readonly store = new RowStore();
@@ -74,9 +80,13 @@ export class Dataset implements Disposable {
   readonly keys: number[] = [];
   /** Of the rows that have images. */
   readonly imageSizes = new Map<number, Size[]>();
+  private readonly unknownFields = new UnknownFields();
 
   constructor(private readonly reading: Reading) {}
 
+  get behaviourVersion(): 1 | 2 {
+    return this.reading.behaviourVersion;
+  }
   get count(): number {
     return this.store.count;
   }
@@ -89,28 +99,75 @@ export class Dataset implements Disposable {
   }
 
   row(index: number): TaskRow {
-    const { sources, ...row } = checkRow(this.store.get(index), index, this.reading);
-    return { ...row, images: sources.map((source, i) => asDrawing(source, must(this.imageSizes.get(index)?.[i]))) };
+    const stored = this.store.get(index);
+    const { sources, ...checked } = checkRow(stored, index, this.reading);
+    const images = sources.map((source, i) => asDrawing(source, must(this.imageSizes.get(index)?.[i])));
+    const { keepOriginals, columns = {} } = this.reading;
+    const row: PythonRow = { ...checked, images };
+    if (keepOriginals) row.forPython = { original: stored.original, columns, imageSources: sources };
+    return row;
   }
 
   /** Reads up to `limit` rows of the sources, or of those that the task generates if there are none. */
   async read(
-    sources: readonly string[],
+    sources: readonly Source[],
     split: "train" | "test",
     { limit = Infinity, keyed = false } = {},
   ): Promise<void> {
-    if (sources.length === 0) for (const row of this.generated(split).slice(0, limit)) await this.add(row, keyed);
-    for (const name of sources) {
-      const before = this.count;
-      for (const rows of await readSource(name, split, this.reading.seed, this.reading.notify)) {
-        for await (const row of rows) {
-          const looking = this.add(row, keyed);
-          if (looking) await looking;
-          if (this.count >= limit) return;
-        }
-      }
-      if (this.count === before) throw new UserError(`${name} has no rows.`);
+    if (sources.length === 0) await this.readRows("The generated data", () => this.generated(split), limit, keyed);
+    for (const source of sources) {
+      if (this.count >= limit) break;
+      await this.readRows(nameOfSource(source), () => readSource(source, { ...this.reading, split }), limit, keyed);
     }
+    for (const name of this.unknownFields.names) {
+      this.reading.notify({ type: "warning", message: `The task's prompt reads "${name}", which no row has.` });
+    }
+  }
+
+  private async readRows(
+    name: string,
+    open: () => Iterable<SourceRow> | Promise<AsyncIterable<SourceRow>>,
+    limit: number,
+    keyed: boolean,
+    conditions = this.reading.conditions,
+  ): Promise<void> {
+    const { columns, filteredFields, badRows, notify } = this.reading;
+    const [before, filter, skipped] = [this.count, new RowFilter(conditions, columns), new SkippedRows()];
+    for await (const row of await open()) {
+      if (!filter.keeps(row.data)) continue;
+      if (row.fetch) await row.fetch();
+      const index = this.count;
+      try {
+        const looking = this.add(row, keyed);
+        if (looking) await looking;
+      } catch (error) {
+        if (badRows !== "skip" || !(error instanceof BadRow)) throw error;
+        if (this.count > index) this.store.dropLast();
+        skipped.add(error, row.place);
+      }
+      if (this.count >= limit) break;
+    }
+    const [kept, { absent }] = [this.count - before, filter];
+    for (const field of conditions.keys()) if (!absent.includes(field)) filteredFields.add(field);
+    if (skipped.count > 0) {
+      if (kept === 0) throw new UserError(`${name} has no row that the task can use:${skipped.why}`);
+      const message = `${name}: skipped ${skipped.count} of ${kept + skipped.count} rows, which the task cannot use:${skipped.why}`;
+      notify({ type: "warning", message });
+    }
+    if (kept > 0) return;
+    // A condition that fits an earlier source, such as the training data, need not fit one of another schema.
+    if (absent.length === 0 || absent.some((field) => !filteredFields.has(field))) throw filter.noMatch(name);
+    notify({
+      type: "note",
+      message: `${name} has no "${absent.join('" or "')}", so --where does not filter it by that.`,
+    });
+    await this.readRows(
+      name,
+      open,
+      limit,
+      keyed,
+      new Map([...conditions].filter(([field]) => !absent.includes(field))),
+    );
   }
 
   private generated(split: "train" | "test"): SourceRow[] {
@@ -123,35 +180,50 @@ export class Dataset implements Disposable {
   }
 
   /** Returns a promise only if the row names files, which spares a million rows of text as many turns. */
-  private add({ data, place, folder }: SourceRow, keyed: boolean): Promise<void> | undefined {
+  private add(row: SourceRow, keyed: boolean): Promise<void> | undefined {
     const { columns } = this.reading;
-    const mapped = { data: columns ? blame(place, () => mapColumns(data, columns)) : data, place, folder };
+    const mapped = columns
+      ? { ...row, data: asBadRow(() => blame(row.place, () => mapColumns(row.data, columns))) }
+      : row;
     this.store.add(mapped);
-    const checked = checkRow(mapped, this.count - 1, this.reading);
-    const { task, messages, sources } = checked;
+    const checked = asBadRow(() => checkRow(mapped, this.count - 1, this.reading));
+    const bytes = this.promptBytes(checked);
+    if (checked.sources.length === 0 && !checked.task.check) return void this.record(checked, bytes, keyed);
+    return this.checkFiles(checked).then(() => this.record(checked, bytes, keyed), throwBadRow);
+  }
+
+  /** With --long-prompts skip, a row over the limit keeps its number, and is left out with the other long ones. */
+  private promptBytes({ messages, place }: CheckedRow): number {
+    let bytes = 0;
+    for (const message of messages) bytes += Buffer.byteLength(textOf(message));
+    if (bytes <= MAX_PROMPT_BYTES || this.reading.longPrompts === "skip") return bytes;
+    throw new BadRow(
+      `${place}: the prompt is ${(bytes / 1e6).toFixed(1)} MB, over the limit of ${MAX_PROMPT_BYTES / 1e6} MB.`,
+    );
+  }
+
+  private record({ task, row, messages, sources }: CheckedRow, bytes: number, keyed: boolean): void {
     this.tasks.add(task);
-    let [bytes, pattern] = [0, ""];
-    for (const { role, content } of messages) {
-      bytes += Buffer.byteLength(content);
-      pattern += `${role} `;
-    }
+    if (task.origin !== "built-in") this.unknownFields.see(task.task, row);
+    let pattern = "";
+    for (const { role, tool_calls } of messages) pattern += `${role}${tool_calls?.length ?? ""} `;
     if (!this.patternIds.has(pattern)) this.patternIds.set(pattern, this.patternIds.size);
     this.bytes.push(bytes);
     this.patterns.push(must(this.patternIds.get(pattern)));
     if (keyed) {
       const images = sources.map((source) => asDrawing(source, { width: 0, height: 0 }).key);
-      this.keys.push(keyedInteger([...messages.flatMap(({ role, content }) => [role, content]), ...images]));
+      const texts = messages.flatMap((one) => [one.role, this.behaviourVersion > 1 ? textOf(one) : one.content]);
+      this.keys.push(keyedInteger([...texts, ...images]));
     }
-    return sources.length > 0 || task.check ? this.checkFiles(checked) : undefined;
   }
 
-  private checkFiles({ index, place, row, task, sources }: ReturnType<typeof checkRow>): Promise<void> {
+  private checkFiles({ index, place, row, task, sources }: CheckedRow): Promise<void> {
     return blameAsync(place, async () => {
       const sizes = await Promise.all(sources.map(measureImage));
+      await task.check?.(row, sizes);
       if (sizes.length > 0) this.imageSizes.set(index, sizes);
       // Reading every image would take too long, and another picture seldom has the same number of bytes.
       for (const source of sources) if (typeof source === "string") this.store.digestAlso(` ${statSync(source).size}`);
-      await task.check?.(row, sizes);
     });
   }
 
@@ -187,13 +259,17 @@ export function chooseRows(
   let validation: Selection | undefined;
   if (validationSplit) {
     const size = validationSplit < 1 ? `${100 * validationSplit}%` : validationSplit;
-    const indices = sampleOf(`random:${size}`, distinct.length, ["validation", seed]).map((i) => must(distinct[i]));
+    const indices = sampleOf(`random:${size}`, distinct.length, ["validation", seed], dataset.behaviourVersion).map(
+      (i) => must(distinct[i]),
+    );
     const heldOut = new Set(indices.map((index) => dataset.keys[index]));
     rows = rows.filter((index) => !heldOut.has(dataset.keys[index]));
     if (rows.length === 0) throw new UserError(`--validation-split ${validationSplit} leaves no rows to train on.`);
     validation = { dataset, indices };
   }
-  const indices = sampleOf(sample, rows.length, ["sample rows", seed]).map((i) => must(rows[i]));
+  const indices = sampleOf(sample, rows.length, ["sample rows", seed], dataset.behaviourVersion).map((i) =>
+    must(rows[i]),
+  );
   if (indices.length === 0) throw new UserError(`--sample ${sample} leaves no rows to train on.`);
   return { train: { dataset, indices }, validation };
 }

@@ -1,5 +1,8 @@
 import { given } from "../config/resolve.js";
 import { type RewardSettings, rewardSettings, taskSettings } from "../config/schema.js";
+import { type Source, sourcesIn } from "../data/sources.js";
+import { conditionsOf, type Where } from "../data/where.js";
+import { strayKeys } from "../tasks/module.js";
 import { type LoadedTask, loadTasks, OBJECT_TASK, type Tasks } from "../tasks/registry.js";
 import { Scorer } from "../tasks/rewards/scorer.js";
 import { tagsOf } from "../tasks/sections.js";
@@ -7,7 +10,11 @@ import type { Notify } from "../util/events.js";
 import { Dataset, type Reading } from "./dataset.js";
 
 type WorkspaceSettings = Partial<RewardSettings> &
-  Pick<Reading, "columns" | "systemPrompt"> & { task?: string; think: boolean; seed?: number };
+  Partial<Pick<Reading, "columns" | "systemPrompt" | "badRows" | "longPrompts" | "seed" | "behaviourVersion">> & {
+    task?: string;
+    think: boolean;
+    where?: Where;
+  };
 
 /** The options with a task object replaced by its name in a config. */
 export function withTaskName(options: { task?: string | object }): Record<string, unknown> {
@@ -29,10 +36,22 @@ export class Workspace implements Disposable {
     task: string | object | undefined,
     notify: Notify,
   ): Promise<Workspace> {
-    const { columns, systemPrompt, seed = 0 } = settings;
+    const { columns, systemPrompt, badRows, longPrompts, seed = 0, behaviourVersion = 2 } = settings;
     const rewards = rewardSettings.parse(settings);
     const tasks = await loadTasks(task ?? settings.task, { ...settings, ...rewards, ...taskSettings.parse(settings) });
-    return new Workspace({ tasks, columns, systemPrompt, seed, notify }, new Scorer(rewards));
+    const own = tasks.named?.origin === "built-in" ? undefined : tasks.named?.task;
+    for (const message of strayKeys(own)) notify({ type: "warning", message });
+    const keepOriginals = rewards.rewardFuncs !== undefined && behaviourVersion > 1;
+    const choice = {
+      conditions: conditionsOf(settings.where),
+      filteredFields: new Set<string>(),
+      badRows,
+      longPrompts,
+    };
+    return new Workspace(
+      { tasks, columns, systemPrompt, ...choice, seed, behaviourVersion, keepOriginals, notify },
+      new Scorer(rewards, notify),
+    );
   }
 
   get tasks(): Tasks {
@@ -40,12 +59,12 @@ export class Workspace implements Disposable {
   }
 
   async read(
-    sources: string | string[] | undefined,
+    data: Source | readonly string[] | undefined,
     ...how: [split: "train" | "test", options?: Parameters<Dataset["read"]>[2]]
   ): Promise<Dataset> {
     const dataset = new Dataset(this.reading);
     this.datasets.push(dataset);
-    await dataset.read([sources ?? []].flat(), ...how);
+    await dataset.read(sourcesIn(data), ...how);
     return dataset;
   }
 

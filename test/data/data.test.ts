@@ -34,6 +34,8 @@ describe("a file as people save it gives the clean file's rows", () => {
     ["rows.json", JSON.stringify(WANTED, null, 2)],
     ["rows.json", JSON.stringify({ version: 1, data: WANTED })],
     ["rows.json", jsonLines],
+    ["rows.jsonl", JSON.stringify(WANTED)],
+    ["rows.jsonl", `\n${JSON.stringify(WANTED, null, 2)}\n`],
   ])("%# %s", async (name, content) => {
     expect(await dataOf(file(name, content))).toEqual(WANTED);
   });
@@ -58,7 +60,8 @@ describe("a file as people save it gives the clean file's rows", () => {
 
 it.each([
   ["a.jsonl", '{"question": "q", "answer": 1}\n{"question": ', "line 2: expected one JSON object"],
-  ["a.jsonl", "[1]", "line 1: expected an object"],
+  ["a.jsonl", "[1]", "row 0: expected an object"],
+  ["a.jsonl", "[{}]\n[{}]", "line 1: expected an object, not a list"],
   ["a.jsonl", '{"answer": 1}', 'line 1: the row has no "question"'],
   ["a.jsonl", '{"question": "q", "answer": 9007199254740993}', "put it in quotes"],
   ["a.jsonl", "\n", "has no rows"],
@@ -68,7 +71,7 @@ it.each([
   ["a.jsonl.gz", gzipSync(jsonLines).subarray(0, 30), "Cannot read"],
   ["a.json", '[{"question": "q", "answer": 1}, {"question": "q"}]', 'row 1: the row has no "answer"'],
   ["a.json", "[{", "is not valid JSON"],
-  ["a.csv", 'question,answer\n"a\nb",1\n\nc,many\n', 'line 5: "answer" is not one number'],
+  ["a.csv", 'question,answer\n"a\nb",1\n\nc,\n', 'line 5: "answer" is'],
   ["a.csv", "question,answer\na,1\nb,2\nc, d,3\n", "line 4: the row has 3 cells"],
   ["a.csv", "question,question\na,1\n", 'two columns are named "question"'],
   ["a.csv", "a,b;c\n1,2;3\n", 'both "," and ";" could separate'],

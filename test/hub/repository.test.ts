@@ -1,7 +1,16 @@
 /** Downloads, against a mock of the Hub on the loopback address. */
 import { spawnSync } from "node:child_process";
 import { createHash } from "node:crypto";
-import { existsSync, mkdirSync, readdirSync, readFileSync, readlinkSync, utimesSync, writeFileSync } from "node:fs";
+import {
+  existsSync,
+  mkdirSync,
+  readdirSync,
+  readFileSync,
+  readlinkSync,
+  rmSync,
+  utimesSync,
+  writeFileSync,
+} from "node:fs";
 import { createServer } from "node:http";
 import { dirname, join } from "node:path";
 import { pathToFileURL } from "node:url";
@@ -10,9 +19,10 @@ import { findWeights, openModel } from "../../src/hub/model.js";
 import { runTool } from "../../src/runtime/tools.js";
 import { silent } from "../../src/util/events.js";
 import { fixture, scratch } from "../support/files.js";
+import { folderOf, LAYOUTS, layOut } from "../support/layouts.js";
 import { start } from "../support/ranks.js";
 import { collector } from "../support/runs.js";
-import { rowsOf } from "../support/tasks.js";
+import { plainTask, rowsOf } from "../support/tasks.js";
 
 const COMMIT = "ab".repeat(20);
 const digest = (name, ...parts) => parts.reduce((hash, part) => hash.update(part), createHash(name)).digest("hex");
@@ -161,6 +171,66 @@ it("waits as long as the Hub asks, and does not remember a proxy's 404", async (
   expect((await openModel("org/tiny", COMMIT, silent)).companions).not.toHaveProperty(["tokenizer.json"]);
   hub.fail = () => 0;
   expect((await openModel("org/tiny", undefined, silent)).companions).toHaveProperty(["tokenizer.json"]);
+});
+
+it("waits out a RateLimit header, unless the cache can answer", async () => {
+  const hub = await mockHub();
+  let until = performance.now() + 1900;
+  hub.fail = (_, response) =>
+    performance.now() < until && response.setHeader("ratelimit", '"resolvers";r=0;t=1') && 429;
+  const hooks = collector();
+  await fetchModel("org/tiny", hooks.onProgress);
+  until = Infinity;
+  await fetchModel("org/tiny", hooks.onProgress);
+  expect(hooks.messages).toEqual([
+    expect.stringContaining("pause of 2 s"),
+    expect.stringContaining("using the cached"),
+  ]);
+});
+
+it("follows an absolute redirect within the Hub", async () => {
+  const hub = await mockHub();
+  hub.fail = ({ url }, response) =>
+    url.startsWith("/old/") &&
+    response.setHeader("location", process.env.HF_ENDPOINT + url.replace("old", "org")) &&
+    307;
+  expect((await fetchModel("old/tiny")).size).toBe(21);
+});
+
+it.each(["~/hf", "$HOME/hf"])("expands HF_HOME=%s", async (written) => {
+  await mockHub();
+  const home = folderOf({ "hf/token": "hf_stored" });
+  for (const [name, value] of Object.entries({ HOME: home, HF_HOME: written, HF_TOKEN: "" })) vi.stubEnv(name, value);
+  await fetchModel();
+  expect(readdirSync(join(home, "hf/hub"))).toEqual(["models--org--tiny"]);
+});
+
+it("uses a cached gated model when the Hub refuses the token", async () => {
+  const hub = await mockHub();
+  await fetchModel();
+  rmSync(join(hub.root, ".no_exist"), { recursive: true });
+  hub.status = 401;
+  const hooks = collector();
+  expect((await fetchModel("org/tiny", hooks.onProgress)).size).toBe(21);
+  expect(hooks.messages.join()).toMatch(/refuses access.*using the cached org\/tiny/);
+  expect((await findWeights(await openModel("org/tiny", COMMIT, silent))).size).toBe(21);
+});
+
+it.each(LAYOUTS.slice(0, 5))("finds a data set's splits as `datasets` does: %#", async (layout) => {
+  await mockHub(layOut(layout));
+  for (const [split, files] of Object.entries(layout.splits)) {
+    expect((await rowsOf(`org/tiny:${split}`, { task: plainTask })).map(({ data }) => data.file)).toEqual(files);
+  }
+});
+
+it("fetches the images of the rows that it keeps", async () => {
+  const picture = readFileSync(fixture("data/dot.png"));
+  const rows = ["a.png", "images/b.png", "c.png"].map((image) => JSON.stringify({ image, keep: image !== "c.png" }));
+  const pictures = { "data/a.png": picture, "images/b.png": picture, "data/c.png": picture };
+  const hub = await mockHub(folderOf({ "data/train.jsonl": rows.join("\n"), ...pictures }));
+  const read = await rowsOf("org/tiny", { task: plainTask, where: "keep=true" });
+  expect(read.map(({ images }) => images[0].width)).toEqual([3, 3]);
+  expect(hub.requests.filter(({ url }) => url.endsWith("c.png"))).toEqual([]);
 });
 
 function fetcher(...prefix) {

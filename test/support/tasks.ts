@@ -7,8 +7,8 @@ import { dataFile } from "./files.js";
 export const plainTask = { prompt: () => "a", rewards: {} };
 
 /** The checked rows of some data. */
-export async function rowsOf(data, { task = "math", ...settings } = {}) {
-  using workspace = await Workspace.open({ think: true, ...settings }, task, silent);
+export async function rowsOf(data, { task = "math", ...settings } = {}, notify = silent) {
+  using workspace = await Workspace.open({ think: true, ...settings }, task, notify);
   const dataset = await workspace.read(data, "train");
   return range(dataset.count).map((index) => dataset.row(index));
 }

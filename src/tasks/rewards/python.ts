@@ -4,22 +4,12 @@ import { resolve } from "node:path";
 import { createInterface } from "node:readline";
 import type { Duplex } from "node:stream";
 import { fileURLToPath } from "node:url";
-import { fieldOf } from "../../data/row.js";
 import { messageOf, UserError } from "../../util/errors.js";
 import type { JsonObject } from "../../util/files.js";
 import type { Response } from "./call.js";
+import { pythonArguments } from "./python-arguments.js";
 
 const SERVER = fileURLToPath(new URL("../../../python/rewards.py", import.meta.url));
-const RESERVED = [
-  "prompt",
-  "prompts",
-  "completion",
-  "completions",
-  "completion_ids",
-  "trainer_state",
-  "log_extra",
-  "log_metric",
-];
 
 export const functionName = (spec: string): string => spec.slice(spec.lastIndexOf(":") + 1);
 
@@ -27,24 +17,6 @@ export const functionName = (spec: string): string => spec.slice(spec.lastIndexO
 export function locateFunction(spec: string): string {
   const source = spec.slice(0, spec.lastIndexOf(":"));
   return source.endsWith(".py") ? `${resolve(source)}:${functionName(spec)}` : spec;
-}
-
-/** As in TRL, a completion is a list of messages where the row's prompt is one, and each other column is a list. */
-function argumentsFor(responses: readonly Response[]): JsonObject {
-  const rows = responses.map(({ source }) => source.data);
-  const names = new Set(rows.flatMap((row) => Object.getOwnPropertyNames(row)));
-  const columns = [...names]
-    .filter((name) => !RESERVED.includes(name))
-    .map((name) => [name, rows.map((row) => row[name] ?? null)]);
-  const prompts = responses.map(({ source }) => fieldOf(source.data, "prompt") ?? source.messages.at(-1)?.content);
-  return {
-    ...Object.fromEntries(columns),
-    prompts,
-    completions: responses.map(({ sample: { completion } }, i) =>
-      Array.isArray(prompts[i]) ? [{ role: "assistant", content: completion }] : completion,
-    ),
-    completion_ids: responses.map(({ tokens }) => tokens),
-  };
 }
 
 export class PythonRewards implements Disposable {
@@ -56,7 +28,8 @@ export class PythonRewards implements Disposable {
   constructor() {
     const python = process.env.PYTHON || "python3";
     // What the functions print goes to standard error, since standard output is for results.
-    this.child = spawn(python, [SERVER], { stdio: ["ignore", 2, 2, "pipe"] });
+    // Nothing is sent on descriptor 4: the process ends when that closes, however this one ends.
+    this.child = spawn(python, [SERVER], { stdio: ["ignore", 2, 2, "pipe", "pipe"] });
     this.child.on("error", () => {
       this.failure = `"${python}" does not run; set PYTHON to the Python that has the function's packages`;
     });
@@ -71,7 +44,7 @@ export class PythonRewards implements Disposable {
   }
 
   call(spec: string, responses: readonly Response[], state: JsonObject): Promise<unknown> {
-    return this.ask({ function: locateFunction(spec), arguments: argumentsFor(responses), state });
+    return this.ask({ function: locateFunction(spec), arguments: pythonArguments(responses), state });
   }
 
   private async ask(request: JsonObject): Promise<unknown> {
@@ -85,6 +58,7 @@ export class PythonRewards implements Disposable {
 
   [Symbol.dispose](): void {
     this.channel.on("error", () => {}).destroy();
+    this.child.stdio[4]?.on("error", () => {}).destroy();
     this.child.kill("SIGKILL");
   }
 }

@@ -1,0 +1,215 @@
+/** Folders, globs and arrays as --data, and the choice of their rows. */
+import { readFileSync } from "node:fs";
+import { join, relative } from "node:path";
+import { describe, expect, it } from "vitest";
+import { locateSource } from "../../src/data/sources.js";
+import { evaluate, generate, score, sft, train } from "../../src/index.js";
+import { chooseRows } from "../../src/prompts/dataset.js";
+import { Workspace } from "../../src/prompts/workspace.js";
+import { silent } from "../../src/util/events.js";
+import { range } from "../../src/util/numbers.js";
+import { dataFile, file, fixture, lines, scratch } from "../support/files.js";
+import { folderOf, LAYOUTS, layOut } from "../support/layouts.js";
+import { cli, collector, smallRun } from "../support/runs.js";
+import { plainTask, rowsOf } from "../support/tasks.js";
+
+async function read(data, settings = {}) {
+  const { messages, onProgress } = collector();
+  const rows = await rowsOf(data, { task: plainTask, ...settings }, onProgress);
+  return { rows: rows.map((row) => row.data), messages };
+}
+const filesOf = async (data, settings) => (await read(data, settings)).rows.map((row) => row.file);
+
+describe("a folder", () => {
+  it.each(LAYOUTS)("has the splits that `datasets` finds: %#", async (layout) => {
+    const folder = layOut(layout);
+    for (const [split, files] of Object.entries(layout.splits)) {
+      expect(await filesOf(split === "train" ? folder : `${folder}:${split}`)).toEqual(files);
+    }
+    for (const split of ["train", "validation", "test"].filter((name) => !layout.splits[name])) {
+      await expect(filesOf(`${folder}:${split}`)).rejects.toThrow(`no data files for the split "${split}"`);
+    }
+  });
+
+  it("says what it leaves out, and when training rows look like test data", async () => {
+    expect((await read(layOut(LAYOUTS[3]))).messages.join()).toMatch(/Left out: data\/train-00000-of-00002.jsonl/);
+    expect((await read(layOut(LAYOUTS[7]))).messages.join()).toMatch(/include Test.csv, which may be test data/);
+    await expect(read(folderOf({ "notes.txt": "" }))).rejects.toThrow("has no data files");
+  });
+
+  it("keeps a stored run's files", async () => {
+    expect(await filesOf(layOut(LAYOUTS[1]), { behaviourVersion: 1 })).toEqual(["test/train_heldout.jsonl"]);
+  });
+
+  it("is stored with its split, as an absolute path", () => {
+    const folder = layOut(LAYOUTS[0]);
+    expect(locateSource(`${relative(".", folder)}:test`)).toBe(`${folder}:test`);
+  });
+
+  it("gives images by a path from the data file or from the root, or by metadata's file_name", async () => {
+    const picture = readFileSync(fixture("data/dot.png"));
+    const sizes = async (files) =>
+      (await rowsOf(folderOf(files), { task: plainTask })).map((row) => row.images[0].width);
+    const rows = '{"image": "a.png"}\n{"image": "images/b.png"}';
+    expect(await sizes({ "data/train.jsonl": rows, "data/a.png": picture, "images/b.png": picture })).toEqual([3, 3]);
+    expect(await sizes({ "train/metadata.csv": "file_name,q\na.png,x", "train/a.png": picture })).toEqual([3]);
+  });
+});
+
+it("reads every file of a glob, in order", async () => {
+  const folder = layOut(LAYOUTS[2]);
+  expect(await filesOf(join(folder, "data/train-*"))).toEqual(LAYOUTS[2].splits.train);
+  const { rows, messages } = await read(join(folder, "**/*.{jsonl,csv}"));
+  expect([rows.length, messages.join()]).toEqual([5, expect.stringContaining("may be test data")]);
+  await expect(read(join(folder, "*.csv"))).rejects.toThrow("No data file matches");
+  expect(await filesOf(file("a [1].jsonl", '{"file": "own"}'))).toEqual(["own"]);
+});
+
+const MIXED = [
+  { kind: "code", level: 1, info: { tags: ["a", "b"] } },
+  { kind: "math", level: 2, question: "first", answer: 1, hard: true },
+  { kind: "math", level: 2, question: "no answer" },
+  { kind: "math", level: 3, question: "second", answer: 2 },
+  { kind: "a=b, c", level: 3 },
+];
+
+describe("--where", () => {
+  it.each([
+    ["kind=math", [1, 2, 3]],
+    [
+      ["kind=math", "level=2.0"],
+      [1, 2],
+    ],
+    [
+      ["Kind=code", "Kind=a=b, c"],
+      [0, 4],
+    ],
+    [{ level: [1, 3], kind: "math" }, [3]],
+    ["info.tags=b", [0]],
+    ["hard=True", [1]],
+    ["type=code", [0]],
+  ])("%j", async (where, kept) => {
+    const { rows } = await read(dataFile(MIXED), { where, columns: { type: "kind" } });
+    expect(rows).toMatchObject(kept.map((i) => MIXED[i]));
+  });
+
+  it("says why nothing matches", async () => {
+    await expect(read(dataFile(MIXED), { where: "kind=Math" })).rejects.toThrow(`"kind" has 'code', 'math'`);
+    await expect(read(dataFile(MIXED), { where: "knd=math" })).rejects.toThrow(/names "knd".*fields are kind, level/);
+    for (const where of ["kind", "kind!=math", "kind==math", "level>=2"]) {
+      await expect(score({ data: "a.jsonl", predictions: "b", where })).rejects.toThrow("FIELD=VALUE");
+    }
+  });
+
+  it("leaves a later source of another schema whole", async () => {
+    const { rows, messages } = await read([dataFile(MIXED), dataFile([{ other: 1 }])], { where: "kind=code" });
+    expect([rows, messages.join()]).toEqual([[MIXED[0], { other: 1 }], expect.stringContaining('has no "kind"')]);
+  });
+});
+
+describe("--bad-rows skip", () => {
+  const options = { task: "math", badRows: "skip" };
+
+  it("says how many and why, also for images and columns", async () => {
+    const data = dataFile([...MIXED, { question: "q", answer: 1, image: "gone.png" }, { question: "last", answer: 3 }]);
+    const { rows, messages } = await read(data, options);
+    expect(rows.map((row) => row.question)).toEqual(["first", "second", "last"]);
+    expect(messages.join()).toMatch(
+      /skipped 4 of 7 rows.*2 like .*line 1: the row has no "question".*line 3.*gone.png/s,
+    );
+    expect((await read(data, { badRows: "skip", columns: { q: "hard" } })).rows).toHaveLength(1);
+  });
+
+  it("refuses a broken file, and one with no usable row", async () => {
+    await expect(read(file("a.jsonl", '{"question": "q", "answer": 1}\n{'), options)).rejects.toThrow("line 2");
+    await expect(read(dataFile([MIXED[0]]), options)).rejects.toThrow(/no row that the task can use.*"question"/s);
+  });
+
+  it("numbers the rows alike in every command", async () => {
+    const chosen = { ...options, data: dataFile(MIXED), where: "kind=math" };
+    const sampling = {
+      ...chosen,
+      model: fixture("qwen2", "model"),
+      device: "cpu",
+      maxThoughtTokens: 2,
+      maxAnswerTokens: 2,
+    };
+    const generated = await generate(sampling);
+    expect(generated.map(({ row }) => row)).toEqual([0, 1]);
+    expect((await evaluate(sampling)).rows).toBe(2);
+    const { out } = await train(smallRun({ ...chosen, maxSteps: 1 }));
+    expect(
+      lines(out, "rollouts.jsonl")
+        .map(({ row }) => row)
+        .sort(),
+    ).toEqual([0, 1]);
+    await train({ out, resume: true, maxSteps: 2 });
+    const taught = await sft({ ...sampling, out: scratch("sft"), promptsPerStep: 1 });
+    expect(lines(taught.out, "metrics.jsonl")).toHaveLength(2);
+
+    const predictions = dataFile(generated.map(({ row }) => ({ row, completion: "<answer>2</answer>" })));
+    const flags = ["--where", "kind=math", "--where", "kind=code", "--bad-rows", "skip", "--json"];
+    const { stdout } = cli(["score", "--task", "math", "--data", chosen.data, "--predictions", predictions, ...flags]);
+    expect(JSON.parse(stdout).samples.map(({ rewards }) => rewards.accuracy)).toEqual([0, 1]);
+  });
+});
+
+it("refuses a huge prompt when it reads it", async () => {
+  const data = dataFile([{ prompt: "a".repeat(5e6) }, { prompt: "b" }]);
+  await expect(read(data, { task: "chat" })).rejects.toThrow("line 1: the prompt is 5.0 MB, over the limit of 4 MB");
+  expect((await read(data, { task: "chat", badRows: "skip" })).rows).toEqual([{ prompt: "b" }]);
+});
+
+it("names a field that the prompt reads and no row has", async () => {
+  const task = { prompt: (row) => [row.question, row.contxt, row.hint ?? ""].join(" "), rewards: {} };
+  const rows = range(200).map((i) => ({ question: "q", context: "c", ...(i === 150 && { hint: "h" }) }));
+  expect((await read(dataFile(rows), { task })).messages).toEqual([
+    `The task's prompt reads "contxt", which no row has.`,
+  ]);
+});
+
+it.each([
+  [2, 7],
+  [1, 8],
+])("holds out 0.07 of 100 rows, in behaviour version %d", async (behaviourVersion, count) => {
+  using workspace = await Workspace.open({ think: true, behaviourVersion }, "chat", silent);
+  const dataset = await workspace.read(dataFile(range(100).map((i) => ({ prompt: `q${i}` }))), "train", {
+    keyed: true,
+  });
+  const { train, validation } = chooseRows(dataset, { validationSplit: 0.07, sample: "all", seed: 0 });
+  expect([validation.indices.length, train.indices.length]).toEqual([count, 100 - count]);
+});
+
+describe("a spreadsheet's", () => {
+  it.each(["Total,12", "TOTAL:,", ',,\nGrand total,"1,200.50"', "Subtotal,5\nSumme,12"])(
+    "%j is left out",
+    async (total) => {
+      const data = file("a.csv", `q,a\nx,5\ny,7\n${total}\n`);
+      const { rows, messages } = await read(data);
+      expect([rows.length, messages]).toEqual([2, [expect.stringMatching(/line [45]: .* totals, and is left out/)]]);
+      expect((await read(data, { behaviourVersion: 1 })).rows.length).toBeGreaterThan(2);
+    },
+  );
+
+  it("rows that only resemble totals stay", async () => {
+    expect(await read(file("a.csv", "q,a\nTotal of 2 and 3,5\ntotal,whole\n"))).toMatchObject({
+      rows: [{}, {}],
+      messages: [],
+    });
+    const { rows, messages } = await read(file("a.csv", "q,a\ntotal,5\ny,7\n"));
+    expect([rows.length, messages.join()]).toEqual([
+      2,
+      expect.stringContaining("line 2: this looks like a row of totals"),
+    ]);
+  });
+
+  it("1.234 is ambiguous beside semicolons, unless its column has decimal points", async () => {
+    const data = file("a.csv", "q;a\nx;5\ny;1.234\n");
+    await expect(read(data)).rejects.toThrow("line 3: in a file with semicolons, 1.234 may be 1234 or a decimal");
+    expect((await read(data, { behaviourVersion: 1 })).rows[1].a).toBe("1.234");
+    for (const text of ["q;a\nx;0.5\ny;1.234\n", "q,a\nx,5\ny,1.234\n"]) {
+      expect((await read(file("a.csv", text))).rows[1].a).toBe("1.234");
+    }
+    expect((await read(file("a.csv", "q;a\ny;1,234\n"))).messages.join()).toMatch(/line 2: 1,234 .* graded as 1234/);
+  });
+});
