@@ -5,8 +5,12 @@
 
 #include <c10/core/DeviceGuard.h>
 #include <napi.h>
+#include <netdb.h>
+#include <sys/socket.h>
 #include <torch/library.h>
+#include <unistd.h>
 
+#include <cstring>
 #include <future>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
@@ -59,10 +63,27 @@ Napi::Function fillInBackground(Napi::Env env, intrusive_ptr<T>& part, Work work
 // Throws what the work threw. On a GPU, wait() puts the current stream behind the work.
 bool isDone(c10d::Work& work) { return work.isCompleted() && work.wait(); }
 
+// Given no socket, the store would listen on every interface.
+int listenOn(const std::string& address, uint16_t port) {
+  const addrinfo hints{.ai_flags = AI_NUMERICHOST, .ai_socktype = SOCK_STREAM};
+  addrinfo* found = nullptr;
+  TORCH_CHECK(getaddrinfo(address.c_str(), std::to_string(port).c_str(), &hints, &found) == 0, address, " is no address");
+  const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owned(found, freeaddrinfo);
+  const int on = 1, file = socket(found->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  if (file >= 0 && setsockopt(file, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) == 0 &&
+      bind(file, found->ai_addr, found->ai_addrlen) == 0 && listen(file, SOMAXCONN) == 0) {
+    return file;
+  }
+  const std::string why = std::strerror(errno);
+  if (file >= 0) close(file);
+  TORCH_CHECK(false, "cannot listen on ", address, ": ", why);
+}
+
 Napi::Value openStore(Call call) {
   c10d::TCPStoreOptions options{.port = uint16_t(toInteger(call[1])), .isServer = toBoolean(call[2]), .waitWorkers = false};
   options.timeout = std::chrono::milliseconds(toInteger(call[3]));
-  if (!call[4].IsUndefined()) options.masterListenFd = toInteger(call[4]);
+  if (call[4].IsString()) options.masterListenFd = listenOn(toString(call[4]), options.port);
+  else if (!call[4].IsUndefined()) options.masterListenFd = toInteger(call[4]);
   return fillInBackground(call.Env(), state.store, [options, host = toString(call[0])] {
     return make_intrusive<c10d::TCPStore>(host, options);
   });

@@ -10,8 +10,8 @@ import type { Notify } from "../util/events.js";
 export type Poll<T> = () => T | undefined;
 
 export interface Collectives {
-  /** The store lasts as long as the process. `socket` is one that already listens. */
-  openStore(host: string, port: number, isHost: boolean, timeoutMs: number, socket?: number): Poll<true>;
+  /** The store lasts as long as the process. `listener` is a socket that already listens, or the one address to listen on. */
+  openStore(host: string, port: number, isHost: boolean, timeoutMs: number, listener?: number | string): Poll<true>;
   /** Sets a key, then reads others. A missing one is empty. */
   exchange(key: string, value: string, keys: string[]): Poll<string[]>;
   joinGloo(name: string, rank: number, size: number, address?: string): Poll<true>;

@@ -5,6 +5,7 @@ import type { RankEnvironment, StoreAddress } from "../runtime/rank-environment.
 import { UserError } from "../util/errors.js";
 import type { Notify } from "../util/events.js";
 import { type Collectives, finished, firstLine, type Poll } from "./collectives.js";
+import { loopbackAddress } from "./rendezvous.js";
 
 const everyRank = (size: number): number[] => Array.from({ length: size }, (_, rank) => rank);
 const named = (ranks: number[]): string => `${ranks.length > 1 ? "ranks" : "rank"} ${ranks.join(", ")}`;
@@ -35,8 +36,9 @@ export async function meet(
   const reminder = setTimeout(() => notify({ type: "note", message: `Waiting for ${awaited}.` }), 15_000);
   try {
     const isHost = place.rank === 0 && !store.isAgents;
+    const listener = store.socket ?? (isHost ? loopbackAddress(store.host) : undefined);
     if (!isStoreOpen)
-      await finished(native.openStore(store.host, store.port, isHost, seconds * 1000, store.socket), signal);
+      await finished(native.openStore(store.host, store.port, isHost, seconds * 1000, listener), signal);
     isStoreOpen = true;
     const token = `${place.size} ${randomUUID()}`;
     for (;;) {

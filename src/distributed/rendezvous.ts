@@ -6,7 +6,13 @@ import { networkInterfaces } from "node:os";
 import type { RankEnvironment, StoreAddress } from "../runtime/rank-environment.js";
 import { blameAsync } from "../util/errors.js";
 
-const isLoopback = (host: string): boolean => /^(localhost$|127\.[\d.]+$|::1$)/.test(host);
+const isLoopback = (host: string): boolean => /^(localhost$|127\.[\d.]+$|::1$)/i.test(host);
+
+/** Ranks that meet on loopback share one machine, so the store need listen nowhere else. Undefined for other hosts. */
+export function loopbackAddress(host: string): string | undefined {
+  if (!isLoopback(host)) return undefined;
+  return host.toLowerCase() === "localhost" ? "127.0.0.1" : host;
+}
 
 /**
  * The address that Gloo listens on: the one from which this machine reaches the store. Gloo's own choice, the address

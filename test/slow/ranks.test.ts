@@ -143,6 +143,15 @@ describe("the launcher", () => {
     expect(said(result, "signal").map(({ signal }) => signal)).toEqual(["SIGINT", "SIGINT"]);
   });
 
+  it("has ranks that were started by hand on loopback listen there alone", async () => {
+    const ranks = await byHand(2, ["forever"]);
+    await until(() => ranks.every(({ output }) => said(output, "pid").length === 1));
+    const sockets = execFileSync("ss", ["-Hlntup"], { encoding: "utf8" })
+      .split("\n")
+      .filter((line) => ranks.some(({ child }) => line.includes(`pid=${child.pid},`)));
+    expect(sockets.map((line) => line.split(/\s+/)[4].replace(/:\d+$/, ""))).toEqual(Array(3).fill("127.0.0.1"));
+  });
+
   it("gives the status of a rank that is killed", async () => {
     const { done, pids } = await launched();
     process.kill(pids[1], "SIGKILL");
