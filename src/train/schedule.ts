@@ -12,8 +12,9 @@ export type RateSettings = Pick<Settings<"sft">, "learningRate" | "lrSchedulerTy
 /** Transformers' schedules, in which a warm-up's first step has rate 0. Steps count from 1. */
 export function learningRateAt(
   step: number,
-  { learningRate, lrSchedulerType, warmupSteps, maxSteps }: RateSettings,
+  { learningRate, lrSchedulerType, warmupSteps: warmup, maxSteps }: RateSettings,
 ): number {
+  const warmupSteps = warmup < 1 ? Math.ceil(warmup * maxSteps) : warmup;
   if (step <= warmupSteps) return (learningRate * (step - 1)) / warmupSteps;
   const done = (step - 1 - warmupSteps) / (maxSteps - warmupSteps);
   return learningRate * { constant: 1, linear: 1 - done, cosine: (1 + Math.cos(Math.PI * done)) / 2 }[lrSchedulerType];
