@@ -1,6 +1,7 @@
 /** Results as text, for standard output. */
 import { relative } from "node:path";
 import { inspect } from "node:util";
+import type { Exported } from "../commands/export.js";
 import type { Evaluation, Generation, Inspection, Plan, Report, RunResult, Scores } from "../index.js";
 import { comparisonTables } from "../report/comparison.js";
 import type { TreeNode } from "../rollout/tree.js";
@@ -19,19 +20,23 @@ function table(rows: string[][]): string[] {
 
 const figure = (value: number | null | undefined): string => (Number.isFinite(value) ? Number(value).toFixed(3) : "-");
 
-export function runText({ evaluations, best, checkpoint }: RunResult): string[] {
+export function runText({ evaluations, best, worse, checkpoint }: RunResult): string[] {
   const names = Object.keys(evaluations[0] ?? {}).filter((name) => name !== "step");
   const ends = evaluations.filter((line, i) => i === 0 || i === evaluations.length - 1 || line.step === best?.step);
   const rows = ends.map((line) => [String(line.step), ...names.map((name) => figure(line[name]))]);
+  const verdict = worse ? "Every checkpoint is worse than the starting model. The least bad" : "Best checkpoint";
   return [
     ...(rows.length > 0 ? table([["step", ...names], ...rows]) : []),
     `Last checkpoint: ${shown(checkpoint)}`,
-    ...(best ? [`Best checkpoint: ${shown(best.checkpoint)} (${best.metric} ${figure(best.value)})`] : []),
+    ...(best ? [`${verdict}: ${shown(best.checkpoint)} (${best.metric} ${figure(best.value)})`] : []),
   ];
 }
 
-export function evaluationText({ rows, metrics }: Evaluation): string[] {
-  return table([["rows", String(rows)], ...Object.entries(metrics).map(([name, value]) => [name, figure(value)])]);
+export function evaluationText({ rows, metrics, samples = [] }: Evaluation): string[] {
+  return [
+    ...samples.map((sample) => printable(JSON.stringify(sample))),
+    ...table([["rows", String(rows)], ...Object.entries(metrics).map(([name, value]) => [name, figure(value)])]),
+  ];
 }
 
 /** Responses to one message are printed as text, and those to a task's rows as JSON Lines. */
@@ -40,8 +45,8 @@ export function generationText(generations: Generation[], options: { prompt?: un
   return [generations.map(({ completion }) => printable(completion)).join("\n\n---\n\n")];
 }
 
-export function exportText({ out }: { out: string }): string[] {
-  return [`Wrote ${shown(out)}`];
+export function exportText({ out, worse }: Exported): string[] {
+  return [`Wrote ${shown(out)}${worse ? ", which is worse than the model that the run began with" : ""}`];
 }
 
 export function scoresText({ metrics, samples }: Scores): string[] {

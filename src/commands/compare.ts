@@ -6,13 +6,14 @@ import { storedSettings } from "../config/resolve.js";
 import type { Comparison } from "../report/comparison.js";
 import { type Report, writeReport } from "../report/write.js";
 import { FORMAT_VERSION } from "../run/format.js";
+import { RunFolder } from "../run/run-folder.js";
 import { readStudy, runPath, STUDY_FILE, type Study } from "../run/study.js";
 import { type Arm, type Design, designOf } from "../study/arms.js";
 import type { AnyRow } from "../tasks/task.js";
 import { readInputs } from "../train/inputs/read-inputs.js";
 import { checkSameRun, earlierRun } from "../train/inputs/resume.js";
 import { blame, blameAsync, must, UserError } from "../util/errors.js";
-import { type Hooks, type Notify, silent } from "../util/events.js";
+import { type Hooks, type Notify, silent, withHooks } from "../util/events.js";
 import { writeJson } from "../util/files.js";
 import { isFolder, isVacant } from "../util/folders.js";
 import { type SftOptions, sft } from "./sft.js";
@@ -38,6 +39,18 @@ function checkFolder(out: string): void {
   if (!readStudy(out) && !isUnused) {
     throw new UserError(`${out} already exists and is not a comparison's folder. Choose another --out.`);
   }
+}
+
+/** A comparison that an older release began goes on with that release's behaviour, so that its runs stay alike. */
+function asBegun(design: Design): Design {
+  const { out, seeds, arms } = design;
+  const configs = arms.flatMap(({ name }) =>
+    seeds.map((seed) => new RunFolder(join(out, runPath(name, seed))).config()),
+  );
+  const first = configs.find((config) => config !== undefined);
+  if (!first) return design;
+  const { behaviourVersion } = storedSettings(first);
+  return { ...design, arms: arms.map((arm) => ({ ...arm, settings: { behaviourVersion, ...arm.settings } })) };
 }
 
 /**
@@ -82,9 +95,13 @@ async function checkArms(design: Design, notify: Notify): Promise<void> {
 }
 
 /** Runs every arm with every seed, and tabulates them. Called again with the same `out`, it goes on where it stopped. */
-export async function compare<Row = AnyRow>(options: CompareOptions<Row>, hooks: Hooks = {}): Promise<CompareResult> {
+export function compare<Row = AnyRow>(options: CompareOptions<Row>, hooks: Hooks = {}): Promise<CompareResult> {
+  return withHooks(hooks, (watched) => runArms(options, watched));
+}
+
+async function runArms<Row>(options: CompareOptions<Row>, hooks: Hooks): Promise<CompareResult> {
   const notify = hooks.onProgress ?? silent;
-  const design = designOf(options);
+  const design = asBegun(designOf(options));
   const { out, seeds, metric, arms } = design;
   checkFolder(out);
   await checkArms(design, notify);

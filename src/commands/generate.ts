@@ -15,13 +15,15 @@ import {
 import { Workspace } from "../prompts/workspace.js";
 import { leafPaths, responseOf } from "../rollout/responses.js";
 import { type LoadedTask, OBJECT_TASK } from "../tasks/registry.js";
-import type { AnyRow, Task } from "../tasks/task.js";
+import type { AnyRow, TaskInput } from "../tasks/task.js";
 import { Owner } from "../tensor/scope.js";
 import { blameAsync, must, UserError } from "../util/errors.js";
-import { type Hooks, silent } from "../util/events.js";
+import { type Hooks, silent, withHooks } from "../util/events.js";
 import { largest } from "../util/numbers.js";
 
-export type GenerateOptions<Row = AnyRow> = Omit<SettingsInput<"generate">, "task"> & { task?: string | Task<Row> };
+export type GenerateOptions<Row = AnyRow> = Omit<SettingsInput<"generate">, "task"> & {
+  task?: string | TaskInput<Row>;
+};
 
 export interface Generation {
   /** The row's number, from 0. */
@@ -46,7 +48,11 @@ function oneMessage(content: string, images: Drawing[], task: LoadedTask, contex
 }
 
 /** Samples responses to one message, or to each of a task's rows. */
-export async function generate<Row = AnyRow>(options: GenerateOptions<Row>, hooks: Hooks = {}): Promise<Generation[]> {
+export function generate<Row = AnyRow>(options: GenerateOptions<Row>, hooks: Hooks = {}): Promise<Generation[]> {
+  return withHooks(hooks, (watched) => sampleResponses(options, watched));
+}
+
+async function sampleResponses<Row>(options: GenerateOptions<Row>, hooks: Hooks): Promise<Generation[]> {
   const settings = settingsWithDefaults("generate", options);
   const [{ prompt, data, task }, notify] = [settings, hooks.onProgress ?? silent];
   if (prompt && data) throw new UserError("Give --prompt or --data, not both.");

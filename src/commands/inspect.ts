@@ -6,16 +6,16 @@ import { AUTO_START } from "../objective/variance/auto.js";
 import { withTaskName } from "../prompts/workspace.js";
 import { largestShape } from "../rollout/stages.js";
 import type { Tree } from "../rollout/tree.js";
-import type { AnyRow, Task } from "../tasks/task.js";
+import type { AnyRow, TaskInput } from "../tasks/task.js";
 import { grpoWorkload } from "../train/grpo/grpo.js";
 import { PromptQueue } from "../train/grpo/prompt-queue.js";
 import { treeScorer } from "../train/grpo/tree-scorer.js";
 import { readInputs } from "../train/inputs/read-inputs.js";
 import { Session } from "../train/session.js";
 import { must } from "../util/errors.js";
-import type { Hooks } from "../util/events.js";
+import { type Hooks, withHooks } from "../util/events.js";
 
-export type InspectOptions<Row = AnyRow> = Omit<SettingsInput<"inspect">, "task"> & { task?: string | Task<Row> };
+export type InspectOptions<Row = AnyRow> = Omit<SettingsInput<"inspect">, "task"> & { task?: string | TaskInput<Row> };
 
 export interface Inspection {
   /** Rows read, and those of them that would be trained on. */
@@ -33,7 +33,11 @@ export interface Inspection {
 }
 
 /** A dry run of `train`: it samples and scores one tree, and writes nothing. */
-export async function inspect<Row = AnyRow>(options: InspectOptions<Row>, hooks: Hooks = {}): Promise<Inspection> {
+export function inspect<Row = AnyRow>(options: InspectOptions<Row>, hooks: Hooks = {}): Promise<Inspection> {
+  return withHooks(hooks, (watched) => dryRun(options, watched));
+}
+
+async function dryRun<Row>(options: InspectOptions<Row>, hooks: Hooks): Promise<Inspection> {
   resolveSettings("inspect", withTaskName(options));
   using inputs = await readInputs("train", { ...options, out: randomUUID(), resume: false }, hooks);
   const { rows, chat, settings } = inputs;

@@ -1,22 +1,24 @@
 import type { SettingsInput } from "../config/schema.js";
-import type { AnyRow, Task } from "../tasks/task.js";
+import type { AnyRow, TaskInput } from "../tasks/task.js";
 import { readInputs } from "../train/inputs/read-inputs.js";
 import { fit } from "../train/loop.js";
 import type { RunResult } from "../train/recorder.js";
 import { demonstrationsOf } from "../train/sft/demonstrations.js";
 import { Sft } from "../train/sft/sft-method.js";
-import type { Hooks } from "../util/events.js";
+import { type Hooks, withHooks } from "../util/events.js";
 
-export type SftOptions<Row = AnyRow> = Omit<SettingsInput<"sft">, "task"> & { task?: string | Task<Row> };
+export type SftOptions<Row = AnyRow> = Omit<SettingsInput<"sft">, "task"> & { task?: string | TaskInput<Row> };
 
 /** Teaches a model each row's `completion`, the task's demonstration or a run's successes, and writes a run folder. */
-export async function sft<Row = AnyRow>(options: SftOptions<Row>, hooks: Hooks = {}): Promise<RunResult> {
-  using inputs = await readInputs("sft", options, hooks);
-  const demonstrations = await demonstrationsOf(inputs);
-  const workload = { needsReference: false, pathTokens: demonstrations.longest, treeTokens: demonstrations.longest };
-  return await fit(
-    inputs,
-    workload,
-    (session, progress) => new Sft(demonstrations, inputs.settings, session, progress),
-  );
+export function sft<Row = AnyRow>(options: SftOptions<Row>, hooks: Hooks = {}): Promise<RunResult> {
+  return withHooks(hooks, async (watched) => {
+    using inputs = await readInputs("sft", options, watched);
+    const demonstrations = await demonstrationsOf(inputs);
+    const workload = { needsReference: false, pathTokens: demonstrations.longest, treeTokens: demonstrations.longest };
+    return await fit(
+      inputs,
+      workload,
+      (session, progress) => new Sft(demonstrations, inputs.settings, session, progress),
+    );
+  });
 }

@@ -7,8 +7,11 @@ import type { Command } from "./schema.js";
  */
 export function withHeldOutRows(recipe: JsonObject, command: Command): JsonObject {
   if (!["eval", "generate", "score"].includes(command)) return recipe;
-  const { out: _, validationSplit: __, ...values } = recipe;
-  if (!values.evalData) return values;
+  const { out: _, validationSplit, ...values } = recipe;
+  if (!values.evalData) {
+    const { data, ...others } = values;
+    return command === "eval" && validationSplit ? { ...others, heldOut: { data, validationSplit } } : values;
+  }
   const held = typeof values.evalData === "object" ? Object.values(values.evalData) : [values.evalData];
   return { ...values, data: String(held[0]).replace(/^[\w-]+=/, "") };
 }

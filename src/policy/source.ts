@@ -4,28 +4,31 @@ import { dirname, join, resolve } from "node:path";
 import { given, storedSettings } from "../config/resolve.js";
 import type { Command, SourceSettings } from "../config/schema.js";
 import { ADAPTER_CONFIG, readAdapterConfig } from "../hub/adapter.js";
-import { newestCheckpoint } from "../run/checkpoints.js";
-import { CONFIG_FILE, STATE_FILE } from "../run/format.js";
+import { CONFIG_FILE, type RunConfig, STATE_FILE } from "../run/format.js";
+import { checkpointToUse, damageInModel } from "../run/recovery.js";
 import { RunFolder } from "../run/run-folder.js";
 import { UserError } from "../util/errors.js";
+import { type Notify, silent } from "../util/events.js";
 import type { JsonObject } from "../util/files.js";
 import { isFolder } from "../util/folders.js";
 
 /** A run folder stands for its best checkpoint, or else its newest. */
-function locate(name: string): string {
+function locate(name: string, notify: Notify): string {
   if (!isFolder(name)) return name;
   const run = new RunFolder(resolve(name));
-  if (!run.config()) return run.path;
-  const best = run.best();
-  const folder = best ? join(run.path, best.checkpoint) : newestCheckpoint(run.path)?.folder;
-  if (!folder) throw new UserError(`The run ${name} has no checkpoint yet.`);
-  return folder;
+  if (run.config()) return checkpointToUse(run, notify);
+  const damage = damageInModel(run.path);
+  if (!damage) return run.path;
+  throw new UserError(
+    `${name} is damaged: ${damage}. Name the run's folder to get another checkpoint. ` +
+      `If you changed it on purpose, remove its ${STATE_FILE}.`,
+  );
 }
 
 /** Names the base model and the adapter apart, with folders as absolute paths. */
-export function resolveSource(settings: SourceSettings): SourceSettings {
-  const model = locate(settings.model);
-  const adapter = settings.adapter === undefined ? undefined : locate(settings.adapter);
+export function resolveSource(settings: SourceSettings, notify: Notify = silent): SourceSettings {
+  const model = locate(settings.model, notify);
+  const adapter = settings.adapter === undefined ? undefined : locate(settings.adapter, notify);
   if (!existsSync(join(model, ADAPTER_CONFIG)) || existsSync(join(model, CONFIG_FILE))) {
     return { model, adapter, revision: settings.revision };
   }
@@ -42,18 +45,30 @@ export function resolveSource(settings: SourceSettings): SourceSettings {
   return { model: config.base_model_name_or_path, adapter: model, revision };
 }
 
-const INHERITED =
-  `task think systemPrompt columns algorithm tags maxThoughtTokens maxAnswerTokens rewardFuncs rewardWeights
-  minPixels maxPixels sceneSize maskThreshold trajectoryStart urdfs breaks behaviourVersion`.split(/\s+/);
+/** How a run's model was asked and how it answered, which is the form that it has learnt. */
+export const RESPONSE_SETTINGS =
+  `think responseForm systemPrompt chatTemplateKwargs tags maxThoughtTokens maxAnswerTokens
+  minPixels maxPixels`.split(/\s+/);
 
-/** The task and response settings of the run that `model` or `adapter` comes from, to serve as defaults. */
+const INHERITED = [
+  ...RESPONSE_SETTINGS,
+  ...`task columns badRows algorithm rewardFuncs rewardWeights sceneSize maskThreshold trajectoryStart urdfs breaks
+  behaviourVersion`.split(/\s+/),
+];
+
+/** The config of the run that `model` or `adapter` comes from, if either does. */
+export function sourceRun(options: { model?: unknown; adapter?: unknown }): RunConfig | undefined {
+  const name = options.adapter ?? options.model;
+  if (typeof name !== "string" || !isFolder(name)) return undefined;
+  return new RunFolder(existsSync(join(name, STATE_FILE)) ? dirname(resolve(name)) : name).config();
+}
+
+/** The task and response settings of that run, to serve as defaults. */
 export function trainedWith(
   options: { model?: unknown; adapter?: unknown; task?: unknown },
   command: Command,
 ): JsonObject {
-  const name = options.adapter ?? options.model;
-  if (typeof name !== "string" || !isFolder(name)) return {};
-  const config = new RunFolder(existsSync(join(name, STATE_FILE)) ? dirname(resolve(name)) : name).config();
+  const config = sourceRun(options);
   if (!config) return {};
   const stored = storedSettings(config);
   const keepsTask = options.task === undefined || options.task === config.task;

@@ -1,4 +1,3 @@
-import type { EvalLine } from "./format.js";
 import type { RunFolder } from "./run-folder.js";
 
 /** A checkpoint that scores worse than the model that the run began with. */
@@ -12,12 +11,9 @@ export interface Worsening {
 
 /** Undefined unless the evaluation at `step` is worse than that at step 0. */
 export function worseningAt(run: RunFolder, step: number): Worsening | undefined {
-  const config = run.config();
-  const metric = String(config?.metricForBestModel);
-  const lines: EvalLine[] = run.evaluations();
-  const [before, after] = [0, step].map((at) => lines.find((line) => line.step === at)?.[metric]);
-  if (typeof before !== "number" || typeof after !== "number") return undefined;
-  return (config?.greaterIsBetter === false ? after > before : after < before) ? { metric, before, after } : undefined;
+  const [first, second] = run.ranking([0, step]);
+  if (first?.step !== 0 || !second || first.value === second.value) return undefined;
+  return { metric: first.metric, before: first.value, after: second.value };
 }
 
 export function worseningText({ metric, before, after }: Worsening, step: number): string {

@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { must, UserError } from "../util/errors.js";
 import { readJson, writeJson } from "../util/files.js";
 import { buildFolder } from "../util/folders.js";
+import { checksumOf } from "./checksum.js";
 import { type CheckpointState, checkpointState, FORMAT_VERSION, STATE_FILE } from "./format.js";
 
 export interface Checkpoint {
@@ -21,19 +22,23 @@ export function checkpointSteps(run: string): number[] {
     .sort((a, b) => a - b);
 }
 
-/** Undefined unless every file is there at its recorded size. */
-export function wholeCheckpoint(run: string, step: number): Checkpoint | undefined {
-  const folder = join(run, checkpointName(step));
+/** Undefined if the folder has no state that can be read. */
+export function storedState(folder: string): CheckpointState | undefined {
   try {
-    const state = readJson(join(folder, STATE_FILE), checkpointState);
-    const isWhole = Object.entries(state.files).every(
-      ([name, size]) => existsSync(join(folder, name)) && statSync(join(folder, name)).size === size,
-    );
-    return isWhole && state.step === step ? { folder, state } : undefined;
+    return readJson(join(folder, STATE_FILE), checkpointState);
   } catch (error) {
     if (error instanceof UserError) return undefined;
     throw error;
   }
+}
+
+/** Undefined unless every file is there at its recorded size. recovery.ts looks at what the files hold. */
+export function wholeCheckpoint(run: string, step: number): Checkpoint | undefined {
+  const folder = join(run, checkpointName(step));
+  const state = storedState(folder);
+  if (state?.step !== step) return undefined;
+  const sizeOf = (name: string): number | undefined => statSync(join(folder, name), { throwIfNoEntry: false })?.size;
+  return Object.entries(state.files).every(([name, size]) => sizeOf(name) === size) ? { folder, state } : undefined;
 }
 
 export function newestCheckpoint(run: string): Checkpoint | undefined {
@@ -58,22 +63,24 @@ export function removeCheckpoint(run: string, step: number): void {
   rmSync(doomed, { recursive: true });
 }
 
-/** Records that the logs have grown since the checkpoint, by lines that belong to its step. */
-export function restate(run: string, step: number, logBytes: CheckpointState["logBytes"]): void {
+/** Changes what a checkpoint says about the run, such as when lines that belong to its step have been logged since. */
+export function restate(run: string, step: number, changes: Pick<CheckpointState, "logBytes" | "byClock">): void {
   const { folder, state } = must(wholeCheckpoint(run, step));
-  writeJson(join(folder, STATE_FILE), { ...state, logBytes });
+  writeJson(join(folder, STATE_FILE), { ...state, ...changes });
 }
 
 export async function writeCheckpoint(
   run: string,
-  state: Omit<CheckpointState, "formatVersion" | "files">,
+  state: Omit<CheckpointState, "formatVersion" | "files" | "checksums">,
   writeFiles: (folder: string) => void,
 ): Promise<void> {
-  // Training goes on from the newest whole checkpoint, so a folder already at this step is a broken one.
+  // Training goes on from the newest sound checkpoint, so a folder already at this step is a broken one.
   removeCheckpoint(run, state.step);
   await buildFolder(join(run, checkpointName(state.step)), (folder) => {
     writeFiles(folder);
-    const files = Object.fromEntries(readdirSync(folder).map((name) => [name, statSync(join(folder, name)).size]));
-    writeJson(join(folder, STATE_FILE), { formatVersion: FORMAT_VERSION, ...state, files });
+    const byName = <T>(measure: (path: string) => T): Record<string, T> =>
+      Object.fromEntries(readdirSync(folder).map((name) => [name, measure(join(folder, name))]));
+    const [files, checksums] = [byName((path) => statSync(path).size), byName(checksumOf)];
+    writeJson(join(folder, STATE_FILE), { formatVersion: FORMAT_VERSION, ...state, files, checksums });
   });
 }

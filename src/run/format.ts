@@ -7,6 +7,7 @@ export const STATE_FILE = "state.json";
 export const BEST_FILE = "best.json";
 export const OPTIMIZER_FILE = "optimizer.safetensors";
 export const REFERENCE_FILE = "reference_adapter.safetensors";
+export const TRACKERS_FILE = "trackers.json";
 export const LOCK_FILE = ".lock";
 export const LOGS = ["metrics", "eval", "rollouts", "examples"] as const;
 export type Log = (typeof LOGS)[number];
@@ -20,6 +21,10 @@ export const runConfig = z.looseObject({
   command: z.enum(["train", "sft"]),
   /** SHA-256 of the rows, so that resuming can tell moved data from changed data. */
   digests: z.object({ data: z.string(), evalData: z.string().optional(), fromRun: z.string().optional() }),
+  /** The local time, with no zone, that a chat template sees throughout the run. */
+  startedAt: z.iso.datetime({ local: true }).optional(),
+  /** SHA-256 of each file of reward code, and of a local model's weights. */
+  origins: z.object({ code: z.record(z.string(), z.string()), weights: z.string().optional() }).optional(),
 });
 export type RunConfig = z.output<typeof runConfig>;
 
@@ -31,6 +36,10 @@ export const checkpointState = z.object({
   logBytes: z.object({ metrics: count, eval: count, rollouts: count, examples: count.default(0) }),
   /** The size of every other file of the checkpoint. */
   files: z.record(z.string(), count),
+  /** The SHA-256 of each of those files. The first release stored none. */
+  checksums: z.record(z.string(), z.string()).optional(),
+  /** Set if only `saveMinutes` asked for the checkpoint, so that later ones replace it. */
+  byClock: z.boolean().optional(),
   /** What the training method carries from step to step. */
   progress: z.record(z.string(), z.unknown()),
 });

@@ -74,6 +74,38 @@ export function readFigures(run: string, log: "metrics" | "eval"): Generator<Fig
   return readLines(join(run, `${log}.jsonl`), figures);
 }
 
+/** The step of a line of any log. Undefined for a line that is damaged. */
+function stepOf({ text }: Line): number | undefined {
+  try {
+    return text.endsWith("\n") ? figures.shape.step.parse(JSON.parse(text).step) : undefined;
+  } catch {
+    return undefined;
+  }
+}
+
+/** The lines that are not damaged, with their line ends. */
+export function* soundLines(path: string): Generator<Line & { step: number }> {
+  for (const line of linesFrom(path)) {
+    const step = stepOf(line);
+    if (step !== undefined) yield { ...line, step };
+  }
+}
+
+/**
+ * Tells whether a log's first so many bytes are whole lines. Unless `isParsed`, only their end is looked at, which
+ * suits a log of gigabytes. A log that is gone was removed on purpose, and begins anew.
+ */
+export function soundnessOf(path: string, isParsed: boolean): (bytes: number) => boolean {
+  if (!existsSync(path)) return () => true;
+  let sound = isParsed ? 0 : Infinity;
+  for (const line of isParsed ? soundLines(path) : []) if (line.start === sound) sound = line.end;
+  return (bytes) => {
+    if (bytes === 0) return true;
+    const [end] = linesFrom(path, bytes - 1);
+    return bytes <= sound && end?.text === "\n";
+  };
+}
+
 /** Up to `most` lines, of about `bytes` together, spread from first to last. A larger file is not read whole. */
 export function sampleLines<T>(path: string, schema: z.ZodType<T>, most: number, bytes: number): T[] {
   const [first] = linesFrom(path);

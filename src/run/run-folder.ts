@@ -1,10 +1,11 @@
 /** A run folder's config and logs. */
+import { randomUUID } from "node:crypto";
 import {
   appendFileSync,
   existsSync,
   mkdirSync,
   readdirSync,
-  readFileSync,
+  renameSync,
   rmSync,
   statSync,
   truncateSync,
@@ -13,6 +14,7 @@ import { join } from "node:path";
 import { blame, UserError } from "../util/errors.js";
 import { jsonObject, readJson, validate, writeJson } from "../util/files.js";
 import { isFolder } from "../util/folders.js";
+import { checkpointName, checkpointSteps } from "./checkpoints.js";
 import {
   BEST_FILE,
   type BestCheckpoint,
@@ -25,7 +27,9 @@ import {
   type Log,
   type RunConfig,
   runConfig,
+  TRACKERS_FILE,
 } from "./format.js";
+import { soundLines } from "./logs.js";
 
 export class RunFolder {
   constructor(readonly path: string) {}
@@ -37,9 +41,11 @@ export class RunFolder {
     return "formatVersion" in stored ? validate(runConfig, stored, path) : undefined;
   }
 
-  /** True if the folder is absent, or holds only what a run that was killed while it began can leave. */
+  /** True if the folder is absent, or holds only what a run that ended before its first step can leave. */
   isUnused(): boolean {
     if (!isFolder(this.path)) return !existsSync(this.path);
+    const { metrics, rollouts } = this.logBytes();
+    if (this.config()) return metrics + rollouts === 0 && checkpointSteps(this.path).length === 0;
     return readdirSync(this.path).every((name) => name === LOCK_FILE || /^config\.json\.[\w-]+\.partial$/.test(name));
   }
 
@@ -48,7 +54,8 @@ export class RunFolder {
     blame(`Cannot create the run folder ${this.path}`, () => mkdirSync(this.path, { recursive: true }));
     lock();
     if (!this.isUnused()) throw new UserError(`Another run has begun in ${this.path}. Choose another --out.`);
-    writeJson(join(this.path, CONFIG_FILE), config);
+    rmSync(join(this.path, TRACKERS_FILE), { force: true });
+    this.rewind(config);
   }
 
   /** Takes the logs back to these lengths, as they were at a checkpoint, and stores the settings now in force. */
@@ -59,9 +66,27 @@ export class RunFolder {
     writeJson(join(this.path, CONFIG_FILE), config);
   }
 
+  /** Leaves in the logs only the lines that can be read and are not later than `step`. Returns their new lengths. */
+  mend(step: number): Record<Log, number> {
+    for (const path of LOGS.map((log) => this.logPath(log)).filter(existsSync)) {
+      const partial = `${path}.${randomUUID()}.partial`;
+      for (const line of soundLines(path)) if (line.step <= step) appendFileSync(partial, line.text);
+      appendFileSync(partial, "", { flush: true });
+      renameSync(partial, path);
+    }
+    return this.logBytes();
+  }
+
+  /** Writes all the lines or none. */
   append(log: Log, lines: readonly object[]): void {
     if (lines.length === 0) return;
-    appendFileSync(this.logPath(log), lines.map((line) => `${JSON.stringify(line)}\n`).join(""), { flush: true });
+    const before = this.logBytes()[log];
+    try {
+      appendFileSync(this.logPath(log), lines.map((line) => `${JSON.stringify(line)}\n`).join(""), { flush: true });
+    } catch (error) {
+      if (this.logBytes()[log] > before) truncateSync(this.logPath(log), before);
+      throw error;
+    }
   }
 
   logBytes(): Record<Log, number> {
@@ -69,11 +94,23 @@ export class RunFolder {
     return Object.fromEntries(LOGS.map((log) => [log, size(log)])) as Record<Log, number>;
   }
 
-  /** Those within the first `bytes` of the log. */
-  evaluations(bytes?: number): EvalLine[] {
+  /** Those within the first `bytes` of the log that can be read. */
+  evaluations(bytes = Infinity): EvalLine[] {
     const path = this.logPath("eval");
-    const lines = existsSync(path) ? readFileSync(path).toString("utf8", 0, bytes).split("\n").slice(0, -1) : [];
-    return lines.map((line) => blame(path, () => evalLine.parse(JSON.parse(line))));
+    const lines = [...soundLines(path)].filter(({ end }) => end <= bytes);
+    return lines.map(({ text }) => validate(evalLine, JSON.parse(text), path));
+  }
+
+  /** The evaluated ones among `steps`, by the run's own metric: the best first, and the earliest of those that tie. */
+  ranking(steps: readonly number[]): BestCheckpoint[] {
+    const config = this.config();
+    const metric = String(config?.metricForBestModel);
+    const candidates = this.evaluations().flatMap(({ step, [metric]: value }) =>
+      steps.includes(step) && typeof value === "number"
+        ? [{ checkpoint: checkpointName(step), step, metric, value }]
+        : [],
+    );
+    return candidates.toSorted((a, b) => (config?.greaterIsBetter === false ? a.value - b.value : b.value - a.value));
   }
 
   best(): BestCheckpoint | undefined {
@@ -86,7 +123,7 @@ export class RunFolder {
     else rmSync(join(this.path, BEST_FILE), { force: true });
   }
 
-  private logPath(log: Log): string {
+  logPath(log: Log): string {
     return join(this.path, `${log}.jsonl`);
   }
 }

@@ -1,7 +1,9 @@
 /** The evaluations within a run. */
+import { evaluatedRows } from "../eval/evaluated.js";
 import { taskMetrics } from "../eval/metrics.js";
 import { scoredResponses } from "../eval/respond.js";
 import type { Metrics } from "../objective/diagnostics.js";
+import type { EvaluatedRow } from "../run/evaluated-rows.js";
 import { UserError } from "../util/errors.js";
 import type { Inputs } from "./inputs/read-inputs.js";
 import type { Session } from "./session.js";
@@ -12,8 +14,13 @@ export function evaluatesAt(step: number, { settings, evalSets }: Inputs): boole
   );
 }
 
-/** A line of eval.jsonl. */
-export async function evaluationAt(step: number, session: Session, inputs: Inputs): Promise<Metrics> {
+export interface RunEvaluation {
+  /** Of eval.jsonl. */
+  line: Metrics;
+  rows: (() => EvaluatedRow)[];
+}
+
+export async function evaluationAt(step: number, session: Session, inputs: Inputs): Promise<RunEvaluation> {
   const { settings, evalSets, notify } = inputs;
   const { ranks, signal, learner } = session;
   const { device } = learner.policy.engine;
@@ -27,8 +34,11 @@ export async function evaluationAt(step: number, session: Session, inputs: Input
     signal,
   };
   const line: Metrics = {};
+  let rows: RunEvaluation["rows"] = [];
   for (const [i, { name, prompts }] of evalSets.entries()) {
-    const metrics = taskMetrics((await scoredResponses({ ...job, prompts }, inputs.scorer, 1, "eval")).flat());
+    const groups = await scoredResponses({ ...job, prompts }, inputs.scorer, 1, "eval");
+    const metrics = taskMetrics(groups.flat());
+    rows = rows.concat(evaluatedRows(prompts, groups, { set: name }));
     if (i === 0) Object.assign(line, metrics);
     if (name) for (const [metric, value] of Object.entries(metrics)) line[`${name}/${metric}`] = value;
     const shown = Object.entries(metrics).map(([metric, value]) => `${metric} ${value.toFixed(3)}`);
@@ -42,5 +52,5 @@ export async function evaluationAt(step: number, session: Session, inputs: Input
       `--metric-for-best-model "${settings.metricForBestModel}" is none of: ${Object.keys(line).join(", ")}.`,
     );
   }
-  return Object.assign({ step }, line, { step });
+  return { line: Object.assign({ step }, line, { step }), rows };
 }

@@ -3,21 +3,29 @@ import { join } from "node:path";
 import type { Metrics } from "../objective/diagnostics.js";
 import type { Learner } from "../policy/learner.js";
 import { writeReport } from "../report/write.js";
+import { type Worsening, worseningAt, worseningText } from "../run/baseline.js";
 import {
   checkpointName,
   checkpointSteps,
-  newestCheckpoint,
   removeCheckpoint,
   removeUnfinished,
   restate,
   wholeCheckpoint,
   writeCheckpoint,
 } from "../run/checkpoints.js";
-import type { BestCheckpoint, EvalLine } from "../run/format.js";
+import {
+  evaluatedRowsPath,
+  evaluatedSteps,
+  keepEvaluatedRows,
+  thinEvaluatedRows,
+  writeEvaluatedRows,
+} from "../run/evaluated-rows.js";
+import type { Log, RunConfig } from "../run/format.js";
 import { RunFolder } from "../run/run-folder.js";
-import { TensorBoardLog } from "../run/tensorboard.js";
-import { UserError } from "../util/errors.js";
+import { openTracker } from "../run/trackers/open-tracker.js";
+import type { Outcome, Tracker } from "../run/trackers/tracker.js";
 import type { JsonObject } from "../util/files.js";
+import type { RunEvaluation } from "./evaluation.js";
 import type { Inputs } from "./inputs/read-inputs.js";
 import type { StepRecord } from "./method.js";
 
@@ -27,46 +35,33 @@ export interface RunResult {
   /** The folder of the last checkpoint. */
   checkpoint: string;
   best?: { checkpoint: string; step: number; metric: string; value: number };
+  /** Present if even the best checkpoint scores worse than the model did before training. */
+  worse?: Worsening;
   /** The lines of eval.jsonl. */
   evaluations: Record<string, number | null>[];
 }
 
 export function resultOf(run: RunFolder, step: number): RunResult {
   const best = run.best();
+  const worse = best && worseningAt(run, best.step);
   return {
     out: run.path,
     step,
     checkpoint: join(run.path, checkpointName(step)),
     ...(best && { best: { ...best, checkpoint: join(run.path, best.checkpoint) } }),
+    ...(worse && { worse }),
     evaluations: run.evaluations(),
   };
 }
 
-/** The earliest of the best evaluations among `steps`. */
-function bestOf(
-  lines: readonly EvalLine[],
-  steps: readonly number[],
-  { settings }: Inputs,
-): BestCheckpoint | undefined {
-  const metric = settings.metricForBestModel;
-  const candidates = lines.flatMap(({ step, [metric]: value }) =>
-    steps.includes(step) && typeof value === "number"
-      ? [{ checkpoint: checkpointName(step), step, metric, value }]
-      : [],
-  );
-  return candidates.toSorted((a, b) => (settings.greaterIsBetter ? b.value - a.value : a.value - b.value))[0];
-}
-
-function isDiskFull(error: unknown): boolean {
-  if (!(error instanceof Error)) return false;
-  return ["ENOSPC", "EDQUOT"].includes((error as NodeJS.ErrnoException).code ?? "") || isDiskFull(error.cause);
-}
-
 export class Recorder {
   readonly run: RunFolder;
-  private board?: TensorBoardLog;
-  /** The step of the newest checkpoint. */
+  private trackers: Tracker[] = [];
+  /** The step of the newest checkpoint, and when the clock for the next one started. */
   private saved: number;
+  private savedAt = 0;
+  /** Lines that a failed write has left over. No checkpoint is taken without them. */
+  private readonly unwritten: [Log, readonly object[]][] = [];
 
   constructor(private readonly inputs: Inputs) {
     this.run = new RunFolder(inputs.settings.out);
@@ -74,70 +69,103 @@ export class Recorder {
   }
 
   /** Creates the folder, or takes it back to the checkpoint that the run goes on from. */
-  open(): void {
-    const { run, inputs, saved } = this;
-    const { config, resumed, settings, lock, notify } = inputs;
-    if (resumed) {
-      const broken = checkpointSteps(run.path).filter((step) => step > saved);
-      if (broken.length > 0)
-        notify({ type: "warning", message: `Not whole: ${broken.map(checkpointName).join(", ")}.` });
-    } else run.create(config, () => lock.take(run.path, notify));
+  open(config: RunConfig): void {
+    const { run, saved } = this;
+    const { resumed, settings, lock, notify } = this.inputs;
+    for (const message of resumed?.warnings ?? []) notify({ type: "warning", message });
+    if (!resumed) run.create(config, () => lock.take(run.path, notify));
     removeUnfinished(run.path);
-    if (resumed && saved <= settings.maxSteps) run.rewind(config, resumed.checkpoint?.state.logBytes);
+    if (resumed && saved <= settings.maxSteps) {
+      const logBytes = resumed.hasDamagedLogs ? run.mend(saved) : resumed.checkpoint?.state.logBytes;
+      run.rewind(config, logBytes);
+      if (saved > 0) restate(run.path, saved, { logBytes: run.logBytes() });
+    }
+    const logged = run.evaluations().at(-1)?.step ?? -1;
+    keepEvaluatedRows(
+      run.path,
+      evaluatedSteps(run.path).filter((step) => step <= logged),
+    );
     this.tidy();
-    if (settings.reportTo === "tensorboard") this.board = new TensorBoardLog(run.path);
+    this.trackers = settings.reportTo.flatMap((name) => openTracker(name, run.path, config, notify) ?? []);
+    this.savedAt = performance.now();
   }
 
   async step({ metrics, rollouts = [], examples = [] }: StepRecord): Promise<void> {
-    this.run.append("rollouts", rollouts);
-    this.run.append("examples", examples);
-    this.run.append("metrics", [metrics]);
-    this.board?.add("train", metrics);
-    await this.inputs.onMetrics?.({ ...metrics }, "train");
+    this.write(["rollouts", rollouts], ["examples", examples], ["metrics", [metrics]]);
+    await this.publish(metrics, "train");
   }
 
-  async evaluation(line: Metrics): Promise<void> {
-    this.run.append("eval", [line]);
-    this.board?.add("eval", line);
-    await this.inputs.onMetrics?.({ ...line }, "eval");
+  async evaluation(step: number, { line, rows }: RunEvaluation): Promise<void> {
+    writeEvaluatedRows(evaluatedRowsPath(this.run.path, step), rows);
+    this.write(["eval", [line]]);
+    thinEvaluatedRows(this.run.path, this.run.best()?.step);
+    await this.publish(line, "eval");
   }
 
   isBest(step: number): boolean {
-    return bestOf(this.run.evaluations(), [...checkpointSteps(this.run.path), step], this.inputs)?.step === step;
+    const kept = checkpointSteps(this.run.path).filter((other) => other <= this.saved);
+    return this.run.ranking([...kept, step])[0]?.step === step;
+  }
+
+  isOverdue(): boolean {
+    const { saveMinutes } = this.inputs.settings;
+    return saveMinutes > 0 && performance.now() - this.savedAt >= saveMinutes * 60_000;
   }
 
   /** A step that has its checkpoint already may since have been evaluated. */
-  async save(step: number, learner: Learner, progress: JsonObject): Promise<void> {
-    const { run } = this;
-    const state = { step, optimizerUpdates: learner.optimizer.updates, logBytes: run.logBytes(), progress };
-    if (step > this.saved) await writeCheckpoint(run.path, state, learner.save);
-    else if (step > 0) restate(run.path, step, state.logBytes);
-    this.saved = step;
+  async save(step: number, learner: Learner, progress: JsonObject, byClock?: true): Promise<void> {
+    const { run, saved } = this;
+    this.write();
+    const state = { step, optimizerUpdates: learner.optimizer.updates, logBytes: run.logBytes(), byClock, progress };
+    if (step > saved) await writeCheckpoint(run.path, state, learner.save);
+    else if (step > 0) restate(run.path, step, { logBytes: state.logBytes });
+    // Resuming passed over these, and the run has now got further than they had.
+    for (const other of checkpointSteps(run.path)) if (other > saved && other < step) removeCheckpoint(run.path, other);
+    [this.saved, this.savedAt] = [step, performance.now()];
     this.tidy();
   }
 
-  report(): void {
+  async finish(): Promise<RunResult> {
+    const result = resultOf(this.run, this.saved);
     writeReport(this.run.path);
-  }
-
-  /** The error as the user should read it. */
-  explained(error: unknown): unknown {
-    if (!isDiskFull(error)) return error;
-    const whole = this.run.config() && newestCheckpoint(this.run.path);
-    const kept = whole ? `${whole.folder} is whole` : "There is no checkpoint yet";
-    return new UserError(`The disk that holds ${this.run.path} is full. ${kept}; free some space and pass --resume.`, {
-      cause: error,
-    });
-  }
-
-  /** Marks the best checkpoint, and removes those past the limit. */
-  private tidy(): void {
-    const { run, inputs } = this;
-    const steps = checkpointSteps(run.path).filter((step) => wholeCheckpoint(run.path, step));
-    const best = bestOf(run.evaluations(), steps, inputs);
-    run.markBest(best);
-    for (const step of steps.slice(0, -(inputs.settings.saveTotalLimit ?? Infinity))) {
-      if (step !== best?.step) removeCheckpoint(run.path, step);
+    if (result.best && result.worse) {
+      const message = `${worseningText(result.worse, result.best.step)} No checkpoint does better.`;
+      this.inputs.notify({ type: "warning", message });
     }
+    await this.closeTrackers("finished");
+    return result;
+  }
+
+  async closeTrackers(outcome: Outcome): Promise<void> {
+    await Promise.all(this.trackers.splice(0).map((tracker) => tracker.close(outcome)));
+  }
+
+  private write(...entries: [Log, readonly object[]][]): void {
+    this.unwritten.push(...entries);
+    for (const [log, lines] of [...this.unwritten]) {
+      this.run.append(log, lines);
+      this.unwritten.shift();
+    }
+  }
+
+  private async publish(line: Metrics, log: "train" | "eval"): Promise<void> {
+    for (const tracker of this.trackers) tracker.add(log, line);
+    await this.inputs.onMetrics?.({ ...line }, log);
+  }
+
+  /** Marks the best checkpoint, and removes those past the limit and those of the clock that later ones replace. */
+  private tidy(): void {
+    const { run, saved } = this;
+    const { saveTotalLimit = Infinity, maxSteps } = this.inputs.settings;
+    const whole = checkpointSteps(run.path).flatMap(
+      (step) => (step <= saved && wholeCheckpoint(run.path, step)?.state) || [],
+    );
+    const [best] = run.ranking(whole.map(({ step }) => step));
+    run.markBest(best);
+    // While the run goes on, the one before the newest stays too, in case the newest gets damaged.
+    const newest = whole.slice(saved >= maxSteps || saveTotalLimit === 1 ? -1 : -2);
+    const kept = [...whole.filter(({ byClock }) => !byClock).slice(-saveTotalLimit), ...newest];
+    for (const state of whole)
+      if (!kept.includes(state) && state.step !== best?.step) removeCheckpoint(run.path, state.step);
   }
 }

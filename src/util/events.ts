@@ -1,3 +1,5 @@
+import { nextTurn } from "./turns.js";
+
 /** What a long operation tells its caller. The command prints these on standard error. */
 export type ProgressEvent =
   | { type: "note" | "warning"; message: string }
@@ -14,3 +16,24 @@ export interface Hooks {
 }
 
 export const silent: Notify = () => {};
+
+const hookFailures = new WeakSet<object>();
+
+/** Whether an abort's reason is the failure of an `onProgress`, and not the caller's wish. */
+export const isHookFailure = (reason: unknown): boolean => reason instanceof Object && hookFailures.has(reason);
+
+/** Nothing waits for an async `onProgress`, so when one rejects, this aborts the work with that error. */
+export async function withHooks<T>(hooks: Hooks, work: (hooks: Hooks) => Promise<T>): Promise<T> {
+  const failure = new AbortController();
+  const fail = (error: unknown): void => {
+    if (error instanceof Object) hookFailures.add(error);
+    failure.abort(error);
+  };
+  const result = await work({
+    onProgress: (event) => void Promise.resolve(hooks.onProgress?.(event)).catch(fail),
+    onMetrics: hooks.onMetrics?.bind(hooks),
+    signal: AbortSignal.any([failure.signal, ...(hooks.signal ? [hooks.signal] : [])]),
+  });
+  await nextTurn(failure.signal);
+  return result;
+}

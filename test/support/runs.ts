@@ -47,7 +47,9 @@ export function collector() {
 export function contentOf({ out, checkpoint }) {
   const untimed = (line) => Object.entries(line).filter(([name]) => !name.includes("time"));
   const weights = readdirSync(checkpoint).filter((name) => name.endsWith(".safetensors"));
-  const logs = readdirSync(out).filter((name) => name.endsWith(".jsonl"));
+  const logs = readdirSync(out, { recursive: true })
+    .filter((name) => name.endsWith(".jsonl"))
+    .sort();
   return [
     weights.map((name) => [name, readFileSync(join(checkpoint, name)).toString("base64")]),
     logs.map((name) => [name, lines(out, name).map(untimed)]),

@@ -52,7 +52,7 @@ describe("resuming", () => {
     expect(readdirSync(options.out)).toEqual(readdirSync(whole.out));
   });
 
-  it("starts again after a failure before the first checkpoint", async () => {
+  it("is exact after a reward has failed", async () => {
     const options = sixSteps({ evalSteps: undefined, resume: true });
     const whole = await train({ ...options, out: scratch("whole") });
     let calls = 0;

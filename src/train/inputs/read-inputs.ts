@@ -5,16 +5,17 @@ import { resolve } from "node:path";
 import { type Chat, openChat } from "../../chat/chat.js";
 import { given, resolveSettings } from "../../config/resolve.js";
 import type { Settings } from "../../config/schema.js";
-import { locateSource } from "../../data/sources.js";
+import { locateSource, type Source, sourcesIn } from "../../data/sources.js";
 import { findPolicy, openSource, type StoredPolicy } from "../../policy/load.js";
 import { type LoraPlan, planLora } from "../../policy/lora-plan.js";
 import { chooseRows, everyRow, type Selection } from "../../prompts/dataset.js";
 import { encodePrompt, encodePrompts, type Prompts } from "../../prompts/encode.js";
 import { Workspace, withTaskName } from "../../prompts/workspace.js";
 import type { Prompt } from "../../rollout/responses.js";
-import { type Checkpoint, newestCheckpoint } from "../../run/checkpoints.js";
 import { FORMAT_VERSION, type RunConfig } from "../../run/format.js";
 import { RunLock } from "../../run/lock.js";
+import { checkpointToResume, type Recovery } from "../../run/recovery.js";
+import { RunFolder } from "../../run/run-folder.js";
 import { rankEnvironment } from "../../runtime/rank-environment.js";
 import type { TaskRow } from "../../tasks/rewards/call.js";
 import { locateFunction } from "../../tasks/rewards/python.js";
@@ -23,7 +24,9 @@ import { UserError } from "../../util/errors.js";
 import { type Hooks, type Notify, silent } from "../../util/events.js";
 import { type Success, successesOf } from "../sft/successes.js";
 import { evalSources } from "./eval-sets.js";
-import { checkSameRun, earlierRun, withEarlier } from "./resume.js";
+import { inheritedSettings } from "./inherit.js";
+import { wallClock } from "./origins.js";
+import { checkSameRun, earlierRun, unstartedRun, withEarlier } from "./resume.js";
 
 export type FitCommand = "train" | "sft";
 
@@ -31,6 +34,8 @@ export interface Inputs<C extends FitCommand = FitCommand> extends Disposable, O
   settings: Settings<C> & { maxSteps: number };
   config: RunConfig;
   chat: Chat;
+  /** The date that `chat` gives its template. Ranks set it to the first rank's once they have met. */
+  now: Date;
   /** Encodes a row that is not among the prompts. */
   encode(row: TaskRow): Prompt;
   scorer: Scorer;
@@ -43,7 +48,7 @@ export interface Inputs<C extends FitCommand = FitCommand> extends Disposable, O
   stored: StoredPolicy;
   lora: LoraPlan | undefined;
   /** Present if the folder already holds this run. */
-  resumed: { checkpoint: Checkpoint | undefined } | undefined;
+  resumed: (Recovery & { config: RunConfig }) | undefined;
   notify: Notify;
   /** Whether this is the process that writes the run folder, and its hold on that folder. */
   isFirstRank: boolean;
@@ -56,7 +61,7 @@ async function readRows(asked: Asked, workspace: Workspace): Promise<{ rows: Sel
   const { data, unique, validationSplit, evalRows: limit } = asked;
   const dataset = await workspace.read(data, "train", { keyed: unique || validationSplit !== undefined });
   const { train, validation } = chooseRows(dataset, asked);
-  const sources: [string, string | undefined][] = evalSources(asked.evalData);
+  const sources: [string, Source | undefined][] = evalSources(asked.evalData);
   if (sources.length === 0 && !validation && data === undefined) sources.push(["", undefined]);
   const held: [string, Selection][] = [];
   if (validation)
@@ -71,9 +76,10 @@ async function readRows(asked: Asked, workspace: Workspace): Promise<{ rows: Sel
 
 /** The paths among the settings, made absolute so that the run can be resumed from any folder. */
 function locatePaths(asked: Asked): Partial<Settings<"sft">> {
+  const data = sourcesIn(asked.data).map(locateSource);
   const sets = evalSources(asked.evalData).map(([name, source]) => [name, locateSource(source)] as const);
   return {
-    data: Array.isArray(asked.data) ? asked.data.map(locateSource) : asked.data && locateSource(asked.data),
+    data: data.length > 1 ? data : data[0],
     evalData: sets[0]?.[0] ? Object.fromEntries(sets) : sets[0]?.[1],
     rewardFuncs: asked.rewardFuncs?.map(locateFunction),
     fromRun: "fromRun" in asked && asked.fromRun ? resolve(asked.fromRun) : undefined,
@@ -95,7 +101,9 @@ async function gather<C extends FitCommand>(
 
   const source = await openSource(asked, notify);
   const { architecture, repository } = source.files;
-  const chat = openChat(source.files, workspace.tags(), asked);
+  const startedAt = earlier ? earlier.startedAt : wallClock(new Date());
+  const now = new Date(startedAt ?? Date.now());
+  const chat = openChat(source.files, workspace.tags(), { ...asked, now });
   if (!chat.hasTemplate)
     notify({ type: "note", message: "The model has no chat template, so prompts are plain text." });
   const context = { chat, architecture, settings: asked, notify };
@@ -103,11 +111,16 @@ async function gather<C extends FitCommand>(
   const evalSets = held.map(([name, selection]) => ({ name, prompts: encodePrompts(selection, context) }));
 
   // A checkpoint holds all that it needs of the starting adapter, which may be gone by now.
-  const checkpoint = earlier && newestCheckpoint(asked.out);
+  const resumed = earlier && { ...checkpointToResume(new RunFolder(asked.out)), config: earlier };
+  const checkpoint = resumed?.checkpoint;
   const isGone =
-    checkpoint && source.adapter && !existsSync(source.adapter) && resolve(source.adapter) === earlier.adapter;
+    earlier &&
+    checkpoint &&
+    source.adapter &&
+    !existsSync(source.adapter) &&
+    resolve(source.adapter) === earlier.adapter;
   const stored = await findPolicy(
-    { ...source, adapter: checkpoint && earlier.usePeft ? checkpoint.folder : source.adapter },
+    { ...source, adapter: checkpoint && earlier?.usePeft ? checkpoint.folder : source.adapter },
     notify,
   );
   const located = {
@@ -131,6 +144,7 @@ async function gather<C extends FitCommand>(
     command,
     ...given(settings),
     digests,
+    startedAt,
   });
   if (earlier) checkSameRun(earlier, configOf(located), asked.out);
 
@@ -140,11 +154,11 @@ async function gather<C extends FitCommand>(
     ...(lora && { loraR: lora.rank, loraAlpha: lora.alpha }),
     maxSteps,
   } as Inputs<C>["settings"];
-  const [config, resumed] = [configOf({ ...settings, resume: undefined }), earlier && { checkpoint }];
   return {
     settings,
-    config,
+    config: configOf({ ...settings, resume: undefined }),
     chat,
+    now,
     encode: (row) => encodePrompt(row, context),
     scorer: workspace.scorer,
     rows,
@@ -175,7 +189,12 @@ export async function readInputs<C extends FitCommand>(
   { onProgress: notify = silent, onMetrics, signal }: Hooks,
 ): Promise<Inputs<C>> {
   const earlier = earlierRun(command, options);
-  const asked = resolveSettings<FitCommand>(command, withEarlier(withTaskName(options), earlier));
+  const written = withTaskName(options);
+  const stored = earlier ?? unstartedRun(command, written);
+  const complete = stored
+    ? withEarlier(written, stored)
+    : { ...inheritedSettings(written, command, notify), ...written };
+  const asked = resolveSettings<FitCommand>(command, complete);
   if ("thoughts" in asked) checkShape(asked);
   const isFirstRank = !rankEnvironment()?.rank;
   const lock = new RunLock();

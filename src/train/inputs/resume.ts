@@ -1,6 +1,7 @@
 /** Whether a run may use its folder, and whether it may go on from what is there. */
 import { inspect, isDeepStrictEqual } from "node:util";
 import { flagName, given, resolveSettings, settingNames, storedSettings } from "../../config/resolve.js";
+import { newestCheckpoint } from "../../run/checkpoints.js";
 import type { RunConfig } from "../../run/format.js";
 import { RunFolder } from "../../run/run-folder.js";
 import { UserError } from "../../util/errors.js";
@@ -8,7 +9,7 @@ import type { JsonObject } from "../../util/files.js";
 
 /** Settings that may differ on resuming: how far to go, how often to look, and what machine does the work. */
 const FREE = new Set(
-  `out resume maxSteps numTrainEpochs evalSteps saveSteps saveTotalLimit device dtype threads memoryGb microBatchTokens
+  `out resume maxSteps numTrainEpochs evalSteps saveSteps saveMinutes saveTotalLimit device dtype threads memoryGb microBatchTokens
   metricForBestModel greaterIsBetter rewardTimeout rewardConcurrency unsafeNoSandbox data evalData fromRun
   reportTo rankTimeout`.split(/\s+/),
 );
@@ -28,16 +29,23 @@ export function earlierRun(
   return config;
 }
 
+/** A run that ended before its first step starts afresh, but a bare `--resume` still takes its settings. */
+export function unstartedRun(command: "train" | "sft", options: JsonObject): RunConfig | undefined {
+  const { out, resume, model } = options;
+  const config = typeof out === "string" && resume && model === undefined ? new RunFolder(out).config() : undefined;
+  return config?.command === command ? config : undefined;
+}
+
 /** What is not given again stays as it was, but a stored file cannot switch the sandbox off. */
-export function withEarlier(options: JsonObject, earlier: RunConfig | undefined): JsonObject {
-  if (!earlier) return options;
+export function withEarlier(options: JsonObject, earlier: RunConfig): JsonObject {
   const maxSteps = options.numTrainEpochs === undefined ? earlier.maxSteps : undefined;
   return { ...given({ ...storedSettings(earlier), maxSteps, unsafeNoSandbox: undefined }), ...given(options) };
 }
 
 export function checkSameRun(earlier: RunConfig, now: RunConfig, out: string): void {
   const refuse = (difference: string): never => {
-    throw new UserError(`Cannot resume ${out}: ${difference}. Put that back, or choose another --out.`);
+    const route = newestCheckpoint(out) ? ` To train its weights further in a new run, pass --model ${out} too.` : "";
+    throw new UserError(`Cannot resume ${out}: ${difference}. Put that back, or choose another --out.${route}`);
   };
   const before: JsonObject = resolveSettings(earlier.command, storedSettings(earlier));
   for (const key of settingNames(now.command)) {
@@ -51,9 +59,8 @@ export function checkSameRun(earlier: RunConfig, now: RunConfig, out: string): v
 
 /** What differs from machine to machine. */
 const LOCAL = new Set(
-  `out model adapter task data evalData fromRun rewardFuncs urdfs device threads memoryGb microBatchTokens digests`.split(
-    " ",
-  ),
+  `out model adapter task data evalData fromRun rewardFuncs urdfs device threads memoryGb microBatchTokens digests
+  startedAt origins`.split(/\s+/),
 );
 
 /** What every rank must have alike, by its name in a message. */

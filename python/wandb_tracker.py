@@ -1,0 +1,56 @@
+"""Holds one Weights & Biases run. Requests and replies are JSON lines on descriptor 3; see src/run/trackers/wandb.ts."""
+
+import json
+import os
+from typing import Any
+
+# The name of the x axis in Transformers' runs, so that a panel can show those beside ours.
+STEP = "train/global_step"
+
+
+def connect(id: str, name: str, folder: str, settings: dict[str, Any]) -> Any:
+    try:
+        import wandb
+    except ModuleNotFoundError as error:
+        raise RuntimeError(f"{error}; pip install wandb, or set PYTHON to a Python that has it") from error
+
+    run = wandb.init(
+        id=id,
+        resume="allow",
+        project=os.environ.get("WANDB_PROJECT") or "grpo-ma",
+        name=os.environ.get("WANDB_NAME") or name,
+        dir=os.environ.get("WANDB_DIR") or folder,
+        # These would describe this helper process, and not the training.
+        settings=wandb.Settings(console="off", x_disable_stats=True, x_disable_meta=True, x_save_requirements=False),
+    )
+    run.config.update(settings, allow_val_change=True)
+    run.define_metric("*", step_metric=STEP)
+    return run
+
+
+def main() -> None:
+    run = None
+    os.set_inheritable(3, False)
+    with open(3, encoding="utf-8", closefd=False) as requests:
+        for line in requests:
+            request, reply = json.loads(line), {}
+            try:
+                if "connect" in request:
+                    run = connect(**request["connect"])
+                    reply["url"] = None if run.offline else run.url
+                elif "points" in request:
+                    for point in request["points"]:
+                        run.log({**point["values"], STEP: point["step"]})
+                else:
+                    run.finish(exit_code=0 if request["outcome"] == "finished" else 1)
+                    run = None
+            except Exception as error:
+                reply["error"] = str(error).rstrip(".") or type(error).__name__
+            os.write(3, f"{json.dumps(reply)}\n".encode())
+    # The trainer has died without a word.
+    if run is not None:
+        run.finish(exit_code=1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,18 @@
+import type { Prompts } from "../prompts/encode.js";
+import type { EvaluatedRow } from "../run/evaluated-rows.js";
+import type { Scored } from "./metrics.js";
+
+/** Each response with its row, made when it is asked for. `groups` holds each prompt's responses. */
+export function evaluatedRows(
+  prompts: Prompts,
+  groups: readonly Scored[][],
+  { set, isSampled = false }: { set?: string; isSampled?: boolean } = {},
+): (() => EvaluatedRow)[] {
+  return groups.flatMap((group, position) =>
+    group.map(({ sample: { completion, answer, reward, rewards } }, sample) => () => {
+      const { index: row, place, data, messages } = prompts.row(position);
+      const which = { ...(set && { set }), row, ...(isSampled && { sample }) };
+      return { ...which, place, data, messages, completion, answer, reward, rewards };
+    }),
+  );
+}
