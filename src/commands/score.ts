@@ -59,9 +59,11 @@ export async function score<Row = AnyRow>(options: ScoreOptions<Row>, hooks: Hoo
       },
     ] of responses.entries()) {
       scored.push(...scoredOn(dataset.row.bind(dataset, source.index), [{ ...sample, ...must(scores[i]) }]));
+      const { completion, thought, answer } = sample;
       samples.push({
         row: source.index,
         ...must(scores[i]),
+        ...(settings.withText && { completion, thought, answer }),
       });
     }
   }

@@ -1,0 +1,152 @@
+/** Mistakes in a user's task are named, and what is no mistake gets no warning. */
+import { spawnSync } from "node:child_process";
+import { readFileSync } from "node:fs";
+import { pathToFileURL } from "node:url";
+import { inspect as shown } from "node:util";
+import { describe, expect, it, onTestFinished, vi } from "vitest";
+import { evaluate, inspect, score, train } from "../../../src/index.js";
+import { dataFile, file } from "../../support/files.js";
+import { collector, smallRun } from "../../support/runs.js";
+
+const RIGHT = "<think>2+2</think><answer>4</answer>";
+const ROW = { question: "2+2?", answer: 4 };
+const taskText = (rest) => `{ prompt: (row) => row.question, ${rest} }`;
+const asModule = (rest) => file("task.mjs", `export default ${taskText(rest)};`);
+const asObject = (rest) => new Function("shown", `return ${taskText(rest)}`)(shown);
+const ONE = "rewards: { one: () => 1 }";
+
+async function tried(task, { completions = [RIGHT], rows = [ROW], ...settings } = {}) {
+  const { messages, onProgress } = collector();
+  const predictions = dataFile(completions.map((completion, i) => ({ row: i % rows.length, completion })));
+  const result = await score({ task, data: dataFile(rows), predictions, ...settings }, { onProgress }).catch(
+    (error) => ({ error: error.message }),
+  );
+  return { ...result, messages };
+}
+
+describe.each([
+  ["a module", asModule],
+  ["an object", asObject],
+])("in %s", (_, make) => {
+  it("a misspelt key and a misspelt field are named once, and the task still runs", async () => {
+    const task = make(`weight: { a: 2 }, lookup: {}, _own: 1,
+      rewards: { a: async ({ row, answer }) => (await 0, answer !== row.answr), b: ({ anwser }) => !anwser }`);
+    const { samples, messages } = await tried(task, { completions: [RIGHT, RIGHT] });
+    expect(samples.map(({ reward }) => reward)).toEqual([2, 2]);
+    expect(messages.toSorted()).toEqual([
+      expect.stringMatching(
+        /reads row\.answr, which the row at .*line 1 does not have. Its fields are question, answer/,
+      ),
+      expect.stringMatching(/reads sample\.anwser.*fields are row, thought, answer/),
+      expect.stringMatching(/key "lookup" is ignored. A task's keys are prompt, /),
+      expect.stringMatching(/key "weight" is ignored. Did you mean "weights"/),
+    ]);
+  });
+
+  it("batchRewards are enough, and a field is named even if reading it makes the reward throw", async () => {
+    const { error, messages } = await tried(
+      make("batchRewards: { a: (all) => all.map(({ row }) => row.gold.trim()) }"),
+    );
+    expect(error).toMatch(/"a" failed on/);
+    expect(messages).toEqual([expect.stringContaining("row.gold")]);
+  });
+});
+
+it("a task with only batchRewards trains", async () => {
+  const { messages, onProgress } = collector();
+  const rewards = [];
+  const task = asObject("batchRewards: { three: (all) => all.map(() => 3) }, weights: { three: 2 }");
+  await train(smallRun({ task, maxSteps: 1 }), { onProgress, onMetrics: ({ reward }) => void rewards.push(reward) });
+  expect(rewards).toEqual([6]);
+  expect(messages.join()).not.toContain("ignored");
+});
+
+it("an error in a task's shape names the key that was meant", async () => {
+  expect((await tried(asObject("reward: { a: () => 1 }"))).error).toMatch(
+    /"reward" is ignored. Did you mean "rewards"/,
+  );
+});
+
+it("an optional field, a column in another case, and copying or printing a row get no warning", async () => {
+  const task = asObject(`rewards: { a: async ({ row }) =>
+    [row.hint, structuredClone(row).Answer, JSON.stringify(await row), shown(row), row.answer].join("|") ===
+    [row.hint, 4, JSON.stringify({ ...row }), shown({ ...row }), 4].join("|") }`);
+  const rows = [
+    { question: "q", Answer: 4 },
+    { question: "q", Answer: 4, hint: "h" },
+  ];
+  const { samples, messages } = await tried(task, { rows, completions: [RIGHT, RIGHT] });
+  expect([samples.map(({ reward }) => reward), messages]).toEqual([[1, 1], []]);
+});
+
+describe("responses without the tags", () => {
+  it.each([
+    [["4", "It is 4."], {}, /no <\/think> in the first 2 responses.*answer that rewards read is empty.*--no-think/],
+    [["<answer>4</answer>"], {}, /no thought closes\. .*--no-think/],
+    [["<think>4</think>", "<think>a</think><answer> </answer>"], {}, /^The answer that rewards read is empty/],
+    [["4", RIGHT], {}, /^$/],
+    [["4"], { think: false }, /^$/],
+  ])("%j with %j", async (completions, settings, hint) => {
+    expect((await tried(asObject(ONE), { completions, ...settings })).messages.join()).toMatch(hint);
+  });
+
+  it("get one hint from train, inspect and eval", async () => {
+    const run = smallRun();
+    const { model, task, data, device, maxThoughtTokens, maxAnswerTokens } = run;
+    const common = { model, task, data, device, maxThoughtTokens, maxAnswerTokens };
+    for (const [command, options] of [
+      [train, run],
+      [inspect, common],
+      [evaluate, common],
+    ]) {
+      const { messages, onProgress } = collector();
+      await command(options, { onProgress });
+      expect(messages.filter((message) => message.includes("--no-think"))).toHaveLength(1);
+    }
+  });
+});
+
+it("the README's task scores a right response 1 where the row's answer is a number, and shows its text", async () => {
+  const [, source] = /```ts\n(\/\/ task.ts.*?)```/s.exec(readFileSync("README.md", "utf8"));
+  const completions = [RIGHT, RIGHT.replace(">4", ">5")];
+  const { samples, messages } = await tried(file("task.ts", source), { completions, withText: true });
+  expect(samples).toEqual([
+    { row: 0, reward: 1, rewards: { accuracy: 1 }, completion: RIGHT, thought: "2+2", answer: "4" },
+    expect.objectContaining({ reward: 0, answer: "5" }),
+  ]);
+  expect(messages).toEqual([]);
+});
+
+it("all that a module's reward prints arrives in order, even just before a loop without end", async () => {
+  let printed = "";
+  const spy = vi.spyOn(process.stderr, "write").mockImplementation((chunk) => {
+    printed += Buffer.from(chunk);
+    return true;
+  });
+  onTestFinished(() => spy.mockRestore());
+  const prints = 'for (let i = 0; i < 200; i++) console[i % 2 ? "log" : "error"]("é", i);';
+  const expected = Array.from({ length: 200 }, (_, i) => `é ${i}\n`).join("");
+  await tried(asModule(`rewards: { a() { ${prints} return 1; } }`));
+  expect(printed).toBe(expected);
+  const { error } = await tried(asModule(`rewards: { a() { ${prints} for (;;); } }`), { rewardTimeout: 0.5 });
+  expect([error, printed]).toEqual([expect.stringContaining("did not finish"), expected + expected]);
+});
+
+it("an aborted call leaves nothing that keeps Node alive, and starts no more rewards", () => {
+  const options = { data: dataFile([ROW]), predictions: dataFile(Array(40).fill({ row: 0, completion: "4" })) };
+  const script = `import { score } from "${pathToFileURL("dist/index.js")}";
+    let [controller, calls] = [, 0];
+    const stop = () => setTimeout(() => controller.abort(new Error("stopped")), 50);
+    const object = ${taskText("rewards: { a: () => new Promise(() => calls++) }")};
+    for (const task of [object, ${JSON.stringify(asModule("rewards: { a: () => new Promise(() => {}) }"))}]) {
+      controller = new AbortController();
+      // The warning about the tags comes just before the rewards are called.
+      await score({ ...${JSON.stringify(options)}, task },
+        { signal: controller.signal, onProgress: stop }).catch((error) => console.log(error.message, calls));
+    }`;
+  const { status, stdout, stderr } = spawnSync(process.execPath, ["--input-type=module", "-e", script], {
+    encoding: "utf8",
+    timeout: 30_000,
+  });
+  expect([status, stdout, stderr]).toEqual([0, "stopped 16\nstopped 16\n", ""]);
+});
