@@ -1,14 +1,15 @@
 import { z } from "zod";
 import { resolveSettings } from "../config/resolve.js";
-import type { SettingsInput } from "../config/schema.js";
+import type { Settings, SettingsInput } from "../config/schema.js";
 import { readJsonLines } from "../data/json.js";
+import { nameOfSource, readArray, type Source } from "../data/sources.js";
 import { passRate, type Scored, scoredOn, taskMetrics } from "../eval/metrics.js";
 import { Workspace, withTaskName } from "../prompts/workspace.js";
 import { imageSizes, type Response, type TaskRow } from "../tasks/rewards/call.js";
 import { splitResponse } from "../tasks/sections.js";
 import type { AnyRow, Sample, Score, TaskInput } from "../tasks/task.js";
 import { must, UserError } from "../util/errors.js";
-import { type Hooks, silent } from "../util/events.js";
+import { type Hooks, silent, withHooks } from "../util/events.js";
 import { validate } from "../util/files.js";
 import { unlessAborted } from "../util/turns.js";
 
@@ -30,19 +31,32 @@ function responseTo(source: TaskRow, completion: string): Response {
   return { source, sample: { row: source.row, ...parts, completion, images: imageSizes(source) }, tokens: [] };
 }
 
+async function readPredictions(settings: Settings<"score">, rows: number): Promise<z.output<typeof prediction>[]> {
+  const source: Source = settings.predictions;
+  const written = typeof source === "string" ? readJsonLines(source) : readArray(source, "predictions");
+  const isFiltered = settings.where !== undefined || settings.badRows === "skip";
+  const counting = isFiltered ? " Rows are counted after --where and --bad-rows skip." : "";
+  const predictions = [];
+  for await (const { data, place } of written) {
+    const { row, completion } = validate(prediction, data, place);
+    if (row >= rows)
+      throw new UserError(`${place}: there is no row ${row}; the data has rows 0 to ${rows - 1}.${counting}`);
+    predictions.push({ row, completion });
+  }
+  if (predictions.length === 0) throw new UserError(`${nameOfSource(source)} has no predictions.`);
+  return predictions;
+}
+
 /** Scores written responses with a task's rewards. It needs no model and no engine. */
-export async function score<Row = AnyRow>(options: ScoreOptions<Row>, hooks: Hooks = {}): Promise<Scores> {
+export function score<Row = AnyRow>(options: ScoreOptions<Row>, hooks: Hooks = {}): Promise<Scores> {
+  return withHooks(hooks, (watched) => scorePredictions(options, watched));
+}
+
+async function scorePredictions<Row>(options: ScoreOptions<Row>, hooks: Hooks): Promise<Scores> {
   const settings = resolveSettings("score", withTaskName(options));
   using workspace = await Workspace.open(settings, options.task, hooks.onProgress ?? silent);
   const dataset = await workspace.read(settings.data, "test");
-  const predictions: z.output<typeof prediction>[] = [];
-  for await (const { data, place } of readJsonLines(settings.predictions)) {
-    const { row, completion } = validate(prediction, data, place);
-    if (row >= dataset.count)
-      throw new UserError(`${place}: there is no row ${row}; the data has rows 0 to ${dataset.count - 1}.`);
-    predictions.push({ row, completion });
-  }
-  if (predictions.length === 0) throw new UserError(`${settings.predictions} has no predictions.`);
+  const predictions = await readPredictions(settings, dataset.count);
   await unlessAborted(workspace.scorer.prepare(workspace.usedTasks()), hooks.signal);
   const together = dataset.imageSizes.size > 0 ? IMAGE_ROWS : Infinity;
   const [scored, samples]: [Scored[], Scores["samples"]] = [[], []];
