@@ -1,22 +1,33 @@
 /** The report of a comparison. */
 import { existsSync } from "node:fs";
-import { basename, join, relative, resolve, sep } from "node:path";
+import { basename, join, resolve } from "node:path";
 import { largest, mean } from "../util/numbers.js";
-import { type Chart, chartGrid, colourOf, inUnit, type Line, peaks, smoothed, thinned, timeLabel } from "./chart.js";
 import { type ArmRuns, type Comparison, comparisonTables, type SeedRun } from "./comparison.js";
-import { fixed, timeUnit } from "./figures.js";
-import { type Curve, SPIKE, valueAt } from "./history.js";
+import { fixed, MISSING, timeUnit } from "./figures.js";
+import { type Curve, SPIKE } from "./history.js";
 import { estimate } from "./interval.js";
-import { type Markup, markup, table } from "./markup.js";
-import { page, REPORT_FILE } from "./page.js";
+import { methodName } from "./method-name.js";
+import {
+  CHART_HELP,
+  type Chart,
+  chartGrid,
+  colourOf,
+  inUnit,
+  type Line,
+  timeLabel,
+  withAverages,
+} from "./page/chart.js";
+import { type Markup, markup, table } from "./page/markup.js";
+import { linkTo, page, REPORT_FILE } from "./page/page.js";
+import { GSS, glossary, TERMS } from "./page/terms.js";
 
 type CurveOf = (run: SeedRun) => Curve;
 
-/** The mean over an arm's finished runs, at the steps that all of them cover. */
+/** The mean over an arm's finished runs, at the steps that all of them logged. */
 function armLine({ name, finished }: ArmRuns, index: number, curveOf: CurveOf, hasBand: boolean): Line {
-  const curves = finished.map(curveOf);
-  const points = (curves[0]?.x ?? [])
-    .map((step) => ({ step, values: curves.map((curve) => valueAt(curve, step)) }))
+  const curves = finished.map(curveOf).map(({ x, y }) => new Map(x.map((step, i) => [step, y[i]])));
+  const points = [...(curves[0]?.keys() ?? [])]
+    .map((step) => ({ step, values: curves.map((curve) => curve.get(step) ?? NaN) }))
     .filter(({ values }) => values.every(Number.isFinite));
   return {
     name,
@@ -37,8 +48,15 @@ function byStepAndTime(arms: readonly ArmRuns[], chart: Omit<Chart, "xLabel">): 
     return inUnit({ ...line, x: line.x.map(secondsAt) }, unit);
   });
   return [
-    { ...chart, title: `${chart.title} by step`, xLabel: "step" },
-    { ...chart, title: `${chart.title} by time`, xLabel: timeLabel(unit), lines: timed },
+    { ...chart, title: `${chart.title} by step`, xLabel: "step", interpolates: true },
+    {
+      ...chart,
+      title: `${chart.title} by time`,
+      note: `${chart.note} A step stands at the mean time that its arm took to reach it.`,
+      xLabel: timeLabel(unit),
+      lines: timed,
+      interpolates: true,
+    },
   ];
 }
 
@@ -50,17 +68,17 @@ export function scoreCharts(arms: readonly ArmRuns[], metric: string): Chart[] {
   return byStepAndTime(arms, {
     title: `Evaluation ${metric}`,
     note: "Means over seeds, with 95% intervals.",
-    lines: arms.map((arm, i) => armLine(arm, i, (run) => thinned(run.scores), true)),
+    lines: arms.map((arm, i) => armLine(arm, i, (run) => run.scores, true)),
     yRange: [low - margin, high + margin],
   });
 }
 
 function trainingCharts(arms: readonly ArmRuns[]): Chart[] {
-  const averaged = (title: string, metric: string): Chart => ({
+  const averaged = (title: string, metric: string, meaning = ""): Chart => ({
     title,
-    note: "Moving averages of the mean over seeds.",
+    note: `${meaning} Means over seeds.`.trim(),
     xLabel: "step",
-    lines: arms.map((arm, i) => armLine(arm, i, ({ history }) => smoothed(history.metric(metric)), false)),
+    lines: arms.map((arm, i) => withAverages(armLine(arm, i, ({ history }) => history.metric(metric), false))),
   });
   const spikes = arms.map(({ name, finished }, i): Line => {
     const highest = new Map<number, number>();
@@ -68,20 +86,33 @@ function trainingCharts(arms: readonly ArmRuns[]): Chart[] {
       for (const [j, step] of x.entries()) highest.set(step, Math.max(highest.get(step) ?? 0, y[j] ?? 0));
     }
     const x = [...highest.keys()].sort((a, b) => a - b);
-    return { name, colour: colourOf(i), ...peaks({ x, y: x.map((step) => highest.get(step) ?? 0) }) };
+    return { name, colour: colourOf(i), x, y: x.map((step) => highest.get(step) ?? 0) };
   });
   return [
     ...byStepAndTime(arms, averaged("Training reward", "reward")),
-    averaged("Reward variance between thoughts", "variance/between"),
-    averaged("Reward variance within thoughts", "variance/within"),
+    averaged("Reward variance between thoughts", "variance/between", "How much a prompt's thoughts differ in value."),
+    averaged(
+      "Reward variance within thoughts",
+      "variance/within",
+      "How much the answers to one thought differ in reward.",
+    ),
     {
       title: "Gradient spikes",
-      note: `The highest, over seeds, of a step's gradient norm over its run's mean. GSS@${SPIKE} counts those above ${SPIKE}.`,
+      note: `The highest, over seeds, of a step's gradient norm over its run's mean. ${GSS} counts those above ${SPIKE}.`,
       xLabel: "step",
       lines: spikes,
     },
-    averaged("NoZeroRate", "no_zero_rate"),
+    averaged("NoZeroRate", "no_zero_rate", TERMS.NoZeroRate),
   ];
+}
+
+function armsTable(arms: readonly ArmRuns[]): Markup {
+  const rows = arms.map(({ name, runs }) => {
+    const config = runs.find((run) => run.config)?.config;
+    const method = config ? methodName(config) : { name: "not begun", K: MISSING, M: MISSING };
+    return [name, method.name, method.K, method.M];
+  });
+  return table([["arm", "method", "K", "M"], ...rows]);
 }
 
 /** `linkBase` is the folder that the page is written to. */
@@ -89,11 +120,10 @@ function runsTable(arms: readonly ArmRuns[], folder: string, linkBase: string): 
   const rows = arms.map(({ name, runs, finished }) => [
     name,
     ...runs.map((run) => {
-      const progress = run.maxSteps === undefined ? "not begun" : `step ${run.history.steps} of ${run.maxSteps}`;
+      const progress = run.config ? `step ${run.history.steps} of ${run.config.maxSteps}` : "not begun";
       const state = finished.includes(run) ? fixed(run.scores.y.at(-1)) : progress;
       const report = join(folder, run.path, REPORT_FILE);
-      const link = relative(linkBase, report).split(sep).map(encodeURIComponent).join("/");
-      return existsSync(report) ? markup`<a href="${link}">${state}</a>` : state;
+      return existsSync(report) ? markup`<a href="${linkTo(linkBase, report)}">${state}</a>` : state;
     }),
   ]);
   return table([["arm", ...(arms[0]?.runs ?? []).map(({ seed }) => `seed ${seed}`)], ...rows]);
@@ -108,13 +138,20 @@ export function comparisonPage(
   const { scores, costs } = comparisonTables(comparison);
   const [done, all] = [arms.flatMap(({ finished }) => finished), arms.flatMap(({ runs }) => runs)];
   const apart = arms.filter(({ isApart }) => isApart).map(({ name }) => name);
-  const charts = markup`${chartGrid(scoreCharts(arms, comparison.metric))}
-<h2>Cost and learning signal</h2>${table(costs)}${chartGrid(trainingCharts(arms))}`;
+  const charts = markup`${CHART_HELP}${chartGrid(scoreCharts(arms, comparison.metric))}
+<h2>Cost and learning signal</h2>${table(costs)}${glossary("Tokens a step", GSS, "NoZeroRate", "Inconsistency rate")}
+${chartGrid(trainingCharts(arms))}`;
+  const verdict = markup`<section class="verdict">${comparison.conclusions.map((sentence) => markup`<p>${sentence}</p>`)}</section>
+<p class="help">A lead is paired by seed, with a 95% interval that is widened for the number of pairs of arms. It covers the luck of
+training, and not the choice of held-out rows.</p>`;
   return page(
     basename(resolve(folder)),
     markup`<p>${done.length} of ${all.length} runs have finished${done.length < all.length && ", and only those count"}.</p>
+${done.length > 0 && verdict}
+<h2>Arms</h2>${armsTable(arms)}${glossary("K", "M")}
 <h2>Scores</h2>
 <p>Means over seeds ± the 95% interval. Differences are paired by seed: one whose interval holds 0 may be chance.
+A score that falls between two evaluations of a run is interpolated.
 ${apart.length > 0 && `SFT arms are scored at their own last step: ${apart.join(", ")}.`}</p>
 ${table(scores)}${done.length > 0 && charts}
 <h2>Runs</h2><p>Each run's last ${comparison.metric}. A link opens the run's own report, with its rollout trees.</p>

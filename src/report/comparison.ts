@@ -1,11 +1,13 @@
 /** A comparison's table, from whatever its folder holds so far. */
 import { join } from "node:path";
+import type { RunConfig } from "../run/format.js";
 import { RunFolder } from "../run/run-folder.js";
 import { runPath, type Study } from "../run/study.js";
 import { must } from "../util/errors.js";
 import { duration, fixed, MISSING, signed } from "./figures.js";
 import { type Curve, History, SPIKE, valueAt } from "./history.js";
 import { type Estimate, estimate } from "./interval.js";
+import { leaderText } from "./leader.js";
 
 export interface SeedRun {
   seed: number;
@@ -13,7 +15,7 @@ export interface SeedRun {
   path: string;
   history: History;
   /** Undefined if the run has not begun. */
-  maxSteps: number | undefined;
+  config: RunConfig | undefined;
   scores: Curve;
 }
 
@@ -38,6 +40,8 @@ export interface Comparison {
   /** The most steps, and the most seconds of training, that every finished run has reached. */
   steps: number | null;
   seconds: number | null;
+  /** Sentences on which arm leads, at equal steps and at equal time. Empty until a run has finished. */
+  conclusions: string[];
   arms: {
     name: string;
     /** Those whose runs have finished. */
@@ -58,13 +62,32 @@ export function readArms(folder: string, { arms, seeds, metric }: Study): ArmRun
     const runs = seeds.map((seed): SeedRun => {
       const path = runPath(name, seed);
       const [config, history] = [new RunFolder(join(folder, path)).config(), new History(join(folder, path))];
-      return { seed, path, history, maxSteps: config && Number(config.maxSteps), scores: history.evaluation(metric) };
+      return { seed, path, history, config, scores: history.evaluation(metric) };
     });
-    const finished = runs.filter(({ history, maxSteps }) =>
-      [...history.evaluations.keys()].some((logged) => history.evaluation(logged).x.at(-1) === maxSteps && maxSteps),
+    const finished = runs.filter(({ history, config }) =>
+      [...history.evaluations.keys()].some(
+        (logged) => history.evaluation(logged).x.at(-1) === Number(config?.maxSteps),
+      ),
     );
     return { name, isApart: command === "sft" && arms.some((arm) => arm.command === "train"), runs, finished };
   });
+}
+
+type ScoreOf = (run: SeedRun) => number;
+
+/** Of the finished runs that have a score. */
+function bySeed({ isApart, finished }: ArmRuns, scoreOf: ScoreOf): Map<number, number> {
+  const scored = finished.map(
+    (run) => [run.seed, isApart ? valueAt(run.scores, run.history.steps) : scoreOf(run)] as const,
+  );
+  return new Map(scored.filter(([, score]) => Number.isFinite(score)));
+}
+
+/** Generated rows differ from seed to seed, so only runs with one seed are held against each other. */
+function haveOtherRows(arms: readonly ArmRuns[]): boolean {
+  const runs = arms.flatMap(({ finished }) => finished);
+  const rows = new Map(runs.map(({ seed, config }) => [seed, config?.digests.evalData]));
+  return runs.some(({ seed, config }) => config?.digests.evalData !== rows.get(seed));
 }
 
 export function tabulate(arms: readonly ArmRuns[], metric: string): Comparison {
@@ -73,10 +96,11 @@ export function tabulate(arms: readonly ArmRuns[], metric: string): Comparison {
     paced.length > 0 ? Math.min(...paced.map(({ history }) => history[limit])) : null;
   const [steps, seconds] = [least("steps"), least("seconds")];
 
-  const standing = (arm: ArmRuns, scoreOf: (run: SeedRun) => number): Standing => {
-    const bySeed = ({ isApart, finished }: ArmRuns): Map<number, number> =>
-      new Map(finished.map((run) => [run.seed, isApart ? valueAt(run.scores, run.history.steps) : scoreOf(run)]));
-    const [own, first] = [bySeed(arm), bySeed(must(arms[0]))];
+  const atSteps: ScoreOf = ({ scores }) => valueAt(scores, must(steps));
+  const atTime: ScoreOf = ({ scores, history }) => valueAt(history.overTime(scores), must(seconds));
+
+  const standing = (arm: ArmRuns, scoreOf: ScoreOf): Standing => {
+    const [own, first] = [bySeed(arm, scoreOf), bySeed(must(arms[0]), scoreOf)];
     const differences = [...own].map(([seed, score]) => score - (first.get(seed) ?? NaN));
     return { score: estimate([...own.values()]), difference: arm === arms[0] ? null : estimate(differences) };
   };
@@ -86,8 +110,8 @@ export function tabulate(arms: readonly ArmRuns[], metric: string): Comparison {
     return {
       name: arm.name,
       seeds: arm.finished.map(({ seed }) => seed),
-      atEqualSteps: standing(arm, ({ scores }) => valueAt(scores, must(steps))),
-      atEqualTime: standing(arm, ({ scores, history }) => valueAt(history.overTime(scores), must(seconds))),
+      atEqualSteps: standing(arm, atSteps),
+      atEqualTime: standing(arm, atTime),
       secondsPerStep: over("secondsPerStep"),
       tokensPerStep: over("tokensPerStep"),
       gradientSpikes: over("gradientSpikes"),
@@ -95,7 +119,25 @@ export function tabulate(arms: readonly ArmRuns[], metric: string): Comparison {
       inconsistencyRate: over("inconsistencyRate"),
     };
   });
-  return { metric, steps, seconds, arms: rows };
+  const sign = paced.some(({ config }) => config?.metricForBestModel === metric && config.greaterIsBetter === false)
+    ? -1
+    : 1;
+  const leader = (scoreOf: ScoreOf): string =>
+    leaderText(
+      arms.map((arm) => ({ name: arm.name, scores: bySeed(arm, scoreOf) })),
+      sign,
+    );
+  const by = `By ${sign > 0 ? "highest" : "lowest"} ${metric}`;
+  const conclusions =
+    seconds === null
+      ? []
+      : [
+          `${by} at step ${fixed(steps, 0)}, ${leader(atSteps)}`,
+          `${by} after ${duration(seconds)} of training, ${leader(atTime)}`,
+        ];
+  if (haveOtherRows(arms))
+    conclusions.push("The arms were not all evaluated on the same rows, so their scores may not be comparable.");
+  return { metric, steps, seconds, conclusions, arms: rows };
 }
 
 export function cell(value: Estimate | null, digits = 3, format: typeof signed = fixed): string {

@@ -20,6 +20,19 @@ export function signed(value: number, digits = 3): string {
   return value > 0 && /[1-9]/.test(text) ? `+${text}` : text;
 }
 
+/** To three decimals, or to two significant digits where that keeps more, so that only 0 reads as 0. */
+export const rounded = (value: number): number =>
+  Number(Math.abs(value) < 0.01 ? value.toPrecision(2) : value.toFixed(3));
+
+export function brief(value: number | null | undefined): string {
+  return typeof value === "number" && Number.isFinite(value) ? String(rounded(value)) : MISSING;
+}
+
+export const percent = (share: number): string => `${fixed(100 * share, 0)}%`;
+
+/** As in "1 row" and "1,200 rows". */
+export const counted = (count: number, noun: string): string => `${fixed(count, 0)} ${noun}${count === 1 ? "" : "s"}`;
+
 export interface TimeUnit {
   name: string;
   seconds: number;

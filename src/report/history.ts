@@ -72,6 +72,10 @@ export class History {
     return must(this.clock.y.at(-1));
   }
 
+  get rewardNames(): string[] {
+    return [...this.metrics.keys()].flatMap((metric) => metric.match(/^rewards\/(.*)\/mean$/s)?.[1] ?? []);
+  }
+
   metric(name: string): Curve {
     return this.metrics.get(name) ?? NO_CURVE;
   }

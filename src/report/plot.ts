@@ -1,8 +1,8 @@
 /** Charts side by side as one SVG file, for documents. It has a white ground, to read the same in any theme. */
 import { must } from "../util/errors.js";
 import { largest, range } from "../util/numbers.js";
-import type { Chart, Line } from "./chart.js";
-import { type Markup, markup } from "./markup.js";
+import type { Chart, Line } from "./page/chart.js";
+import { type Markup, markup } from "./page/markup.js";
 
 const PANEL = { width: 460, height: 300 };
 const AREA = { left: 56, top: 36, width: 384, height: 216 };

@@ -1,13 +1,13 @@
 import { dirname, join, resolve } from "node:path";
 import { RunFolder } from "../run/run-folder.js";
-import { readStudy } from "../run/study.js";
+import { readStudy, runPath } from "../run/study.js";
 import { blame, UserError } from "../util/errors.js";
 import { writeText } from "../util/files.js";
 import { type Comparison, readArms, tabulate } from "./comparison.js";
 import { comparisonPage, scoreCharts } from "./comparison-page.js";
-import { REPORT_FILE } from "./page.js";
+import { REPORT_FILE } from "./page/page.js";
 import { plot } from "./plot.js";
-import { runPage } from "./run-page.js";
+import { runPage } from "./run/run-page.js";
 
 export interface Report {
   /** The HTML file. */
@@ -32,7 +32,7 @@ export function writeReport(folder: string, out = join(folder, REPORT_FILE)): Re
   if (!study) {
     const config = new RunFolder(folder).config();
     if (!config) throw new UserError(`${folder} is not the folder of a run or a comparison.`);
-    return { report: write(path, runPage(folder, config)) };
+    return { report: write(path, runPage(folder, config, dirname(path))) };
   }
   const arms = readArms(folder, study);
   const comparison = tabulate(arms, study.metric);
@@ -42,4 +42,11 @@ export function writeReport(folder: string, out = join(folder, REPORT_FILE)): Re
     ...(charts[0]?.lines.some(({ x }) => x.length > 0) && { plot: write(path.replace(HTML, ".svg"), plot(charts)) }),
     comparison,
   };
+}
+
+/** Writes the page of each run that a comparison has begun, so that its links lead to pages as new as its own. */
+export function writeRunReports(folder: string): void {
+  const { arms = [], seeds = [] } = readStudy(folder) ?? {};
+  const runs = arms.flatMap(({ name }) => seeds.map((seed) => join(folder, runPath(name, seed))));
+  for (const run of runs) if (new RunFolder(run).config()) writeReport(run);
 }

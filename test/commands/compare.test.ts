@@ -14,7 +14,9 @@ import { collector, ROWS, smallRun } from "../support/runs.js";
 
 test("Student's t equals SciPy's t.ppf(0.975, ν)", () => {
   const wanted = [12.70620474, 4.30265273, 3.18244631, 2.77644511, 2.36462425, 2.04227246, 1.96234146];
-  expect([1, 2, 3, 4, 7, 30, 999].map(studentT)).toEqual(wanted.map((value) => expect.closeTo(value, 7)));
+  expect([1, 2, 3, 4, 7, 30, 999].map((freedom) => studentT(freedom))).toEqual(
+    wanted.map((value) => expect.closeTo(value, 7)),
+  );
 });
 
 describe("the table", () => {

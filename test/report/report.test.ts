@@ -6,6 +6,7 @@ import { z } from "zod";
 import { sft, train } from "../../dist/index.js";
 import { History } from "../../dist/report/history.js";
 import { writeReport } from "../../dist/report/write.js";
+import { evaluatedRowsPath, writeEvaluatedRows } from "../../dist/run/evaluated-rows.js";
 import { sampleLines } from "../../dist/run/logs.js";
 import { range } from "../../dist/util/numbers.js";
 import { dataFile, file, lines, scratch } from "../support/files.js";
@@ -106,6 +107,10 @@ describe.skipIf(!CHROMIUM)("in Chromium", () => {
     expect(Math.min(...coloured)).toBeGreaterThan(300);
     const [{ x, y }] = JSON.parse(await page.getAttribute('[aria-label="Gradient spikes"]', "data-chart")).lines;
     expect(x.filter((_, i) => y[i] > 10)).toEqual([3333]);
+    const logged = learningLogs(10_000).metrics;
+    const [reward] = JSON.parse(await page.getAttribute('[aria-label="Training reward by step"]', "data-chart")).lines;
+    expect(reward.x.length).toBeLessThan(1100);
+    expect(reward.y).toEqual(reward.x.map((step) => Number(logged[step - 1].reward.toPrecision(6))));
     expect(await page.locator("option").count()).toBe(110);
     await page.getByText("Every logged figure").click();
     await page.waitForSelector('[aria-label="answers/kl"] canvas');
@@ -115,22 +120,29 @@ describe.skipIf(!CHROMIUM)("in Chromium", () => {
   test("a real run shows its trees, and an SFT run its loss", async () => {
     const { out } = await train(smallRun({ evalData: dataFile(ROWS) }));
     const { page, faults } = await view(out);
-    await page.selectOption("select", { index: 0 });
-    expect(await texts(page, ".advantage")).toHaveLength(3 + 3 * 2);
+    await page.selectOption("#trees select", { index: 0 });
+    expect(await texts(page, "#tree .advantage")).toHaveLength(3 + 3 * 2);
     const [thought] = lines(out, "rollouts.jsonl")[0].tree.children;
-    expect((await texts(page, ".advantage")).slice(0, 3).map(Number)).toEqual(
+    expect((await texts(page, "#tree .advantage")).slice(0, 3).map(Number)).toEqual(
       [thought, ...thought.children].map(({ advantage }) => expect.closeTo(advantage, 2)),
     );
     const { model, task, device } = smallRun();
     const data = dataFile([{ question: "a", completion: "b" }]);
     const taught = await view((await sft({ model, task, device, data, out: scratch("sft"), maxSteps: 2 })).out);
     expect(await drawn(taught.page)).toEqual(["Training loss by step", "Training loss by time", "Gradient spikes"]);
+    expect(await texts(taught.page, ".verdict p b")).toEqual([
+      "No rows were held out, so it is not known whether the model got better.",
+      "Use checkpoint-2.",
+    ]);
     expect([...faults, ...taught.faults]).toEqual([]);
   });
 
   test("a run with no step, or one, opens", async () => {
     const empty = await view(writeRun(scratch(), { maxSteps: 5 }, {}));
-    expect(await texts(empty.page, "h2")).toEqual(["No step has ended yet"]);
+    expect(await texts(empty.page, "main > h2")).toEqual(["No step has ended yet"]);
+    expect(await empty.page.textContent(".verdict")).toMatch(
+      /has not finished: it is at step 0 of\s5.*no checkpoint yet/s,
+    );
     const single = await view(
       writeRun(scratch(), {}, { metrics: [{ step: 1, reward: 0, grad_norm: 0, step_time: 1 }] }),
     );
@@ -179,17 +191,27 @@ describe.skipIf(!CHROMIUM)("in Chromium", () => {
       { model: HOSTILE, metricForBestModel: HOSTILE, [HOSTILE]: HOSTILE },
       {
         metrics: [1, 2].map((step) => ({ step, step_time: 1, [`rewards/${HOSTILE}/mean`]: 1, "rewards/b/mean": 0 })),
-        eval: [{ step: 0, [HOSTILE]: 1 }],
+        eval: [0, 2].map((step) => ({ step, [HOSTILE]: 1 })),
         examples: [example(tree, { messages: [{ role: HOSTILE, content: HOSTILE }] })],
       },
     );
+    const hostileRow = { set: HOSTILE, row: 0, place: HOSTILE, data: { [HOSTILE]: HOSTILE }, answer: "", reward: 1 };
+    const said = {
+      messages: [{ role: HOSTILE, content: HOSTILE }],
+      completion: HOSTILE,
+      rewards: { [HOSTILE]: 1, b: 0 },
+    };
+    for (const step of [0, 2])
+      writeEvaluatedRows(evaluatedRowsPath(folder, step), [() => ({ ...hostileRow, ...said })]);
     const { page, faults } = await view(folder);
-    const [prompt, thought, answer] = await texts(page, ".text");
+    expect(await texts(page, ".sides .text")).toEqual([HOSTILE, HOSTILE]);
+    expect(await page.textContent("#outcome")).toContain(HOSTILE);
+    const [prompt, thought, answer] = await texts(page, "#tree .text");
     expect([prompt, thought]).toEqual([HOSTILE, HOSTILE]);
     expect(answer).toMatch(/^␀␛a{4998}\n\[90,002 characters left out\]\na{5000}$/);
     for (const selector of [".u-label", "td", ".prompt p"]) expect(await texts(page, selector)).toContain(HOSTILE);
     expect(await page.title()).toBe("<img src=x> · grpo-ma");
-    expect([await page.locator("img").count(), await page.locator("script").count(), faults]).toEqual([0, 2, []]);
+    expect([await page.locator("img").count(), await page.locator("script").count(), faults]).toEqual([0, 4, []]);
 
     // Were any markup to get through, the page's policy would still stop it.
     writeFileSync(join(folder, "other.png"), "");
@@ -204,13 +226,15 @@ describe.skipIf(!CHROMIUM)("in Chromium", () => {
 
   test("a comparison shows its arms' names as text, in the page and in the plot, and links to its runs", async () => {
     const [out, name] = [scratch(), "</text><b>&#?%\"'"];
-    for (const seed of [0, 1])
-      writeReport(writeRun(join(out, "text-b", `seed-${seed}`), { seed }, learningLogs(20, { seed })));
+    const runs = [0, 1].map((seed) =>
+      writeRun(join(out, "text-b", `seed-${seed}`), { seed }, learningLogs(20, { seed })),
+    );
     const arms = [name, "later"].map((name) => ({ name, command: "train" }));
     writeFileSync(
       join(out, "study.json"),
       JSON.stringify({ formatVersion: 1, metric: "accuracy", seeds: [0, 1], arms }),
     );
+    for (const run of runs) writeReport(run);
     const { report, plot } = writeReport(out, scratch("elsewhere/a.html"));
     const { page, faults } = await open(browser, report);
     expect(await drawn(page)).toHaveLength(8);
@@ -219,7 +243,8 @@ describe.skipIf(!CHROMIUM)("in Chromium", () => {
     expect(await page.locator(".u-off.u-series").count()).toBe(3);
     expect(faults).toEqual([]);
     await page.locator("a").last().click();
-    await page.waitForSelector("h1:text('seed-1')");
+    await page.waitForURL(/seed-1/);
+    expect(await texts(page, "h1")).toEqual([`${name}, seed 1`]);
     const drawing = await open(browser, plot);
     expect(await texts(drawing.page, "text")).toContain(name);
     expect(await drawing.page.locator("polygon").count()).toBe(2);

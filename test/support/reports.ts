@@ -2,9 +2,10 @@
 import { existsSync, mkdirSync, writeFileSync } from "node:fs";
 import { delimiter, join } from "node:path";
 import { pathToFileURL } from "node:url";
-import { type Browser, chromium } from "playwright-core";
+import { type Browser, type BrowserContextOptions, chromium } from "playwright-core";
 import { Draws } from "../../dist/objective/variance/normal-draws.js";
-import { range } from "../../dist/util/numbers.js";
+import { evaluatedRowsPath, writeEvaluatedRows } from "../../dist/run/evaluated-rows.js";
+import { mean, range } from "../../dist/util/numbers.js";
 
 export const CHROMIUM = (process.env.PATH ?? "")
   .split(delimiter)
@@ -24,8 +25,8 @@ export function launch(): Promise<Browser> {
 }
 
 /** `faults` gathers errors, dialogs and every request beyond the file itself. */
-export async function open(browser: Browser, path: string) {
-  const page = await browser.newPage({ viewport: { width: 1280, height: 900 } });
+export async function open(browser: Browser, path: string, options: BrowserContextOptions = {}) {
+  const page = await browser.newPage({ viewport: { width: 1280, height: 900 }, ...options });
   const [url, faults] = [pathToFileURL(path).href, [] as string[]];
   page.on("pageerror", (error) => faults.push(error.message));
   page.on("console", (message) => message.type() === "error" && faults.push(message.text()));
@@ -79,6 +80,53 @@ export function learningLogs(steps: number, { seed = 0, pace = 3, seconds = 2 } 
     metrics,
     eval: range(11).map((i) => ({ step: (i * steps) / 10, accuracy: near(skill((i * steps) / 10), 0.04) })),
   };
+}
+
+/** A finished run with these accuracies of its held-out rows, by step, and the earliest best checkpoint marked. */
+export function writeEvaluatedRun(
+  folder: string,
+  accuracies: Record<number, number[]>,
+  config = {},
+  logs = {},
+): string {
+  const evaluations = Object.entries(accuracies).map(([step, rows]) => ({ step: Number(step), accuracy: mean(rows) }));
+  const metrics = range(evaluations.at(-1)?.step ?? 0, 1).map((step) => ({ step, step_time: 1, grad_norm: 1 }));
+  writeRun(folder, config, { metrics, eval: evaluations, ...logs });
+  for (const { step } of evaluations) {
+    const rows = (accuracies[step] ?? []).map((accuracy, row) => () => ({
+      row,
+      place: `held-out.jsonl, line ${row + 1}`,
+      data: { answer: `gold-${row}` },
+      messages: [{ role: "user", content: `Question ${row}?` }],
+      completion: `Said at step ${step}`,
+      answer: "",
+      reward: accuracy + 1,
+      rewards: { accuracy, format: 1 },
+    }));
+    writeEvaluatedRows(evaluatedRowsPath(folder, step), rows);
+  }
+  const [best] = evaluations.slice(1).sort((a, b) => b.accuracy - a.accuracy);
+  if (!best) return folder;
+  const marked = { checkpoint: `checkpoint-${best.step}`, step: best.step, metric: "accuracy", value: best.accuracy };
+  writeFileSync(join(folder, "best.json"), JSON.stringify(marked));
+  return folder;
+}
+
+/** A comparison's folder. Each arm has, for each seed, the settings and the logs of a run. */
+export function writeStudy(
+  folder: string,
+  arms: Record<string, [object, Record<string, readonly object[]>][]>,
+): string {
+  for (const [name, runs] of Object.entries(arms))
+    for (const [seed, [config, logs]] of runs.entries())
+      writeRun(join(folder, name, `seed-${seed}`), { seed, ...config }, logs);
+  const listed = Object.keys(arms).map((name) => ({ name, command: "train" }));
+  const seeds = range(Object.values(arms)[0]?.length ?? 0);
+  writeFileSync(
+    join(folder, "study.json"),
+    JSON.stringify({ formatVersion: 1, metric: "accuracy", seeds, arms: listed }),
+  );
+  return folder;
 }
 
 /** `widths` is the fan-out at each depth. */

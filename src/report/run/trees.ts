@@ -1,15 +1,15 @@
 /** The browser of rollout trees. Each tree is an inert template until it is chosen. */
 import { join } from "node:path";
 import { z } from "zod";
-import type { Mark } from "../images/picture.js";
-import { type ExampleLine, exampleLine } from "../run/format.js";
-import { sampleLines } from "../run/logs.js";
-import { present } from "../tasks/reward-values.js";
-import { mean } from "../util/numbers.js";
-import { fixed, signed } from "./figures.js";
-import { type Markup, markup } from "./markup.js";
-
-const MOST_CHARACTERS = 10_000;
+import { isFlat } from "../../objective/advantages.js";
+import { exampleLine } from "../../run/format.js";
+import { sampleLines } from "../../run/logs.js";
+import { present } from "../../tasks/reward-values.js";
+import { must } from "../../util/errors.js";
+import { mean } from "../../util/numbers.js";
+import { brief, rounded, signed } from "../figures.js";
+import { picture, rewardParts, text } from "../page/exhibits.js";
+import { type Markup, markup } from "../page/markup.js";
 
 const node = z.object({
   text: z.string(),
@@ -29,47 +29,14 @@ const example = exampleLine
   .partial({ messages: true, images: true, truth: true, marks: true })
   .extend({ tree: z.object({ children: z.array(node) }) });
 type Example = z.output<typeof example>;
-type Image = ExampleLine["images"][number];
 
 const leavesOf = (nodes: readonly Node[]): Node[] =>
   nodes.flatMap((parent) => (parent.children ? leavesOf(parent.children) : [parent]));
 
-function text(whole: string): Markup {
-  const [half, over] = [MOST_CHARACTERS / 2, whole.length - MOST_CHARACTERS];
-  const shown =
-    over > 0 ? `${whole.slice(0, half)}\n[${fixed(over, 0)} characters left out]\n${whole.slice(-half)}` : whole;
-  return markup`<div class="text">${shown}</div>`;
-}
-
-/** Each stroke lies on a dark one, to show on any picture. A dot is a stroke of no length. */
-function drawn({ shape, points, role }: Mark): Markup {
-  const [first, second] = points;
-  if (!first) return markup``;
-  const corners = shape === "box" && second ? [first, [second[0], first[1]], second, [first[0], second[1]]] : points;
-  const stroke = (path: string, kind: string): Markup =>
-    markup`<path class="mark edge ${kind}" d="${path}"/><path class="mark ${role} ${kind}" d="${path}"/>`;
-  const dots = shape === "points" ? points : shape === "path" ? [first] : [];
-  return markup`${shape !== "points" && stroke(`M${corners.join("L")}${shape === "path" ? "" : "Z"}`, "")}${
-    dots.length > 0 && stroke(dots.map((dot) => `M${dot}h0`).join(""), "dot")
-  }`;
-}
-
-/** Answers reuse the prompt's picture, so that the page holds it once. */
-function picture({ width, height, jpeg }: Image, index: number, marks: readonly Mark[], reuse = false): Markup {
-  const frame = markup`width="${width}" height="${height}"`;
-  const image = reuse
-    ? markup`<use href="#image-${index}"/>`
-    : markup`<image id="image-${index}" ${frame} preserveAspectRatio="none" href="data:image/jpeg;base64,${jpeg}"/>`;
-  return markup`<svg viewBox="0 0 ${width} ${height}" role="img" aria-label="Image ${index + 1}">${image}${marks.map(drawn)}</svg>`;
-}
-
-const brief = (value: number | null | undefined): string => fixed(value).replace(/\.?0+$/, "");
-
 function facts({ children, value, reward, rewards = {}, finish, forcedClose }: Node): string {
-  const parts = Object.entries(rewards).map(([name, part]) => `${name}\u00a0${brief(part)}`);
   return [
     children ? `mean reward ${brief(value)}` : reward === null ? "not scored" : `reward ${brief(reward)}`,
-    parts.length > 1 && parts.join(", "),
+    rewardParts(rewards),
     finish === "length" ? "cut at its limit" : forcedClose && "closed by the sampler",
   ]
     .filter(Boolean)
@@ -97,24 +64,55 @@ ${images[0] && own.length > 0 && picture(images[0], 0, [...truth, ...own], true)
 
 const rewardsOf = ({ tree }: Example): number[] => present(leavesOf(tree.children).map(({ reward }) => reward));
 
+/** What the page's script lists and filters a tree by. */
+export interface TreeEntry {
+  /** Its name in the page's address. */
+  key: string;
+  label: string;
+  /** The mean; null if no answer was scored. */
+  reward: number | null;
+  isFlat: boolean;
+}
+
+function entriesOf(examples: readonly Example[]): TreeEntry[] {
+  const keys = examples.map(({ step, row }) => `tree-${step}-${row}`);
+  return examples.map((shown, i) => {
+    const [key, rewards] = [must(keys[i]), rewardsOf(shown)];
+    // Rounded as it is shown, so that a filter set to the shown figure finds it.
+    const reward = rewards.length > 0 ? rounded(mean(rewards)) : null;
+    return {
+      key: keys.indexOf(key) === i ? key : `${key}-${i}`,
+      label: `Step ${shown.step}, row ${shown.row}: mean reward ${brief(reward)}`,
+      reward,
+      isFlat: isFlat(rewards),
+    };
+  });
+}
+
 /** Nothing for a run that has sampled no tree. */
 export function treeBrowser(run: string): Markup {
   const kept = sampleLines(join(run, "examples.jsonl"), example, 200, 16e6);
   const examples = kept.length > 0 ? kept : sampleLines(join(run, "rollouts.jsonl"), example, 16, 4e6);
   if (examples.length === 0) return markup``;
+  const entries = entriesOf(examples);
   // A tree whose rewards are all equal teaches nothing, and shows as little.
-  const opening = examples.findLast((shown) => new Set(rewardsOf(shown)).size > 1) ?? examples.at(-1);
-  const options = examples.map((shown) => {
-    const label = `Step ${shown.step}, row ${shown.row}: mean reward ${fixed(mean(rewardsOf(shown)))}`;
-    return markup`<option ${shown === opening && "selected"}>${label}</option>`;
-  });
+  const opening = must(entries.findLast((entry) => !entry.isFlat) ?? entries.at(-1));
   const roles = new Set(
     examples.flatMap(({ truth = [], marks = [] }) => [truth, ...marks].flat()).map(({ role }) => role),
   );
   const key = [...roles].map((role) => markup`<span class="key ${role}">${role}</span>`);
-  return markup`<h2>Rollout trees</h2>
-<p>The signed number is the advantage: training makes green text likelier, and red text less likely.
-${kept.length === 0 && "This run has kept no prompts as text. "}${roles.size > 0 && markup`On images:${key}`}</p>
-<nav><button id="earlier">Earlier</button><select aria-label="Tree">${options}</select><button id="later">Later</button></nav>
-<div id="tree"></div>${examples.map((shown) => markup`<template>${treeView(shown)}</template>`)}`;
+  const templates = entries.map(
+    (entry, i) =>
+      markup`<template data-entry="${JSON.stringify(entry)}"><h3>${entry.label}</h3>${treeView(must(examples[i]))}</template>`,
+  );
+  return markup`<section id="trees" data-opening="${opening.key}"><h2>Rollout trees</h2>
+<p>A sample of the training prompts, each with all that the model wrote for it. The signed number is the advantage: training
+makes green text likelier, and red text less likely.
+${kept.length === 0 && "This run has kept no prompts as text, so the search reads the responses. "}${roles.size > 0 && markup`On images:${key}`}</p>
+<div class="controls"><label class="wide">Search the prompts <input autocomplete="off" type="search" name="words"></label>
+<label>Mean reward from <input autocomplete="off" type="number" step="any" name="least"></label>
+<label>up to <input autocomplete="off" type="number" step="any" name="most"></label>
+<label class="tick"><input autocomplete="off" type="checkbox" name="differs"> Only where rewards differ</label><output></output></div>
+<nav><button id="earlier">Earlier</button><select aria-label="Tree" autocomplete="off"></select><button id="later">Later</button></nav>
+<div id="tree"></div>${templates}</section>`;
 }

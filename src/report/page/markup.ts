@@ -26,8 +26,11 @@ export function markup(strings: TemplateStringsArray, ...parts: Part[]): Markup 
   return new Markup(strings.map((string, i) => string + sourceOf(parts[i])).join(""));
 }
 
-/** The first row is the header. */
+/** The first row is the header, which is plain text. */
 export function table([header = [], ...rows]: readonly (readonly Part[])[]): Markup {
-  const body = rows.map((row) => markup`<tr>${row.map((cell) => markup`<td>${cell}</td>`)}</tr>`);
+  // In a narrow window the cells of a row stand one below another, each with its column's name.
+  const body = rows.map(
+    (row) => markup`<tr>${row.map((cell, i) => markup`<td data-name="${header[i]}">${cell}</td>`)}</tr>`,
+  );
   return markup`<div class="scroll"><table><tr>${header.map((cell) => markup`<th>${cell}</th>`)}</tr>${body}</table></div>`;
 }

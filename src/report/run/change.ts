@@ -1,0 +1,70 @@
+/** How far a figure moved in a run, with an interval. docs/report.md has the methods. */
+import { isFlat } from "../../objective/advantages.js";
+import { must } from "../../util/errors.js";
+import { largest, mean } from "../../util/numbers.js";
+import { signed } from "../figures.js";
+import type { Curve } from "../history.js";
+import { estimate } from "../interval.js";
+
+export interface Change {
+  before: number;
+  after: number;
+  /** The interval of `after` − `before`. */
+  low: number;
+  high: number;
+}
+
+/** A run's early and late steps are its first and its last quarter. */
+const WINDOW_SHARE = 1 / 4;
+const LEAST_WINDOW = 3;
+
+const differencesOf = (before: readonly number[], after: readonly number[]): number[] =>
+  after.map((value, i) => value - must(before[i]));
+
+/** Of two or more values. */
+function intervalOf(values: readonly number[], confidence: number): Pick<Change, "low" | "high"> {
+  const { mean: centre, margin } = must(estimate(values, confidence));
+  return { low: centre - must(margin), high: centre + must(margin) };
+}
+
+/**
+ * Student's interval of the differences, with one made-up gain and one made-up loss as large as the largest real one.
+ * Without them, a few 0/1 rows that all changed alike would give an interval of no width. `picks` is the number of
+ * results that `after` was the best of: Bonferroni's correction covers them all at once, and so also the one picked.
+ */
+export function pairedChange(before: readonly number[], after: readonly number[], picks = 1): Change {
+  const differences = differencesOf(before, after);
+  const reach = largest(differences.map(Math.abs)) || largest(before.map(Math.abs)) || 1;
+  const { low, high } = intervalOf([...differences, reach, -reach], 1 - 0.05 / picks);
+  const limit = [...before, ...after].every((value) => value >= 0 && value <= 1) ? 1 : Infinity;
+  return { before: mean(before), after: mean(after), low: Math.max(-limit, low), high: Math.min(limit, high) };
+}
+
+/** The values of the last quarter of the steps, or of the last few. */
+export const late = ({ y }: Curve): number[] => y.slice(-Math.max(LEAST_WINDOW, Math.floor(y.length * WINDOW_SHARE)));
+
+/**
+ * From a run's early steps to its late ones. Undefined for a run too short to have both. A step's figure is a mean
+ * already, so Student's interval needs no made-up differences unless the real ones are all equal.
+ */
+export function drift(curve: Curve): (Change & { count: number }) | undefined {
+  if (curve.y.length < 2 * LEAST_WINDOW) return undefined;
+  const after = late(curve);
+  const before = curve.y.slice(0, after.length);
+  const differences = differencesOf(before, after);
+  const plain = isFlat(differences) ? undefined : intervalOf(differences, 0.95);
+  return { ...pairedChange(before, after), ...plain, count: after.length };
+}
+
+/** 1 for a rise beyond noise, -1 for such a fall, and otherwise 0. */
+export const direction = ({ low, high }: Change): number => Number(low > 0) - Number(high < 0);
+
+/** Enough decimals, and at least three, for a change not to read as none. */
+export function digitsFor(difference: number): number {
+  return Math.abs(difference) < 1e-9 ? 3 : Math.max(3, -Math.floor(Math.log10(Math.abs(difference))));
+}
+
+export function changeText({ before, after, low, high }: Change): string {
+  const [size, from, to] = [after - before, low, high].map((value) => signed(value, digitsFor(after - before)));
+  return `${size} (95% interval ${from} to ${to})`;
+}

@@ -1,0 +1,79 @@
+/** What a run's folder holds, as the parts of its page ask for it. */
+import { checkpointName, checkpointSteps } from "../../run/checkpoints.js";
+import { type EvaluatedRow, evaluatedSteps, readEvaluatedRows } from "../../run/evaluated-rows.js";
+import type { RunConfig } from "../../run/format.js";
+import { RunFolder } from "../../run/run-folder.js";
+import { accuracyOf } from "../../tasks/reward-values.js";
+import { type Curve, History } from "../history.js";
+
+/** A figure that each held-out row has. */
+export interface RowScore {
+  name: string;
+  /** 1 if more is better, and otherwise -1. */
+  sign: number;
+  /** The evaluation set that the run's score is taken from. */
+  set: string | undefined;
+  of(row: EvaluatedRow): number | null;
+}
+
+export const rowKey = ({ set, row }: EvaluatedRow): string => `${set}/${row}`;
+
+export class RunFacts {
+  readonly history: History;
+  /** The evaluation metric that is the score, its curve, and 1 if more is better or else -1. */
+  readonly metric: string;
+  readonly scores: Curve;
+  readonly sign: number;
+  /** The checkpoint that the folder stands for: its best, or else its newest. */
+  readonly chosen?: { name: string; step: number };
+  /** The evaluations whose rows are stored. */
+  readonly rowSteps: number[];
+  private readonly rowsRead = new Map<number, EvaluatedRow[]>();
+
+  constructor(
+    readonly folder: string,
+    readonly config: RunConfig,
+  ) {
+    this.history = new History(folder);
+    this.metric = String(config.metricForBestModel ?? "accuracy");
+    this.scores = this.history.evaluation(this.metric);
+    this.sign = config.greaterIsBetter === false ? -1 : 1;
+    const step = new RunFolder(folder).best()?.step ?? checkpointSteps(folder).at(-1);
+    if (step !== undefined) this.chosen = { name: checkpointName(step), step };
+    this.rowSteps = evaluatedSteps(folder).filter((evaluated) => this.scores.x.includes(evaluated));
+  }
+
+  get isFinished(): boolean {
+    return this.history.steps >= Number(this.config.maxSteps);
+  }
+
+  /** Undefined for a step that was not evaluated. */
+  scoreAt(step: number): number | undefined {
+    return this.scores.y[this.scores.x.indexOf(step)];
+  }
+
+  /** A point for each rollout. The steps that reuse one log its figures again, and are no new evidence. */
+  perRollout(name: string): Curve {
+    const { x, y } = this.history.metric(name);
+    const isFirst = (_: number, i: number): boolean => ((x[i] ?? 1) - 1) % Number(this.config.numIterations ?? 1) === 0;
+    return { x: x.filter(isFirst), y: y.filter(isFirst) };
+  }
+
+  rows(step: number): EvaluatedRow[] {
+    const rows = this.rowsRead.get(step) ?? readEvaluatedRows(this.folder, step);
+    this.rowsRead.set(step, rows);
+    return rows;
+  }
+
+  /** The score itself if it is a reward. A task's own metric has no value for one row, so the total reward stands in. */
+  rowScore(): RowScore {
+    const rows = this.rows(this.rowSteps[0] ?? 0);
+    const named = rows.find(({ set }) => set !== undefined && this.metric.startsWith(`${set}/`))?.set;
+    const [set, name] = named ? [named, this.metric.slice(named.length + 1)] : [rows[0]?.set, this.metric];
+    const { sign } = this;
+    if (name === "accuracy") return { name, sign, set, of: accuracyOf };
+    if (name !== "reward" && rows.some(({ rewards }) => Object.hasOwn(rewards, name)))
+      return { name, sign, set, of: ({ rewards }) => rewards[name] ?? null };
+    return { name: "reward", sign: name === "reward" ? sign : 1, set, of: ({ reward }) => reward };
+  }
+}

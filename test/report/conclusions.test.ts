@@ -1,0 +1,217 @@
+import { cpSync, readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { describe, expect, test } from "vitest";
+import { Draws } from "../../dist/objective/variance/normal-draws.js";
+import { direction, pairedChange } from "../../dist/report/run/change.js";
+import { writeReport } from "../../dist/report/write.js";
+import { mean, range } from "../../dist/util/numbers.js";
+import { fixture, scratch } from "../support/files.js";
+import { learningLogs, writeEvaluatedRun, writeRun, writeStudy } from "../support/reports.js";
+
+/** The page's opening, as it reads. */
+function opening(folder) {
+  const [section] = readFileSync(writeReport(folder).report, "utf8").match(/<section class="verdict.*?<\/section>/s);
+  return section
+    .replace(/<\/?(b|code)>/g, "")
+    .replace(/(<.*?>|\s)+/g, " ")
+    .replaceAll("&#39;", "'")
+    .trim();
+}
+
+/** The first `count` of 40 rows are right. */
+const right = (count) => range(40).map((row) => Number(row < count));
+const judged = (accuracies, config, logs) => opening(writeEvaluatedRun(scratch(), accuracies, config, logs));
+
+describe("the interval of a change", () => {
+  test.each([
+    [5, 0.05, 0.05],
+    [10, 0.3, 0.02],
+    [20, 0.1, 0],
+    [60, 0.2, 0.1],
+  ])("covers the truth on %i rows that improve with chance %f and worsen with %f", (rows, up, down) => {
+    const factorial = (n) => (n > 1 ? n * factorial(n - 1) : 1);
+    let coverage = 0;
+    for (const better of range(rows + 1)) {
+      for (const worse of range(rows - better + 1)) {
+        const same = rows - better - worse;
+        const ways = factorial(rows) / factorial(better) / factorial(worse) / factorial(same);
+        const chance = ways * up ** better * down ** worse * (1 - up - down) ** same;
+        if (chance < 1e-6) continue;
+        const { low, high } = pairedChange(
+          range(rows).map((row) => Number(row >= rows - worse)),
+          range(rows).map((row) => Number(row < better)),
+        );
+        if (low <= up - down && up - down <= high) coverage += chance;
+      }
+    }
+    expect(coverage).toBeGreaterThan(0.94);
+  });
+
+  test("finds few gains in the best of 20 evaluations of a model that never changed, unlike a plain interval", () => {
+    const draws = new Draws(["selection"]);
+    const evaluation = () => range(50).map(() => Number(draws.uniform() < 0.5));
+    const runs = range(200).map(() => [
+      evaluation(),
+      range(20)
+        .map(evaluation)
+        .sort((a, b) => mean(b) - mean(a))[0],
+    ]);
+    const falseGains = (picks) =>
+      mean(runs.map(([first, best]) => Number(direction(pairedChange(first, best, picks)) > 0)));
+    expect(falseGains(20)).toBeLessThan(0.05);
+    expect(falseGains(1)).toBeGreaterThan(0.1);
+  });
+});
+
+describe("a run's opening sentences", () => {
+  test("give the gain with an interval, and a wider one for the best checkpoint", () => {
+    // ttest_1samp([1] * 14 + [0] * 26 + [1, -1], 0).confidence_interval(), and with 20 ones at a level of 0.975.
+    const text = judged({ 0: right(10), 2: right(30), 4: right(24) });
+    expect(text).toContain(
+      "The model got better. Held-out accuracy went from 0.250 before training to 0.600 at step 4. That is +0.350 (95% interval +0.169 to +0.497) on 40 rows, of which 14 got better and 0 got worse. Use checkpoint-2.",
+    );
+    expect(text).toMatch(/picked from 2 evaluations on these same rows.* \+0.500 \(95% interval \+0.278 to \+0.674\)/);
+  });
+
+  test.each([
+    [{ 0: right(10), 2: right(12) }, /^The model scores better, though by no more than noise could explain/],
+    [{ 0: [0, 0, 0], 2: [1, 1, 1] }, /no more than noise.* to \+1.000\).*Hold out more rows. With 3/],
+    [
+      { 0: right(30), 2: right(10) },
+      /^The run made the model worse\. .*Keep the model that you began with.*The score fell/,
+    ],
+    [{ 0: right(30), 2: right(29) }, /^The run made the model worse, though by no more than noise/],
+    [{ 0: right(10), 2: right(30), 4: right(0) }, /^The run ended worse than it began\. .*Use checkpoint-2/],
+    [{ 0: right(10), 2: right(10) }, /^The score ended where it began.*Keep the model that you began with/],
+    [{ 0: right(1), 2: right(10), 4: right(20) }, /The last evaluation was the best/],
+  ])("case %#", (accuracies, sentences) => expect(judged(accuracies)).toMatch(sentences));
+
+  test("follow a score for which lower is better", () => {
+    expect(judged({ 0: right(30), 2: right(10) }, { greaterIsBetter: false })).toMatch(
+      /^The model got better.*-0.500.*20 got better/,
+    );
+  });
+
+  test("lend no interval to a task's own metric", () => {
+    const logs = { eval: [0, 2].map((step) => ({ step, f1: step / 10 })) };
+    expect(judged({ 0: right(10), 2: right(30) }, { metricForBestModel: "f1" }, logs)).toMatch(
+      /^The model scores better on the held-out rows.*\+0.200. It has no interval.*reward changed by \+0.500 \(95%/,
+    );
+  });
+
+  test("say when accuracy is really the total reward", () => {
+    const withReward = (name) =>
+      judged({ 0: [0], 1: [1] }, {}, { metrics: [{ step: 1, [`rewards/${name}/mean`]: 1 }] });
+    expect(withReward("json")).toContain("total reward stands in");
+    expect(withReward("accuracy")).not.toContain("total reward");
+  });
+
+  test("make do with the logs of a run that kept no rows", () => {
+    expect(opening(writeRun(scratch(), {}, learningLogs(40)))).toMatch(
+      /^The model scores better on the held-out rows.*no interval.*mean reward was .* over the first 10 steps .*95% interval \+/,
+    );
+    const stored = scratch("stored");
+    cpSync(fixture("runs", "format-1"), stored, { recursive: true });
+    expect(opening(stored)).toMatch(/^The score ended where it began.*checkpoint-3/);
+  });
+
+  test("say that a run is unfinished, and claim nothing from one evaluation", () => {
+    const logs = { ...learningLogs(20), eval: [{ step: 0, accuracy: 0.25 }] };
+    expect(opening(writeRun(scratch(), { maxSteps: 50 }, logs))).toMatch(
+      /step 20 of 50.*not known.*was 0.250.*no checkpoint yet/,
+    );
+  });
+
+  test.each([
+    [() => ({}), []],
+    [() => ({ frac_reward_zero_std: 0.9, no_zero_rate: 0.1 }), [/flat.*90%.*no success/]],
+    [() => ({ frac_reward_zero_std: 0.9, no_zero_rate: 1, "rewards/accuracy/mean": 0.95 }), [/harder rows/]],
+    [(step) => ({ frac_reward_zero_std: Number(step < 20), "thoughts/unclosed_ratio": Number(step < 20) }), []],
+    [
+      () => ({ "thoughts/unclosed_ratio": 0.4, "completions/clipped_ratio": 0.3 }),
+      [/40%.*--max-thought-tokens/, /30%.*--max-answer-tokens/],
+    ],
+    [
+      (step) => ({ "rewards/a/mean": 0, "rewards/a/std": 0, "rewards/b/mean": 0.5, "rewards/b/std": step % 2 }),
+      [/reward a was always 0/],
+    ],
+    [(step) => ({ "completions/mean_length": 10 * step }), [/from 55 tokens .* to 355/]],
+    [(step) => ({ grad_norm: step === 7 ? 100 : 1 }), [/spiked in 1 step,/]],
+  ])("advise on what the logs show, and on nothing else: case %#", (figures, wanted) => {
+    const metrics = range(40, 1).map((step) => ({ step, ...figures(step) }));
+    const page = readFileSync(
+      writeReport(writeRun(scratch(), {}, { metrics, eval: [{ step: 0, accuracy: 0 }] })).report,
+      "utf8",
+    );
+    const tips = (page.match(/<li>.*?<\/li>/gs) ?? []).map((tip) => tip.replace(/<.*?>/g, "").replace(/\s+/g, " "));
+    expect(tips).toEqual(wanted.map((words) => expect.stringMatching(words)));
+  });
+
+  test("say whether more answers a thought pay", () => {
+    const draws = new Draws(["answers"]);
+    const run = (between, within, config = {}, trees = 40) => {
+      const thought = (value) => ({
+        tokens: range(50),
+        children: range(4).map(() => ({ tokens: [0, 0], reward: value + within * draws.normal() })),
+      });
+      const rollouts = range(trees, 1).map((step) => ({
+        step,
+        tree: { tokens: range(10), children: range(4).map(() => thought(between * draws.normal())) },
+      }));
+      const examples = [{ step: 1, row: 0, tree: { children: [] } }];
+      return writeRun(scratch(), config, { ...learningLogs(10), rollouts, examples });
+    };
+    expect(opening(run(0.2, 1))).toMatch(/More answers a thought pay here\. In 40 trees .* 9\d% of the variance/);
+    expect(opening(run(1, 0.01))).toMatch(/do not pay here\..* 0% of the variance.*M = 1 /);
+    expect(opening(run(0.2, 1, {}, 3))).toMatch(/cannot tell whether more answers a thought pay: fewer than 8/);
+    expect(opening(run(0.2, 1, { algorithm: "grpo" }))).toMatch(/each thought had one answer/);
+    const damaged = run(1, 1);
+    writeFileSync(join(damaged, "rollouts.jsonl"), "{\n");
+    expect(opening(damaged)).toMatch(/cannot tell .*rollouts.jsonl.*not valid JSON/);
+  });
+});
+
+describe("a comparison's conclusion", () => {
+  const conclusions = (arms, config = () => ({})) => {
+    const run = (name) => (accuracy) => [
+      config(name),
+      { metrics: [{ step: 1, step_time: 1 }], eval: [{ step: 1, accuracy }] },
+    ];
+    const runs = Object.entries(arms).map(([name, scores]) => [name, scores.map(run(name))]);
+    return writeReport(writeStudy(scratch(), Object.fromEntries(runs))).comparison.conclusions;
+  };
+  const [a, near, far] = [
+    [0.1, 0.5, 0.3],
+    [0.2, 0.5, 0.4],
+    [0.4, 0.81, 0.62],
+  ];
+
+  test.each([
+    // ttest_rel(far, a).confidence_interval() is 0.310 ± 0.025. Unpaired, it would hold 0.
+    [{ a, far }, "far leads, beyond noise. It has 0.610, and is ahead of a by 0.310 ± 0.025."],
+    [{ a, near }, "no difference is beyond noise. near has the best mean"],
+    [
+      { a, far, farther: [0.5, 0.75, 0.7] },
+      "no arm leads all the others. farther has the best mean, 0.650. Beyond noise, far is ahead of a.",
+    ],
+    [{ a: [0.1], b: [0.9] }, "two or more seeds"],
+    [{ a: [0.25, 0.5], b: [0.5, 0.75] }, "no difference is beyond noise"],
+    [{ a }, "nothing to compare"],
+  ])("of %j", (arms, words) => expect(conclusions(arms)[0]).toContain(words));
+
+  test("asks more of a lead among more arms", () => {
+    // ttest_rel(b, a) has p = 0.03.
+    const b = [0.17, 0.6, 0.43];
+    expect(conclusions({ a, b })[0]).toContain("b leads");
+    expect(conclusions({ a, b, c: [0.6, 0.1, 0.3] })[0]).toContain("no difference is beyond noise");
+  });
+
+  test("follows a score for which lower is better, and warns of arms with other rows", () => {
+    const config = (name) => ({ greaterIsBetter: false, digests: { data: "0", evalData: name } });
+    expect(conclusions({ a, far }, config)).toEqual([
+      expect.stringContaining("By lowest accuracy at step 1, a leads"),
+      expect.stringContaining("after 1.0 seconds of training, a leads"),
+      expect.stringContaining("not all evaluated on the same rows"),
+    ]);
+  });
+});
