@@ -17,9 +17,9 @@ import {
   timeLabel,
   withAverages,
 } from "./page/chart.js";
+import { GSS, glossary, TERMS } from "./page/glossary.js";
 import { type Markup, markup, table } from "./page/markup.js";
 import { linkTo, page, REPORT_FILE } from "./page/page.js";
-import { GSS, glossary, TERMS } from "./page/terms.js";
 
 type CurveOf = (run: SeedRun) => Curve;
 

@@ -9,7 +9,7 @@ import { writeReport } from "../../dist/report/write.js";
 import { evaluatedRowsPath, writeEvaluatedRows } from "../../dist/run/evaluated-rows.js";
 import { sampleLines } from "../../dist/run/logs.js";
 import { range } from "../../dist/util/numbers.js";
-import { dataFile, file, lines, scratch } from "../support/files.js";
+import { dataFile, file, fixture, lines, scratch } from "../support/files.js";
 import { CHROMIUM, generatedTree, launch, learningLogs, open, writeLongRun, writeRun } from "../support/reports.js";
 import { ROWS, smallRun } from "../support/runs.js";
 
@@ -120,6 +120,11 @@ describe.skipIf(!CHROMIUM)("in Chromium", () => {
   test("a real run shows its trees, and an SFT run its loss", async () => {
     const { out } = await train(smallRun({ evalData: dataFile(ROWS) }));
     const { page, faults } = await view(out);
+    const [before, after] = lines(out, "eval.jsonl").map(({ accuracy }) => accuracy.toFixed(3));
+    expect(await page.textContent("#outcome")).toMatch(
+      new RegExp(`${before} before training to ${after} .*interval .* on 5 rows`),
+    );
+    expect(await page.locator(".sides .text").count()).toBe(2 * ROWS.length);
     await page.selectOption("#trees select", { index: 0 });
     expect(await texts(page, "#tree .advantage")).toHaveLength(3 + 3 * 2);
     const [thought] = lines(out, "rollouts.jsonl")[0].tree.children;
@@ -135,6 +140,13 @@ describe.skipIf(!CHROMIUM)("in Chromium", () => {
       "Use checkpoint-2.",
     ]);
     expect([...faults, ...taught.faults]).toEqual([]);
+  });
+
+  test("a stored image run, which has no evaluated rows, shows its pictures", async () => {
+    const { report } = writeReport(fixture("runs", "format-1"), scratch("stored.html"));
+    const { page, faults } = await open(browser, report);
+    expect(await page.locator("#tree image").count()).toBeGreaterThan(0);
+    expect([await page.locator("#rows").count(), faults]).toEqual([0, []]);
   });
 
   test("a run with no step, or one, opens", async () => {

@@ -1,6 +1,6 @@
 /// <reference lib="dom" />
 /** Searches, filters and sorts the held-out rows, which lie inert in a template until they are shown. */
-import type { RowEntry } from "../run/held-out.js";
+import type { RowEntry } from "../run/row-browser.js";
 
 const FIRST_ROWS = 5;
 const MORE_ROWS = 25;

@@ -3,7 +3,7 @@ import { isDeepStrictEqual } from "node:util";
 import { timeUnit } from "../figures.js";
 import { type History, SPIKE } from "../history.js";
 import { type Chart, colourOf, inUnit, type Line, timeLabel, withAverages } from "../page/chart.js";
-import { GSS } from "../page/terms.js";
+import { GSS } from "../page/glossary.js";
 
 /** `names` has each line's name in the legend, and its metric. */
 function metricChart(history: History, title: string, names: readonly [string, string][], note?: string): Chart {
