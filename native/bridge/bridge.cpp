@@ -101,13 +101,49 @@ void seed(Call call) {
   generator.set_current_seed(value);
 }
 
-Napi::Value cudaMemory(Call call) {
+int64_t cudaDevice(Call call) {
   const int64_t device = toInteger(call[0]);
   TORCH_CHECK(device >= 0 && device < at::detail::getCUDAHooks().deviceCount(), "no such CUDA device");
   at::globalContext().lazyInitDevice(at::kCUDA);
-  const double total = at::accelerator::getMemoryInfo(device).second;
-  const double peak = at::accelerator::getDeviceStats(device).allocated_bytes[0].peak;
-  return numbers(call.Env(), std::array{total, peak});
+  return device;
+}
+
+// Calls a function of CUDA's driver that writes one int through its first argument.
+template <class... Args>
+int askDriver(const char* name, Args... args) {
+  void* driver = dlopen("libcuda.so.1", RTLD_NOW);
+  TORCH_CHECK(driver, "the NVIDIA driver's library does not load (", dlerror(), "); in Docker, pass --gpus all");
+  const auto ask = reinterpret_cast<int (*)(int*, Args...)>(dlsym(driver, name));
+  int answer = 0;
+  TORCH_CHECK(ask && ask(&answer, args...) == 0, "the NVIDIA driver refused ", name);
+  return answer;
+}
+
+Napi::Value cudaVersions(Call call) {
+  return numbers(call.Env(), std::array<long, 2>{askDriver("cuDriverGetVersion"), at::detail::getCUDAHooks().versionCUDART()});
+}
+
+double useCuda(Call call) {
+  const int device = cudaDevice(call);
+  at::accelerator::setDeviceIndex(device);
+  // cuDNN's attention plans anew for each shape, and before 9.26 can give NaN gradients under a mask.
+  at::globalContext().setSDPUseCuDNN(false);
+  constexpr int MAJOR = 75, MINOR = 76;  // of CUdevice_attribute
+  const int handle = askDriver("cuDeviceGet", device);
+  return 10 * askDriver("cuDeviceGetAttribute", MAJOR, handle) + askDriver("cuDeviceGetAttribute", MINOR, handle);
+}
+
+Napi::Value cudaMemory(Call call) {
+  const int64_t device = cudaDevice(call);
+  const auto [free, total] = at::accelerator::getMemoryInfo(device);
+  const auto stats = at::accelerator::getDeviceStats(device);
+  const double unused = stats.reserved_bytes[0].current - stats.allocated_bytes[0].current;
+  return numbers(call.Env(), std::array<double, 3>{double(total), double(stats.allocated_bytes[0].peak), free + unused});
+}
+
+bool hasCudaKernel(Call call) {
+  const c10::OperatorHandle op = state(call).operators.at(toInteger(call[0]));
+  return op.hasComputedKernelForDispatchKey(c10::DispatchKey::CUDA);
 }
 
 Napi::Object init(Napi::Env env, Napi::Object exports) {
@@ -148,6 +184,9 @@ Napi::Object init(Napi::Env env, Napi::Object exports) {
   // The module's run path leads to the libtorch that it was built for.
   define(exports, "loadCuda", [](Call) { TORCH_CHECK(dlopen("libtorch_cuda.so", RTLD_NOW | RTLD_GLOBAL), dlerror()); });
   define(exports, "cudaDevices", [](Call) { return double(at::detail::getCUDAHooks().deviceCount()); });
+  define(exports, "cudaVersions", cudaVersions);
+  define(exports, "useCuda", useCuda);
+  define(exports, "hasCudaKernel", hasCudaKernel);
   define(exports, "cudaMemory", cudaMemory);
   return exports;
 }

@@ -28,7 +28,15 @@ inline void guardAttention(const Arguments& arguments) {
   TORCH_CHECK(k.dim() == q.dim() && v.sizes() == k.sizes(), "expected keys and values of one shape, with the queries' axes");
 }
 
+// It only ever stands for a move in memory, and a change of shape would go behind the back of a saved gradient.
+inline void guardSet(const Arguments& arguments) {
+  const at::Tensor &target = arguments[0].toTensor(), &source = arguments[1].toTensor();
+  TORCH_CHECK(target.sizes() == source.sizes() && target.dtype() == source.dtype() && !target.requires_grad() &&
+              !source.requires_grad(), "expected two tensors of one shape and type, with no gradient");
+}
+
 inline void guard(std::string_view name, const Arguments& arguments) {
+  if (name == "aten::set_") guardSet(arguments);
   if (name == "aten::_fused_adamw_") guardAdamW(arguments);
   if (name == "aten::scaled_dot_product_attention") guardAttention(arguments);
 }

@@ -8,9 +8,14 @@ export const machine = {
     .regex(/^(auto|cpu|cuda(:\d+)?)$/, "expected auto, cpu, cuda or cuda:N")
     .default("auto")
     .describe("cpu, cuda or cuda:N; auto takes a GPU if there is one"),
-  dtype: z.enum(["auto", "float32", "bfloat16"]).default("auto").describe("Arithmetic; auto is bfloat16 on a GPU only"),
+  dtype: z
+    .enum(["auto", "float32", "bfloat16"])
+    .default("auto")
+    .describe("Arithmetic; auto is bfloat16 on a GPU that has it"),
   threads: whole(1).max(1024).optional().describe("CPU threads (default: one for each physical core)"),
-  memoryGb: positive.optional().describe("Memory budget in GB (default: 80% of the device's memory)"),
+  memoryGb: positive
+    .optional()
+    .describe("Memory budget in GB (default: 80% of the machine's memory, or of a GPU's free memory)"),
 };
 
 export const ranks = {

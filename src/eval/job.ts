@@ -4,6 +4,7 @@ import { openChat } from "../chat/chat.js";
 import { resolveSettings } from "../config/resolve.js";
 import type { SamplingSettings, Settings } from "../config/schema.js";
 import { ALONE, type Ranks } from "../distributed/ranks.js";
+import { withProvenPaths } from "../policy/fast-paths.js";
 import { findPolicy, loadPolicy, openSource } from "../policy/load.js";
 import { planSampling } from "../policy/memory.js";
 import { trainedWith } from "../policy/source.js";
@@ -41,14 +42,24 @@ export async function loadForSampling(
   const chat = openChat(source.files, tags, settings);
   const prompts = encode({ chat, architecture, settings, notify });
   const stored = await findPolicy(source, notify);
-  const engine = await startEngine(settings, notify);
+  const engine = await withProvenPaths(await startEngine(settings, notify), architecture, notify);
   const memory = planSampling(engine, stored, prompts, settings);
   const model = loadPolicy(engine, stored, owner);
   return {
     engine,
     jobFor({ temperature, topK, topP }, ranks = ALONE) {
       const signal = AbortSignal.any([ranks.signal, ...(hooks.signal ? [hooks.signal] : [])]);
-      const sampler = localSampler({ model, vocabulary: chat, memory, temperature, topK, topP, signal, settings });
+      const sampler = localSampler({
+        model,
+        vocabulary: chat,
+        memory,
+        temperature,
+        topK,
+        topP,
+        signal,
+        notify,
+        settings,
+      });
       return { sampler, vocabulary: chat, device: engine.device, ranks, prompts, seed: settings.seed, notify, signal };
     },
   };

@@ -33,21 +33,24 @@ export async function respond<T>(
   read: (trees: PromptTree[]) => T[] | Promise<T[]>,
 ): Promise<T[][]> {
   const { sampler, ranks, prompts, seed } = job;
-  // Enough rows for the products to run at full speed, and few enough for progress to show.
-  const most = job.device === "cpu" ? 128 : 512;
-  const together = prompts.largestView > 0 ? Math.min(most, Math.ceil((64 * most) / prompts.longest) * samples) : most;
+  // Several times the rows that the sampler decodes at once, so that finished ones have others to take their place.
+  const most = job.device === "cpu" ? 1024 : 4096;
+  const together = prompts.largestView > 0 ? Math.min(most, Math.ceil((16 * most) / prompts.longest) * samples) : most;
   const total = prompts.count * samples;
   const rankAt = (i: number): number => (prompts.count >= ranks.size ? Math.floor(i / samples) : i) % ranks.size;
   const own = range(total).filter((i) => rankAt(i) === ranks.rank);
   const results: T[] = [];
+  let sampled = 0;
   job.notify({ type: "progress", label, done: 0, total });
   while (results.length < own.length) {
     const requests = own.slice(results.length, results.length + together).map((i) => {
       const prompt = prompts.at(Math.floor(i / samples));
       return { ...prompt, key: ["respond", seed, prompt.index, i % samples] };
     });
-    results.push(...(await read(await sampler.sample(requests, ONE_BRANCH))));
-    job.notify({ type: "progress", label, done: Math.floor((total * results.length) / own.length), total });
+    const trees = await sampler.sample(requests, ONE_BRANCH, () => {
+      job.notify({ type: "progress", label, done: Math.floor((total * ++sampled) / own.length), total });
+    });
+    results.push(...(await read(trees)));
   }
   const shares = (await ranks.gather(results)).map((share) => share.values());
   const all = range(total).map((i) => must(shares[rankAt(i)]).next().value as T);

@@ -1,13 +1,15 @@
 import { type Chain, forward } from "../nn/chain.js";
+import { fuse } from "../nn/fused-linear.js";
 import { Head } from "../nn/head.js";
 import type { Layout } from "../nn/layout.js";
 import type { Adapter } from "../nn/lora.js";
-import type { Network, Weights } from "../nn/modules.js";
-import { Pass, type Sampling } from "../nn/pass.js";
+import type { FusedLinears, Network, Weights } from "../nn/modules.js";
+import { Pass, type PassInput, type Sampling } from "../nn/pass.js";
 import type { Engine } from "../runtime/engine.js";
 import { bridge } from "../tensor/bridge.js";
-import { scope } from "../tensor/scope.js";
+import { type Owner, scope } from "../tensor/scope.js";
 import { concat, op, type Tensor, tensor } from "../tensor/tensor.js";
+import { Upload } from "../tensor/upload.js";
 import { must } from "../util/errors.js";
 import { range } from "../util/numbers.js";
 import type { Architecture } from "./architecture.js";
@@ -22,30 +24,71 @@ export interface PassOptions {
 
 /** Runs an architecture on weights that others own. Policy and reference are two decoders on one base model. */
 export class Decoder implements Network {
+  private readonly inputs: PassInput[];
+
   constructor(
     readonly engine: Engine,
     readonly architecture: Architecture,
     readonly weights: Weights,
     readonly adapter?: Adapter,
-  ) {}
+    readonly fused?: FusedLinears,
+  ) {
+    const inputs = architecture.blocks.flatMap((block) => block.inputs);
+    this.inputs = [...new Map(inputs.map((input) => [input.key, input])).values()];
+  }
 
   indices(values: readonly number[]): Tensor {
     return tensor(values, "int64", this.engine.device);
   }
 
-  /** A pass over the layout that ends in the head's input at `rows`. */
-  chain(layout: Layout, rows: readonly number[], { sampling, dropout, features }: PassOptions = {}): Chain {
+  /** The model as it is now, in the form that decodes fastest. What that takes goes to `owner`. */
+  forSampling(owner: Owner): Decoder {
+    const { engine, architecture, weights } = this;
+    if (engine.kernels) return this;
+    const fused: FusedLinears = {};
+    for (const group of architecture.modules.groups) fused[must(group[0])] = owner.keep(() => fuse(this, group));
+    // Trained weights are fp32, and would else be cast again for each token.
+    const small = [...architecture.modules.shapes.keys()].filter((name) => weights[name]?.shape.length === 1);
+    const cast = owner.keep(() => ({
+      ...Object.fromEntries(small.map((name) => [name, must(weights[name]).detach().to(engine.dtype)])),
+      [architecture.head]: must(weights[architecture.head])
+        .detach()
+        .to(engine.wideProduct ? engine.dtype : "float32"),
+    }));
+    return new Decoder(engine, architecture, { ...weights, ...cast }, this.adapter, fused);
+  }
+
+  /**
+   * Puts all that a pass needs of the layout in `upload`. Once that has been sent, the function that this returns makes
+   * the pass, which ends in the head's input at `rows`.
+   */
+  stage(layout: Layout, rows: readonly number[], options: PassOptions, upload: Upload): () => Chain {
+    const { engine } = this;
     const { blocks, finalNorm } = this.architecture;
-    const pass = new Pass(this, layout, sampling, dropout?.rate);
-    return {
-      layers: blocks.length,
-      first: () => scope(() => this.embed(layout, features)),
-      layer: (index, x) => {
-        if (dropout) bridge().seed(this.engine.device, dropout.seed + index);
-        return scope(() => must(blocks[index]).forward(pass, x));
-      },
-      last: (x) => scope(() => finalNorm(pass, x.indexSelect(this.indices(rows)))),
+    const { sampling, dropout, features } = options;
+    const embed = this.stageEmbedding(layout, features, upload);
+    const inputs = this.inputs.map((input) => [input.key, input.stage({ engine, layout, sampling }, upload)] as const);
+    const kept = upload.indices(rows);
+    return () => {
+      const pass = new Pass(this, new Map(inputs.map(([key, make]) => [key, make()])), sampling?.cache, dropout?.rate);
+      return {
+        layers: blocks.length,
+        first: () => scope(embed),
+        layer: (index, x) => {
+          if (dropout) bridge().seed(engine.device, dropout.seed + index);
+          return scope(() => must(blocks[index]).forward(pass, x));
+        },
+        last: (x) => scope(() => finalNorm(pass, x.indexSelect(kept()))),
+      };
     };
+  }
+
+  /** The same pass, with an upload of its own. */
+  chain(layout: Layout, rows: readonly number[], options: PassOptions = {}): Chain {
+    const upload = new Upload();
+    const make = this.stage(layout, rows, options, upload);
+    upload.send(this.engine.device);
+    return make();
   }
 
   hidden(layout: Layout, rows: readonly number[], options?: PassOptions): Tensor {
@@ -56,11 +99,16 @@ export class Decoder implements Network {
     return new Head(this.engine, must(this.weights[this.architecture.head]), temperature);
   }
 
-  private embed({ tokens, views = [] }: Layout, features: PassOptions["features"]): Tensor {
-    const table = must(this.weights[this.architecture.embedding]);
-    const words = op("embedding", table, this.indices(tokens)).to(this.engine.dtype);
-    if (views.length === 0) return words;
-    const slots = this.indices(views.flatMap(({ start, count }) => range(count, start)));
-    return op("index_copy", words, 0, slots, concat(views.map(({ key }) => must(features)(key))));
+  private stageEmbedding(
+    { tokens, views = [] }: Layout,
+    features: PassOptions["features"],
+    upload: Upload,
+  ): () => Tensor {
+    const ids = upload.indices(tokens);
+    const slots = views.length > 0 && upload.indices(views.flatMap(({ start, count }) => range(count, start)));
+    return () => {
+      const words = op("embedding", must(this.weights[this.architecture.embedding]), ids()).to(this.engine.dtype);
+      return slots ? op("index_copy", words, 0, slots(), concat(views.map(({ key }) => must(features)(key)))) : words;
+    };
   }
 }

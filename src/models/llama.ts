@@ -1,8 +1,9 @@
 /** Llama 3, SmolLM2 and their kin. */
+
+import { selfAttention } from "../nn/attention/self-attention.js";
 import { gatedMlp } from "../nn/mlp.js";
 import { preNormBlock } from "../nn/pre-norm.js";
 import { rotary } from "../nn/rope.js";
-import { selfAttention } from "../nn/self-attention.js";
 import type { JsonObject } from "../util/files.js";
 import { type Architecture, type Family, stackBlocks, textConfig } from "./architecture.js";
 

@@ -1,8 +1,9 @@
 /** Qwen2 and Qwen2.5: queries, keys and values have a bias. */
+
+import { selfAttention } from "../nn/attention/self-attention.js";
 import { gatedMlp } from "../nn/mlp.js";
 import { preNormBlock } from "../nn/pre-norm.js";
 import { rotary } from "../nn/rope.js";
-import { selfAttention } from "../nn/self-attention.js";
 import type { JsonObject } from "../util/files.js";
 import { type Architecture, type Family, stackBlocks, type TextConfig, textConfig } from "./architecture.js";
 

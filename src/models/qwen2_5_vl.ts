@@ -3,10 +3,9 @@ import { z } from "zod";
 import type { Picture, Size } from "../images/picture.js";
 import { resize } from "../images/resize.js";
 import type { Chain } from "../nn/chain.js";
-import { linear, type Rotation, rotate } from "../nn/layers.js";
+import { linear, type Rotate, rotationBy } from "../nn/layers.js";
 import { gatedMlp } from "../nn/mlp.js";
 import { Modules, type Network } from "../nn/modules.js";
-import { rotationBy } from "../nn/rope.js";
 import type { Engine } from "../runtime/engine.js";
 import { scope } from "../tensor/scope.js";
 import { op, type Tensor, tensor } from "../tensor/tensor.js";
@@ -96,27 +95,28 @@ function arrange(c: Tower, views: readonly Picture[]): { patches: Patch[]; windo
 }
 
 /** Half of a head's pairs turn with the patch's row, and half with its column. */
-function patchRotation(engine: Engine, c: Tower, patches: readonly Patch[]): Rotation {
+function patchRotation(engine: Engine, c: Tower, patches: readonly Patch[]): Rotate {
   const headDim = c.hidden_size / c.num_heads;
   const floats = (values: number[]): Tensor => tensor(values, "float32", engine.device);
   const frequencies = range(headDim / 4).map((i) => c.rope_parameters.rope_theta ** ((-4 * i) / headDim));
   const places = floats(patches.flatMap(({ row, column }) => [row, column])).reshape(-1, 2, 1);
-  return rotationBy(engine, places.mul(floats(frequencies)).reshape(-1, 1, headDim / 2));
+  // Transformers rotates a tower's heads in fp32, whatever the arithmetic.
+  const rotate = rotationBy(engine, places.mul(floats(frequencies)).reshape(-1, 1, headDim / 2), "float32");
+  return (x) => rotate(x.to("float32")).to(x.dtype);
 }
 
 /** `lengths` are those of the stretches of patches that attend to themselves. */
-type TowerBlock = (network: Network, x: Tensor, rotation: Rotation, lengths: number[]) => Tensor;
+type TowerBlock = (network: Network, x: Tensor, rotate: Rotate, lengths: number[]) => Tensor;
 
 function towerBlock(modules: Modules, c: Tower): TowerBlock {
   const { hidden_size: size, num_heads: heads } = c;
   const [qkv, proj] = [modules.linear("attn.qkv", size, 3 * size, true), modules.linear("attn.proj", size, size, true)];
   const mlp = gatedMlp(modules.at("mlp"), { hiddenSize: size, intermediateSize: c.intermediate_size }, true);
   const [norm1, norm2] = [modules.rmsNorm("norm1", size, NORM_EPS), modules.rmsNorm("norm2", size, NORM_EPS)];
-  return (network, x, rotation, lengths) => {
+  return (network, x, rotate, lengths) => {
     const fused = qkv(network, norm1(network, x)).reshape(-1, 3 * heads, size / heads);
     const part = (i: number): Tensor => fused.narrow(1, i * heads, heads);
-    const rotated = (i: number): Tensor => rotate(network.engine, part(i), rotation);
-    const h = x.add(proj(network, attendInBlocks(lengths, rotated(0), rotated(1), part(2))));
+    const h = x.add(proj(network, attendInBlocks(lengths, rotate(part(0)), rotate(part(1)), part(2))));
     return h.add(mlp.forward(network, norm2(network, h)));
   };
 }

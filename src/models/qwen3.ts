@@ -1,8 +1,9 @@
 /** Qwen3: each head's queries and keys are normalised. */
+
+import { selfAttention } from "../nn/attention/self-attention.js";
 import { gatedMlp } from "../nn/mlp.js";
 import { preNormBlock } from "../nn/pre-norm.js";
 import { rotary } from "../nn/rope.js";
-import { selfAttention } from "../nn/self-attention.js";
 import { type Family, stackBlocks, textConfig } from "./architecture.js";
 
 export const qwen3: Family = (config, place) => {

@@ -65,9 +65,13 @@ export class AdamW implements Disposable {
         this.update((slot) => slot.weight.shape.length > 1, learningRate, weightDecay);
         this.update((slot) => slot.weight.shape.length <= 1, learningRate, 0);
       }
-      ops("_foreach_zero_", gradients);
+      this.clearGradients();
       return norm;
     });
+  }
+
+  clearGradients(): void {
+    noGrad(() => void ops("_foreach_zero_", this.gradients));
   }
 
   private update(chosen: (slot: Slot) => boolean, learningRate: number, decay: number): void {

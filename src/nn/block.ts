@@ -1,23 +1,28 @@
 /** What the decoder, the sampler and the memory plan know of a block. The rest is its family's business. */
-import type { Engine } from "../runtime/engine.js";
 import type { Tensor } from "../tensor/tensor.js";
-import type { Pass } from "./pass.js";
+import type { Pass, PassInput } from "./pass.js";
 
 /**
- * What a layer hands from a node of the tree to the node's children: keys and values for attention. In a training pass
- * the whole tree is at hand, and the layer passes this on by itself. A sampler keeps it in a store between passes.
+ * What a layer hands from a node of the tree to the node's children. In a training pass the whole tree is at hand, and
+ * the layer passes this on by itself. A sampler keeps it in its cache, which pages it and copies it at a fork.
  */
-export interface Handoff<Store extends Disposable = Disposable> {
-  /** How many numbers that is, for each token of the node. */
-  perToken: number;
-  newStore(engine: Engine): Store;
+export interface Handoff {
+  /** For each token, as keys and values are, or once for each branch, as a recurrent state is. */
+  per: "token" | "branch";
+  shape: readonly number[];
+  /** Default: that of the arithmetic. */
+  dtype?: "float32";
 }
 
 /** A block, or a part of one, from [T, D] to [T, D]. */
 export interface Block {
   handoffs: readonly Handoff[];
+  /** All that it asks of `Pass.input`. */
+  inputs: readonly PassInput[];
   /** How many numbers it saves for its backward pass, for each token. */
   activations: number;
+  /** Set if the calls that it makes depend on the values that it computes, so that no graph can record them. */
+  isDynamic?: boolean;
   forward(pass: Pass, x: Tensor): Tensor;
 }
 
@@ -25,7 +30,9 @@ export interface Block {
 export function blockOf(parts: readonly Block[], activations: number, forward: Block["forward"]): Block {
   return {
     handoffs: parts.flatMap((part) => part.handoffs),
+    inputs: parts.flatMap((part) => part.inputs),
     activations: parts.reduce((total, part) => total + part.activations, activations),
+    isDynamic: parts.some((part) => part.isDynamic),
     forward,
   };
 }

@@ -17,13 +17,25 @@ export class Head {
     private readonly temperature: number,
   ) {}
 
+  /** In fp32, since bf16 would round a logit near 20 to a multiple of 0.125. */
+  private logits(hidden: Tensor): Tensor {
+    const { engine, weight } = this;
+    if (!engine.wideProduct) return linear(engine, hidden.to("float32"), weight);
+    const exact = op("mm.dtype", hidden.detach(), weight.detach().to(hidden.dtype).permute(1, 0), "float32");
+    if (!hidden.requiresGrad) return exact;
+    // That operator has no derivative, so a rounded product, which adds exactly 0, carries the gradient.
+    const rounded = linear(engine, hidden, weight);
+    return exact.add(rounded.sub(rounded.detach()));
+  }
+
   /** log-softmax(logits / temperature), [T, V]: the one definition that sampler, policy and reference share. */
   distribution(hidden: Tensor): Tensor {
-    const logits = linear(this.engine, hidden, this.weight).to("float32");
+    const logits = this.logits(hidden);
     return op("log_softmax.int", this.temperature === 1 ? logits : logits.div(this.temperature), -1);
   }
 
-  private eachChunk<T>(hidden: Tensor, work: (cut: (x: Tensor) => Tensor) => T): T[] {
+  /** Runs `work` on each chunk. Its `cut` gives a tensor's rows of that chunk. */
+  eachChunk<T>(hidden: Tensor, work: (cut: (x: Tensor) => Tensor) => T): T[] {
     const [tokens, size] = [hidden.size(0), chunkTokens(this.engine)];
     return range(Math.ceil(tokens / size)).map((chunk) =>
       scope(() => work((x) => x.narrow(0, chunk * size, Math.min(size, tokens - chunk * size)))),

@@ -1,5 +1,6 @@
 /** Each layer as its formula in stock operators, and as our kernel where the engine has them. */
 import type { Engine } from "../runtime/engine.js";
+import type { DType } from "../tensor/bridge.js";
 import { concat, op, type Tensor } from "../tensor/tensor.js";
 
 export interface LowRank {
@@ -26,16 +27,14 @@ export function swiglu(engine: Engine, gate: Tensor, up: Tensor): Tensor {
   return engine.kernels ? op("grpo_ma::swiglu", gate, up) : op("silu", gate).mul(up);
 }
 
-/** Each is [T, 1, headDim / 2]. */
-export interface Rotation {
-  cos: Tensor;
-  sin: Tensor;
-}
+/** Turns the pairs (i, i + headDim / 2) of [T, H, headDim]. */
+export type Rotate = (x: Tensor) => Tensor;
 
-/** Rotary position embedding of x, [T, H, headDim]. */
-export function rotate(engine: Engine, x: Tensor, { cos, sin }: Rotation): Tensor {
-  if (engine.kernels) return op("grpo_ma::rotate", x, cos, sin);
-  const half = x.size(-1) / 2;
-  const [a, b] = [x.narrow(-1, 0, half), x.narrow(-1, half, half)];
-  return concat([a.mul(cos).sub(b.mul(sin)), b.mul(cos).add(a.mul(sin))], -1);
+/** `angles` is [T, 1, headDim / 2], in fp32. The rotation works in `dtype`, which its input must have. */
+export function rotationBy(engine: Engine, angles: Tensor, dtype: DType = engine.dtype): Rotate {
+  const [cos, sin] = [op("cos", angles), op("sin", angles)];
+  if (engine.kernels) return (x) => op("grpo_ma::rotate", x, cos, sin);
+  const [straight, across] = [concat([cos, cos], -1).to(dtype), concat([sin.mul(-1), sin], -1).to(dtype)];
+  const half = angles.size(-1);
+  return (x) => op("addcmul", x.mul(straight), op("roll", x, [half], [-1]), across);
 }

@@ -45,7 +45,9 @@ export function keyCount(keys: readonly Range[]): number {
 }
 
 export function keyIndices(keys: readonly Range[]): number[] {
-  return keys.flatMap((part) => range(part.count, part.start));
+  const indices: number[] = [];
+  for (const { start, count } of keys) for (let i = 0; i < count; i++) indices.push(start + i);
+  return indices;
 }
 
 export function firstKeys(keys: readonly Range[], count: number): Range[] {
@@ -64,7 +66,7 @@ export function withKeys(keys: readonly Range[], added: Range): Range[] {
   return [...keys.slice(0, -1), { start: last.start, count: last.count + added.count }];
 }
 
-/** One token after one prefix. `index` and `span` are set by `layout`. */
+/** One token after one prefix. `index` is set by `layout`. */
 export interface TrieNode {
   token: number;
   /** The view whose first slot this is. */
@@ -74,7 +76,6 @@ export interface TrieNode {
   position: number;
   next: TrieNode[];
   index: number;
-  span?: Span;
 }
 
 const follower = (node: TrieNode, token: number, view: View | undefined): TrieNode | undefined =>
@@ -82,6 +83,18 @@ const follower = (node: TrieNode, token: number, view: View | undefined): TrieNo
 
 const viewsByStart = (views: readonly PlacedView[]): Map<number, View> =>
   new Map(views.map((view) => [view.start, view]));
+
+/** Where the model takes each token of a sequence to be. */
+export function positionsOf(length: number, views: readonly PlacedView[]): number[] {
+  const starts = viewsByStart(views);
+  let grid = { end: 0, position: 0, after: 0 };
+  return range(length).map((depth) => {
+    const position = depth < grid.end ? grid.position : grid.after + depth - grid.end;
+    const { columns, count = 0 } = starts.get(depth) ?? {};
+    if (columns) grid = { end: depth + count, position, after: position + Math.max(columns, count / columns) };
+    return position;
+  });
+}
 
 /**
  * Sequences with every common prefix stored once. That covers a tree's prompt and thoughts, and also identical
@@ -106,15 +119,12 @@ export class TokenTrie {
   add(tokens: readonly number[], views: readonly PlacedView[] = []): TrieNode[] {
     const starts = viewsByStart(views);
     let node = this.start;
-    let grid = { end: 0, after: 0 };
+    const positions = positionsOf(tokens.length, views);
     return tokens.map((token, depth) => {
       const view = starts.get(depth);
-      const position = depth < grid.end ? node.position : grid.after + depth - grid.end;
-      if (view?.columns)
-        grid = { end: depth + view.count, after: position + Math.max(view.columns, view.count / view.columns) };
       let next = follower(node, token, view);
       if (!next) {
-        next = { token, view, depth, position, next: [], index: -1 };
+        next = { token, view, depth, position: must(positions[depth]), next: [], index: -1 };
         node.next.push(next);
         this.size++;
       }
@@ -133,7 +143,6 @@ export class TokenTrie {
       const span: Span = { count: 0, keys: [] };
       for (let node: TrieNode | undefined = first; node; node = node.next[0]) {
         node.index = start + span.count++;
-        node.span = span;
         layout.tokens.push(node.token);
         layout.positions.push(node.position);
         if (node.view) layout.views.push({ ...node.view, start: node.index });

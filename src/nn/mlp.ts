@@ -1,3 +1,4 @@
+import type { Tensor } from "../tensor/tensor.js";
 import type { Block } from "./block.js";
 import { swiglu } from "./layers.js";
 import type { Layer, Modules } from "./modules.js";
@@ -10,9 +11,13 @@ export interface MlpSizes {
 /** down(silu(gate(x)) · up(x)). It needs nothing of a pass but the weights, so towers use it too. */
 export function gatedMlp(modules: Modules, sizes: MlpSizes, hasBias = false): Block & { forward: Layer } {
   const { hiddenSize, intermediateSize } = sizes;
-  const gate = modules.linear("gate_proj", hiddenSize, intermediateSize, hasBias);
-  const up = modules.linear("up_proj", hiddenSize, intermediateSize, hasBias);
+  const gateUp = modules.linearGroup(
+    hiddenSize,
+    { gate_proj: intermediateSize, up_proj: intermediateSize },
+    { hasBias },
+  );
   const down = modules.linear("down_proj", intermediateSize, hiddenSize, hasBias);
-  const forward: Layer = (network, x) => down(network, swiglu(network.engine, gate(network, x), up(network, x)));
-  return { handoffs: [], activations: 3 * intermediateSize, forward };
+  const forward: Layer = (network, x) =>
+    down(network, swiglu(network.engine, ...(gateUp(network, x) as [Tensor, Tensor])));
+  return { handoffs: [], inputs: [], activations: 3 * intermediateSize, forward };
 }

@@ -1,7 +1,8 @@
 /** Layers with weights. Declaring one records its weights' shapes, so a model's file names each weight once. */
 import type { Engine } from "../runtime/engine.js";
-import { op, type Tensor } from "../tensor/tensor.js";
+import { op, ops, type Tensor } from "../tensor/tensor.js";
 import { must } from "../util/errors.js";
+import { type FusedLinear, fusedLinear } from "./fused-linear.js";
 import { linear, rmsNorm } from "./layers.js";
 import type { Adapter } from "./lora.js";
 
@@ -10,11 +11,16 @@ export type WeightShapes = Map<string, readonly number[]>;
 /** By module name, such as model.layers.0.self_attn.q_proj. */
 export type LinearShapes = Map<string, readonly [outputs: number, inputs: number]>;
 
+/** By the first module of each group. */
+export type FusedLinears = Record<string, FusedLinear>;
+
 /** A view of weights that others own. */
 export interface Network {
   readonly engine: Engine;
   readonly weights: Weights;
   readonly adapter?: Adapter;
+  /** Present while it samples on stock operators. */
+  readonly fused?: FusedLinears;
   /** The rate of dropout on LoRA's input. */
   readonly loraDropout?: number;
 }
@@ -28,6 +34,8 @@ export class Modules {
     private readonly path = "",
     /** The layers that LoRA can adapt, in the order of their declaration. */
     readonly linears: LinearShapes = new Map(),
+    /** The same modules, with those together that read one input. */
+    readonly groups: string[][] = [],
     private readonly linearWeights: WeightShapes = new Map(),
     private readonly otherWeights: WeightShapes = new Map(),
   ) {}
@@ -41,7 +49,7 @@ export class Modules {
   }
 
   at(name: string): Modules {
-    return new Modules(this.named(name), this.linears, this.linearWeights, this.otherWeights);
+    return new Modules(this.named(name), this.linears, this.groups, this.linearWeights, this.otherWeights);
   }
 
   weight(name: string, shape: readonly number[], among = this.otherWeights): (network: Network) => Tensor {
@@ -50,7 +58,7 @@ export class Modules {
     return ({ weights }) => must(weights[key]);
   }
 
-  linear(name: string, inputs: number, outputs: number, hasBias = false): Layer {
+  private projection(name: string, inputs: number, outputs: number, hasBias: boolean): Layer {
     const module = this.named(name);
     this.linears.set(module, [outputs, inputs]);
     const weight = this.weight(`${name}.weight`, [outputs, inputs], this.linearWeights);
@@ -64,6 +72,33 @@ export class Modules {
         y = y.add(linear(engine, low, lora.b).mul(lora.scale));
       }
       return bias ? y.add(bias(network).to(y.dtype)) : y;
+    };
+  }
+
+  linear(name: string, inputs: number, outputs: number, hasBias = false): Layer {
+    const [module, project] = [this.named(name), this.projection(name, inputs, outputs, hasBias)];
+    this.groups.push([module]);
+    return (network, x) => {
+      const fused = network.fused?.[module];
+      return fused ? fusedLinear(fused, x) : project(network, x);
+    };
+  }
+
+  /** Linear layers that read one input, with each one's size by its name. With `headDim`, each gives [T, H, headDim]. */
+  linearGroup(
+    inputs: number,
+    outputs: Record<string, number>,
+    { hasBias = false, headDim }: { hasBias?: boolean; headDim?: number } = {},
+  ): (network: Network, x: Tensor) => Tensor[] {
+    const projections = Object.entries(outputs).map(([name, size]) => this.projection(name, inputs, size, hasBias));
+    const modules = Object.keys(outputs).map((name) => this.named(name));
+    const sizes = Object.values(outputs).map((size) => size / (headDim ?? 1));
+    this.groups.push(modules);
+    return (network, x) => {
+      const byHead = (y: Tensor): Tensor => (headDim ? y.reshape(x.size(0), -1, headDim) : y);
+      const fused = network.fused?.[must(modules[0])];
+      if (fused) return ops("split_with_sizes", byHead(fusedLinear(fused, x)), sizes, 1);
+      return projections.map((project) => byHead(project(network, x)));
     };
   }
 

@@ -1,40 +1,58 @@
 import type { Engine } from "../runtime/engine.js";
-import { currentScope } from "../tensor/scope.js";
+import type { Upload } from "../tensor/upload.js";
+import { must } from "../util/errors.js";
 import type { Cache } from "./cache.js";
 import type { Layout } from "./layout.js";
 import type { Adapter } from "./lora.js";
-import type { Network, Weights } from "./modules.js";
+import type { FusedLinears, Network, Weights } from "./modules.js";
 
-/** A sampler's part in a pass: the layout's keys then name the cache's slots. */
+/** A sampler's part in a pass. Each span of the layout then extends one cached sequence, and its keys name slots. */
 export interface Sampling {
   cache: Cache;
   /** The slot of each of the layout's tokens. */
   slots: number[];
+  /** For each span: its sequence's pages, and its row in the pools of what is kept for each branch. */
+  pages: (readonly number[])[];
+  states: number[];
+  /** Whether the spans are a few sampled tokens each, and not pieces of prompts. */
   decoding: boolean;
 }
 
-/** One forward pass over a layout, as the blocks see it. It lasts as long as the scope that it was made in. */
+/** A pass before any tensor is made for it. */
+export interface Frame {
+  engine: Engine;
+  layout: Layout;
+  sampling?: Sampling;
+}
+
+/** Something that layers need on the device for a pass, and share: RoPE's angles, or what each token attends to. */
+export interface PassInput<T = unknown> {
+  /** Inputs with one key are made once. */
+  key: unknown;
+  /** Puts all that it needs of the frame in the upload. The function that it returns runs once that has been sent. */
+  stage(frame: Frame, upload: Upload): () => T;
+}
+
+/** One forward pass, as the blocks see it. */
 export class Pass implements Network {
   readonly engine: Engine;
   readonly weights: Weights;
   readonly adapter?: Adapter;
-  private readonly inOwnScope = currentScope();
-  private readonly made = new Map<unknown, unknown>();
+  readonly fused?: FusedLinears;
 
   constructor(
-    { engine, weights, adapter }: Network,
-    readonly layout: Layout,
-    readonly sampling?: Sampling,
+    { engine, weights, adapter, fused }: Network,
+    private readonly inputs: ReadonlyMap<unknown, unknown>,
+    readonly cache?: Cache,
     readonly loraDropout?: number,
   ) {
     this.engine = engine;
     this.weights = weights;
     this.adapter = adapter;
+    this.fused = fused;
   }
 
-  /** Makes something once for all the layers that ask for it by this key, such as RoPE's angles. */
-  shared<T>(key: unknown, make: () => T): T {
-    if (!this.made.has(key)) this.made.set(key, this.inOwnScope(make));
-    return this.made.get(key) as T;
+  input<T>({ key }: PassInput<T>): T {
+    return must(this.inputs.get(key)) as T;
   }
 }

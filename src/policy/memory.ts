@@ -3,11 +3,16 @@ import type { ResponseSettings, Settings } from "../config/schema.js";
 import { frozenType, type StoredWeights } from "../hub/model.js";
 import type { Architecture } from "../models/architecture.js";
 import { TOWER_PATCHES } from "../models/image-features.js";
+import { TILE_QUERIES, tilesOf } from "../nn/attention/tiles.js";
+import type { Handoff } from "../nn/block.js";
+import { pageSizeFor } from "../nn/cache.js";
 import { chunkTokens } from "../nn/head.js";
+import { keyCount, type Layout } from "../nn/layout.js";
 import type { Prompts } from "../prompts/encode.js";
-import { PAGE, type SamplingMemory } from "../rollout/local-sampler.js";
+import { demandOfShape } from "../rollout/demand.js";
+import type { SamplingLimits } from "../rollout/local-sampler.js";
 import type { TreeShape } from "../rollout/sampler.js";
-import { type Stage, stagesFor, treeSize } from "../rollout/stages.js";
+import { stagesFor, treeSize } from "../rollout/stages.js";
 import type { Engine } from "../runtime/engine.js";
 import { UserError } from "../util/errors.js";
 import { gigabytes, largest, sum } from "../util/numbers.js";
@@ -21,13 +26,43 @@ const RUNTIME_BYTES = 0.5e9;
 const SLACK = 1.25;
 /** On a CPU, products of this many rows already run at full speed. */
 const ENOUGH_ON_CPU = 512;
+/** A sampler gains no speed from more rows than these, or from more tokens of prompts in a pass. */
+const MOST_ROWS = { cpu: 192, gpu: 1024 };
+const PREFILL_TOKENS = { cpu: 512, gpu: 8192 };
+
+/** Of a pass: its tokens, and, without our kernel, the keys that a layer gathers and the pairs of query and key under a mask. */
+interface PassSize {
+  tokens: number;
+  keys: number;
+  pairs: number;
+}
+
+function sizeOf(engine: Engine, { tokens, spans }: Layout): PassSize {
+  if (engine.kernels || engine.flash)
+    return { tokens: tokens.length, keys: sum(spans.map((span) => keyCount(span.keys))), pairs: 0 };
+  const masked = tilesOf(spans).filter((tile) => !tile.isRoot);
+  return {
+    tokens: tokens.length,
+    keys: sum(masked.map((tile) => tile.keys)),
+    pairs: sum(masked.map((tile) => tile.count * tile.keys)),
+  };
+}
+
+/** The same before any layout is known, for so many tokens in trees of a workload. */
+function sizeAtMost(engine: Engine, tokens: number, { pathTokens, treeTokens, shape = [] }: Workload): PassSize {
+  const branches = Math.max(0, tokens - pathTokens);
+  const leaves =
+    shape.reduce((product, count) => product * count, 1) * Math.min(1, branches / (treeTokens - pathTokens || 1));
+  const gatherings = engine.flash ? Math.ceil(tokens / treeTokens) * leaves : Math.ceil(branches / TILE_QUERIES);
+  return { tokens, keys: (engine.flash ? tokens : branches) + gatherings * pathTokens, pairs: branches * pathTokens };
+}
 
 /** The bytes that each kind of work takes beside the weights. The estimates lean high. */
 export class Estimates {
   private readonly itemBytes: number;
 
   constructor(
-    private readonly engine: Engine,
+    readonly engine: Engine,
     private readonly architecture: Architecture,
   ) {
     this.itemBytes = engine.dtype === "float32" ? 4 : 2;
@@ -40,23 +75,45 @@ export class Estimates {
     return numbers * this.itemBytes * (this.engine.kernels ? 1 : 2);
   }
 
-  /** Sampling one tree whose branches all reach their limits. */
-  tree(stages: readonly Stage[], prompt: number): number {
-    const { blocks, vocabSize } = this.architecture;
-    const { leaves, tokens } = treeSize(stages);
-    const perToken = sum(blocks.flatMap((block) => block.handoffs).map((handoff) => handoff.perToken));
-    // The cache grows by half at a time, and a draw holds a row of logits in five forms, one of them fp64.
-    const cache = 1.5 * (prompt + tokens + leaves * stages.length * PAGE) * perToken * this.itemBytes;
-    return cache + SLACK * (prompt * this.block(0) + leaves * vocabSize * 24);
+  /** What blocks hand on, for each token or for each branch. */
+  handoff(per: Handoff["per"]): number {
+    const handoffs = this.architecture.blocks
+      .flatMap((block) => block.handoffs)
+      .filter((handoff) => handoff.per === per);
+    return sum(handoffs.map((handoff) => countOf([handoff]) * (handoff.dtype ? 4 : this.itemBytes)));
+  }
+
+  /** What one layer gathers of the keys and values, for each key. Our kernel reads them where they lie. */
+  private gathered(): number {
+    const { blocks } = this.architecture;
+    return this.engine.kernels ? 0 : this.handoff("token") / blocks.length;
+  }
+
+  /** The masks of so many queries with so many keys each: as bytes on the host and the device, and as numbers. */
+  private masks(queries: number, keys: number): number {
+    return this.engine.kernels || this.engine.flash ? 0 : queries * keys * (3 + this.itemBytes);
+  }
+
+  /** A sampler's pass beside its cache: over a piece of a prompt, or over so many rows with so many cached tokens. */
+  sampling({ rows, cachedTokens, prefillTokens }: SamplingLimits, longestPath: number): number {
+    const { engine, architecture } = this;
+    const { vocabSize, hiddenSize } = architecture;
+    const tokens = Math.min(prefillTokens, rows * longestPath);
+    const gathered = engine.flash ? 0 : this.gathered() * cachedTokens;
+    const layers = Math.max(tokens, rows) * this.block(0) + this.masks(tokens, longestPath) + gathered;
+    // A draw holds a row of logits in five forms, one of them fp64.
+    const draws = Math.min(rows, chunkTokens(engine)) * vocabSize * 24;
+    const wideHead = this.itemBytes === 2 && !engine.wideProduct ? 4 * vocabSize * hiddenSize : 0;
+    return SLACK * Math.max(layers, draws) + wideHead + rows * this.handoff("branch");
   }
 
   /** A forward and backward pass. `rank` is LoRA's, or 0 when every weight is trained. */
-  pass(tokens: number, rank: number, recompute: boolean): number {
+  pass({ tokens, keys, pairs }: PassSize, rank: number, recompute: boolean): number {
     const { blocks, hiddenSize, vocabSize } = this.architecture;
-    const block = this.block(rank);
-    const kept = recompute ? block + blocks.length * hiddenSize * this.itemBytes : blocks.length * block;
+    const block = tokens * this.block(rank) + keys * this.gathered();
+    const kept = recompute ? block + tokens * blocks.length * hiddenSize * this.itemBytes : blocks.length * block;
     const head = 4 * vocabSize * (4 * Math.min(tokens, chunkTokens(this.engine)) + (rank === 0 ? 2 * hiddenSize : 0));
-    return SLACK * (tokens * (kept + block) + head);
+    return SLACK * (kept + block + head + this.masks(pairs, 1));
   }
 
   /** The vision tower on views of so many tokens: with no gradient, or with activations recomputed or stored. */
@@ -88,15 +145,58 @@ function frozenBytes(engine: Engine, stored: StoredWeights): number {
   );
 }
 
-/** What one tree on the longest prompt can take. */
-function samplingNeed(bytes: Estimates, prompts: Prompts, settings: ResponseSettings, shape: TreeShape = []): Need {
-  const trees = prompts.sections.map((tags) => bytes.tree(stagesFor(tags, settings, ...shape), prompts.longest));
-  const fewer = shape.some((count) => count > 1) ? "--thoughts, --answers, " : "";
-  return {
-    bytes: largest(trees) + bytes.tower(prompts.largestView, "frozen"),
-    what: "sampling from one prompt",
-    remedy: `Lower ${fewer}--max-thought-tokens or ${prompts.largestView > 0 ? "--max-pixels" : "--max-prompt-tokens"}`,
-  };
+/** Sampling trees of one shape on the longest prompt, with every branch at its limit. */
+class Trees {
+  readonly longestPath: number;
+  private readonly one: { cachedTokens: number; rows: number };
+
+  constructor(
+    private readonly bytes: Estimates,
+    private readonly prompts: Prompts,
+    settings: ResponseSettings,
+    private readonly shape: TreeShape = [],
+  ) {
+    const stages = prompts.sections.map((tags) => stagesFor(tags, settings, ...shape));
+    this.longestPath = prompts.longest + largest(stages.map((each) => treeSize(each).pathTokens));
+    const pageSize = pageSizeFor(bytes.engine, this.longestPath);
+    const demands = stages.map((each) => demandOfShape(each, prompts.longest, pageSize));
+    this.one = {
+      cachedTokens: pageSize * largest(demands.map(({ pages }) => pages)),
+      rows: largest(demands.map(({ rows }) => rows)),
+    };
+  }
+
+  private limitsOf(count: number): SamplingLimits {
+    const prefillTokens = PREFILL_TOKENS[this.bytes.engine.device === "cpu" ? "cpu" : "gpu"];
+    return { cachedTokens: count * this.one.cachedTokens, rows: count * this.one.rows, prefillTokens };
+  }
+
+  bytesOf(count: number): number {
+    const limits = this.limitsOf(count);
+    const tower = this.bytes.tower(this.prompts.largestView, "frozen");
+    return limits.cachedTokens * this.bytes.handoff("token") + this.bytes.sampling(limits, this.longestPath) + tower;
+  }
+
+  /** How many go on at once. */
+  countWithin(spare: number): number {
+    let count = Math.max(1, Math.floor(MOST_ROWS[this.bytes.engine.device === "cpu" ? "cpu" : "gpu"] / this.one.rows));
+    while (count > 1 && this.bytesOf(count) > spare) count--;
+    return count;
+  }
+
+  limitsWithin(spare: number): SamplingLimits {
+    return this.limitsOf(this.countWithin(spare));
+  }
+
+  get need(): Need {
+    const fewer = this.shape.some((count) => count > 1) ? "--thoughts, --answers, " : "";
+    const last = this.prompts.largestView > 0 ? "--max-pixels" : "--max-prompt-tokens";
+    return {
+      bytes: this.bytesOf(1),
+      what: "sampling from one prompt",
+      remedy: `Lower ${fewer}--max-thought-tokens or ${last}`,
+    };
+  }
 }
 
 /** Returns what the budget leaves beside `held`, having checked that each passing need fits into that. */
@@ -112,21 +212,18 @@ function spareMemory(engine: Engine, held: Need, passing: readonly Need[]): numb
   return engine.memoryBudget - fixed;
 }
 
-function samplingMemory(bytes: Estimates, spare: number): SamplingMemory {
-  return { shareOf: (stages, prompt) => bytes.tree(stages, prompt) / spare };
-}
-
 /** For `eval` and `generate`. */
 export function planSampling(
   engine: Engine,
   stored: StoredPolicy,
   prompts: Prompts,
   settings: ResponseSettings,
-): SamplingMemory {
+): SamplingLimits {
   const bytes = new Estimates(engine, stored.files.architecture);
   const weights = frozenBytes(engine, stored.weights) + 4 * countOf(stored.adapter?.tensors.values() ?? []);
   const held = { bytes: weights, what: "the weights", remedy: "Use a smaller model" };
-  return samplingMemory(bytes, spareMemory(engine, held, [samplingNeed(bytes, prompts, settings)]));
+  const trees = new Trees(bytes, prompts, settings);
+  return trees.limitsWithin(spareMemory(engine, held, [trees.need]));
 }
 
 /** The most that a training step can ask for. */
@@ -148,10 +245,12 @@ export interface MemoryInputs {
 }
 
 export interface MemoryPlan {
-  sampling: SamplingMemory;
+  /** For the steps' trees, and for the evaluations' single branches. */
+  sampling: SamplingLimits;
+  evaluation: SamplingLimits;
   microBatch: BatchLimits;
-  /** Whether a backward pass over so many tokens must compute its activations again, in the decoder or in the tower. */
-  recomputes(tokens: number): boolean;
+  /** Whether a backward pass must compute its activations again, in the decoder or in the tower. */
+  recomputes(layout: Layout): boolean;
   recomputesTower(tokens: number): boolean;
   estimate: { weights: number; peak: number; budget: number; recompute: boolean };
 }
@@ -167,26 +266,36 @@ export function planTraining(engine: Engine, inputs: MemoryInputs, workload: Wor
   const enough = engine.device === "cpu" ? ENOUGH_ON_CPU : most;
   const together = Math.min(settings.promptsPerStep * workload.treeTokens, enough + workload.treeTokens);
   const tokens = Math.max(workload.pathTokens, Math.min(most, together));
-  const pass = (count: number, recompute: boolean): number => bytes.pass(count, lora?.rank ?? 0, recompute);
+  const worst = sizeAtMost(engine, tokens, workload);
+  const pass = (size: PassSize, recompute: boolean): number => bytes.pass(size, lora?.rank ?? 0, recompute);
   const lower = tokens > workload.pathTokens ? "--micro-batch-tokens" : "--max-thought-tokens or --max-prompt-tokens";
-  const trees = workload.shape && samplingNeed(bytes, prompts, settings, workload.shape);
+  const trees = workload.shape && new Trees(bytes, prompts, settings, workload.shape);
+  const evaluations = inputs.evalSets.map((set) => ({
+    rows: set.prompts.count,
+    trees: new Trees(bytes, set.prompts, settings),
+  }));
   const tower = bytes.tower(prompts.largestView, settings.trainVisionTower ? "recomputed" : "frozen");
   const remedy = lora ? "Lower --lora-r, use a smaller model" : "Train with LoRA (--use-peft)";
   const spare = spareMemory(engine, { bytes: weights, what: "the weights and the optimizer", remedy }, [
-    { bytes: pass(tokens, true), what: `a pass over ${tokens} tokens`, remedy: `Lower ${lower}` },
-    ...(trees ? [trees] : []),
+    { bytes: pass(worst, true), what: `a pass over ${tokens} tokens`, remedy: `Lower ${lower}` },
+    ...(trees ? [trees.need] : []),
     { bytes: tower, what: "the vision tower", remedy: "Lower --max-pixels" },
-    ...inputs.evalSets.map((set) => samplingNeed(bytes, set.prompts, settings)),
+    ...evaluations.map((set) => set.trees.need),
   ]);
 
-  const recomputes = (count: number): boolean => pass(count, false) > spare;
-  const recompute = recomputes(tokens);
-  const passing = Math.max(pass(tokens, recompute), Math.min(spare, settings.promptsPerStep * (trees?.bytes ?? 0)));
+  const recompute = pass(worst, false) > spare;
+  const sampling = (set: { rows: number; trees: Trees }): number =>
+    set.trees.bytesOf(Math.min(set.rows, set.trees.countWithin(spare)));
+  const steps = trees ? [{ rows: settings.promptsPerStep, trees }] : [];
+  const passing = largest([pass(worst, recompute), ...[...steps, ...evaluations].map(sampling)]);
+  const [longest] = evaluations.map((set) => set.trees).sort((a, b) => b.longestPath - a.longestPath);
+  const single = longest ?? new Trees(bytes, prompts, settings);
   const budget = engine.memoryBudget;
   return {
-    sampling: samplingMemory(bytes, spare),
+    sampling: (trees ?? single).limitsWithin(spare),
+    evaluation: single.limitsWithin(spare),
     microBatch: { most, enough },
-    recomputes,
+    recomputes: (layout) => pass(sizeOf(engine, layout), false) > spare,
     recomputesTower: (count) => bytes.tower(count, "stored") > spare,
     estimate: { weights, peak: budget - spare + passing, budget, recompute },
   };

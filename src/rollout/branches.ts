@@ -52,7 +52,7 @@ function write(node: TreeNode, tokens: readonly number[]): void {
 
 export class TreeBuilder {
   constructor(
-    private readonly stages: readonly Stage[],
+    readonly stages: readonly Stage[],
     private readonly vocabulary: Vocabulary,
   ) {}
 

@@ -1,6 +1,8 @@
 import type { SamplingSettings } from "../config/schema.js";
+import type { Head } from "../nn/head.js";
 import { noGrad } from "../tensor/scope.js";
-import { op, ops, type Tensor, tensor } from "../tensor/tensor.js";
+import { concat, op, ops, type Tensor } from "../tensor/tensor.js";
+import type { Upload } from "../tensor/upload.js";
 import { must } from "../util/errors.js";
 import { largest, range } from "../util/numbers.js";
 import type { Draw } from "./branches.js";
@@ -25,30 +27,41 @@ function invert(logWeights: Tensor, uniforms: Tensor): Tensor {
 }
 
 /**
- * Draws one token for each of a row's `uniforms` from that row of `logProbs`, [rows, V]. Bans and truncation change
- * what is drawn, never the log-probability that is reported. Temperature 0 takes the likeliest token.
+ * Stages the drawing of one token for each of a row's `uniforms`. The function that it returns takes the head's input,
+ * [rows, D] or longer, and reads the device once. Bans and truncation change what is drawn, never the log-probability
+ * that is reported. Temperature 0 takes the likeliest token.
  */
-export function drawTokens(
-  logProbs: Tensor,
+export function stageDraws(
   uniforms: readonly (readonly number[])[],
-  banned: Tensor,
   settings: SamplingSettings,
-): Draw[][] {
+  upload: Upload,
+): (head: Head, hidden: Tensor, banned: Tensor) => Draw[][] {
   const most = largest(uniforms.map((row) => row.length));
-  const [tokens, chosen, entropies] = noGrad(() => {
+  const padded = uniforms.flatMap((row) => range(most).map((i) => row[i] ?? 0));
+  const uploaded = upload.float64(padded, [uniforms.length, most]);
+
+  /** Each row has its tokens, their log-probabilities, and its entropy negated. */
+  function draw(logProbs: Tensor, points: Tensor, banned: Tensor): Tensor {
     const allowed = banned.count > 0 ? op("index_fill.int_Scalar", logProbs, 1, banned, -Infinity) : logProbs;
-    const padded = uniforms.flatMap((row) => range(most).map((i) => row[i] ?? 0));
     const ids =
       settings.temperature === 0
         ? op("expand", op("argmax", allowed, -1, true), [-1, most])
-        : invert(truncate(allowed, settings), tensor(padded, "float64", logProbs.device).reshape(-1, most));
-    return [ids.numbers(), logProbs.gather(ids).numbers(), logProbs.exp().mul(logProbs).sum(-1).numbers()] as const;
-  });
-  return uniforms.map((row, r) =>
-    row.map((_, i) => ({
-      token: must(tokens[r * most + i]),
-      logprob: must(chosen[r * most + i]),
-      entropy: -must(entropies[r]),
-    })),
-  );
+        : invert(truncate(allowed, settings), points);
+    const columns = [ids, logProbs.gather(ids), logProbs.exp().mul(logProbs).sum(-1).reshape(-1, 1)];
+    return concat(
+      columns.map((column) => column.to("float64")),
+      1,
+    );
+  }
+
+  return (head, hidden, banned) => {
+    const values = noGrad(() => {
+      const [rows, points] = [hidden.narrow(0, 0, uniforms.length), uploaded()];
+      return concat(head.eachChunk(rows, (cut) => draw(head.distribution(cut(rows)), cut(points), banned))).numbers();
+    });
+    return uniforms.map((row, r) => {
+      const at = (column: number): number => must(values[r * (2 * most + 1) + column]);
+      return row.map((_, i) => ({ token: at(i), logprob: at(most + i), entropy: -at(2 * most) }));
+    });
+  };
 }

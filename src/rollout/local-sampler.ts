@@ -1,181 +1,162 @@
-/**
- * The sampler that runs in this process. Branches that have read the same tokens form a stream, which is one row of the batch and owns its
- * part of the cache. So a prompt, a thought and identical siblings are each computed once.
- */
-
+/** The sampler that runs in this process. Trees start as soon as there is room for them, and decode as one batch. */
 import type { ResponseSettings, SamplingSettings } from "../config/schema.js";
 import type { Decoder } from "../models/decoder.js";
 import { ImageFeatures } from "../models/image-features.js";
-import { Cache } from "../nn/cache.js";
-import { firstKeys, type Layout, type Range, TokenTrie, type TrieNode, withKeys } from "../nn/layout.js";
+import { Cache, pageSizeFor } from "../nn/cache.js";
+import { forward } from "../nn/chain.js";
+import { type CacheSize, PageTable } from "../nn/pages.js";
+import { isOutOfMemory } from "../runtime/engine.js";
 import { noGrad, Owner } from "../tensor/scope.js";
-import { must, UserError } from "../util/errors.js";
-import { range } from "../util/numbers.js";
+import type { Tensor } from "../tensor/tensor.js";
+import { Upload } from "../tensor/upload.js";
+import { messageOf, must, UserError } from "../util/errors.js";
+import type { Notify } from "../util/events.js";
+import { largest, sum } from "../util/numbers.js";
 import { keyedUniform } from "../util/random.js";
 import { nextTurn } from "../util/turns.js";
-import {
-  type Branch,
-  type Continuation,
-  type Draw,
-  TreeBuilder,
-  type TreeRequest,
-  type Vocabulary,
-} from "./branches.js";
-import { drawTokens } from "./draw.js";
+import type { TreeRequest, Vocabulary } from "./branches.js";
+import { DecodeGraphs, padToBucket } from "./decode-graphs.js";
+import { demandOfTree } from "./demand.js";
+import { stageDraws } from "./draw.js";
 import type { Sampler } from "./sampler.js";
-import { type Stage, stagesFor } from "./stages.js";
+import { Scheduler } from "./scheduler.js";
+import { stagesFor, treeSize } from "./stages.js";
 import type { Tree } from "./tree.js";
 
-export interface SamplingMemory {
-  /** The share of the memory for sampling that one tree can take. Trees beyond the whole of it wait for a later batch. */
-  shareOf(stages: readonly Stage[], promptTokens: number): number;
+/** The most that is under way at once. One tree is always let in. Running out of memory lowers these for good. */
+export interface SamplingLimits {
+  cachedTokens: number;
+  rows: number;
+  /** Of prompts, in one pass. */
+  prefillTokens: number;
 }
 
 export interface LocalSampling extends SamplingSettings {
   model: Decoder;
   vocabulary: Vocabulary;
-  memory: SamplingMemory;
-  /** Keeps the images' features for later passes. Without it they last for a batch. */
+  memory: SamplingLimits;
+  /** Keeps the images' features for later passes. Without it they last for a pass. */
   images?: ImageFeatures;
   signal?: AbortSignal;
+  notify?: Notify;
 }
 
 export const GREEDY: SamplingSettings = { temperature: 0, topK: 0, topP: 1 };
 
-interface Stream {
-  branches: Branch[];
-  keys: Range[];
-  /** Cache slots reserved for its next tokens, so that its keys lie in few ranges. */
-  spare: Range;
-  /** Of its next token. */
-  position: number;
-  /** Tokens read since it last split. */
-  age: number;
-  /** The row of the batch that predicts its next token. */
-  row: number;
+type OnTree = (index: number, tree: Tree) => void;
+
+function cacheSize(requests: readonly TreeRequest[], limits: SamplingLimits, pageSize: number): CacheSize {
+  const demands = requests.map((request, i) => demandOfTree(request, pageSize, requests[i - 1]));
+  const alone = requests.map((request) => demandOfTree(request, pageSize));
+  const within = (limit: number, part: "pages" | "rows"): number =>
+    Math.max(largest(alone.map((one) => one[part])), Math.min(Math.floor(limit), sum(demands.map((one) => one[part]))));
+  return { pageSize, pages: within(limits.cachedTokens / pageSize, "pages"), sequences: within(limits.rows, "rows") };
 }
 
-interface Batch {
-  layout: Layout;
-  slots: number[];
-  streams: Stream[];
+function decodeGraphsFor({ model: { engine, architecture }, notify }: LocalSampling): DecodeGraphs | undefined {
+  if (!engine.graphs || architecture.blocks.some((block) => block.isDynamic)) return undefined;
+  return new DecodeGraphs(engine.graphs, (error) => {
+    engine.graphs = undefined;
+    notify?.({ type: "warning", message: `Decoding without CUDA graphs, since recording failed: ${messageOf(error)}` });
+  });
 }
 
-/** Slots reserved at a time: few for a stream that has just split off, more for one that has gone on. */
-const FIRST_PAGE = 16;
-export const PAGE = 64;
-
-function prefill(starts: readonly (Continuation & Pick<TreeRequest, "views">)[], cache: Cache): Batch {
-  const trie = new TokenTrie();
-  const groups = new Map<TrieNode, Branch[]>();
-  for (const { feed, branches, views } of starts) {
-    const end = must(trie.add(feed, views).at(-1));
-    groups.set(end, [...(groups.get(end) ?? []), ...branches]);
-  }
-  const layout = trie.layout();
-  const streams = Array.from(groups, ([end, branches]) => ({
-    branches,
-    keys: firstKeys(must(end.span).keys, end.depth + 1),
-    position: end.position + 1,
-    spare: { start: 0, count: 0 },
-    age: 0,
-    row: end.index,
-  }));
-  return { layout, slots: range(cache.reserve(trie.size).count), streams };
-}
-
-/** Grows every branch, and splits each stream whose branches no longer agree. Finished branches drop out. */
-function advance(streams: readonly Stream[], draws: readonly Draw[][], cache: Cache): Batch {
-  const batch: Batch = { layout: { tokens: [], positions: [], spans: [] }, slots: [], streams: [] };
-  for (const [s, stream] of streams.entries()) {
-    const groups = new Map<string, Continuation>();
-    for (const [b, branch] of stream.branches.entries()) {
-      const { feed, branches } = branch.builder.append(branch, must(draws[s]?.[b]));
-      if (branches.length === 0) continue;
-      groups.set(String(feed), { feed, branches: [...(groups.get(String(feed))?.branches ?? []), ...branches] });
-    }
-    for (const [g, { feed, branches }] of [...groups.values()].entries()) {
-      const count = feed.length;
-      const page = g === 0 && stream.age >= FIRST_PAGE ? PAGE : FIRST_PAGE;
-      const room = g === 0 && stream.spare.count >= count ? stream.spare : cache.reserve(Math.max(page, count));
-      const keys = withKeys(stream.keys, { start: room.start, count });
-      batch.layout.tokens.push(...feed);
-      batch.layout.positions.push(...range(count, stream.position));
-      batch.layout.spans.push({ count, keys });
-      batch.slots.push(...range(count, room.start));
-      const spare = { start: room.start + count, count: room.count - count };
-      batch.streams.push({
-        branches,
-        keys,
-        position: stream.position + count,
-        spare,
-        age: groups.size === 1 ? stream.age + count : count,
-        row: batch.slots.length - 1,
-      });
-    }
-  }
-  return batch;
-}
-
-async function sampleTogether(sampler: LocalSampling, requests: readonly TreeRequest[]): Promise<Tree[]> {
-  const { model, vocabulary } = sampler;
-  using cache = new Cache(model.engine);
+async function decode(
+  sampling: LocalSampling,
+  requests: readonly TreeRequest[],
+  table: PageTable,
+  longestPath: number,
+  onTree: OnTree,
+): Promise<void> {
+  const { vocabulary, signal } = sampling;
+  const { engine, architecture } = sampling.model;
   using owner = new Owner();
-  const banned = owner.keep(() => model.indices(vocabulary.bannedIds));
-  const head = model.head(sampler.temperature || 1);
-  const starts = requests.map((request) => ({
-    ...new TreeBuilder(request.stages, vocabulary).start(request),
-    views: request.views,
-  }));
-  using passing = new ImageFeatures(undefined, sampler.signal);
-  const features = await (sampler.images ?? passing).compute(
-    model,
-    requests.flatMap((request) => request.views ?? []),
+  const model = sampling.model.forSampling(owner);
+  const [head, banned] = [model.head(sampling.temperature || 1), owner.keep(() => model.indices(vocabulary.bannedIds))];
+  using cache = new Cache(
+    engine,
+    architecture.blocks.flatMap((block) => block.handoffs),
+    table,
+    longestPath,
   );
-  let batch = prefill(starts, cache);
-  for (let decoding = false; batch.streams.length > 0; decoding = true) {
-    const { layout, slots, streams } = batch;
-    const rows = streams.map((stream) => stream.row);
-    const uniforms = streams.map(({ branches }) => branches.map(({ key, inNode }) => keyedUniform([...key, inNode])));
+  using graphs = decodeGraphsFor(sampling);
+  const scheduler = new Scheduler(requests, vocabulary, table, sampling.memory.prefillTokens);
+
+  for (let batch = scheduler.next(); batch; batch = scheduler.next()) {
+    const { layout, rows, drawing, decoding } = batch;
+    using passing = new ImageFeatures(undefined, signal);
+    const features = await (sampling.images ?? passing).compute(sampling.model, layout.views);
+    const recorder = decoding ? graphs : undefined;
+    if (recorder) padToBucket(batch, cache.pageSize);
+
+    const upload = new Upload();
+    const pass = model.stage(layout, rows.length > 0 ? rows : [0], { sampling: { ...batch, cache }, features }, upload);
+    const ofModel = { signature: upload.signature, words: upload.words };
+    const uniforms = drawing.map((branches) => branches.map(({ key, inNode }) => keyedUniform([...key, inNode])));
+    const draw = drawing.length > 0 ? stageDraws(uniforms, sampling, upload) : () => [];
     const draws = noGrad(() => {
-      const hidden = model.hidden(layout, rows, { sampling: { cache, slots, decoding }, features });
-      return drawTokens(head.distribution(hidden), uniforms, banned, sampler);
+      cache.copy(table.takeCopies());
+      upload.send(engine.device);
+      const compute = (): Tensor => noGrad(() => forward(pass()));
+      return draw(head, recorder?.run(upload, ofModel, compute) ?? compute(), banned);
     });
-    if (draws.flat().some((draw) => Number.isNaN(draw.logprob))) {
+    if (draws.flat().some(({ logprob }) => Number.isNaN(logprob))) {
       throw new UserError("The model's logits are not finite. If it was being trained, lower --learning-rate.");
     }
-    batch = advance(streams, draws, cache);
-    await nextTurn(sampler.signal);
+    for (const { index, tree } of scheduler.advance(draws)) onTree(index, tree);
+    await nextTurn(signal);
   }
-  return starts.map((start) => start.tree);
 }
 
-/** One tree for each request. All are decoded as one batch, as far as memory allows. */
-export async function sampleTrees(sampler: LocalSampling, requests: readonly TreeRequest[]): Promise<Tree[]> {
-  const waves: TreeRequest[][] = [];
-  let left = -1;
-  for (const request of requests) {
-    const share = sampler.memory.shareOf(request.stages, request.tokens.length);
-    if (share > left) {
-      waves.push([]);
-      left = 1;
+/** One tree for each request. Draws are keyed, so starting again with less at a time gives the same trees. */
+export async function sampleTrees(
+  sampling: LocalSampling,
+  requests: readonly TreeRequest[],
+  onTree?: OnTree,
+): Promise<Tree[]> {
+  const { model, memory: limits, notify } = sampling;
+  const trees = new Map<number, Tree>();
+  const longestPath = largest(requests.map(({ tokens, stages }) => tokens.length + treeSize(stages).pathTokens));
+  const pageSize = pageSizeFor(model.engine, longestPath);
+  while (trees.size < requests.length) {
+    const left = [...requests.keys()].filter((index) => !trees.has(index));
+    const waiting = left.map((index) => must(requests[index]));
+    const size = cacheSize(waiting, limits, pageSize);
+    try {
+      await decode(sampling, waiting, new PageTable(size), longestPath, (at, tree) => {
+        trees.set(must(left[at]), tree);
+        onTree?.(must(left[at]), tree);
+      });
+    } catch (error) {
+      if (!isOutOfMemory(error)) throw error;
+      const half = { cachedTokens: (size.pages * pageSize) / 2, rows: size.sequences / 2 };
+      const halved = { ...half, prefillTokens: Math.max(pageSize, Math.floor(limits.prefillTokens / 2)) };
+      const smaller = cacheSize(waiting, halved, pageSize);
+      if (
+        smaller.pages === size.pages &&
+        smaller.sequences === size.sequences &&
+        halved.prefillTokens >= limits.prefillTokens
+      ) {
+        throw new UserError(
+          "There is not enough memory to sample from one prompt. Lower --thoughts, --answers or --max-thought-tokens.",
+          { cause: error },
+        );
+      }
+      Object.assign(limits, halved);
+      notify?.({ type: "warning", message: "Out of memory while sampling. Trying again with half as much at a time." });
     }
-    waves.at(-1)?.push(request);
-    left -= share;
   }
-  const trees: Tree[] = [];
-  for (const wave of waves) trees.push(...(await sampleTogether(sampler, wave)));
-  return trees;
+  return requests.map((_, index) => must(trees.get(index)));
 }
 
 export function localSampler({ settings, ...sampling }: LocalSampling & { settings: ResponseSettings }): Sampler {
   return {
-    async sample(prompts, shape) {
+    async sample(prompts, shape, onTree) {
       const requests = prompts.map((prompt) => ({
         ...prompt,
         stages: stagesFor(prompt.task.sections, settings, ...shape),
       }));
-      const trees = await sampleTrees(sampling, requests);
+      const trees = await sampleTrees(sampling, requests, (i, tree) => onTree?.({ prompt: must(prompts[i]), tree }));
       return prompts.map((prompt, i) => ({ prompt, tree: must(trees[i]) }));
     },
   };

@@ -13,6 +13,10 @@ export interface SampleRequest extends Prompt {
 }
 
 export interface Sampler {
-  /** One tree for each prompt, in order. */
-  sample<P extends SampleRequest>(prompts: readonly P[], shape: TreeShape): Promise<PromptTree<P>[]>;
+  /** One tree for each prompt, in order. `onTree` gets each as soon as it is whole. */
+  sample<P extends SampleRequest>(
+    prompts: readonly P[],
+    shape: TreeShape,
+    onTree?: (tree: PromptTree<P>) => void,
+  ): Promise<PromptTree<P>[]>;
 }

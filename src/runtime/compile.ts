@@ -96,7 +96,7 @@ export function compileBridge(torch: Libtorch, notify: Notify): Promise<string> 
   const module = {
     name: "bridge",
     title: "the bridge to libtorch",
-    files: nativeFiles(process.arch === "x64" ? /^(?!distributed\/)/ : /^bridge\//),
+    files: nativeFiles(process.arch === "x64" ? /^(?!distributed\/|cuda\/)/ : /^bridge\//),
     flags: [],
     libraries: ["-ldl"],
     blanks: [],
@@ -134,6 +134,19 @@ export function compileCollectives(torch: Libtorch, nccl: boolean, notify: Notif
     libraries: nccl ? ["-ltorch_cuda", "-lc10_cuda"] : [],
     blanks: [...GLOO_HEADERS.map((name) => `gloo/${name}.h`), "nv/target"],
     needs: nccl ? `${NEEDS} With your own LIBTORCH, set CUDA_HOME to a CUDA that has nccl.h.` : NEEDS,
+  };
+  return compile(torch, module, notify);
+}
+
+export function compileGraphs(torch: Libtorch, notify: Notify): Promise<string> {
+  const module = {
+    name: "graphs",
+    title: "the module for CUDA graphs",
+    files: nativeFiles(/^cuda\/|^bridge\/values/),
+    flags: [HOST_TARGET, ...cudaIncludes(torch)],
+    libraries: ["-ltorch_cuda", "-lc10_cuda"],
+    blanks: ["nv/target"],
+    needs: `${NEEDS} With your own LIBTORCH, set CUDA_HOME to its CUDA.`,
   };
   return compile(torch, module, notify);
 }

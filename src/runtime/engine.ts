@@ -1,16 +1,26 @@
-import { existsSync } from "node:fs";
 import { createRequire } from "node:module";
-import { availableParallelism, totalmem } from "node:os";
+import { availableParallelism } from "node:os";
 import type { MachineSettings } from "../config/schema.js";
 import { bridge, type NativeBridge, setBridge } from "../tensor/bridge.js";
 import { blame, messageOf, must, UserError } from "../util/errors.js";
 import type { Notify } from "../util/events.js";
 import { compileBridge } from "./compile.js";
+import { type Graphs, hasGpu, loadGraphs } from "./cuda.js";
+import { openDevice } from "./device.js";
 import { findLibtorch, type Libtorch } from "./libtorch.js";
 import { rankEnvironment } from "./rank-environment.js";
 
+/** What stands in for plain operators on a GPU. */
+export interface FastPaths {
+  /** Flash attention, which reads the cache through a page table, or before libtorch 2.12 as one stretch a sequence. */
+  flash?: "pages" | "stretches";
+  graphs?: Graphs;
+  /** A product of bf16 matrices with an fp32 result. */
+  wideProduct?: boolean;
+}
+
 /** Where and how a model computes. */
-export interface Engine {
+export interface Engine extends FastPaths {
   device: string;
   dtype: "float32" | "bfloat16";
   /** Whether our CPU kernels stand in for stock operators. */
@@ -40,41 +50,32 @@ async function load(cuda: boolean, localSize: number, notify: Notify): Promise<L
   return torch;
 }
 
-function chooseDevice(wanted: string, hasGpu: boolean, localRank: number, notify: Notify): string {
-  if (wanted === "cpu" || (wanted === "auto" && !hasGpu)) return "cpu";
-  const index = Number(wanted.split(":")[1] ?? localRank);
-  try {
-    if (!hasGpu) throw new Error("this machine has no NVIDIA driver");
-    bridge().loadCuda();
-    if (index >= bridge().cudaDevices()) throw new Error(`CUDA sees ${bridge().cudaDevices()} devices`);
-    return `cuda:${index}`;
-  } catch (error) {
-    if (wanted !== "auto") throw new UserError(`--device ${wanted} is not available: ${messageOf(error)}.`);
-    if (localRank > 0 && bridge().cudaDevices() > 0) {
-      throw new UserError(
-        `Each rank needs a GPU of its own, but ${messageOf(error)}. Start fewer, or use --device cpu.`,
-      );
-    }
-    notify({ type: "warning", message: `Using the CPU, since the GPU is not available: ${messageOf(error)}.` });
-    return "cpu";
-  }
+/** Those that a GPU should have. `withProvenPaths` checks them before they are used. */
+async function fastPathsOf(torch: Libtorch, notify: Notify): Promise<FastPaths> {
+  const graphs = await loadGraphs(torch, notify).catch((error: unknown) => {
+    notify({ type: "warning", message: `Decoding without CUDA graphs, which is slower. ${messageOf(error)}` });
+    return undefined;
+  });
+  return { flash: torch.version.startsWith("2.11.") ? "stretches" : "pages", graphs, wideProduct: true };
 }
 
-function deviceMemory(device: string, localSize: number): number {
-  if (device !== "cpu") return bridge().cudaMemory(Number(device.split(":")[1]))[0];
-  return Math.min(totalmem(), process.constrainedMemory() || Infinity) / localSize;
+/** Whether libtorch's allocator, or a library below it, has refused. */
+export function isOutOfMemory(error: unknown): boolean {
+  return (
+    /out of memory|can't allocate memory|bad_alloc|ALLOC_FAILED/i.test(messageOf(error)) &&
+    !(error instanceof UserError)
+  );
 }
 
 /** Sets the engine up if this is its first use, and loads it once for the process. */
 export async function startEngine(settings: MachineSettings, notify: Notify): Promise<Engine> {
-  const hasGpu = existsSync("/dev/nvidiactl") || existsSync("/usr/lib/wsl/lib/libcuda.so");
   const place = rankEnvironment() ?? { localRank: 0, localSize: 1 };
-  starting ??= load(hasGpu && settings.device !== "cpu", place.localSize, notify).catch((error: unknown) => {
+  starting ??= load(hasGpu() && settings.device !== "cpu", place.localSize, notify).catch((error: unknown) => {
     starting = undefined;
     throw error;
   });
-  await starting;
-  const device = chooseDevice(settings.device, hasGpu, place.localRank, notify);
+  const torch = await starting;
+  const device = openDevice(settings.device, place);
   if (settings.threads) bridge().setThreads(settings.threads);
   if ((settings.threads ?? 0) * place.localSize > availableParallelism()) {
     const threads = place.localSize > 1 ? `--threads for ${place.localSize} ranks` : "--threads";
@@ -83,12 +84,13 @@ export async function startEngine(settings: MachineSettings, notify: Notify): Pr
       message: `${threads} is above the ${availableParallelism()} cores here, which is slow.`,
     });
   }
-  const dtype = settings.dtype !== "auto" ? settings.dtype : device === "cpu" ? "float32" : "bfloat16";
+  const dtype = settings.dtype !== "auto" ? settings.dtype : device.isAmpereOrLater ? "bfloat16" : "float32";
   const hasKernels = process.env.GRPO_MA_KERNELS !== "0" && bridge().findOperator("grpo_ma::linear") >= 0;
   return {
-    device,
+    device: device.name,
     dtype,
-    kernels: hasKernels && device === "cpu" && dtype === "float32",
-    memoryBudget: settings.memoryGb ? settings.memoryGb * 1e9 : 0.8 * deviceMemory(device, place.localSize),
+    kernels: hasKernels && device.name === "cpu" && dtype === "float32",
+    memoryBudget: settings.memoryGb ? settings.memoryGb * 1e9 : 0.8 * device.memory,
+    ...(device.isAmpereOrLater && dtype === "bfloat16" && (await fastPathsOf(torch, notify))),
   };
 }

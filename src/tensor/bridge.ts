@@ -31,7 +31,14 @@ export interface Bridge {
   setThreads(count: number): void;
   loadCuda(): void;
   cudaDevices(): number;
-  cudaMemory(device: number): [total: number, peak: number];
+  /** Each as 1000 × major + 10 × minor. */
+  cudaVersions(): [driver: number, runtime: number];
+  /** Makes it this thread's device, and returns its compute capability as 10 × major + minor. */
+  useCuda(device: number): number;
+  /** `available` is what no other process holds. */
+  cudaMemory(device: number): [total: number, peak: number, available: number];
+  /** Whether an operator would run on CUDA tensors. */
+  hasCudaKernel(operator: number): boolean;
 }
 
 let loaded: Bridge | undefined;

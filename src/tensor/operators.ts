@@ -3,15 +3,18 @@
  * their arguments. test/tensor/bridge.test.ts feeds each one here bad arguments; native/bridge/guards.h adds missing checks.
  */
 const STOCK = `
-  _foreach_mul_.Scalar _foreach_norm.Scalar _foreach_zero_ _fused_adamw_ abs add.Scalar add.Tensor addmm all argmax
-  cat clamp copy_ cos cumsum detach div.Scalar div.Tensor dropout embedding empty.memory_format exp expand full
+  _foreach_mul_.Scalar _foreach_norm.Scalar _foreach_zero_ _fused_adamw_ abs add.Scalar add.Tensor addcmul addmm addmm_ all argmax
+  block_diag cat clamp copy_ cos cumsum detach div.Scalar div.Tensor dropout embedding empty.memory_format exp expand full
   full_like gather ge.Scalar ge.Tensor gelu gt.Scalar index_add index_copy index_copy_ index_fill.int_Scalar
-  index_select isfinite layer_norm linalg_vector_norm linear log_softmax.int lt.Tensor masked_fill.Scalar max min
-  mul.Scalar mul.Tensor narrow normal_ permute rand randn reshape rms_norm scaled_dot_product_attention scatter.src
-  searchsorted.Tensor silu sin softmax.int stack sub.Scalar sub.Tensor sum sum.dim_IntList to.device to.dtype topk
-  uniform_ view where.self zeros zeros_like`;
+  index_select isfinite layer_norm linalg_vector_norm linear log_softmax.int lt.Tensor masked_fill.Scalar masked_fill_.Scalar max min
+  mul.Scalar mul.Tensor narrow normal_ permute rand randn reshape rms_norm roll scaled_dot_product_attention scatter.src
+  searchsorted.Tensor set_.source_Tensor silu sin softmax.int split_with_sizes stack sub.Scalar sub.Tensor sum sum.dim_IntList to.device to.dtype topk
+  uniform_ view view.dtype where.self zeros zeros_like`;
+
+/** These have no CPU kernel. */
+export const CUDA_ONLY = ["_flash_attention_forward", "mm.dtype"];
 
 const OURS = `
   grpo_ma::attend grpo_ma::linear grpo_ma::rms_norm grpo_ma::rotate grpo_ma::swiglu grpo_ma_ranks::start_sum`;
 
-export const OPERATORS: ReadonlySet<string> = new Set(`${STOCK}${OURS}`.trim().split(/\s+/));
+export const OPERATORS: ReadonlySet<string> = new Set([...`${STOCK}${OURS}`.trim().split(/\s+/), ...CUDA_ONLY]);

@@ -1,7 +1,6 @@
 /** Lifetimes. A tensor belongs to the innermost open scope, or to an Owner; the garbage collector frees none. */
 // Users of the library get this with our types, whatever `lib` they have set.
 /// <reference lib="esnext.disposable" preserve="true" />
-import { must } from "../util/errors.js";
 import { bridge, type Handle } from "./bridge.js";
 
 export interface Owned extends Handle {
@@ -60,19 +59,6 @@ function within<T>(work: () => T, heir: Set<Owned> | undefined): T {
 /** Frees every tensor that `work` makes, also on a throw, but hands those that it returns to the enclosing scope. */
 export function scope<T>(work: () => T): T {
   return within(work, open.at(-1));
-}
-
-/** A way back into the innermost open scope: what `work` makes there lasts until that scope ends. */
-export function currentScope(): <T>(work: () => T) => T {
-  const home = must(open.at(-1));
-  return (work) => {
-    open.push(home);
-    try {
-      return work();
-    } finally {
-      open.pop();
-    }
-  };
 }
 
 /** A scope in which autograd records nothing. */

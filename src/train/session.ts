@@ -1,6 +1,7 @@
 /** What a run holds while it trains: the weights, the optimizer and its place among the ranks. */
 import type { SamplingSettings } from "../config/schema.js";
 import { joinRanks, type Ranks } from "../distributed/ranks.js";
+import { withProvenPaths } from "../policy/fast-paths.js";
 import { createLearner, type Learner } from "../policy/learner.js";
 import { type MemoryInputs, type MemoryPlan, planTraining, type Workload } from "../policy/memory.js";
 import { Policy } from "../policy/policy.js";
@@ -51,13 +52,13 @@ export class Session implements Disposable {
       sum: (tensors) => watched(group.sum(tensors)),
       [Symbol.dispose]: () => group[Symbol.dispose](),
     };
-    this.policy = new Policy(learner, memory, inputs.settings, this.ranks);
+    this.policy = new Policy(learner, memory, inputs.settings, { rank: group.rank, signal, notify: inputs.notify });
     this.optimizer = scheduledOptimizer(learner.optimizer, this.ranks, inputs.settings, inputs.notify);
   }
 
   static async open(inputs: SessionInputs, workload: Workload): Promise<Session> {
     const { settings, stored, lora, notify } = inputs;
-    const engine = await startEngine(settings, notify);
+    const engine = await withProvenPaths(await startEngine(settings, notify), stored.files.architecture, notify);
     const memory = planTraining(engine, inputs, workload);
     const owner = new Owner();
     let learner: Learner | undefined;
@@ -74,11 +75,18 @@ export class Session implements Disposable {
 
   /** Samples for a training step, which goes on to use the same image features. */
   sampler({ temperature, topK, topP }: SamplingSettings): Sampler {
-    return localSampler({ ...this.samplerParts(), temperature, topK, topP, images: this.policy.images });
+    return localSampler({
+      ...this.samplerParts(),
+      temperature,
+      topK,
+      topP,
+      memory: this.memory.sampling,
+      images: this.policy.images,
+    });
   }
 
   greedySampler(): Sampler {
-    return localSampler({ ...this.samplerParts(), ...GREEDY });
+    return localSampler({ ...this.samplerParts(), ...GREEDY, memory: this.memory.evaluation });
   }
 
   private samplerParts() {
@@ -86,7 +94,7 @@ export class Session implements Disposable {
     return {
       model: this.learner.policy,
       vocabulary: chat,
-      memory: this.memory.sampling,
+      notify: this.inputs.notify,
       signal: this.signal,
       settings,
     };

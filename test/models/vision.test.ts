@@ -15,7 +15,7 @@ import { sampleTrees } from "../../src/rollout/local-sampler.js";
 import { stagesFor } from "../../src/rollout/stages.js";
 import { paths } from "../../src/rollout/tree.js";
 import { scope } from "../../src/tensor/scope.js";
-import { edited, expected, fixture, json, storedFloats } from "../support/files.js";
+import { edited, expected, fixture, json, storedFloats, VISION_FAMILIES } from "../support/files.js";
 import { ENGINES, largestGap, load, relativeError, stock, testOwner } from "../support/models.js";
 import { imageFeatures, promptsOf, tailLogProbs, WHOLE } from "../support/vision.js";
 
@@ -64,7 +64,7 @@ async function adapted(family, kind, on) {
   return { policy: view(adapter), reference: view(), trained: adapterTensors(adapter) };
 }
 
-describe.each(["qwen2_5_vl", "idefics3"])("%s", (family) => {
+describe.each(VISION_FAMILIES)("%s", (family) => {
   const model = fixture(family, "model");
   const { rows, trees, tail, base, settings } = expected(family);
 
@@ -125,7 +125,7 @@ describe.each(["qwen2_5_vl", "idefics3"])("%s", (family) => {
       const sampler = {
         model: policy,
         vocabulary: chat,
-        memory: { shareOf: () => 0 },
+        memory: { cachedTokens: 1e5, rows: 99, prefillTokens: 30 },
         temperature: 1,
         topK: 0,
         topP: 1,

@@ -1,12 +1,13 @@
 /** Our kernels against libtorch's own operators, forward and backward, at awkward sizes. */
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
-import { planAttention } from "../../src/nn/attention.js";
-import { linear, rmsNorm, rotate, swiglu } from "../../src/nn/layers.js";
+import { attentionFor } from "../../src/nn/attention/self-attention.js";
+import { linear, rmsNorm, rotationBy, swiglu } from "../../src/nn/layers.js";
 import { TokenTrie } from "../../src/nn/layout.js";
 import { bridge } from "../../src/tensor/bridge.js";
 import { scope } from "../../src/tensor/scope.js";
 import { fromBytes, op } from "../../src/tensor/tensor.js";
+import { Upload } from "../../src/tensor/upload.js";
 import { engine, stock } from "../support/models.js";
 
 bridge().setThreads(2);
@@ -66,20 +67,27 @@ describe.runIf(engine.kernels)("kernels", () => {
       const x = normal(rows, heads, 2 * half);
       expectSame([x, normal(2 * half)], (on, input, weight) => rmsNorm(on, input, weight, 1e-2));
       expectSame([x.mul(40), normal(...x.shape)], swiglu);
-      const rotation = { cos: normal(rows, 1, half), sin: normal(rows, 1, half) };
-      expectSame([x], (on, input) => rotate(on, input, rotation));
+      const angles = normal(rows, 1, half);
+      expectSame([x], (on, input) => rotationBy(on, angles)(input));
     });
   });
 
   it("attention over any trie", () => {
-    const run = fc.tuple(upTo(2), upTo(70)).map(([token, count]) => Array(count).fill(token));
+    const run = fc
+      .tuple(upTo(2), fc.oneof({ arbitrary: upTo(70), weight: 15 }, { arbitrary: upTo(700), weight: 1 }))
+      .map(([token, count]) => Array(count).fill(token));
     const sequences = fc.array(fc.array(run, { minLength: 1, maxLength: 4 }), { minLength: 1, maxLength: 6 });
-    holds([sequences, upTo(3), upTo(4), fc.constantFrom(6, 8, 16, 64)], (all, kvHeads, group, headWidth) => {
+    holds([sequences, upTo(3), upTo(4), fc.constantFrom(6, 8, 16, 64)], (all, kvHeads, group, headDim) => {
       const trie = new TokenTrie();
       for (const runs of all) trie.add(runs.flat());
-      const { spans } = trie.layout();
-      const inputs = [kvHeads * group, kvHeads, kvHeads].map((heads) => normal(trie.size, heads, headWidth));
-      expectSame(inputs, (on, q, k, v) => planAttention(on, spans, group)(q, k, v));
+      const layout = trie.layout();
+      const inputs = [kvHeads * group, kvHeads, kvHeads].map((heads) => normal(trie.size, heads, headDim));
+      expectSame(inputs, (on, q, k, v) => {
+        const upload = new Upload();
+        const attend = attentionFor(on)({ engine: on, layout }, upload, { heads: kvHeads * group, kvHeads });
+        upload.send("cpu");
+        return attend()(q, k, v);
+      });
     });
   });
 

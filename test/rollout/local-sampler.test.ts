@@ -1,28 +1,31 @@
-import { describe, expect, it, vi } from "vitest";
+import { describe, expect, it, onTestFinished, vi } from "vitest";
 import { openChat } from "../../src/chat/chat.js";
 import { openModel } from "../../src/hub/model.js";
+import { Decoder } from "../../src/models/decoder.js";
 import { Head } from "../../src/nn/head.js";
 import { termsOf } from "../../src/objective/terms.js";
 import { microBatches } from "../../src/policy/micro-batches.js";
 import { logProbsOf } from "../../src/policy/passes.js";
-import { drawTokens } from "../../src/rollout/draw.js";
+import { stageDraws } from "../../src/rollout/draw.js";
 import { sampleTrees } from "../../src/rollout/local-sampler.js";
 import { stagesFor } from "../../src/rollout/stages.js";
 import { leaves, levels, paths } from "../../src/rollout/tree.js";
 import { scope } from "../../src/tensor/scope.js";
 import { tensor } from "../../src/tensor/tensor.js";
+import { Upload } from "../../src/tensor/upload.js";
 import { silent } from "../../src/util/events.js";
 import { range } from "../../src/util/numbers.js";
 import { FAMILIES, fixture } from "../support/files.js";
 import { device, ENGINES, engine, largestGap, load } from "../support/models.js";
 
+const ROOMY = { cachedTokens: 1e5, rows: 99, prefillTokens: 512 };
 const LIMITS = { algorithm: "grpo-ma", tags: "free", maxThoughtTokens: 40, maxAnswerTokens: 7 };
 
 async function samplerFor(family, changes = {}, on = engine) {
   const source = { model: fixture(family, "model"), adapter: fixture(family, "adapter") };
   const vocabulary = openChat(await openModel(source.model, undefined, silent), []);
   const stages = stagesFor(["think", "answer"], { ...LIMITS, ...changes }, 3, 4);
-  const settings = { temperature: 0.8, topK: 0, topP: 1, memory: { shareOf: () => 0 }, ...changes };
+  const settings = { temperature: 0.8, topK: 0, topP: 1, memory: ROOMY, ...changes };
   return { model: await load(source, on), vocabulary, stages, ...settings };
 }
 
@@ -43,6 +46,12 @@ function expectTrainerAgrees({ model, temperature }, trees) {
   );
   const sampled = nodesOf(trees).flatMap((node) => node.logprobs.filter((logprob) => logprob !== null));
   expect(largestGap(sampled, trained)).toBeLessThan(1e-4);
+}
+
+function spyOnPasses() {
+  const spy = vi.spyOn(Decoder.prototype, "stage");
+  onTestFinished(() => spy.mockRestore());
+  return spy;
 }
 
 describe.each(ENGINES)("sampler and trainer agree on %s", (_, on) => {
@@ -82,7 +91,10 @@ describe("sampling", () => {
   it("depends on the key, and not on batching", async () => {
     const sampler = await samplerFor("qwen3");
     const together = await sampleTrees(sampler, requestsFor(sampler));
-    const apart = await sampleTrees({ ...sampler, memory: { shareOf: () => 1 } }, requestsFor(sampler).reverse());
+    const apart = await sampleTrees(
+      { ...sampler, memory: { cachedTokens: 0, rows: 0, prefillTokens: 7 } },
+      requestsFor(sampler).reverse(),
+    );
     expect(tokensOf(apart.reverse())).toEqual(tokensOf(together));
     expect(tokensOf([together[0]])).not.toEqual(tokensOf([together[3]]));
     expect(tokensOf(await sampleTrees(sampler, requestsFor(sampler, 1)))).not.toEqual(tokensOf(together));
@@ -106,7 +118,7 @@ describe("sampling", () => {
 
   it("computes a prompt, and identical branches, once", async () => {
     const sampler = await samplerFor("llama", { topK: 1 });
-    const passes = vi.spyOn(sampler.model, "hidden");
+    const passes = spyOnPasses();
     const [request] = requestsFor(sampler);
     const [tree] = await sampleTrees(sampler, [request, request]);
     const response = tree.children[0].tokens.length + leaves(tree)[0].tokens.length;
@@ -119,9 +131,9 @@ describe("sampling", () => {
   it("decodes every prompt's branches as one batch", async () => {
     const sampler = await samplerFor("llama");
     sampler.vocabulary.stopIds = [];
-    const passes = vi.spyOn(sampler.model, "hidden");
+    const passes = spyOnPasses();
     await sampleTrees(sampler, requestsFor(sampler));
-    expect(passes).toHaveBeenCalledTimes(47);
+    expect(passes.mock.calls.filter(([, , { sampling }]) => sampling.decoding)).toHaveLength(46);
     expect(passes.mock.calls[20][0].tokens).toHaveLength(12);
   });
 });
@@ -132,7 +144,11 @@ describe("draws", () => {
     scope(() => {
       const uniforms = range(1000).map((i) => (i + 0.5) / 1000);
       const all = { temperature: 1, topK: 0, topP: 1, ...settings };
-      return drawTokens(floats(shares.map(Math.log), 1, -1), [uniforms], tensor(banned, "int64", device), all)[0];
+      const upload = new Upload();
+      const staged = stageDraws([uniforms], all, upload);
+      upload.send(device);
+      const head = new Head(engine, floats(shares.map(Math.log), -1, 1), 1);
+      return staged(head, floats([1], 1, 1), tensor(banned, "int64", device))[0];
     });
   const counts = (draws) => range(3).map((id) => draws.filter(({ token }) => token === id).length);
 

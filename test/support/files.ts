@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { onTestFinished } from "vitest";
 
 export const FAMILIES = ["llama", "qwen2", "qwen3"];
+export const VISION_FAMILIES = ["qwen2_5_vl", "idefics3"];
 export const fixture = (...parts) => join(import.meta.dirname, "../fixtures", ...parts);
 export const supportFile = (name) => join(import.meta.dirname, name);
 export const json = (...parts) => JSON.parse(readFileSync(join(...parts), "utf8"));

@@ -171,6 +171,8 @@ const EXAMPLES = {
     ];
   },
   addmm: () => floats([3], [2, 4], [4, 3]),
+  addmm_: () => [floats([2, 3])[0].detach(), ...floats([2, 4], [4, 3])],
+  split_with_sizes: () => [...floats([2, 3]), [1, pick([2, 2, ...WHOLES])], 1],
   embedding: () => [...floats([3, 4]), anyTensor([5], "int64"), pick(WHOLES), oneIn(3), oneIn(3)],
   index_add: indexed,
   index_copy: indexed,

@@ -2,7 +2,7 @@
 import { spawnSync } from "node:child_process";
 import { expect, it } from "vitest";
 import { bridge } from "../../src/tensor/bridge.js";
-import { OPERATORS } from "../../src/tensor/operators.js";
+import { CUDA_ONLY, OPERATORS } from "../../src/tensor/operators.js";
 import { scope } from "../../src/tensor/scope.js";
 import { fromBytes, op, ops, zeros } from "../../src/tensor/tensor.js";
 import { supportFile } from "../support/files.js";
@@ -17,7 +17,7 @@ it("survives bad arguments to every function and operator", () => {
   // An operator that accepts nothing has not been tested: give it an entry in the script's EXAMPLES.
   const accepted = JSON.parse(last);
   const present = [...OPERATORS].filter((name) => !name.includes("::") || bridge().findOperator(name) >= 0);
-  expect(present.filter((name) => !accepted[name])).toEqual([]);
+  expect(present.filter((name) => !accepted[name] && !CUDA_ONLY.includes(name))).toEqual([]);
 });
 
 const floats = (...shape) => zeros(shape, "float32", "cpu");

@@ -14,7 +14,7 @@ import type { Inputs } from "../inputs/read-inputs.js";
 import type { Stopwatch } from "../stopwatch.js";
 import type { Rollout } from "./grpo-state.js";
 
-/** One rank's sums over its micro-batches. */
+/** The sums over one micro-batch. */
 interface Tally {
   loss: number;
   clipped: number;
@@ -38,27 +38,24 @@ export class TreePolicy {
   async backward(rollout: Rollout, lossOf: (logProbs: Tensor, nodes: Term[]) => Loss): Promise<Metrics> {
     const { settings } = this.inputs;
     const { policy, ranks } = this.session;
-    const terms = this.ownTerms(rollout);
+    const [terms, depth] = [this.ownTerms(rollout), levelLimits(settings).length];
     if (settings.beta > 0) await this.addReference(terms);
 
-    const levels = levelLimits(settings).map(() => ({ scored: 0, kl: 0 }));
-    const tally: Tally = { loss: 0, clipped: 0, tokens: 0, levels };
-    await policy.backward(this.step, terms, settings.temperature, (logProbs, batch) => {
+    const own = await policy.backward(this.step, terms, settings.temperature, (logProbs, batch) => {
       const { loss, kl, clipped } = lossOf(logProbs, batch.terms);
-      for (const [term, values] of byTerm(batch, logProbs.numbers())) term.old ??= values;
+      const levels = range(depth).map(() => ({ scored: 0, kl: 0 }));
       for (const [term, values] of byTerm(batch, kl?.numbers() ?? [])) {
         must(levels[term.level]).scored += term.positions.length;
         must(levels[term.level]).kl += sum(values);
       }
-      tally.loss += loss.item();
-      tally.clipped += clipped.sum().item();
-      tally.tokens += batch.layout.tokens.length;
-      return loss;
+      const tally = { loss: loss.item(), clipped: clipped.sum().item(), tokens: batch.layout.tokens.length, levels };
+      return { loss, tally: { ...tally, logProbs: byTerm(batch, logProbs.numbers()) } };
     });
-    const tallies = await ranks.gather(tally);
+    for (const [term, values] of own.flatMap(({ logProbs }) => logProbs)) term.old ??= values;
+    const tallies = (await ranks.gather(own.map(({ logProbs: _, ...tally }): Tally => tally))).flat();
     this.tokens = sum(tallies.map(({ tokens }) => tokens));
     if (this.step % settings.numIterations !== 0) rollout.terms = await this.rejoined(terms);
-    return lossMetrics(tallies, settings.beta > 0);
+    return lossMetrics(tallies, depth, settings.beta > 0);
   }
 
   /** Copies of this rank's terms, with their images. */
@@ -88,8 +85,8 @@ export class TreePolicy {
   }
 }
 
-function lossMetrics(tallies: readonly Tally[], hasKl: boolean): Metrics {
-  const names = levelNames(must(tallies[0]).levels.length);
+function lossMetrics(tallies: readonly Tally[], depth: number, hasKl: boolean): Metrics {
+  const names = levelNames(depth);
   const total = (key: "loss" | "clipped"): number => sum(tallies.map((tally) => tally[key]));
   const over = (levels: number[], key: "scored" | "kl"): number =>
     sum(tallies.flatMap((tally) => levels.map((level) => must(tally.levels[level])[key])));

@@ -35,14 +35,11 @@ export class Sft implements Method {
       if (i % ranks.size === ranks.rank) trees.push([await this.demonstrations.at(item)]);
     }
     const targets = sum(await ranks.gather(sum(trees.map(([sequence]) => must(sequence).positions.length))));
-    const own = { loss: 0, tokens: 0 };
-    await policy.backward(step, trees, 1, (logProbs, batch) => {
+    const own = await policy.backward(step, trees, 1, (logProbs, batch) => {
       const loss = logProbs.sum().div(-targets);
-      own.loss += loss.item();
-      own.tokens += batch.layout.tokens.length;
-      return loss;
+      return { loss, tally: { loss: loss.item(), tokens: batch.layout.tokens.length } };
     });
-    const all = await ranks.gather(own);
+    const all = (await ranks.gather(own)).flat();
     const update = await optimizer.step(step);
 
     this.tokens += sum(all.map((part) => part.tokens));

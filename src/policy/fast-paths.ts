@@ -1,0 +1,101 @@
+/**
+ * A GPU's fast paths prove themselves at start-up. Each is compared with the plain path on a tiny random model that
+ * has the real one's heads, and gives way if it differs or throws.
+ */
+import type { Architecture } from "../models/architecture.js";
+import { Decoder } from "../models/decoder.js";
+import { randomModel } from "../models/random-model.js";
+import { takesFlash } from "../nn/attention/flash-attention.js";
+import { mapAdapter } from "../nn/lora.js";
+import { type Term, termsOf } from "../objective/terms.js";
+import { sampleTrees } from "../rollout/local-sampler.js";
+import { paths, type Tree } from "../rollout/tree.js";
+import type { Engine, FastPaths } from "../runtime/engine.js";
+import { Owner, scope } from "../tensor/scope.js";
+import { messageOf, must } from "../util/errors.js";
+import type { Notify } from "../util/events.js";
+import { mean, range, sum } from "../util/numbers.js";
+import { microBatches } from "./micro-batches.js";
+import { backwardPass } from "./passes.js";
+
+/** In bf16, two right paths differ by about a fifth of these, and a wrong mask by several times as much. */
+const TOLERANCE = { logProbs: 0.08, gradient: 0.2 };
+const NAMES = { wideProduct: "fp32 logits from a bf16 product", flash: "flash attention", graphs: "CUDA graphs" };
+const VOCABULARY = { tokenizer: { encode: () => [], decode: () => "" }, stopIds: [], bannedIds: [] };
+/** The thoughts cross the end of a page, and the answers fork in the middle of one. */
+const PROMPT_TOKENS = 250;
+const STAGES = [
+  { branches: 2, limit: 12 },
+  { branches: 2, limit: 6 },
+];
+
+function sample(model: Decoder): Promise<Tree[]> {
+  const tokens = range(PROMPT_TOKENS).map((i) => (i * i) % model.architecture.vocabSize);
+  const memory = { cachedTokens: 0, rows: 0, prefillTokens: 200 };
+  const fail: Notify = (event) => {
+    if (event.type === "warning") throw new Error(event.message);
+  };
+  const sampling = { model, vocabulary: VOCABULARY, memory, temperature: 1, topK: 0, topP: 1, notify: fail };
+  return sampleTrees(sampling, [{ tokens, started: "", stages: STAGES, key: ["proof"] }]);
+}
+
+function train(
+  { architecture, weights, adapter }: Decoder,
+  engine: Engine,
+  terms: Term[][],
+): Record<keyof typeof TOLERANCE, number[]> {
+  return scope(() => {
+    const leaves = mapAdapter(must(adapter), (matrix) => matrix.leaf());
+    const batch = must(microBatches(terms, { most: Infinity, enough: Infinity })[0]);
+    let logProbs: number[] = [];
+    backwardPass(
+      new Decoder(engine, architecture, weights, leaves),
+      batch,
+      { temperature: 1, recompute: false },
+      (values) => {
+        logProbs = values.numbers();
+        return values.sum();
+      },
+    );
+    return { logProbs, gradient: Object.values(leaves.layers).flatMap(({ a }) => a.grad().numbers()) };
+  });
+}
+
+/** Throws unless sampling and training on `fast` give what training on `plain` does. */
+async function compare(fast: Engine, plain: Engine, heads: { kvHeads: number; headDim: number }): Promise<void> {
+  using owner = new Owner();
+  const model = randomModel(fast, heads, owner);
+  const trees = await sample(model);
+  const terms = termsOf(trees, { lossType: "grpo", maskTruncatedCompletions: false }, []);
+  const [ours, wanted] = [train(model, fast, terms), train(model, plain, terms)];
+  const sampled = trees.flatMap(paths).flatMap((path) => must(path.at(-1)).logprobs as number[]);
+  const gapTo = (values: number[]): number =>
+    mean(values.map((value, i) => Math.abs(value - must(wanted.logProbs[i]))));
+  const norm = (values: number[]): number => Math.sqrt(sum(values.map((value) => value ** 2)));
+  const gap = Math.max(gapTo(sampled), gapTo(ours.logProbs));
+  const error = norm(ours.gradient.map((value, i) => value - must(wanted.gradient[i]))) / norm(wanted.gradient);
+  if (!(gap < TOLERANCE.logProbs)) throw new Error(`log-probabilities are off by ${gap.toPrecision(2)}`);
+  if (!(error < TOLERANCE.gradient)) throw new Error(`the gradient is off by ${error.toPrecision(2)} of its norm`);
+}
+
+/** The engine, with those of its fast paths that hold for this architecture. */
+export async function withProvenPaths(engine: Engine, architecture: Architecture, notify: Notify): Promise<Engine> {
+  const keys = architecture.blocks.flatMap((block) => block.handoffs).filter(({ per }) => per === "token");
+  const [kvHeads = 1, headDim = 8] = keys[0]?.shape ?? [];
+  const plain: Engine = { ...engine, wideProduct: undefined, flash: undefined, graphs: undefined };
+  const fitsFlash = keys.every(({ shape }) => takesFlash(must(shape.at(-1))));
+  let proven = plain;
+  for (const name of Object.keys(NAMES) as (keyof FastPaths)[]) {
+    // The plain path's shapes change with each token, so only flash attention can be recorded.
+    if (!engine[name] || (name === "flash" && !fitsFlash) || (name === "graphs" && !proven.flash)) continue;
+    const candidate = { ...proven, [name]: engine[name] };
+    try {
+      await compare(candidate, plain, { kvHeads, headDim });
+      proven = candidate;
+    } catch (error) {
+      const message = `Going on without ${NAMES[name]}, which failed its check on this GPU: ${messageOf(error)}`;
+      notify({ type: "warning", message });
+    }
+  }
+  return proven;
+}

@@ -1,0 +1,82 @@
+/** Decoding as CUDA graphs: the calls of a pass are recorded once for each bucket of rows, and then replayed. */
+import { SCRATCH_PAGE, SCRATCH_STATE } from "../nn/pages.js";
+import type { Graphs } from "../runtime/cuda.js";
+import { Owner } from "../tensor/scope.js";
+import { op, type Tensor } from "../tensor/tensor.js";
+import type { Upload } from "../tensor/upload.js";
+import { must } from "../util/errors.js";
+import type { Batch } from "./scheduler.js";
+
+/** Decoding waits on memory and not on arithmetic, so rows up to this many are free. */
+const SMALLEST_BUCKET = 16;
+
+/** Fills the batch up to its bucket with rows that read and write scratch places. */
+export function padToBucket(batch: Batch, pageSize: number): void {
+  const { layout } = batch;
+  const step = Math.max(SMALLEST_BUCKET, 2 ** Math.floor(Math.log2(layout.tokens.length)) / 2);
+  const slot = SCRATCH_PAGE * pageSize;
+  while (layout.tokens.length % step !== 0) {
+    layout.tokens.push(0);
+    layout.positions.push(0);
+    layout.spans.push({ count: 1, keys: [{ start: slot, count: 1 }] });
+    batch.slots.push(slot);
+    batch.pages.push([SCRATCH_PAGE]);
+    batch.states.push(SCRATCH_STATE);
+  }
+  while (batch.rows.length < layout.tokens.length) batch.rows.push(0);
+}
+
+export class DecodeGraphs implements Disposable {
+  private readonly owner = new Owner();
+  private readonly recorded = new Map<string, { id: number; input: Tensor; output: Tensor }>();
+  private readonly ids: number[] = [];
+  private hasFailed = false;
+
+  constructor(
+    private readonly graphs: Graphs,
+    private readonly onFailure: (error: unknown) => void,
+  ) {}
+
+  /** The result of `compute`, which reads the first `words` of the upload. It holds until the next call. */
+  run(upload: Upload, { signature, words }: Pick<Upload, "signature" | "words">, compute: () => Tensor): Tensor {
+    if (this.hasFailed) return compute();
+    const sent = must(upload.buffer);
+    const known = this.recorded.get(signature);
+    if (known) {
+      op("copy_", known.input, sent.narrow(0, 0, words));
+      this.graphs.replay(known.id);
+      return known.output;
+    }
+    this.graphs.useSideStream(true);
+    try {
+      // Recording computes nothing. This gives the result, and sets the libraries up on the stream that will record.
+      const result = compute();
+      upload.buffer = this.owner.keep(() => sent.narrow(0, 0, words).on(sent.device, "int64", true));
+      this.record(signature, upload.buffer, compute);
+      return result;
+    } finally {
+      upload.buffer = sent;
+      this.graphs.useSideStream(false);
+    }
+  }
+
+  private record(signature: string, input: Tensor, compute: () => Tensor): void {
+    try {
+      const id = this.graphs.beginCapture(this.ids[0]);
+      this.ids.push(id);
+      try {
+        this.recorded.set(signature, { id, input, output: this.owner.keep(compute) });
+      } finally {
+        this.graphs.endCapture(id);
+      }
+    } catch (error) {
+      this.hasFailed = true;
+      this.onFailure(error);
+    }
+  }
+
+  [Symbol.dispose](): void {
+    this.owner[Symbol.dispose]();
+    for (const id of this.ids) this.graphs.release(id);
+  }
+}

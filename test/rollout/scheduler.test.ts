@@ -1,0 +1,87 @@
+/** The scheduler and its pages, with no model: a slot holds the text that was read up to it. */
+import fc from "fast-check";
+import { expect, it } from "vitest";
+import { keyIndices } from "../../src/nn/layout.js";
+import { PageTable } from "../../src/nn/pages.js";
+import { demandOfTree } from "../../src/rollout/demand.js";
+import { Scheduler } from "../../src/rollout/scheduler.js";
+import { keyedInteger } from "../../src/util/random.js";
+
+const vocabulary = {
+  tokenizer: { encode: (text) => [...text].map(() => 7), decode: () => "" },
+  stopIds: [0],
+  bannedIds: [],
+};
+
+/** A draw follows from the branch's key and from all that its stream has in the cache. */
+function run(requests, size, prefillTokens, choices) {
+  const table = new PageTable(size);
+  const scheduler = new Scheduler(requests, vocabulary, table, prefillTokens);
+  const [slots, trees, passes] = [[], [], []];
+  for (let batch = scheduler.next(); batch; batch = scheduler.next()) {
+    for (const { per, from, to, count } of table.takeCopies()) {
+      if (per === "token") for (let i = 0; i < count; i++) slots[to + i] = slots[from + i];
+    }
+    for (const [i, slot] of batch.slots.entries())
+      slots[slot] = `${batch.layout.tokens[i]}@${batch.layout.positions[i]}`;
+    const read = batch.layout.spans.flatMap(({ count, keys }) =>
+      Array(count).fill(keyIndices(keys).map((slot) => slots[slot])),
+    );
+    const draws = batch.drawing.map((branches, i) =>
+      branches.map(({ key }) => ({
+        token: keyedInteger([...key, ...read[batch.rows[i]]]) % choices,
+        logprob: 0,
+        entropy: 0,
+      })),
+    );
+    for (const { index, tree } of scheduler.advance(draws)) trees[index] = tree;
+    passes.push({ tokens: batch.slots.length, decoding: batch.decoding, whole: trees.filter(Boolean).length });
+  }
+  expect(table.free).toBe(size.pages);
+  return { trees, passes };
+}
+
+const upTo = (max) => fc.integer({ min: 1, max });
+
+it("gives each tree as if it were alone, in any cache that holds one, and takes every page back", () => {
+  const prompt = fc.array(fc.tuple(upTo(2), upTo(20)), { minLength: 1, maxLength: 3 });
+  const stage = fc.record({
+    branches: upTo(3),
+    limit: upTo(12),
+    opening: fc.constantFrom("", "<a>"),
+    end: fc.constant("</abcdef>"),
+    closes: fc.boolean(),
+  });
+  const cases = [fc.array(prompt, { minLength: 1, maxLength: 8 }), fc.array(stage, { minLength: 1, maxLength: 3 })];
+  const property = (prompts, stages, pageSize, share, prefillTokens, choices) => {
+    const tokensOf = (runs) => runs.flatMap(([token, count]) => Array(count).fill(token));
+    const requests = prompts.map((runs, i) => ({ tokens: tokensOf(runs), started: "", stages, key: [i] }));
+    const demands = requests.map((request) => demandOfTree(request, pageSize));
+    const most = (part) => Math.floor(Math.max(...demands.map((demand) => demand[part])) * (1 + share / 4));
+    const alone = requests.map(
+      (request) => run([request], { pageSize: 999, pages: 999, sequences: 99 }, 999, choices).trees[0],
+    );
+    expect(
+      run(requests, { pageSize, pages: most("pages"), sequences: most("rows") * 4 }, prefillTokens, choices).trees,
+    ).toEqual(alone);
+  };
+  fc.assert(fc.property(...cases, upTo(9), fc.nat(8), upTo(40), fc.constantFrom(3, 40), property), {
+    seed: 1,
+    numRuns: 80,
+  });
+});
+
+const single = (tokens, i, limit) => ({ tokens, started: "", stages: [{ branches: 1, limit }], key: [i] });
+
+it("gives a finished branch's place to a waiting prompt, while a long one goes on", () => {
+  const requests = [50, 3, 3, 3].map((limit, i) => single([i + 1], i, limit));
+  const { passes } = run(requests, { pageSize: 4, pages: 99, sequences: 2 }, 99, 2 ** 40);
+  expect(passes.filter(({ decoding }) => decoding)).toHaveLength(49);
+  expect(passes.findIndex(({ whole }) => whole === 3)).toBeLessThan(10);
+});
+
+it("reads an opening that prompts share once, and a long prompt in pieces", () => {
+  const requests = [1, 2, 3].map((last, i) => single([...Array(100).fill(9), last], i, 1));
+  const { passes } = run(requests, { pageSize: 16, pages: 99, sequences: 9 }, 40, 2 ** 40);
+  expect(passes.map(({ tokens }) => tokens)).toEqual([40, 40, 20, 3]);
+});
