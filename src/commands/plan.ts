@@ -21,7 +21,7 @@ import { type Inputs, readInputs } from "../train/inputs/read-inputs.js";
 import { takeStep } from "../train/loop.js";
 import { Session } from "../train/session.js";
 import { must, UserError } from "../util/errors.js";
-import { type Hooks, silent } from "../util/events.js";
+import { type Hooks, silent, withHooks } from "../util/events.js";
 import { mean, range, sum } from "../util/numbers.js";
 
 export type PlanOptions<Row = AnyRow> = Omit<SettingsInput<"plan">, "task"> & { task?: string | Task<Row> };
@@ -128,8 +128,7 @@ function repeatsOf(group: RewardGroup, answers: number): (number | null)[][] {
   );
 }
 
-/** Samples a few trees and times a few steps, and recommends K and M for a step's budget. It writes nothing. */
-export async function plan<Row = AnyRow>(options: PlanOptions<Row>, hooks: Hooks = {}): Promise<Plan> {
+async function pilotPlan<Row>(options: PlanOptions<Row>, hooks: Hooks): Promise<Plan> {
   const { trees, covarianceTrees, stepSeconds, ...asked } = resolveSettings("plan", withTaskName(options));
   if (!asked.think || asked.breaks)
     throw new UserError("plan chooses K and M for trees of two levels, so it takes neither --no-think nor --breaks.");
@@ -170,4 +169,9 @@ export async function plan<Row = AnyRow>(options: PlanOptions<Row>, hooks: Hooks
     advice: { ...best, noiseRatio, intervals: must(branchingInterval(groups, costs, budget, { seed })) },
     ...result,
   };
+}
+
+/** Samples a few trees and times a few steps, and recommends K and M for a step's budget. It writes nothing. */
+export function plan<Row = AnyRow>(options: PlanOptions<Row>, hooks: Hooks = {}): Promise<Plan> {
+  return withHooks(hooks, (watched) => pilotPlan(options, watched));
 }

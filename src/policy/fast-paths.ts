@@ -18,8 +18,8 @@ import { mean, range, sum } from "../util/numbers.js";
 import { microBatches } from "./micro-batches.js";
 import { backwardPass } from "./passes.js";
 
-/** In bf16, two right paths differ by about a fifth of these, and a wrong mask by several times as much. */
-const TOLERANCE = { logProbs: 0.08, gradient: 0.2 };
+/** In bf16, two right paths differ by about 0.015 in both. A mask that is not causal gives 0.14 and 0.37. */
+const TOLERANCE = { logProbs: 0.05, gradient: 0.1 };
 const NAMES = { wideProduct: "fp32 logits from a bf16 product", flash: "flash attention", graphs: "CUDA graphs" };
 const VOCABULARY = { tokenizer: { encode: () => [], decode: () => "" }, stopIds: [], bannedIds: [] };
 /** The thoughts cross the end of a page, and the answers fork in the middle of one. */

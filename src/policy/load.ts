@@ -22,7 +22,7 @@ export interface StoredPolicy {
 
 /** Fetches the small files only. */
 export async function openSource(settings: SourceSettings, notify: Notify): Promise<Source> {
-  const { model, revision, adapter } = resolveSource(settings);
+  const { model, revision, adapter } = resolveSource(settings, notify);
   return { files: await openModel(model, revision, notify), adapter };
 }
 

@@ -24,8 +24,6 @@ export class Session implements Disposable {
   readonly ranks: Ranks;
   readonly policy: Policy;
   readonly optimizer: Optimizer;
-  /** Whether the work was stopped from outside, by that signal or by the end of another rank. */
-  isCutOff = false;
 
   private constructor(
     private readonly inputs: SessionInputs,
@@ -35,21 +33,13 @@ export class Session implements Disposable {
     group: Ranks,
   ) {
     const signal = AbortSignal.any([group.signal, ...(inputs.signal ? [inputs.signal] : [])]);
-    signal.addEventListener("abort", () => {
-      this.isCutOff = true;
-    });
-    const watched = <T>(work: Promise<T>): Promise<T> =>
-      unlessAborted(work, signal).catch((error: unknown) => {
-        this.isCutOff = true;
-        throw error;
-      });
     this.signal = signal;
     this.ranks = {
       rank: group.rank,
       size: group.size,
       signal,
-      gather: (value) => watched(group.gather(value)),
-      sum: (tensors) => watched(group.sum(tensors)),
+      gather: (value) => unlessAborted(group.gather(value), signal),
+      sum: (tensors) => unlessAborted(group.sum(tensors), signal),
       [Symbol.dispose]: () => group[Symbol.dispose](),
     };
     this.policy = new Policy(learner, memory, inputs.settings, { rank: group.rank, signal, notify: inputs.notify });

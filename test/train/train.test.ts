@@ -159,7 +159,10 @@ describe("training", () => {
     const hooks = collector();
     const task = { ...letters, rewards: { zero: () => 0 } };
     const { out } = await train(smallRun({ task, maxSteps: 12, beta: 0 }), hooks);
-    expect(hooks.messages).toEqual([expect.stringMatching(/nothing to learn.*never closed.*--tags guided/)]);
+    expect(hooks.messages).toEqual([
+      expect.stringMatching(/no thought closes.*--no-think/),
+      expect.stringMatching(/nothing to learn.*never closed.*--tags guided/),
+    ]);
     expect(lines(out, "metrics.jsonl").at(-1)).toMatchObject({ loss: 0, grad_norm: 0, num_tokens: 0 });
   });
 

@@ -1,0 +1,52 @@
+import { describe, expect, it, vi } from "vitest";
+import { evaluate, sft, train } from "../../src/index.js";
+import { dataFile, FAMILIES, fixture, lines, scratch, VISION_FAMILIES } from "../support/files.js";
+import { gradientOf, oneStep } from "../support/gpu.js";
+import { relativeError } from "../support/models.js";
+import { collector, contentOf, ROWS, smallRun } from "../support/runs.js";
+import { standIn } from "../support/stand-in.js";
+
+vi.mock("../../src/runtime/cuda.js", async () => {
+  const { standInGraphs } = await import("../support/stand-in.js");
+  return { hasGpu: () => true, loadGraphs: async () => standInGraphs };
+});
+
+describe.each([...FAMILIES, ...VISION_FAMILIES])("%s", (family) => {
+  const isVision = VISION_FAMILIES.includes(family);
+  const rows = isVision
+    ? lines(fixture("images/rows.jsonl")).map((row) => ({ ...row, image: row.image && fixture("images", row.image) }))
+    : ROWS;
+  const run = (changes) =>
+    smallRun({
+      model: fixture(family, "model"),
+      data: dataFile(rows.slice(0, 2).map((row) => ({ ...row, completion: "<think>hello</think>" }))),
+      trainVisionTower: isVision,
+      ...changes,
+    });
+
+  it("has the CPU's gradient and scores in fp32, on the plain path", async () => {
+    const evaluated = (device) => run({ ...oneStep, device, dtype: "float32", validationSplit: 1 });
+    const [wanted, ours] = [await train(evaluated("cpu")), await train(evaluated("cuda"))];
+    expect(relativeError(gradientOf(ours), gradientOf(wanted))).toBeLessThan(1e-4);
+    expect(ours.evaluations).toEqual(wanted.evaluations);
+    expect([standIn.counts.calls > 0, standIn.counts.flash]).toEqual([true, 0]);
+  });
+
+  it("trains, resumes, evaluates and learns a text in bf16, with every fast path", async () => {
+    const hooks = collector();
+    const options = run({ device: "auto", loraR: 2, loraDropout: 0.1, resume: true });
+    const whole = await train({ ...options, out: scratch("whole") }, hooks);
+    expect([standIn.counts.flash > 0, standIn.counts.replays > 0]).toEqual([true, true]);
+    await train({ ...options, maxSteps: 1 }, hooks);
+    expect(contentOf(await train(options, hooks))).toEqual(contentOf(whole));
+    const { task, data } = options;
+    expect((await evaluate({ model: whole.out, task, data, samples: 2 }, hooks)).metrics).toHaveProperty("pass@2");
+
+    const taught = (device) => {
+      const { thoughts, answers, ...rest } = run({ ...oneStep, device });
+      return sft(rest, hooks);
+    };
+    expect(relativeError(gradientOf(await taught("cuda")), gradientOf(await taught("cpu")))).toBeLessThan(0.1);
+    expect(hooks.messages.filter((message) => /without|memory/.test(message))).toEqual([]);
+  });
+});
