@@ -5,6 +5,7 @@ import { z } from "zod";
 import type { ModelFiles } from "../hub/model.js";
 import { blame, must, UserError } from "../util/errors.js";
 import { type JsonObject, jsonObject, readJson, readText, validate } from "../util/files.js";
+import { mend, PYTHON_FUNCTIONS } from "./python-jinja.js";
 
 const storedTemplates = z.union([z.string(), z.array(z.object({ name: z.string(), template: z.string() }))]).nullish();
 
@@ -68,6 +69,7 @@ export class ChatTemplate {
     const preface = "{% set strftime_now = strftime_of_run %}\n";
     // Python's Jinja reads every kind of line end as "\n".
     this.template = blame(`${place}'s chat template`, () => new Template(preface + text.replace(/\r\n?/g, "\n")));
+    mend(this.template.parsed);
   }
 
   reads(variable: string): boolean {
@@ -77,6 +79,7 @@ export class ChatTemplate {
   /** The conversation, and the opening of the assistant's next turn. */
   render(messages: readonly JsonObject[], opensTurn = true): string {
     return this.template.render({
+      ...PYTHON_FUNCTIONS,
       ...this.variables,
       strftime_of_run: (format: string) => strftime(this.now, format),
       messages: messages.map(withReasoningNames),

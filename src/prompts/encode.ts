@@ -117,6 +117,17 @@ export function overLimit({ place, tokens }: TaskRow & Partial<Prompt>, limit: n
   );
 }
 
+/** Some templates, such as R1's, open a thought whatever the task asks for. */
+function warnOfOpenThought({ tokens, messages, task }: Prompt, { chat, notify }: PromptContext): void {
+  if (task.sections[0] === "think" || startedText(chat, messages, tokens, "think") === "") return;
+  notify({
+    type: "warning",
+    message:
+      "The chat template opens <think>, which the task's responses do not close. " +
+      "Pass --response-form reasoning, without --no-think, to train the model in its own form.",
+  });
+}
+
 /** So many of the longest rows are always encoded, to learn how long prompts get. */
 const MEASURED = 200;
 
@@ -163,6 +174,7 @@ export function encodePrompts({ dataset, indices }: Selection, context: PromptCo
     return prompt.tokens.length <= limit;
   });
   if (kept.length === 0) throw new UserError(`Every prompt is over the limit of ${limit} tokens.`);
+  warnOfOpenThought(encode(must(kept[0])), context);
   if (skipped.length > 0) {
     const named = `${skipped.slice(0, 5).join("; ")}${skipped.length > 5 ? "; …" : ""}`;
     context.notify({

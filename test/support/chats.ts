@@ -1,0 +1,85 @@
+import { openChat } from "../../src/chat/chat.js";
+import { openModel } from "../../src/hub/model.js";
+import { silent } from "../../src/util/events.js";
+import { edited, fixture } from "./files.js";
+
+export const chatOf = async (folder, settings = {}) =>
+  openChat(await openModel(folder, undefined, silent), ["<think>", "</think>"], settings);
+
+export const withTemplate = (template) => edited(fixture("qwen3", "model"), { "chat_template.jinja": template });
+
+const user = (content) => ({ role: "user", content });
+const assistant = (content) => ({ role: "assistant", content });
+const parameters = {
+  type: "object",
+  properties: { city: { type: "string", description: "A city" } },
+  required: ["city"],
+};
+const tools = [{ type: "function", function: { name: "weather", description: "Today's <sky>", parameters } }];
+const call = {
+  id: "abcdefghi",
+  type: "function",
+  function: { name: "weather", arguments: { city: "Köln", days: 2, hourly: true, hours: [1.5, 2] } },
+};
+const history = (content) => [
+  user("Is it wet?"),
+  { role: "assistant", content, tool_calls: [call] },
+  { role: "tool", name: "weather", tool_call_id: call.id, content: "rain" },
+];
+
+/** Messages, and the template's variables. */
+export const CONVERSATIONS = {
+  "one message": [[user("hello")]],
+  "a system message": [[{ role: "system", content: "Be brief." }, user(" a b\n")]],
+  "several turns": [[user("a"), assistant("<think>\nhm\n</think>\n\nb"), user("ü 1234")]],
+  "no thinking": [[user("hello")], { enable_thinking: false }],
+  "a tool call with empty content": [history("")],
+  "a tool call with null content": [history(null)],
+  "a tool call with text, and the tools": [history("Let me look."), { tools }],
+  reasoning: [history("").map((message) => (message.tool_calls ? { ...message, reasoning: "I need data." } : message))],
+  "a last assistant message": [[user("a"), assistant("The answer is")]],
+  "one that ends in a space": [[user("a"), assistant("The answer is ")]],
+};
+
+/** A Llama whose tokenizer.json is laid out as those converted from SentencePiece are. */
+export function sentencePieceModel(config) {
+  const controls = ["<unk>", "<s>", "</s>"];
+  const bytes = Array.from({ length: 256 }, (_, i) => `<0x${i.toString(16).toUpperCase().padStart(2, "0")}>`);
+  const vocab = [...controls, ...bytes, "▁", "a", "b", "▁a", "▁b"];
+  const flags = { single_word: false, lstrip: false, rstrip: false, normalized: false, special: true };
+  const tokenizer = {
+    version: "1.0",
+    added_tokens: controls.map((content, id) => ({ id, content, ...flags })),
+    normalizer: {
+      type: "Sequence",
+      normalizers: [
+        { type: "Prepend", prepend: "▁" },
+        { type: "Replace", pattern: { String: " " }, content: "▁" },
+      ],
+    },
+    pre_tokenizer: null,
+    post_processor: null,
+    decoder: {
+      type: "Sequence",
+      decoders: [
+        { type: "Replace", pattern: { String: "▁" }, content: " " },
+        { type: "ByteFallback" },
+        { type: "Fuse" },
+      ],
+    },
+    model: {
+      type: "BPE",
+      unk_token: "<unk>",
+      byte_fallback: true,
+      fuse_unk: true,
+      vocab: Object.fromEntries(vocab.map((token, id) => [token, id])),
+      merges: ["▁ a", "▁ b"],
+    },
+  };
+  const names = { tokenizer_class: "LlamaTokenizer", bos_token: "<s>", eos_token: "</s>", unk_token: "<unk>" };
+  return edited(fixture("llama", "model"), {
+    "tokenizer.json": JSON.stringify(tokenizer),
+    "tokenizer_config.json": JSON.stringify({ ...names, ...config }),
+    "chat_template.jinja": "{% for message in messages %}{{ message.content }}{{ eos_token }}{% endfor %}",
+  });
+}
