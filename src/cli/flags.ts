@@ -1,8 +1,9 @@
 /** Turns the schema into flags. Values are only converted here; the library checks them. */
 import { InvalidArgumentError, Option } from "commander";
 import { z } from "zod";
-import { flagName } from "../config/resolve.js";
+import { flagName, schemaOf } from "../config/resolve.js";
 import { type Command, schemas, TOPICS } from "../config/schema.js";
+import { must } from "../util/errors.js";
 
 type Field = z.core.JSONSchema.JSONSchema;
 
@@ -51,6 +52,14 @@ function flagsFor(key: string, field: Field): Option[] {
   }
   const value = field.enum?.join("|") ?? (field.type === "string" ? "text" : "n");
   return [new Option(`${flag} <${value}>`, help).argParser((text) => convert(text, field))];
+}
+
+/** Whether each use of the flag adds to its value, where another flag's last use replaces it. */
+export function gathers(command: Command, key: string): boolean {
+  const field = z.toJSONSchema(must(schemaOf(command, key)));
+  return (
+    field.flag === "repeated" || field.flag === "pairs" || (field.anyOf ?? [field]).some(({ type }) => type === "array")
+  );
 }
 
 /** Most runs need no others. */

@@ -1,53 +1,66 @@
 import { camelCase, snakeCase } from "change-case";
-import { closest } from "fastest-levenshtein";
-
-import { UserError } from "../util/errors.js";
+import { type Notify, silent } from "../util/events.js";
 import { type JsonObject, jsonObject, parseYaml, readText } from "../util/files.js";
 import { withHeldOutRows } from "./held-out-recipe.js";
-import { given, settingNames } from "./resolve.js";
+import { given, problemsOf, readings, refuseIfAny, schemaOf, settingNames, suggestion } from "./resolve.js";
 import { type Command, schemas } from "./schema.js";
+import { isTrlKey, RENAMED, TRANSLATED } from "./trl-keys.js";
+import { Translation } from "./trl-recipe.js";
 
-/** TRL's settings that mean something else here, with what to write instead. */
-const TRL_OTHERS = new Map([
-  ["numGenerations", "thoughts and answers: their product is the group's size"],
-  ["maxCompletionLength", "max_thought_tokens and max_answer_tokens"],
-  ["maxPromptLength", "max_prompt_tokens, which never cuts a prompt"],
-  ["perDeviceTrainBatchSize", "prompts_per_step, and micro_batch_tokens for memory"],
-  ["gradientAccumulationSteps", "prompts_per_step: gradients are accumulated as needed"],
-  ["generationBatchSize", "prompts_per_step"],
-  ["gradientCheckpointing", "memory_gb: activations are recomputed when they would not fit"],
-  ["bf16", "dtype"],
-]);
-
-const TRL_NAMES = new Map([
-  ["modelNameOrPath", "model"],
-  ["modelRevision", "revision"],
-  ["outputDir", "out"],
-  ["datasetName", "data"],
-]);
-
-/** Gives each setting its own name, however it was spelled. One that is null becomes undefined. */
-export function respell(settings: JsonObject, place: string): JsonObject {
+/** Gives each setting its own name, however it was spelled, and sets TRL's own keys apart. Null becomes undefined. */
+export function respell(settings: JsonObject): { values: JsonObject; trl: JsonObject; problems: string[] } {
   const known = (Object.keys(schemas) as Command[]).flatMap(settingNames);
-  const values: JsonObject = {};
+  const [values, trl, problems]: [JsonObject, JsonObject, string[]] = [{}, {}, []];
   for (const [written, value] of Object.entries(settings)) {
-    const camel = camelCase(written, { mergeAmbiguousCharacters: true });
-    const key = TRL_NAMES.get(camel) ?? camel;
-    if (TRL_OTHERS.has(key))
-      throw new UserError(`${place}: in place of TRL's "${written}", set ${TRL_OTHERS.get(key)}.`);
-    if (!known.includes(key)) {
-      const nearest = closest(key, known);
-      const spelled = written.includes("_") ? snakeCase(nearest) : nearest;
-      throw new UserError(`${place}: unknown setting "${written}". Did you mean "${spelled}"?`);
+    const snake = snakeCase(written);
+    const key = RENAMED.get(snake) ?? camelCase(written, { mergeAmbiguousCharacters: true });
+    if (known.includes(key)) {
+      if (key in values) problems.push(`"${written}" is set twice, under two spellings.`);
+      values[key] = value ?? undefined;
+    } else if (isTrlKey(snake)) trl[snake] = value ?? undefined;
+    else {
+      const spelled = /[a-z][A-Z]/.test(written) ? known : known.map((name) => snakeCase(name));
+      problems.push(
+        `unknown setting "${written}".${suggestion(written, [...spelled, ...RENAMED.keys(), ...TRANSLATED])}`,
+      );
     }
-    if (key in values) throw new UserError(`${place}: "${written}" is set twice, under two spellings.`);
-    values[key] = value ?? undefined;
   }
-  return values;
+  return { values, trl: given(trl), problems };
 }
 
-/** Reads a YAML or JSON file of settings. One file can serve several commands: each takes the keys that it knows. */
-export function readRecipe(path: string, command: Command): JsonObject {
-  const values = respell(parseYaml(readText(path), jsonObject, path), path);
-  return given(withHeldOutRows(values, command), command);
+/** One file can serve several commands, so it is no mistake that `eval` leaves a setting of training. */
+function noteUnused(values: JsonObject, command: Command, path: string, notify: Notify): void {
+  const unused = Object.keys(values).filter((key) => !schemaOf(command, key));
+  if (unused.length === 0) return;
+  const message = `${command} does not use these settings of ${path}: ${unused.map((key) => snakeCase(key)).join(", ")}.`;
+  notify({ type: unused.every((key) => schemaOf("train", key)) ? "note" : "warning", message });
+}
+
+/** What the command line holds beside a recipe. */
+export interface Beside {
+  flags?: JsonObject;
+  /** What is already known to be wrong with the flags. */
+  problems?: string[];
+  notify?: Notify;
+}
+
+/** Reads a YAML or JSON file of settings, ours or TRL's, and gives those that the command takes. */
+export function readRecipe(path: string, command: Command, beside: Beside = {}): JsonObject {
+  const { flags = {}, notify = silent } = beside;
+  const written = respell(parseYaml(readText(path), jsonObject, path));
+  const { values, notes, problems } = new Translation(written.trl, written.values, flags, command);
+  const settings = readings(command, given(withHeldOutRows(values, command), command));
+  const all = [...[...written.problems, ...problems].map((line) => `${path}: ${line}`), ...(beside.problems ?? [])];
+  // The command itself would check the values only on the next launch. A comparison's may be lists, so its arms do.
+  if (all.length > 0 && command !== "compare") all.push(...problemsOf(command, { ...settings, ...flags }));
+  refuseIfAny(all);
+  if (notes.length > 0) notify({ type: "note", message: [`Reading ${path} as TRL's:`, ...notes].join("\n- ") });
+  const { evalData: _, ...others } = given(written.values);
+  noteUnused(
+    "data" in settings && !schemaOf(command, "evalData") ? others : given(written.values),
+    command,
+    path,
+    notify,
+  );
+  return settings;
 }

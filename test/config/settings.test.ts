@@ -38,7 +38,6 @@ describe("settings", () => {
     ).toEqual(wanted);
     expect(readRecipe(file("a.json", JSON.stringify(wanted, null, "\t")), "train")).toEqual(wanted);
     expect(readRecipe(file("a.yaml", "beta: 0\rseed: 1\r"), "train")).toEqual({ beta: 0, seed: 1 });
-    expect(() => readRecipe(file("a.yaml", "num_generations: 8"), "train")).toThrow("set thoughts and answers");
     expect(() => readRecipe(file("a.yaml", "lora_r: 8\nloraR: 4"), "train")).toThrow("set twice");
   });
 
