@@ -1,9 +1,9 @@
 /** A comparison's options, checked and turned into each arm's settings. */
 import { resolve } from "node:path";
-import { closest } from "fastest-levenshtein";
+import { isDeepStrictEqual } from "node:util";
 import { z } from "zod";
 import { respell } from "../config/recipe.js";
-import { given, resolveSettings, settingNames } from "../config/resolve.js";
+import { given, refuseIfAny, resolveSettings, settingNames, suggestion } from "../config/resolve.js";
 import { withTaskName } from "../prompts/workspace.js";
 import { runConfig } from "../run/format.js";
 import { armFolder } from "../run/study.js";
@@ -11,6 +11,7 @@ import type { FitCommand } from "../train/inputs/read-inputs.js";
 import { blame, UserError } from "../util/errors.js";
 import { type JsonObject, jsonObject, validate } from "../util/files.js";
 import { isFolder } from "../util/folders.js";
+import { type Choice, gridOf, labelOf } from "./grid.js";
 
 export interface Arm {
   name: string;
@@ -41,60 +42,81 @@ const own = z.looseObject({
     .default([0, 1, 2]),
   metric: z.string().min(1).optional(),
   // Not a record, which would drop an arm named __proto__ in silence.
-  arms: z.custom<JsonObject>(
-    (arms) => jsonObject.safeParse(arms).success && Object.keys(arms as object).length > 0,
-    NO_ARMS,
-  ),
+  arms: z
+    .custom<JsonObject>((arms) => jsonObject.safeParse(arms).success && Object.keys(arms as object).length > 0, NO_ARMS)
+    .optional(),
 });
 const commandOnly = z.looseObject({ command: runConfig.shape.command.default("train") }, "expected settings");
 
-function checkName(name: string, earlier: readonly Arm[]): void {
+/** An arm, with the one of the recipe that it comes from and its place in that one's grid. */
+type Cell = Arm & { writtenName: string; choice: Choice };
+
+function checkName(name: string): void {
   if (name.length > MOST_NAME_CHARACTERS || /\p{Cc}/u.test(name) || armFolder(name) === "") {
     throw new UserError(`a name is one line of at most ${MOST_NAME_CHARACTERS} characters, with a letter or a digit.`);
   }
   // JavaScript lists such keys first, and the order of the arms matters.
   if (/^\d+$/.test(name)) throw new UserError(`a name cannot be a bare number. Write M${name} or the like.`);
+}
+
+function checkFolder(name: string, earlier: readonly Arm[]): void {
   const twin = earlier.find((arm) => armFolder(arm.name).toLowerCase() === armFolder(name).toLowerCase());
   if (twin) throw new UserError(`it would share the folder ${armFolder(name)} with "${twin.name}". Rename one.`);
 }
 
-function teacherOf(fromRun: unknown, earlier: readonly Arm[]): string | undefined {
+/** Of a teacher that became a grid, an arm learns from the one that has its own values. */
+function teacherOf(fromRun: unknown, choice: Choice, earlier: readonly Cell[]): string | undefined {
   if (typeof fromRun !== "string") return undefined;
-  const teachers = earlier.filter(({ command }) => command === "train").map(({ name }) => name);
-  if (teachers.includes(fromRun)) return fromRun;
-  if (isFolder(fromRun)) return undefined;
-  const choices = teachers.length > 0 ? ` Those are: ${teachers.join(", ")}.` : "";
+  const teachers = earlier.filter(({ command }) => command === "train");
+  const agrees = (other: Choice): boolean =>
+    Object.keys(other).every((key) => isDeepStrictEqual(other[key], choice[key]));
+  const teacher = teachers.find((arm) => arm.name === fromRun || (arm.writtenName === fromRun && agrees(arm.choice)));
+  if (teacher || isFolder(fromRun)) return teacher?.name;
+  const choices = teachers.length > 0 ? ` Those are: ${teachers.map(({ name }) => name).join("; ")}.` : "";
   throw new UserError(`from_run "${fromRun}" is no folder, and no train arm listed before this one.${choices}`);
 }
 
-function armOf(name: string, written: unknown, shared: JsonObject, earlier: readonly Arm[]): Arm {
-  const place = `Arm ${JSON.stringify(name)}`;
-  const { command, ...rest } = validate(commandOnly, written ?? {}, place);
-  const changes = respell(rest, place);
-  return blame(place, () => {
-    checkName(name, earlier);
-    const reserved = ["out", "seed", "resume"].find((key) => key in changes);
-    if (reserved) throw new UserError(`"${reserved}" cannot be set for one arm.`);
+function changesOf(written: JsonObject): JsonObject {
+  const { values, trl, problems } = respell(written);
+  const reserved = ["out", "seed", "resume", ...Object.keys(trl)].filter((key) => key in values || key in trl);
+  refuseIfAny([...problems, ...reserved.map((key) => `"${key}" cannot be set for one arm.`)]);
+  return values;
+}
+
+/** Adds an arm for each combination of the lists among its settings. A lone grid has no written name. */
+function addArms(arms: Cell[], writtenName: string | undefined, written: unknown, shared: JsonObject): void {
+  const placeOf = (name = "default"): string => `Arm ${JSON.stringify(name)}`;
+  const { command, ...rest } = validate(commandOnly, written ?? {}, placeOf(writtenName));
+  const [all, grid] = blame(placeOf(writtenName), () => {
+    if (writtenName !== undefined) checkName(writtenName);
+    const changes = changesOf(rest);
     // A number of steps wins over a number of epochs, but a shared setting must not win over the arm's own.
-    const inherited = given(
-      { ...shared, ...(changes.numTrainEpochs !== undefined && { maxSteps: undefined }) },
-      command,
-    );
-    const settings = given({ ...inherited, ...changes });
-    resolveSettings(command, withTaskName({ ...settings, out: name } as object));
-    return { name, command, settings, teacher: teacherOf(settings.fromRun, earlier) };
+    const inherited = { ...shared, ...(changes.numTrainEpochs !== undefined && { maxSteps: undefined }) };
+    const all = given({ ...given(inherited, command), ...changes });
+    return [all, gridOf(all, command)] as const;
   });
+  for (const choice of grid) {
+    const name = [writtenName, labelOf(choice)].filter(Boolean).join(" ");
+    if (!name) throw new UserError(`compare: arms: ${NO_ARMS}, or a list of values, such as beta: [0, 0.04]`);
+    blame(placeOf(name), () => {
+      checkFolder(name, arms);
+      const settings = given({ ...all, ...choice });
+      resolveSettings(command, withTaskName({ ...settings, out: name } as object));
+      const teacher = teacherOf(settings.fromRun, choice, arms);
+      arms.push({ name, command, settings, teacher, writtenName: writtenName ?? name, choice });
+    });
+  }
 }
 
 export function designOf(options: object): Design {
   const { out, seeds, metric, arms: written, resume: _, ...shared } = validate(own, given(options), "compare");
   if ("seed" in shared) throw new UserError(`compare takes a list of seeds: write "seeds: [${shared.seed}]".`);
   const known = [...settingNames("train"), ...settingNames("sft"), ...Object.keys(own.shape)];
-  const unknown = Object.keys(shared).find((key) => !known.includes(key));
-  if (unknown !== undefined) {
-    throw new UserError(`Unknown setting "${unknown}" for compare. Did you mean "${closest(unknown, known)}"?`);
-  }
-  const arms: Arm[] = [];
-  for (const [name, changes] of Object.entries(written)) arms.push(armOf(name, changes, shared, arms));
+  const unknown = Object.keys(shared).filter((key) => !known.includes(key));
+  refuseIfAny(unknown.map((key) => `Unknown setting "${key}" for compare.${suggestion(key, known)}`));
+  const cells: Cell[] = [];
+  if (!written) addArms(cells, undefined, {}, shared);
+  for (const [name, changes] of Object.entries(written ?? {})) addArms(cells, name, changes, shared);
+  const arms = cells.map(({ name, command, settings, teacher }) => ({ name, command, settings, teacher }));
   return { out: resolve(out), seeds, metric: metric ?? String(shared.metricForBestModel ?? "accuracy"), arms };
 }
