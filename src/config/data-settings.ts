@@ -27,7 +27,8 @@ export const rows = {
   task: text
     .optional()
     .describe("A built-in task, such as math, code or detection, or the path of a .ts or .mjs module"),
-  data: sources
+  data: z
+    .union([sources, rowArray], "expected a name, a list of names or a list of rows")
     .optional()
     .meta({ flag: "repeated", description: "Data file, glob, folder, manifest or Hub data set; repeat for several" }),
   columns: z

@@ -2,7 +2,6 @@
  * The types of a file's columns, as Hugging Face's `datasets` finds them. JavaScript's values cannot tell 4 from 4.0, hold
  * a 64-bit integer or keep the order of keys such as "10" and "2", and a Python reward must see all of that.
  */
-import { createRequire } from "node:module";
 import type { SchemaTree } from "hyparquet";
 import type { Node } from "jsonc-parser";
 import { must } from "../util/errors.js";
@@ -35,12 +34,6 @@ function widen(a: Feature, b: Feature): Feature {
 
 const TIME = /^\d{4}-\d\d-\d\d([T ]\d\d(:\d\d){0,2}(Z|[+-]\d\d(:?\d\d)?)?)?$/;
 
-/** `text` must be valid JSON. Few runs need the parser, so it is loaded late. */
-export function jsonTree(text: string): Node {
-  const { parseTree } = createRequire(import.meta.url)("jsonc-parser") as typeof import("jsonc-parser");
-  return must(parseTree(text));
-}
-
 export const membersOf = (node: Node): [string, Node][] =>
   (node.children ?? []).map(({ children: [key, value] = [] }) => [must(key).value, must(value)]);
 
@@ -51,7 +44,7 @@ function featureOf(node: Node, text: string): Feature {
     case "array":
       return { list: (node.children ?? []).map((item) => featureOf(item, text)).reduce(widen, "null") };
     case "number":
-      return /[.e]/i.test(text.slice(node.offset, node.offset + node.length)) ? "float" : "int";
+      return /^-?\d+$/.test(text.slice(node.offset, node.offset + node.length)) ? "int" : "float";
     case "string":
       return TIME.test(node.value) ? "time" : "string";
     default:

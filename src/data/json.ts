@@ -1,6 +1,7 @@
 import { messageOf, UserError } from "../util/errors.js";
 import { cocoRows, isCoco } from "./coco.js";
-import { type Features, jsonOriginal, jsonTree, membersOf } from "./features.js";
+import { type Features, jsonOriginal, membersOf } from "./features.js";
+import { faultyLine, jsonTree, parseJson } from "./json-text.js";
 import { isObject, type ReadOptions, type SourceRow, sourceRow } from "./row.js";
 import { numberedLines, wholeText } from "./text.js";
 
@@ -23,7 +24,7 @@ function* rowsOfDocument(parsed: unknown, text: string, path: string, options: O
 async function wholeDocument(path: string): Promise<{ parsed: unknown; text: string } | undefined> {
   const text = await wholeText(path);
   try {
-    return { parsed: JSON.parse(text), text };
+    return { parsed: parseJson(text), text };
   } catch {
     return undefined;
   }
@@ -40,7 +41,7 @@ export async function* readJsonLines(path: string, options: Options = {}): Async
     const place = `${path}, line ${number}`;
     let parsed: unknown;
     try {
-      parsed = JSON.parse(line);
+      parsed = parseJson(line);
     } catch (error) {
       throw new UserError(`${place}: expected one JSON object on each line: ${messageOf(error)}`);
     }
@@ -55,10 +56,13 @@ export async function* readJsonFile(path: string, options: Options = {}): AsyncG
   const text = await wholeText(path);
   let parsed: unknown;
   try {
-    parsed = JSON.parse(text);
+    parsed = parseJson(text);
   } catch (error) {
     if (/^\s*\{[^\r\n]*\}[ \t]*[\r\n]/.test(text)) return yield* readJsonLines(path, options);
-    throw new UserError(`${path} is not valid JSON: ${messageOf(error)}`);
+    if (text.trim() === "") return;
+    throw new UserError(
+      `${path} is not valid JSON, at line ${faultyLine(text)}: ${messageOf(error).replace(/\s+/g, " ")}`,
+    );
   }
   yield* rowsOfDocument(parsed, text, path, options);
 }

@@ -27,6 +27,19 @@ export function withoutTotals(lines: readonly Line[], path: string, notify: Noti
   return kept;
 }
 
+const FORMULA_ERROR = /^#(DIV\/0!|N\/A|NAME\?|NULL!|NUM!|REF!|VALUE!|SPILL!|ERROR!)$/;
+
+export function warnOfFormulaErrors(lines: readonly Line[], path: string, notify: Notify): void {
+  const failed = lines.filter(({ cells }) => cells.some((cell) => FORMULA_ERROR.test(cell)));
+  if (!failed[0]) return;
+  const cell = failed[0].cells.find((cell) => FORMULA_ERROR.test(cell));
+  const others = failed.length > 1 ? ` ${failed.length} rows have such cells.` : "";
+  notify({
+    type: "warning",
+    message: `${path}, line ${failed[0].number}: ${cell} is a formula's error, and is read as text.${others}`,
+  });
+}
+
 /**
  * Semicolons separate cells where the comma is the decimal mark, and there 1.234 is over a thousand and 1,234 is under two.
  * A figure such as 0.5 in the same column shows that the file has decimal points after all.

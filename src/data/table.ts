@@ -3,7 +3,7 @@ import { parse } from "csv-parse/sync";
 import { blame, must, UserError } from "../util/errors.js";
 import { type Features, tableOriginal } from "./features.js";
 import { MAX_ROW_BYTES, type ReadOptions, type SourceRow } from "./row.js";
-import { checkDecimalMarks, type Line, withoutTotals } from "./sheet-checks.js";
+import { checkDecimalMarks, type Line, warnOfFormulaErrors, withoutTotals } from "./sheet-checks.js";
 import { wholeText } from "./text.js";
 
 const DELIMITERS = [",", ";", "\t", "|"];
@@ -82,7 +82,10 @@ export async function* readTable(path: string, options: ReadOptions): AsyncGener
   if (twice) throw new UserError(`${path}, line ${header.number}: two columns are named "${twice}".`);
   let body = lines.slice(index + 1);
   if (options.behaviourVersion > 1) {
+    // A table that was copied from Markdown has a fence where a title would be, and another at its end.
+    if (/^\s*```/.test(text) && body.at(-1)?.cells.join("").trim() === "```") body.pop();
     body = withoutTotals(body, path, options.notify);
+    warnOfFormulaErrors(body, path, options.notify);
     if (delimiter === ";") checkDecimalMarks(body, path, options.notify);
   }
   const features: Features = new Map();

@@ -28,6 +28,7 @@ describe("a file as people save it gives the clean file's rows", () => {
     ["rows.csv", `"Questions, May",\n,\n${table(",")}`],
     ["rows.csv", `Questions, May\n${table(";")}`],
     ["rows.csv", table(",").replace("question,answer", " question , answer ,")],
+    ["rows.csv", `\`\`\`csv\n${table(",")}\`\`\`\n`],
     ["rows.csv.gz", gzipSync(table(","))],
     ["rows.jsonl", `\uFEFF${jsonLines.replace("\n", "\r\n\r\n  \r\n")}`],
     ["rows.JSONL.GZ", gzipSync(jsonLines)],
@@ -70,7 +71,7 @@ it.each([
   ["a.jsonl.gz", gzipSync(Buffer.alloc(70e6, "a")), "line 1: the row is over the limit of 64 MB"],
   ["a.jsonl.gz", gzipSync(jsonLines).subarray(0, 30), "Cannot read"],
   ["a.json", '[{"question": "q", "answer": 1}, {"question": "q"}]', 'row 1: the row has no "answer"'],
-  ["a.json", "[{", "is not valid JSON"],
+  ["a.json", '[\n{"a": NaN},\n{"a": 1,}\n]', "is not valid JSON, at line 3"],
   ["a.csv", 'question,answer\n"a\nb",1\n\nc,\n', 'line 5: "answer" is'],
   ["a.csv", "question,answer\na,1\nb,2\nc, d,3\n", "line 4: the row has 3 cells"],
   ["a.csv", "question,question\na,1\n", 'two columns are named "question"'],
@@ -103,6 +104,11 @@ it.each([1, 2])("reads nested Parquet across pages of version %d", async (versio
     pair: i % 9 === 0 ? null : { x: i % 2 === 0, y: (i % 13) / 2 },
   }));
   expect(await dataOf(fixture(`data/nested-${version}.parquet`))).toEqual(wanted);
+});
+
+it.each(["a.json", "a.jsonl"])("reads the NaN and Infinity that Python writes, in %s", async (name) => {
+  const text = String.raw`{"a": NaN, "b": [-Infinity], "c": "NaN \" NaN \\", "d": Infinity}`;
+  expect(await dataOf(file(name, text))).toEqual([{ a: null, b: [null], c: 'NaN " NaN \\', d: null }]);
 });
 
 it("keeps more rows than it holds in memory", async () => {

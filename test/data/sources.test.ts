@@ -8,9 +8,9 @@ import { chooseRows } from "../../src/prompts/dataset.js";
 import { Workspace } from "../../src/prompts/workspace.js";
 import { silent } from "../../src/util/events.js";
 import { range } from "../../src/util/numbers.js";
-import { dataFile, file, fixture, lines, scratch } from "../support/files.js";
+import { dataFile, file, fixture, json, lines, scratch } from "../support/files.js";
 import { folderOf, LAYOUTS, layOut } from "../support/layouts.js";
-import { cli, collector, smallRun } from "../support/runs.js";
+import { cli, collector, ROWS, smallRun } from "../support/runs.js";
 import { plainTask, rowsOf } from "../support/tasks.js";
 
 async function read(data, settings = {}) {
@@ -63,6 +63,26 @@ it("reads every file of a glob, in order", async () => {
   expect([rows.length, messages.join()]).toEqual([5, expect.stringContaining("may be test data")]);
   await expect(read(join(folder, "*.csv"))).rejects.toThrow("No data file matches");
   expect(await filesOf(file("a [1].jsonl", '{"file": "own"}'))).toEqual(["own"]);
+});
+
+it("trains on arrays of rows, and resumes on the same rows only", async () => {
+  const options = smallRun({ data: ROWS, evalData: { own: ROWS.slice(0, 1) }, maxSteps: 1 });
+  const { out, evaluations } = await train(options);
+  expect(evaluations[0]).toHaveProperty(["own/accuracy"]);
+  expect(json(out, "config.json")).toMatchObject({ data: "(array)", evalData: { own: "(array)" } });
+  const resume = (changes) =>
+    train({ out, task: options.task, evalData: options.evalData, resume: true, maxSteps: 2, ...changes });
+  await expect(resume({})).rejects.toThrow("passed as an array");
+  await expect(resume({ data: ROWS.slice(1) })).rejects.toThrow("have changed");
+  await resume({ data: dataFile(ROWS) });
+  expect(lines(out, "metrics.jsonl")).toHaveLength(2);
+});
+
+it("copies an array's rows as a file would hold them, and names a bad one", async () => {
+  const rows = [{ big: 2n ** 60n, bytes: Buffer.from([255, 0]) }];
+  expect((await read(rows)).rows).toEqual([{ big: "1152921504606846976", bytes: "/wA=" }]);
+  expect(rows[0].big).toBe(2n ** 60n);
+  await expect(read(rows, { task: "math" })).rejects.toThrow('the array, row 0: the row has no "question"');
 });
 
 const MIXED = [
@@ -190,6 +210,12 @@ describe("a spreadsheet's", () => {
       expect((await read(data, { behaviourVersion: 1 })).rows.length).toBeGreaterThan(2);
     },
   );
+
+  it("failed formulas are pointed out", async () => {
+    expect((await read(file("a.csv", "q,a\nx,5\ny,#DIV/0!\n"))).messages.join()).toContain(
+      "line 3: #DIV/0! is a formula's error",
+    );
+  });
 
   it("rows that only resemble totals stay", async () => {
     expect(await read(file("a.csv", "q,a\nTotal of 2 and 3,5\ntotal,whole\n"))).toMatchObject({
