@@ -1,4 +1,4 @@
-import { cpSync, readFileSync, writeFileSync } from "node:fs";
+import { cpSync, readFileSync, truncateSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { Draws } from "../../dist/objective/variance/normal-draws.js";
@@ -112,7 +112,9 @@ describe("a run's opening sentences", () => {
     );
     const stored = scratch("stored");
     cpSync(fixture("runs", "format-1"), stored, { recursive: true });
-    expect(opening(stored)).toMatch(/^The score ended where it began.*checkpoint-3/);
+    expect(opening(stored)).toMatch(/^The score ended where it began.*The best checkpoint, checkpoint-3/);
+    truncateSync(join(stored, "checkpoint-3/adapter_model.safetensors"), 100);
+    expect(opening(stored)).toMatch(/no checkpoint to use. Passing over checkpoint-3 .*damaged/);
   });
 
   test("say that a run is unfinished, and claim nothing from one evaluation", () => {

@@ -1,9 +1,11 @@
 /** What a run's folder holds, as the parts of its page ask for it. */
-import { checkpointName, checkpointSteps } from "../../run/checkpoints.js";
+import { basename } from "node:path";
 import { type EvaluatedRow, evaluatedSteps, readEvaluatedRows } from "../../run/evaluated-rows.js";
 import type { RunConfig } from "../../run/format.js";
+import { checkpointToUse } from "../../run/recovery.js";
 import { RunFolder } from "../../run/run-folder.js";
 import { accuracyOf } from "../../tasks/reward-values.js";
+import { UserError } from "../../util/errors.js";
 import { type Curve, History } from "../history.js";
 
 /** A figure that each held-out row has. */
@@ -18,14 +20,26 @@ export interface RowScore {
 
 export const rowKey = ({ set, row }: EvaluatedRow): string => `${set}/${row}`;
 
+function chosenOf(folder: string, warnings: string[]): RunFacts["chosen"] {
+  try {
+    const path = checkpointToUse(new RunFolder(folder), (event) => "message" in event && warnings.push(event.message));
+    return { name: basename(path), step: Number(path.split("-").at(-1)) };
+  } catch (error) {
+    if (error instanceof UserError) return undefined;
+    throw error;
+  }
+}
+
 export class RunFacts {
   readonly history: History;
   /** The evaluation metric that is the score, its curve, and 1 if more is better or else -1. */
   readonly metric: string;
   readonly scores: Curve;
   readonly sign: number;
-  /** The checkpoint that the folder stands for: its best, or else its newest. */
+  /** The checkpoint that the folder stands for: its best, or else its newest, that is not damaged. */
   readonly chosen?: { name: string; step: number };
+  /** Why a better or newer checkpoint was not chosen. */
+  readonly passedOver: string[] = [];
   /** The evaluations whose rows are stored. */
   readonly rowSteps: number[];
   private readonly rowsRead = new Map<number, EvaluatedRow[]>();
@@ -38,8 +52,7 @@ export class RunFacts {
     this.metric = String(config.metricForBestModel ?? "accuracy");
     this.scores = this.history.evaluation(this.metric);
     this.sign = config.greaterIsBetter === false ? -1 : 1;
-    const step = new RunFolder(folder).best()?.step ?? checkpointSteps(folder).at(-1);
-    if (step !== undefined) this.chosen = { name: checkpointName(step), step };
+    this.chosen = chosenOf(folder, this.passedOver);
     this.rowSteps = evaluatedSteps(folder).filter((evaluated) => this.scores.x.includes(evaluated));
   }
 

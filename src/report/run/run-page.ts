@@ -3,7 +3,7 @@ import { basename, join, resolve } from "node:path";
 import type { RunConfig } from "../../run/format.js";
 import { readStudy, runPath } from "../../run/study.js";
 import { UserError } from "../../util/errors.js";
-import { duration, fixed, MISSING } from "../figures.js";
+import { brief, duration, fixed, MISSING } from "../figures.js";
 import { SPIKE } from "../history.js";
 import { methodName } from "../method-name.js";
 import { CHART_HELP, chartGrid } from "../page/chart.js";
@@ -40,7 +40,7 @@ function tiles({ history, config, metric, scores }: RunFacts): Markup {
     [
       "Training time",
       duration(history.seconds),
-      history.steps > 0 && `${fixed(secondsPerStep, 2)} seconds a step on average, without evaluating or saving.`,
+      history.steps > 0 && `${brief(secondsPerStep)} seconds a step on average, without evaluating or saving.`,
     ],
     [GSS, canSpike ? fixed(gradientSpikes, 0) : MISSING, TERMS[GSS]],
     ["Mean NoZeroRate", fixed(noZeroRate), TERMS.NoZeroRate],

@@ -73,7 +73,9 @@ function outcome(run: RunFacts): { tone?: "up" | "down"; headline: string; detai
   }
   const rows = rowChange(run, last);
   const digits = digitsFor(gain);
-  const course = `Held-out ${metric} went from ${fixed(run.scoreAt(0), digits)} before training to ${fixed(run.scoreAt(last), digits)} at step ${fixed(last, 0)}${run.sign < 0 ? ", and lower is better" : ""}.`;
+  const { set } = run.rowScore();
+  const ofSet = set === undefined || metric.startsWith(`${set}/`) ? "" : ` on the set ${set}`;
+  const course = `Held-out ${metric}${ofSet} went from ${fixed(run.scoreAt(0), digits)} before training to ${fixed(run.scoreAt(last), digits)} at step ${fixed(last, 0)}${run.sign < 0 ? ", and lower is better" : ""}.`;
   const { rewardNames } = run.history;
   const isTotal = metric === "accuracy" && rewardNames.length > 0 && !rewardNames.includes(metric);
   const meaning = isTotal ? "The task has no reward named accuracy, so its total reward stands in for it." : "";
@@ -98,7 +100,7 @@ function outcome(run: RunFacts): { tone?: "up" | "down"; headline: string; detai
 }
 
 function whichCheckpoint(run: RunFacts): Markup {
-  if (!run.chosen) return markup`<b>There is no checkpoint${run.isFinished ? " in the folder" : " yet"}.</b>`;
+  if (!run.chosen) return markup`<b>There is no checkpoint${run.isFinished ? " to use" : " yet"}.</b>`;
   const { name, step } = run.chosen;
   const [gain, score] = [gainAt(run, step), `${run.metric} ${fixed(run.scoreAt(step))}`];
   const use = markup`<b>Use <code>${name}</code>.</b>`;
@@ -123,7 +125,7 @@ export function verdict(run: RunFacts): Markup {
 ${fixed(Number(run.config.maxSteps), 0)}. If it has stopped, <code>--resume</code> goes on.</p>`;
   const [answers, tips] = [answersVerdict(run), advice(run)];
   return markup`<section class="verdict ${tone}">${!run.isFinished && unfinished}
-<p id="outcome"><b>${headline}</b> ${detail}</p><p id="checkpoint">${whichCheckpoint(run)}</p>
+<p id="outcome"><b>${headline}</b> ${detail}</p><p id="checkpoint">${whichCheckpoint(run)} ${run.passedOver.join(" ")}</p>
 ${answers && markup`<p id="answers">${answers}</p>`}
 ${tips.length > 0 && markup`<h2>What to try next</h2><ul>${tips.map((tip) => markup`<li>${tip}</li>`)}</ul>`}</section>`;
 }
