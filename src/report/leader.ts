@@ -36,10 +36,9 @@ export function leaderText(all: readonly Contender[], sign: number): string {
   const highest = `${top.name} has the best mean, ${fixed(average(top))}`;
   if (beaten(top).length === arms.length - 1)
     return `${top.name} leads, beyond noise. It has ${fixed(average(top))}, and is ahead of ${second.name} by ${text}.`;
-  const sure = arms
-    .filter((arm) => beaten(arm).length > 0)
-    .map((arm) => `${arm.name} is ahead of ${LIST.format(beaten(arm))}`);
-  if (sure.length > 0) return `no arm leads all the others. ${highest}. Beyond noise, ${sure.join("; ")}.`;
+  const ahead = arms.find((arm) => beaten(arm).length > 0);
+  if (ahead)
+    return `no arm leads all the others. ${highest}. Beyond noise, ${ahead.name} is ahead of ${LIST.format(beaten(ahead))}.`;
   if (!isMeasured) return `${highest}, but it takes two or more seeds to tell a lead from noise.`;
   if (average(top) === average(second)) return `no difference is beyond noise. ${highest}, and so has ${second.name}.`;
   return `no difference is beyond noise. ${highest}, but its lead over ${second.name} is ${text}. More seeds would tell more.`;
