@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from "node:util";
 import { camelCase, snakeCase } from "change-case";
 import { type Notify, silent } from "../util/events.js";
 import { type JsonObject, jsonObject, parseYaml, readText } from "../util/files.js";
@@ -28,9 +29,14 @@ export function respell(settings: JsonObject): { values: JsonObject; trl: JsonOb
   return { values, trl: given(trl), problems };
 }
 
+const takenBy = (command: Command, values: JsonObject): JsonObject => given(withHeldOutRows(values, command), command);
+
 /** One file can serve several commands, so it is no mistake that `eval` leaves a setting of training. */
 function noteUnused(values: JsonObject, command: Command, path: string, notify: Notify): void {
-  const unused = Object.keys(values).filter((key) => !schemaOf(command, key));
+  const taken = takenBy(command, values);
+  const unused = Object.keys(values).filter((key) =>
+    isDeepStrictEqual(takenBy(command, { ...values, [key]: undefined }), taken),
+  );
   if (unused.length === 0) return;
   const message = `${command} does not use these settings of ${path}: ${unused.map((key) => snakeCase(key)).join(", ")}.`;
   notify({ type: unused.every((key) => schemaOf("train", key)) ? "note" : "warning", message });
@@ -47,20 +53,16 @@ export interface Beside {
 /** Reads a YAML or JSON file of settings, ours or TRL's, and gives those that the command takes. */
 export function readRecipe(path: string, command: Command, beside: Beside = {}): JsonObject {
   const { flags = {}, notify = silent } = beside;
-  const written = respell(parseYaml(readText(path), jsonObject, path));
+  // A recipe that was copied from a web page has no-break spaces, which YAML takes for a part of the key.
+  const text = readText(path).replace(/^([\w-]+:)\u00a0/gm, "$1 ");
+  const written = respell(parseYaml(text, jsonObject, path));
   const { values, notes, problems } = new Translation(written.trl, written.values, flags, command);
-  const settings = readings(command, given(withHeldOutRows(values, command), command));
+  const settings = readings(command, takenBy(command, values));
   const all = [...[...written.problems, ...problems].map((line) => `${path}: ${line}`), ...(beside.problems ?? [])];
   // The command itself would check the values only on the next launch. A comparison's may be lists, so its arms do.
   if (all.length > 0 && command !== "compare") all.push(...problemsOf(command, { ...settings, ...flags }));
   refuseIfAny(all);
   if (notes.length > 0) notify({ type: "note", message: [`Reading ${path} as TRL's:`, ...notes].join("\n- ") });
-  const { evalData: _, ...others } = given(written.values);
-  noteUnused(
-    "data" in settings && !schemaOf(command, "evalData") ? others : given(written.values),
-    command,
-    path,
-    notify,
-  );
+  noteUnused(given(written.values), command, path, notify);
   return settings;
 }

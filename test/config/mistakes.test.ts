@@ -42,6 +42,15 @@ describe("a command line", () => {
     ]);
   });
 
+  it("does not count among them those that choose the held-out rows", () => {
+    const recipe = file("a.yaml", "data: a\nvalidation_split: 0.1\nbeta: 0\nout: o");
+    expect(parsed("eval", recipe).said).toEqual([expect.stringMatching(/: beta, out.$/)]);
+  });
+
+  it("takes a recipe with no-break spaces after its keys", () => {
+    expect(parsed("train", file("a.yaml", "beta:\u00a00\nseed:\u00a01")).options).toEqual({ beta: 0, seed: 1 });
+  });
+
   it("gives compare a list for a grid", () => {
     const { options } = parsed("compare", "--beta 0,0.04 --system-prompt a,b");
     expect(options).toEqual({ beta: ["0", "0.04"], systemPrompt: "a,b" });
