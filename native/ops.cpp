@@ -18,11 +18,28 @@ using torch::autograd::Function;
 using Tensors = torch::autograd::variable_list;
 using MaybeTensor = std::optional<Tensor>;
 
+// The widest that the processor has, or null. GRPO_MA_KERNELS=avx2 holds a processor with AVX-512 to the narrower set.
+const kernels::Kernels* const cpu = [] {
+#if defined(__x86_64__)
+  __builtin_cpu_init();
+  const char* asked = std::getenv("GRPO_MA_KERNELS");
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return static_cast<const kernels::Kernels*>(nullptr);
+  const bool isWide = __builtin_cpu_supports("avx512f") && !(asked && std::string_view(asked) == "avx2");
+  return isWide ? &kernels::avx512::all : &kernels::avx2::all;
+#else
+  return &kernels::neon::all;
+#endif
+}();
+
 // The kernels trust their pointers, so every tensor passes through here.
 Tensor checked(const Tensor& t, at::IntArrayRef shape, at::ScalarType type = at::kFloat) {
   TORCH_CHECK(t.is_cpu() && t.layout() == at::kStrided && t.scalar_type() == type, "expected a CPU tensor of ", type);
   TORCH_CHECK(t.sizes() == shape && t.numel() > 0, "expected the non-empty shape ", shape, " but got ", t.sizes());
   return t.contiguous();
+}
+
+Tensor checkedWeight(const Tensor& w) {
+  return checked(w, {w.size(0), w.size(1)}, w.scalar_type() == at::kBFloat16 ? at::kBFloat16 : at::kFloat);
 }
 
 const float* in(const Tensor& t) { return t.const_data_ptr<float>(); }
@@ -51,13 +68,13 @@ struct Operand {
 
 Operand transposed(Operand m) {
   std::swap(m.rows, m.columns);
-  m.matrix = m.matrix.transposed();
+  std::swap(m.matrix.rowStride, m.matrix.colStride);
   return m;
 }
 
 Tensor product(const Operand& a, const Operand& b, float alpha = 1, const Tensor& addTo = {}) {
   const Tensor result = addTo.defined() ? addTo : at::empty({a.rows, b.columns}, at::kFloat);
-  kernels::multiply({a.rows, b.columns, a.columns, a.matrix, b.matrix, out(result), b.columns, alpha, addTo.defined()});
+  cpu->multiply({a.rows, b.columns, a.columns, a.matrix, b.matrix, out(result), b.columns, alpha, addTo.defined()});
   return result;
 }
 
@@ -67,7 +84,7 @@ struct Linear : Function<Linear> {
     TORCH_CHECK(a.has_value() == b.has_value(), "LoRA needs both of its matrices");
     const bool needsInput = w.requires_grad() || a;
     x = checked(x, {x.size(0), w.size(1)});
-    w = checked(w, {w.size(0), w.size(1)}, w.scalar_type() == at::kBFloat16 ? at::kBFloat16 : at::kFloat);
+    w = checkedWeight(w);
     Tensor y = product(x, transposed(w)), low;
     if (a) {
       a = checked(*a, {a->size(0), w.size(1)});
@@ -91,17 +108,18 @@ struct Linear : Function<Linear> {
       const Tensor dLow = product(dy, b, scale);
       if (dx.defined()) product(dLow, a, 1, dx);
       da = product(transposed(dLow), x);
-      db = product(transposed(low), dy, scale).t();
+      db = product(transposed(dy), low, scale);
     }
     return {dx, dw, da, db, {}};
   }
 };
 
 struct Attend : Function<Attend> {
-  static kernels::Attention view(const Tensors& t) {
+  static kernels::Attention view(const Tensors& t, double scale) {
     return {in(t[0]), in(t[1]), in(t[2]), t[1].size(0), t[0].size(1), t[1].size(1), t[0].size(2),
             static_cast<const kernels::Span*>(t[3].const_data_ptr()), t[3].size(0),
-            static_cast<const kernels::Range*>(t[4].const_data_ptr())};
+            static_cast<const kernels::Range*>(t[4].const_data_ptr()),
+            t[5].defined() ? static_cast<const kernels::Bounds*>(t[5].const_data_ptr()) : nullptr, float(scale)};
   }
 
   static void checkSpans(const kernels::Attention& a, int64_t queries, int64_t rangeCount) {
@@ -116,31 +134,39 @@ struct Attend : Function<Attend> {
         keys += range.count;
       }
       TORCH_CHECK(span.count <= keys && keys <= a.keys, "a span has too few or too many keys");
+      TORCH_CHECK(span.count <= queries - next, "spans must cover the queries in order");
+      for (int64_t i = next; a.bounds && i < next + span.count; i++) {
+        const auto [first, end] = a.bounds[i];
+        TORCH_CHECK(first >= 0 && first < end && end <= keys, "a query's bounds are outside its span's keys");
+      }
       next += span.count;
     }
     TORCH_CHECK(next == queries, "spans must cover the queries in order");
   }
 
-  static Tensor forward(AutogradContext* ctx, Tensor q, Tensor k, Tensor v, Tensor spans, Tensor ranges) {
+  static Tensor forward(AutogradContext* ctx, Tensor q, Tensor k, Tensor v, Tensor spans, Tensor ranges,
+                        MaybeTensor bounds, std::optional<double> givenScale) {
     const Tensors inputs{checked(q, {q.size(0), q.size(1), q.size(2)}), checked(k, {k.size(0), k.size(1), q.size(2)}),
                          checked(v, k.sizes()), checked(spans, {spans.size(0), 4}, at::kInt),
-                         checked(ranges, {ranges.size(0), 2}, at::kInt)};
+                         checked(ranges, {ranges.size(0), 2}, at::kInt),
+                         bounds ? checked(*bounds, {q.size(0), 2}, at::kInt) : Tensor()};
+    const double scale = givenScale.value_or(1 / std::sqrt(double(q.size(2))));
     TORCH_CHECK(q.size(1) % k.size(1) == 0, "query heads must be a multiple of key-value heads");
-    checkSpans(view(inputs), q.size(0), ranges.size(0));
+    checkSpans(view(inputs, scale), q.size(0), ranges.size(0));
     const Tensor result = at::empty_like(inputs[0]);
-    kernels::attend(view(inputs), out(result));
-    save(ctx, inputs);
+    cpu->attend(view(inputs, scale), out(result));
+    save(ctx, inputs, scale);
     return result;
   }
 
   static Tensors backward(AutogradContext* ctx, Tensors grads) {
     const auto inputs = ctx->get_saved_variables();
-    const auto a = view(inputs);
+    const auto a = view(inputs, ctx->saved_data["number"].toDouble());
     const int64_t threads = at::get_num_threads(), shares = threads / std::gcd(threads, a.kvHeads);
     const Tensor dq = at::empty_like(inputs[0]);
     const Tensor dkv = at::zeros({2, shares, a.keys, a.kvHeads, a.headDim}, dq.options());
-    kernels::attendBackward(a, in(grads[0].contiguous()), out(dq), out(dkv[0]), out(dkv[1]), shares);
-    return {dq, dkv[0].sum(0), dkv[1].sum(0), {}, {}};
+    cpu->attendBackward(a, in(grads[0].contiguous()), out(dq), out(dkv[0]), out(dkv[1]), shares);
+    return {dq, dkv[0].sum(0), dkv[1].sum(0), {}, {}, {}, {}};
   }
 };
 
@@ -149,7 +175,7 @@ struct RmsNorm : Function<RmsNorm> {
     x = checked(x, x.sizes());
     weight = checked(weight, {x.size(-1)});
     const Tensor y = at::empty_like(x);
-    kernels::rmsNorm(in(x), in(weight), eps, x.numel() / x.size(-1), x.size(-1), out(y));
+    cpu->rmsNorm(in(x), in(weight), eps, x.numel() / x.size(-1), x.size(-1), out(y));
     save(ctx, {x, weight}, eps);
     return y;
   }
@@ -161,10 +187,10 @@ struct RmsNorm : Function<RmsNorm> {
     const int64_t size = x.size(-1), rows = x.numel() / size;
     Tensor dWeight;
     if (ctx->needs_input_grad(1)) {
-      kernels::rmsNorm(in(x), in(weight.new_ones({size})), eps, rows, size, out(dx));
+      cpu->rmsNorm(in(x), in(weight.new_ones({size})), eps, rows, size, out(dx));
       dWeight = dx.mul(dy).view({rows, size}).sum(0);
     }
-    kernels::rmsNormBackward(in(x), in(weight), eps, in(dy), rows, size, out(dx));
+    cpu->rmsNormBackward(in(x), in(weight), eps, in(dy), rows, size, out(dx));
     return {dx, dWeight, {}};
   }
 };
@@ -174,7 +200,7 @@ struct Swiglu : Function<Swiglu> {
     gate = checked(gate, gate.sizes());
     up = checked(up, gate.sizes());
     const Tensor y = at::empty_like(gate);
-    kernels::swiglu(in(gate), in(up), y.numel(), out(y));
+    cpu->swiglu(in(gate), in(up), y.numel(), out(y));
     save(ctx, {gate, up});
     return y;
   }
@@ -182,7 +208,7 @@ struct Swiglu : Function<Swiglu> {
   static Tensors backward(AutogradContext* ctx, Tensors grads) {
     const auto saved = ctx->get_saved_variables();
     const Tensor dGate = at::empty_like(saved[0]), dUp = at::empty_like(saved[0]);
-    kernels::swigluBackward(in(saved[0]), in(saved[1]), in(grads[0].contiguous()), dUp.numel(), out(dGate), out(dUp));
+    cpu->swigluBackward(in(saved[0]), in(saved[1]), in(grads[0].contiguous()), dUp.numel(), out(dGate), out(dUp));
     return {dGate, dUp};
   }
 };
@@ -190,7 +216,7 @@ struct Swiglu : Function<Swiglu> {
 struct Rotate : Function<Rotate> {
   static Tensor turn(const Tensor& x, const Tensors& angles, float direction) {
     const Tensor y = at::empty_like(x);
-    kernels::rotate(in(x), in(angles[0]), in(angles[1]), direction, x.size(0), x.size(1), x.size(2), out(y));
+    cpu->rotate(in(x), in(angles[0]), in(angles[1]), direction, x.size(0), x.size(1), x.size(2), out(y));
     return y;
   }
 
@@ -206,16 +232,44 @@ struct Rotate : Function<Rotate> {
   }
 };
 
+// log-softmax(scale · x·wᵀ) at each row's token. The logits turn into their own derivative, so they exist once.
+struct ChosenLogProbs : Function<ChosenLogProbs> {
+  static Tensor forward(AutogradContext* ctx, Tensor x, Tensor w, Tensor tokens, double scale) {
+    const bool needsInput = w.requires_grad();
+    x = checked(x, {x.size(0), w.size(1)});
+    w = checkedWeight(w);
+    tokens = checked(tokens, {x.size(0)}, at::kLong);
+    const int64_t* ids = tokens.const_data_ptr<int64_t>();
+    for (const int64_t id : c10::ArrayRef(ids, x.size(0))) TORCH_CHECK(id >= 0 && id < w.size(0), "no such token");
+    TORCH_CHECK(scale > 0, "the scale must be positive");
+    const Tensor logits = product(x, transposed(w)), result = at::empty({x.size(0)}, at::kFloat);
+    cpu->chosenLogProbs(out(logits), ids, scale, ctx != nullptr, x.size(0), w.size(0), out(result));
+    save(ctx, {needsInput ? x : Tensor(), w, logits});
+    return result;
+  }
+
+  static Tensors backward(AutogradContext* ctx, Tensors grads) {
+    const auto saved = ctx->get_saved_variables();
+    const Tensor &x = saved[0], &w = saved[1], &slopes = saved[2], dy = grads[0].unsqueeze(1);
+    Tensor dx, dw;
+    if (ctx->needs_input_grad(0)) dx = product(slopes, w).mul_(dy);
+    if (ctx->needs_input_grad(1)) dw = product(transposed(slopes), x.mul(dy));
+    return {dx, dw, {}, {}};
+  }
+};
+
 }  // namespace
 
 TORCH_LIBRARY(grpo_ma, m) {
-  __builtin_cpu_init();
-  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return;
+  if (!cpu) return;
   using T = const Tensor&;
   m.def("linear", [](T x, T w, const MaybeTensor& a, const MaybeTensor& b, double scale) {
     return run<Linear>(x, w, a, b, scale);
   });
-  m.def("attend", [](T q, T k, T v, T spans, T ranges) { return run<Attend>(q, k, v, spans, ranges); });
+  m.def("attend", [](T q, T k, T v, T spans, T ranges, const MaybeTensor& bounds, std::optional<double> scale) {
+    return run<Attend>(q, k, v, spans, ranges, bounds, scale);
+  });
+  m.def("chosen_log_probs", [](T x, T w, T tokens, double scale) { return run<ChosenLogProbs>(x, w, tokens, scale); });
   m.def("rms_norm", [](T x, T weight, double eps) { return run<RmsNorm>(x, weight, eps); });
   m.def("swiglu", [](T gate, T up) { return run<Swiglu>(gate, up); });
   m.def("rotate", [](T x, T cos, T sin) { return run<Rotate>(x, cos, sin); });

@@ -1,4 +1,5 @@
-// CPU kernels on plain arrays. They need AVX2 and FMA; ops.cpp checks for those and for valid shapes.
+// CPU kernels on plain arrays. The sources are compiled once for each instruction set, and ops.cpp picks the widest
+// that the processor has. They trust their arguments, which ops.cpp checks.
 #pragma once
 #include <cstdint>
 
@@ -9,8 +10,6 @@ struct Matrix {
   const void* data;
   int64_t rowStride, colStride;
   bool bf16 = false;
-
-  Matrix transposed() const { return {data, colStride, rowStride, bf16}; }
 };
 
 // out[m, n] = (add ? out : 0) + alpha · a[m, k] · b[k, n], summed in fp32. Only b may be bf16.
@@ -23,13 +22,11 @@ struct Product {
   bool add = false;
 };
 
-void multiply(const Product& product);
-void multiplyOnThisThread(const Product& product);
-
-// Keys are the concatenation of `rangeCount` ranges. The last `count` keys belong to the queries themselves,
-// and each query sees the keys up to its own.
+// Keys are the concatenation of `rangeCount` ranges. The last `count` keys belong to the queries themselves.
 struct Span { int32_t start, count, firstRange, rangeCount; };
 struct Range { int32_t start, count; };
+// The first of its span's keys that a query sees, and one past the last.
+struct Bounds { int32_t first, end; };
 
 struct Attention {
   const float *q, *k, *v;  // q: [T, heads, headDim]; k, v: [keys, kvHeads, headDim]
@@ -37,21 +34,35 @@ struct Attention {
   const Span* spans;
   int64_t spanCount;
   const Range* ranges;
+  const Bounds* bounds;  // null where each query sees the keys up to its own
+  float scale;
 };
 
-void attend(const Attention& in, float* out);
-// dk and dv are `shares` zeroed copies, which the caller sums: threads then never write to one place.
-void attendBackward(const Attention& in, const float* dOut, float* dq, float* dk, float* dv, int64_t shares);
+struct Kernels {
+  void (*multiply)(const Product& product);
 
-void rmsNorm(const float* x, const float* weight, float eps, int64_t rows, int64_t size, float* out);
-void rmsNormBackward(const float* x, const float* weight, float eps, const float* dOut, int64_t rows, int64_t size,
-                     float* dx);
+  void (*attend)(const Attention& in, float* out);
+  // dk and dv are `shares` zeroed copies, which the caller sums: threads then never write to one place.
+  void (*attendBackward)(const Attention& in, const float* dOut, float* dq, float* dk, float* dv, int64_t shares);
 
-void swiglu(const float* gate, const float* up, int64_t count, float* out);
-void swigluBackward(const float* gate, const float* up, const float* dOut, int64_t count, float* dGate, float* dUp);
+  void (*rmsNorm)(const float* x, const float* weight, float eps, int64_t rows, int64_t size, float* out);
+  void (*rmsNormBackward)(const float* x, const float* weight, float eps, const float* dOut, int64_t rows, int64_t size,
+                          float* dx);
 
-// Turns the pairs (i, i + headDim/2) of x[rows, heads, headDim] by direction · angle; cos and sin are [rows, headDim/2].
-void rotate(const float* x, const float* cos, const float* sin, float direction, int64_t rows, int64_t heads,
-            int64_t headDim, float* out);
+  void (*swiglu)(const float* gate, const float* up, int64_t count, float* out);
+  void (*swigluBackward)(const float* gate, const float* up, const float* dOut, int64_t count, float* dGate, float* dUp);
+
+  // Turns the pairs (i, i + headDim/2) of x[rows, heads, headDim] by direction · angle; cos and sin are [rows, headDim/2].
+  void (*rotate)(const float* x, const float* cos, const float* sin, float direction, int64_t rows, int64_t heads,
+                 int64_t headDim, float* out);
+
+  // out[row] = log-softmax(scale · logits[row])[tokens[row]]. With `derive`, the logits become its derivative in them.
+  void (*chosenLogProbs)(float* logits, const int64_t* tokens, float scale, bool derive, int64_t rows, int64_t size,
+                         float* out);
+};
+
+namespace avx2 { extern const Kernels all; }
+namespace avx512 { extern const Kernels all; }
+namespace neon { extern const Kernels all; }
 
 }  // namespace kernels

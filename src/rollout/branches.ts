@@ -1,5 +1,6 @@
 /** The bookkeeping of sampling: where a branch ends, forks or has a tag written for it. No tensors here. */
 
+import type { Tokenizer } from "../chat/tokenizer.js";
 import type { Sequence } from "../nn/layout.js";
 import { must } from "../util/errors.js";
 import { range } from "../util/numbers.js";
@@ -8,7 +9,7 @@ import type { Stage } from "./stages.js";
 import { emptyNode, type Tree, type TreeNode } from "./tree.js";
 
 export interface Vocabulary {
-  tokenizer: { encode(text: string): number[]; decode(tokens: readonly number[]): string };
+  tokenizer: Pick<Tokenizer, "encode" | "decode"> & Partial<Pick<Tokenizer, "decodePlain">>;
   stopIds: readonly number[];
   bannedIds: readonly number[];
 }

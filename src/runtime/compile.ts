@@ -2,7 +2,7 @@
 import { createHash } from "node:crypto";
 import { mkdirSync, readdirSync, readFileSync, rmSync } from "node:fs";
 import { createRequire } from "node:module";
-import { basename, dirname, join, resolve } from "node:path";
+import { dirname, join, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import { messageOf, UserError } from "../util/errors.js";
 import type { Notify } from "../util/events.js";
@@ -14,7 +14,15 @@ import { engineCache, runTool, toolWorks } from "./tools.js";
 const NATIVE = fileURLToPath(new URL("../../native", import.meta.url));
 const COMMON = ["-std=c++20", "-fPIC", "-fopenmp", "-fvisibility=hidden", "-w", "-Wfatal-errors"];
 const GLUE = ["-O1", "-DNAPI_VERSION=8", "-DNAPI_CPP_EXCEPTIONS"];
-const KERNEL = ["-O3", "-mavx2", "-mfma", "-fno-math-errno"];
+const KERNEL = ["-O3", "-fno-math-errno", "-ffp-contract=fast"];
+/** The kernels are compiled once for each, and chosen at run time. Every 64-bit Arm has NEON. */
+const INSTRUCTION_SETS: Record<string, string[][]> = {
+  x64: [
+    ["-mavx2", "-mfma"],
+    ["-mavx512f", "-mfma"],
+  ],
+  arm64: [[]],
+};
 const NEEDS = "It needs C++20 and OpenMP: install g++ 12 or later and set CXX to it.";
 
 function compiler(): string {
@@ -54,16 +62,24 @@ async function build(torch: Libtorch, module: Module, folder: string): Promise<v
   mkdirSync(scratch);
   for (const header of module.blanks) writeText(join(scratch, header), "");
   const sources = module.files.filter((file) => file.endsWith(".cpp"));
-  const object = (source: string): string => join(scratch, `${basename(source)}.o`);
   const isKernel = (source: string): boolean => source.startsWith("kernels/");
-  await Promise.all(
-    sources.map((source) => {
-      const flags = isKernel(source) ? KERNEL : [...GLUE, ...includes, ...module.flags];
-      return runTool(compiler(), [...COMMON, ...flags, "-c", join(NATIVE, source), "-o", object(source)]);
+  // The linker keeps the first copy of an inline function, which must be one that any processor can run.
+  const units = [
+    ...sources
+      .filter((source) => !isKernel(source))
+      .map((source) => ({ source, flags: [...GLUE, ...includes, ...module.flags] })),
+    ...sources
+      .filter(isKernel)
+      .flatMap((source) =>
+        (INSTRUCTION_SETS[process.arch] ?? []).map((set) => ({ source, flags: [...KERNEL, ...set] })),
+      ),
+  ];
+  const objects = await Promise.all(
+    units.map(async ({ source, flags }, i) => {
+      await runTool(compiler(), [...COMMON, ...flags, "-c", join(NATIVE, source), "-o", join(scratch, `${i}.o`)]);
+      return join(scratch, `${i}.o`);
     }),
   );
-  // The linker keeps the first copy of an inline function, which must be one that any processor can run.
-  const objects = sources.toSorted((a, b) => Number(isKernel(a)) - Number(isKernel(b))).map(object);
   const lib = join(torch.folder, "lib");
   const libraries = [`-L${lib}`, "-Xlinker", "-rpath", "-Xlinker", lib, ...module.libraries, "-ltorch_cpu", "-lc10"];
   const output = join(folder, `${module.name}.node`);
@@ -73,7 +89,9 @@ async function build(torch: Libtorch, module: Module, folder: string): Promise<v
 
 /** Returns the path of the module. */
 async function compile(torch: Libtorch, module: Module, notify: Notify): Promise<string> {
-  const digest = createHash("sha256").update(JSON.stringify([torch, process.arch, COMMON, GLUE, KERNEL, module.flags]));
+  const digest = createHash("sha256").update(
+    JSON.stringify([torch, process.arch, COMMON, GLUE, KERNEL, INSTRUCTION_SETS, module.flags]),
+  );
   for (const file of module.files) digest.update(readFileSync(join(NATIVE, file)));
   const folder = resolve(engineCache(), `${module.name}-${digest.digest("hex").slice(0, 16)}`);
   await cachedFolder(folder, notify, async (target) => {
@@ -96,7 +114,7 @@ export function compileBridge(torch: Libtorch, notify: Notify): Promise<string> 
   const module = {
     name: "bridge",
     title: "the bridge to libtorch",
-    files: nativeFiles(process.arch === "x64" ? /^(?!distributed\/|cuda\/)/ : /^bridge\//),
+    files: nativeFiles(process.arch in INSTRUCTION_SETS ? /^(?!distributed\/|cuda\/)/ : /^bridge\//),
     flags: [],
     libraries: ["-ldl"],
     blanks: [],

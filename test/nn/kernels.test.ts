@@ -8,6 +8,7 @@ import { bridge } from "../../src/tensor/bridge.js";
 import { scope } from "../../src/tensor/scope.js";
 import { fromBytes, op } from "../../src/tensor/tensor.js";
 import { Upload } from "../../src/tensor/upload.js";
+import { range } from "../../src/util/numbers.js";
 import { engine, stock } from "../support/models.js";
 
 bridge().setThreads(2);
@@ -89,6 +90,51 @@ describe.runIf(engine.kernels)("kernels", () => {
         return attend()(q, k, v);
       });
     });
+  });
+
+  it("attention within each query's bounds, at any scale", () => {
+    holds(
+      [upTo(150), upTo(40), upTo(3), upTo(60)],
+      (queries, before, group, window) => {
+        const keys = before + queries;
+        // A window back, and up to the end of each run of seven.
+        const bounds = range(queries, before).map((at) => [
+          Math.max(0, at - window),
+          Math.min(keys, 7 * Math.ceil((at + 1) / 7)),
+        ]);
+        const ints = (rows) => fromBytes(Int32Array.from(rows.flat()), [rows.length, rows[0].length], "int32");
+        const seen = Uint8Array.from(
+          bounds.flatMap(([first, end]) => range(keys).map((key) => key >= first && key < end)),
+        );
+        const byHead = (x) => x.permute(1, 0, 2);
+        expectSame([normal(queries, 2 * group, 16), normal(keys, 2, 16), normal(keys, 2, 16)], (on, ...qkv) =>
+          on.kernels
+            ? op(
+                "grpo_ma::attend",
+                ...qkv,
+                ints([[0, queries, 0, 2]]),
+                ints([
+                  [0, before],
+                  [before, queries],
+                ]),
+                ints(bounds),
+                0.4,
+              )
+            : byHead(
+                op(
+                  "scaled_dot_product_attention",
+                  ...qkv.map(byHead),
+                  fromBytes(seen, [queries, keys], "bool"),
+                  0,
+                  false,
+                  0.4,
+                  true,
+                ),
+              ),
+        );
+      },
+      25,
+    );
   });
 
   it("refuse shapes and ranges that would read out of bounds", () => {

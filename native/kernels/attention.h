@@ -1,9 +1,9 @@
 // Grouped-query attention over ranges of keys. A shared prefix is read where it lies, never copied.
+#pragma once
 #include <cmath>
 #include <cstring>
 
-#include "kernels.h"
-#include "simd.h"
+#include "multiply.h"
 
 namespace kernels {
 namespace {
@@ -16,16 +16,26 @@ struct Block {
   const Span& span;
   int64_t first, queries, head;
   int64_t group = in.heads / in.kvHeads, rows = queries * group, headDim = in.headDim;
-  int64_t keys = allKeys() - (span.count - first - queries);
+  int64_t before = allKeys() - span.count;
+  Bounds seen = seenByAny();
+  int64_t keys = seen.end - seen.first;
   int64_t stride = (divideUp(keys, 16) | 1) * 16;  // an odd number of cache lines spreads rows over the sets
-  float scale = 1 / std::sqrt(float(headDim));
 
   int64_t allKeys() const {
     int64_t total = 0;
     for (int64_t r = 0; r < span.rangeCount; r++) total += in.ranges[span.firstRange + r].count;
     return total;
   }
-  int64_t visible(int64_t row) const { return keys - (queries - 1 - row / group); }
+  Bounds seenBy(int64_t query) const {
+    return in.bounds ? in.bounds[span.start + first + query] : Bounds{0, int32_t(before + first + query + 1)};
+  }
+  Bounds seenByAny() const {
+    Bounds all = seenBy(0);
+    for (int64_t i = 1; i < queries; i++) {
+      all = {int32_t(least(all.first, seenBy(i).first)), int32_t(most(all.end, seenBy(i).end))};
+    }
+    return all;
+  }
   int64_t place(int64_t query) const { return ((span.start + first + query) * in.heads + head * group) * headDim; }
 
   void gather(const float* from, float* to) const {
@@ -39,8 +49,9 @@ struct Block {
   template <class Visit>
   void eachRange(Visit visit) const {
     const Range* range = in.ranges + span.firstRange;
-    for (int64_t column = 0; column < keys; column += range->count, range++) {
-      visit(column, (range->start * in.kvHeads + head) * headDim, least(range->count, keys - column));
+    for (int64_t at = 0; at < seen.end; at += range->count, range++) {
+      const int64_t from = most(at, seen.first), count = least(at + range->count, seen.end) - from;
+      if (count > 0) visit(from - seen.first, ((range->start + from - at) * in.kvHeads + head) * headDim, count);
     }
   }
 
@@ -67,21 +78,22 @@ struct Block {
   }
 
   void probabilities(const float* q, float* scores) const {
-    score(q, in.k, scale, scores);
+    score(q, in.k, in.scale, scores);
     for (int64_t r = 0; r < rows; r++) {
       float* row = scores + r * stride;
-      for (int64_t j = visible(r); j < stride; j++) row[j] = -INFINITY;
+      const Bounds own = seenBy(r / group);
+      for (int64_t j = 0; j < own.first - seen.first; j++) row[j] = -INFINITY;
+      for (int64_t j = own.end - seen.first; j < stride; j++) row[j] = -INFINITY;
       Vec tops = splat(-INFINITY), totals{};
-      for (int64_t j = 0; j < keys; j += 8) tops = _mm256_max_ps(tops, load(row + j));
-      float top = tops[0];
-      for (int lane = 1; lane < 8; lane++) top = tops[lane] > top ? tops[lane] : top;
-      for (int64_t j = 0; j < keys; j += 8) {
+      for (int64_t j = 0; j < keys; j += LANES) tops = max(tops, load(row + j));
+      const float top = largest(tops);
+      for (int64_t j = 0; j < keys; j += LANES) {
         const Vec weights = exp(load(row + j) - top);
         store(row + j, weights);
         totals += weights;
       }
       const float inverse = 1 / sum(totals);
-      for (int64_t j = 0; j < keys; j += 8) store(row + j, load(row + j) * inverse);
+      for (int64_t j = 0; j < keys; j += LANES) store(row + j, load(row + j) * inverse);
     }
   }
 };
@@ -98,16 +110,14 @@ void eachBlock(const Attention& in, int64_t head, int64_t share, int64_t shares,
   }
 }
 
-thread_local Scratch scratch;
-
-}  // namespace
+thread_local Scratch attentionScratch;
 
 void attend(const Attention& in, float* out) {
   constexpr int64_t SHARES = 32;
 #pragma omp parallel for schedule(dynamic)
   for (int64_t task = 0; task < in.kvHeads * SHARES; task++) {
     eachBlock(in, task / SHARES, task % SHARES, SHARES, [&](const Block& b) {
-      float* scores = scratch.floats(b.rows * (b.stride + b.headDim));
+      float* scores = attentionScratch.floats(b.rows * (b.stride + b.headDim));
       float* rows = scores + b.rows * b.stride;
       b.gather(in.q, rows);
       b.probabilities(rows, scores);
@@ -122,7 +132,7 @@ void attendBackward(const Attention& in, const float* dOut, float* dq, float* dk
   for (int64_t task = 0; task < in.kvHeads * shares; task++) {
     const int64_t copy = task % shares * in.keys * in.kvHeads * in.headDim;
     eachBlock(in, task / shares, task % shares, shares, [&](const Block& b) {
-      float* p = scratch.floats(2 * b.rows * (b.stride + b.headDim));
+      float* p = attentionScratch.floats(2 * b.rows * (b.stride + b.headDim));
       float* dScores = p + b.rows * b.stride;
       float* q = dScores + b.rows * b.stride;
       float* rows = q + b.rows * b.headDim;
@@ -130,12 +140,12 @@ void attendBackward(const Attention& in, const float* dOut, float* dq, float* dk
       b.gather(dOut, rows);
       b.probabilities(q, p);
       b.spread(p, rows, dv + copy);
-      b.score(rows, in.v, b.scale, dScores);
+      b.score(rows, in.v, in.scale, dScores);
       for (int64_t r = 0; r < b.rows; r++) {  // softmax's backward: p ∘ (dp − p·dp)
         const float* weights = p + r * b.stride;
         float* row = dScores + r * b.stride;
         const float mean = dot(weights, row, b.keys);
-        for (int64_t j = 0; j < b.keys; j += 8) store(row + j, load(weights + j) * (load(row + j) - mean));
+        for (int64_t j = 0; j < b.keys; j += LANES) store(row + j, load(weights + j) * (load(row + j) - mean));
       }
       b.spread(dScores, q, dk + copy);
       b.mix(dScores, in.k, rows);
@@ -144,4 +154,5 @@ void attendBackward(const Attention& in, const float* dOut, float* dq, float* dk
   }
 }
 
+}  // namespace
 }  // namespace kernels

@@ -1,4 +1,5 @@
-// Norm, gate and rotation, each in one pass and with nothing saved but its inputs.
+// Norm, gate, rotation and the head's log-softmax, each in one pass and with nothing saved but its inputs.
+#pragma once
 #include <cmath>
 
 #include "kernels.h"
@@ -11,8 +12,6 @@ constexpr int64_t THREADED_SIZE = 16 * 1024;
 
 float inverseRms(const float* x, int64_t size, float eps) { return 1 / std::sqrt(dot(x, x, size) / size + eps); }
 Vec sigmoid(Vec x) { return 1.f / (1.f + exp(-x)); }
-
-}  // namespace
 
 void rmsNorm(const float* x, const float* weight, float eps, int64_t rows, int64_t size, float* out) {
 #pragma omp parallel for if (rows * size > THREADED_SIZE)
@@ -35,7 +34,7 @@ void rmsNormBackward(const float* x, const float* weight, float eps, const float
 
 void swiglu(const float* gate, const float* up, int64_t count, float* out) {
 #pragma omp parallel for if (count > THREADED_SIZE)
-  for (int64_t i = 0; i < count; i += 8) {
+  for (int64_t i = 0; i < count; i += LANES) {
     const Vec g = load(gate + i, count - i);
     store(out + i, g * sigmoid(g) * load(up + i, count - i), count - i);
   }
@@ -43,7 +42,7 @@ void swiglu(const float* gate, const float* up, int64_t count, float* out) {
 
 void swigluBackward(const float* gate, const float* up, const float* dOut, int64_t count, float* dGate, float* dUp) {
 #pragma omp parallel for if (count > THREADED_SIZE)
-  for (int64_t i = 0; i < count; i += 8) {
+  for (int64_t i = 0; i < count; i += LANES) {
     const int64_t left = count - i;
     const Vec g = load(gate + i, left), s = sigmoid(g), d = load(dOut + i, left) * s;
     store(dUp + i, d * g, left);
@@ -57,7 +56,7 @@ void rotate(const float* x, const float* cos, const float* sin, float direction,
 #pragma omp parallel for if (rows * heads * headDim > THREADED_SIZE)
   for (int64_t vector = 0; vector < rows * heads; vector++) {
     const int64_t at = vector * headDim, angles = vector / heads * half;
-    for (int64_t i = 0; i < half; i += 8) {
+    for (int64_t i = 0; i < half; i += LANES) {
       const int64_t left = half - i;
       const Vec c = load(cos + angles + i, left), s = load(sin + angles + i, left) * direction;
       const Vec a = load(x + at + i, left), b = load(x + at + half + i, left);
@@ -67,4 +66,35 @@ void rotate(const float* x, const float* cos, const float* sin, float direction,
   }
 }
 
+void chosenLogProbs(float* logits, const int64_t* tokens, float scale, bool derive, int64_t rows, int64_t size, float* out) {
+  const int64_t whole = size / LANES * LANES;
+#pragma omp parallel for if (rows * size > THREADED_SIZE)
+  for (int64_t r = 0; r < rows; r++) {
+    float* row = logits + r * size;
+    Vec tops = splat(row[0]), last = splat(-INFINITY);
+    for (int64_t i = whole; i < size; i++) last[i - whole] = row[i];
+    for (int64_t i = 0; i < whole; i += LANES) tops = max(tops, load(row + i));
+    const float top = largest(max(tops, last)), chosen = (row[tokens[r]] - top) * scale;
+    // Summed in runs, so that a large vocabulary's small terms are not rounded away.
+    last = exp((last - top) * scale);
+    double total = sum(last);
+    for (int64_t run = 0; run < whole; run += 64 * LANES) {
+      Vec totals{};
+      for (int64_t i = run; i < least(whole, run + 64 * LANES); i += LANES) {
+        const Vec weights = exp((load(row + i) - top) * scale);
+        totals += weights;
+        if (derive) store(row + i, weights);
+      }
+      total += sum(totals);
+    }
+    out[r] = chosen - std::log(total);
+    if (!derive) continue;
+    const float factor = -scale / total;
+    for (int64_t i = 0; i < whole; i += LANES) store(row + i, load(row + i) * factor);
+    storeFirst(row + whole, last * factor, size - whole);
+    row[tokens[r]] += scale;
+  }
+}
+
+}  // namespace
 }  // namespace kernels

@@ -1,0 +1,9 @@
+// The kernels of one instruction set. They are one unit with one visible name, so that the linker cannot mix two sets.
+#include "attention.h"
+#include "multiply.h"
+#include "pointwise.h"
+
+namespace kernels::INSTRUCTION_SET {
+const Kernels all{multiply, attend,         attendBackward, rmsNorm,       rmsNormBackward,
+                  swiglu,   swigluBackward, rotate,         chosenLogProbs};
+}

@@ -1,0 +1,231 @@
+// Matrix products that read bf16 weights where they lie, so that no fp32 or pre-packed copy is ever held.
+// Few rows (decoding) stream the weights once as dot products; many rows widen a cache-sized block at a time.
+#pragma once
+#include <omp.h>
+
+#include "kernels.h"
+#include "simd.h"
+
+namespace kernels {
+namespace {
+
+// A tile's sums take three quarters of the registers.
+constexpr int TILE_ROWS = 6, TILE_VECTORS = REGISTERS / 8, DOT_ROWS = 4, DOT_COLUMNS = REGISTERS == 16 ? 3 : 4;
+constexpr int64_t PANEL = TILE_VECTORS * LANES;
+constexpr int64_t BLOCK_FLOATS = LANES == 16 ? 128 * 1024 : 48 * 1024;  // a packed block of b stays in L2
+constexpr int64_t BLOCK_DEPTH = 768;                                     // a strip of a stays in L1
+constexpr int64_t FEW_ROWS = LANES == 16 ? 36 : 20;
+constexpr int64_t THREADED_WORK = 16 * 1024;
+
+// Few rows: out[i, j] is the dot product of row i of a and row j of the stored b.
+
+template <int ROWS, class T>
+[[gnu::always_inline]] inline void dotTile(const Product& p, int64_t i0, int64_t j, int64_t columns, const char* ahead,
+                                           int64_t pace) {
+  const int64_t aStride = p.a.rowStride, depth = p.k;
+  const float* a = static_cast<const float*>(p.a.data) + i0 * aStride;
+  const T* b[DOT_COLUMNS];
+#pragma GCC unroll 4
+  for (int c = 0; c < DOT_COLUMNS; c++) b[c] = static_cast<const T*>(p.b.data) + (j + least(c, columns - 1)) * p.b.colStride;
+  constexpr int GROUPS = (ROWS * DOT_COLUMNS + LANES - 1) / LANES;
+  Vec totals[GROUPS * LANES] = {};
+  for (int64_t k = 0; k < depth; k += LANES, ahead += pace) {
+#pragma GCC unroll 4
+    for (size_t line = 0; line < DOT_COLUMNS * LANES * sizeof(T); line += 64) __builtin_prefetch(ahead + line);
+    Vec w[DOT_COLUMNS];
+#pragma GCC unroll 4
+    for (int c = 0; c < DOT_COLUMNS; c++) w[c] = load(b[c] + k);
+#pragma GCC unroll 4
+    for (int i = 0; i < ROWS; i++) {
+      Vec x = load(a + i * aStride + k);
+      keepInRegister(x);
+#pragma GCC unroll 4
+      for (int c = 0; c < DOT_COLUMNS; c++) totals[i * DOT_COLUMNS + c] += x * w[c];
+    }
+  }
+  float results[GROUPS * LANES];
+#pragma GCC unroll 4
+  for (int g = 0; g < GROUPS; g++) store(results + g * LANES, sums(totals + g * LANES) * p.alpha);
+#pragma GCC unroll 4
+  for (int i = 0; i < ROWS; i++) {
+    float* __restrict out = p.out + (i0 + i) * p.outStride + j;
+    const float* own = results + i * DOT_COLUMNS;
+    if (columns == DOT_COLUMNS && p.add) for (int c = 0; c < DOT_COLUMNS; c++) out[c] += own[c];
+    else if (columns == DOT_COLUMNS) for (int c = 0; c < DOT_COLUMNS; c++) out[c] = own[c];
+    else for (int c = 0; c < columns; c++) out[c] = p.add ? out[c] + own[c] : own[c];
+  }
+}
+
+template <class T>
+void dots(const Product p, int64_t from, int64_t to) {
+  // The tiles of some columns take turns to fetch the next columns' weights, so that memory never waits for arithmetic.
+  const int64_t tiles = divideUp(p.m, DOT_ROWS), pace = divideUp(DOT_COLUMNS * LANES * sizeof(T), tiles);
+  for (int64_t j = from; j < to; j += DOT_COLUMNS) {
+    const int64_t columns = least(DOT_COLUMNS, to - j);
+    const char* ahead = static_cast<const char*>(p.b.data) + (j + DOT_COLUMNS) * p.b.colStride * sizeof(T) + 2048;
+    int64_t i = 0;
+    for (; i + 4 <= p.m; i += 4, ahead += p.k / LANES * pace) dotTile<4, T>(p, i, j, columns, ahead, pace);
+    if (p.m - i == 3) dotTile<3, T>(p, i, j, columns, ahead, pace);
+    if (p.m - i == 2) dotTile<2, T>(p, i, j, columns, ahead, pace);
+    if (p.m - i == 1) dotTile<1, T>(p, i, j, columns, ahead, pace);
+  }
+}
+
+// Many rows: b is packed as panels [depth][PANEL], and a tile adds up outer products.
+
+struct Tile {
+  const float* a;
+  int64_t aRow, aCol;
+  const float* b;
+  int64_t bRow, depth;
+  float* out;
+  int64_t outStride, columns;
+  float alpha;
+  bool add;
+};
+
+template <int ROWS, int VECTORS>
+void outerTile(const Tile& t) {
+  Vec totals[ROWS][VECTORS] = {};
+  const float *a = t.a, *b = t.b;
+  const int64_t aRow = t.aRow, aCol = t.aCol, bRow = t.bRow;
+#pragma GCC unroll 6
+  for (int i = 0; i < ROWS; i++) {
+    for (int line = 0; line < VECTORS * LANES; line += 16) __builtin_prefetch(t.out + i * t.outStride + line, 1);
+  }
+#pragma GCC unroll 2
+  for (int64_t k = t.depth; k > 0; k--, a += aCol, b += bRow) {
+    Vec w[VECTORS];
+#pragma GCC unroll 4
+    for (int v = 0; v < VECTORS; v++) w[v] = load(b + v * LANES);
+#pragma GCC unroll 6
+    for (int i = 0; i < ROWS; i++) {
+      const Vec x = splat(a[i * aRow]);
+#pragma GCC unroll 4
+      for (int v = 0; v < VECTORS; v++) totals[i][v] += x * w[v];
+    }
+  }
+  const Tile own = t;
+#pragma GCC unroll 6
+  for (int i = 0; i < ROWS; i++) {
+#pragma GCC unroll 4
+    for (int v = 0; v < VECTORS; v++) {
+      float* out = own.out + i * own.outStride + v * LANES;
+      const int64_t left = v + 1 < VECTORS ? LANES : own.columns - v * LANES;
+      store(out, totals[i][v] * own.alpha + (own.add ? load(out, left) : Vec{}), left);
+    }
+  }
+}
+
+template <int... SIZE>
+inline void outerTile(int64_t rows, const Tile& t, std::integer_sequence<int, SIZE...>) {
+  static constexpr void (*TILES[])(const Tile&) = {outerTile<SIZE / TILE_VECTORS + 1, SIZE % TILE_VECTORS + 1>...};
+  TILES[(rows - 1) * TILE_VECTORS + divideUp(least(t.columns, PANEL), LANES) - 1](t);
+}
+
+template <class T>
+void pack(const Matrix& matrix, int64_t k0, int64_t depth, int64_t j0, int64_t columns, float* panels) {
+  const int64_t row = matrix.rowStride, col = matrix.colStride;
+  const T* b = static_cast<const T*>(matrix.data) + k0 * row + j0 * col;
+  const auto place = [&](int64_t k, int64_t j) { return panels + j / PANEL * depth * PANEL + k * PANEL + j % PANEL; };
+  const int64_t wholeColumns = columns / LANES * LANES, wholeDepth = col == 1 ? depth : depth / LANES * LANES;
+  if (col == 1) {
+    for (int64_t k = 0; k < depth; k++) {
+      for (int64_t j = 0; j < columns; j += 64 / sizeof(T)) __builtin_prefetch(b + (k + 8) * row + j);
+      for (int64_t j = 0; j < wholeColumns; j += LANES) store(place(k, j), load(b + k * row + j));
+    }
+  } else {
+    for (int64_t j = 0; j < wholeColumns; j += LANES) {
+      for (int64_t k = 0; k < wholeDepth; k += LANES) {
+        Vec square[LANES];
+#pragma GCC unroll 16
+        for (int i = 0; i < LANES; i++) {
+          if (k * sizeof(T) % 64 == 0) __builtin_prefetch(b + (j + LANES + i) * col + k);
+          square[i] = load(b + (j + i) * col + k);
+        }
+        transpose(square);
+        float* to = place(k, j);
+#pragma GCC unroll 16
+        for (int i = 0; i < LANES; i++) store(to + i * PANEL, square[i]);
+      }
+    }
+  }
+  for (int64_t j = wholeDepth < depth ? 0 : wholeColumns; j < divideUp(columns, LANES) * LANES; j++) {
+    for (int64_t k = j < wholeColumns ? wholeDepth : 0; k < depth; k++) {
+      *place(k, j) = j < columns ? widen(b[k * row + j * col]) : 0.f;
+    }
+  }
+}
+
+int64_t blockDepth(const Product& p) { return divideUp(divideUp(p.k, divideUp(p.k, BLOCK_DEPTH)), 16) * 16; }
+int64_t blockColumns(const Product& p) { return least(BLOCK_FLOATS / blockDepth(p) / PANEL, 512 / PANEL) * PANEL; }
+
+void block(const Product& p, int64_t rowFrom, int64_t rowTo, int64_t from, int64_t to) {
+  static thread_local Scratch scratch;
+  float* panels = scratch.floats(BLOCK_FLOATS + (BLOCK_DEPTH + 2) * 8);
+  float* strip = panels + BLOCK_FLOATS;
+  const int64_t step = blockDepth(p);
+  // With one strip of a, each value of b is used once, so packing it would not pay.
+  const bool inPlace = rowTo - rowFrom <= TILE_ROWS && !p.b.bf16 && p.b.colStride == 1 && (to - from) % LANES == 0;
+  for (int64_t k = 0; k < p.k; k += step) {
+    const int64_t depth = least(step, p.k - k);
+    if (!inPlace) (p.b.bf16 ? pack<Bf16> : pack<float>)(p.b, k, depth, from, to - from, panels);
+    for (int64_t i = rowFrom; i < rowTo; i += TILE_ROWS) {
+      const int64_t rows = least(TILE_ROWS, rowTo - i);
+      const float* a = static_cast<const float*>(p.a.data) + i * p.a.rowStride + k * p.a.colStride;
+      Tile t{a, p.a.rowStride, 1, nullptr, inPlace ? p.b.rowStride : PANEL, depth, nullptr, p.outStride, 0, p.alpha,
+             p.add || k > 0};
+      if (p.a.colStride != 1) {
+        for (int64_t d = 0; d < depth; d++) {
+          for (int64_t r = 0; r < rows; r += LANES) store(strip + 8 * d + r, load(a + d * p.a.colStride + r, rows - r));
+        }
+        t.a = strip, t.aRow = 1, t.aCol = 8;
+      }
+      for (int64_t j = from; j < to; j += PANEL) {
+        t.b = inPlace ? static_cast<const float*>(p.b.data) + k * p.b.rowStride + j : panels + (j - from) * depth;
+        t.out = p.out + i * p.outStride + j;
+        t.columns = to - j;
+        outerTile(rows, t, std::make_integer_sequence<int, TILE_ROWS * TILE_VECTORS>());
+      }
+    }
+  }
+}
+
+bool suitsDots(const Product& p) {
+  return p.m <= FEW_ROWS && p.a.colStride == 1 && p.b.rowStride == 1 && p.k % LANES == 0;
+}
+
+void dots(const Product& p, int64_t from, int64_t to) { p.b.bf16 ? dots<Bf16>(p, from, to) : dots<float>(p, from, to); }
+
+void multiplyOnThisThread(const Product& p) {
+  if (suitsDots(p)) return dots(p, 0, p.n);
+  const int64_t columns = blockColumns(p);
+  for (int64_t j = 0; j < p.n; j += columns) block(p, 0, p.m, j, least(j + columns, p.n));
+}
+
+// One thread sums each output, in a fixed order, so the result does not depend on the number of threads.
+void multiply(const Product& p) {
+  const int64_t threads = omp_get_max_threads();
+  if (threads == 1 || p.m * p.n * p.k < THREADED_WORK) return multiplyOnThisThread(p);
+  if (suitsDots(p)) {
+    const int64_t share = divideUp(divideUp(p.n, threads), 16) * 16;  // whole cache lines of the output
+#pragma omp parallel for schedule(static)
+    for (int64_t j = 0; j < p.n; j += share) dots(p, j, least(j + share, p.n));
+    return;
+  }
+  // Cut the columns evenly into a multiple of the threads; cut the rows instead where there are too few columns.
+  const int64_t panels = divideUp(p.n, PANEL), strips = divideUp(p.m, TILE_ROWS);
+  int64_t across = divideUp(p.n, blockColumns(p)), down = 1;
+  if (p.n >= 64 * threads && (p.n >= p.m || across % threads == 0)) across = divideUp(across, threads) * threads;
+  else down = least(threads, strips);
+#pragma omp parallel for schedule(dynamic)
+  for (int64_t task = 0; task < across * down; task++) {
+    const int64_t column = task / down, row = task % down;
+    const auto rowAt = [&](int64_t r) { return least(strips * r / down * TILE_ROWS, p.m); };
+    const auto columnAt = [&](int64_t c) { return least(panels * c / across * PANEL, p.n); };
+    block(p, rowAt(row), rowAt(row + 1), columnAt(column), columnAt(column + 1));
+  }
+}
+
+}  // namespace
+}  // namespace kernels
