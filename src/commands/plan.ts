@@ -1,5 +1,6 @@
 /** A pilot on the user's model and task, and the K and M that follow from it. */
 import { randomUUID } from "node:crypto";
+import { warnOfIgnored } from "../config/ignored.js";
 import { given, resolveSettings } from "../config/resolve.js";
 import type { Settings, SettingsInput } from "../config/schema.js";
 import {
@@ -145,6 +146,7 @@ async function pilotPlan<Row>(options: PlanOptions<Row>, hooks: Hooks): Promise<
     resume: false,
   };
   using inputs = await readInputs("train", { ...given(options, "train"), ...pilot }, hooks);
+  warnOfIgnored(options, inputs.settings, hooks.onProgress);
   using session = await Session.open(inputs, grpoWorkload(changed(inputs, { thoughts: 2 * shape.thoughts })));
   const groups = await sampleGroups(inputs, session, "pilot", trees, shape);
   const repeated = await sampleGroups(inputs, session, "covariance", covarianceTrees, {

@@ -1,6 +1,6 @@
 /** The settings of each command. The library's options, recipe files, the flags and their help all come from here. */
 import { z } from "zod";
-import { behaviour, rowChoice, rows } from "./data-settings.js";
+import { behaviour, rowArray, rowChoice, rows } from "./data-settings.js";
 import { fromZero, positive, sources, text, whole } from "./fields.js";
 import { builtInTasks, pixels } from "./image-settings.js";
 import { machine, microBatches, ranks } from "./machine-settings.js";
@@ -11,6 +11,7 @@ import { messages, prompts } from "./prompt-settings.js";
 import { form, responses, sampling } from "./response-settings.js";
 import { rewards } from "./reward-settings.js";
 import { evalCommand, evalRows, evaluation, run } from "./run-settings.js";
+import { vllmServer, vllmTraining } from "./vllm-settings.js";
 
 /** The settings by topic, in the order in which --help shows them. */
 export const TOPICS: Record<string, z.ZodRawShape> = {
@@ -23,6 +24,7 @@ export const TOPICS: Record<string, z.ZodRawShape> = {
   "Steps, evaluation and checkpoints": { ...run, ...evaluation },
   Images: { ...pixels, ...builtInTasks },
   Machine: { ...machine, ...microBatches, ...ranks },
+  vLLM: { ...vllmServer, ...vllmTraining },
 };
 
 const taskRows = { ...behaviour, ...rows, ...messages, ...form, ...builtInTasks };
@@ -42,6 +44,8 @@ const train = z.object({
   ...fitting,
   ...machine,
   ...ranks,
+  ...vllmServer,
+  ...vllmTraining,
 });
 
 export const schemas = {
@@ -90,6 +94,7 @@ export const schemas = {
     ...sampling,
     ...machine,
     ...ranks,
+    ...vllmServer,
   }),
   generate: z.object({
     ...source,
@@ -103,15 +108,19 @@ export const schemas = {
     ...sampling,
     temperature: fromZero.default(1).describe("Sampling temperature; 0 is greedy"),
     ...machine,
+    ...vllmServer,
   }),
   score: z.object({
     ...taskRows,
     seed: responses.seed,
-    predictions: text.describe('JSON Lines of {"row": 0, "completion": "…"}'),
+    predictions: z
+      .union([text, rowArray])
+      .meta({ type: "string", description: 'JSON Lines of {"row": 0, "completion": "…"}' }),
     withText: z.boolean().default(false).describe("Add each sample's completion, thought and answer to the result"),
     ...rewards,
     passAt,
   }),
+  doctor: z.object(machine),
   export: z.object({
     ...source,
     out: text.describe("Model folder to create"),
