@@ -81,7 +81,12 @@ export function inspectionText({ rows, examples, steps, prompt, stops, tree, mem
 
 export function reportText({ report, plot, comparison }: Report): string[] {
   const tables = comparison ? Object.values(comparisonTables(comparison)).flatMap((rows) => [...table(rows), ""]) : [];
-  return [...tables, `Report: ${shown(report)}`, ...(plot ? [`Plot: ${shown(plot)}`] : [])];
+  return [
+    ...tables,
+    ...(comparison?.conclusions.map(printable) ?? []),
+    `Report: ${shown(report)}`,
+    ...(plot ? [`Plot: ${shown(plot)}`] : []),
+  ];
 }
 
 function adviceText({ advice, seconds }: Plan): string[] {

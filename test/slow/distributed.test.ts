@@ -1,9 +1,9 @@
 /** Several ranks do what one process does. */
-import { existsSync, readFileSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
-import { describe, expect, it, vi } from "vitest";
+import { describe, expect, it, onTestFinished, vi } from "vitest";
 import { evaluate, sft, train } from "../../src/index.js";
-import { dataFile, fixture, lines, scratch, storedFloats } from "../support/files.js";
+import { dataFile, edited, file, fixture, json, lines, scratch, storedFloats } from "../support/files.js";
 import { relativeError } from "../support/models.js";
 import { acrossNamespaces, freePort, hasNamespaces, rankVariables, start, underTorchrun } from "../support/ranks.js";
 import { letters, ROWS, smallCommand } from "../support/runs.js";
@@ -122,6 +122,36 @@ describe("a rank's fault", () => {
       expectSameRun(run.out, await aloneWith({ ...run, maxSteps }));
     },
   );
+
+  it("saves the step before another rank's error, with the clock on and the ranks' dates apart", async () => {
+    const task = file(
+      "task.mjs",
+      `import letters from ${JSON.stringify(fixture("letters.mjs"))};
+      let calls = 0;
+      const flaky = (all) => (process.env.RANK === "1" && ++calls > 3 ? Promise.reject(new Error("down")) : all.map(() => 0));
+      export default { ...letters, batchRewards: { flaky } };`,
+    );
+    const template = "{{ strftime_now('%A %d') }} {{ messages[0].content }}";
+    const model = edited(fixture("qwen2", "model"), { "chat_template.jinja": template });
+    const run = smallCommand({ ...raw, model, task, maxSteps: 9, saveMinutes: 1e-9 });
+    const port = await freePort();
+    // These zones are 26 hours apart.
+    const ranks = ["Etc/GMT+12", "Etc/GMT-14"].map((TZ, rank) =>
+      start(run.words, { ...rankVariables(rank, 2, "localhost", port), TZ }),
+    );
+    const [first, second] = await Promise.all(ranks.map(({ done }) => done));
+    expect([first.stderr, second.stderr]).toEqual([
+      expect.stringContaining("Saved step 3."),
+      expect.stringContaining("down"),
+    ]);
+    expect(readdirSync(run.out).filter((name) => name.startsWith("checkpoint"))).toEqual([
+      "checkpoint-2",
+      "checkpoint-3",
+    ]);
+    vi.useFakeTimers({ toFake: ["Date"], now: new Date(json(run.out, "config.json").startedAt) });
+    onTestFinished(() => vi.useRealTimers());
+    expectSameRun(run.out, await aloneWith({ ...run, maxSteps: 3 }));
+  });
 
   it("is named when the ranks were given different work", async () => {
     const { words, out } = smallCommand();

@@ -17,7 +17,7 @@ afterEach(() => vi.unstubAllEnvs());
 /** Two steps, and then a third in a second launch. */
 async function resumedRun(reportTo) {
   const task = { ...letters, metrics: () => ({ "iou@0.5 (../x)": 0.25 }) };
-  const options = smallRun({ task, reportTo, loraR: 2, evalData: dataFile(ROWS), resume: true });
+  const options = smallRun({ task, reportTo, tags: "guided", loraR: 2, evalData: dataFile(ROWS), resume: true });
   const warnings = [];
   const onProgress = (event) => event.type === "warning" && warnings.push(event.message);
   for (const maxSteps of [2, 3]) await train({ ...options, maxSteps }, { onProgress });

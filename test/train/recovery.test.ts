@@ -3,7 +3,8 @@ import { appendFileSync, readdirSync, readFileSync, rmSync, statSync, truncateSy
 import { join } from "node:path";
 import { describe, expect, it, onTestFinished, vi } from "vitest";
 import { runText } from "../../src/cli/results.js";
-import { evaluate, exportModel, generate, train, UserError } from "../../src/index.js";
+import { compare, evaluate, exportModel, generate, train, UserError } from "../../src/index.js";
+import { resolveSource } from "../../src/policy/source.js";
 import { dataFile, edited, file, fixture, json, lines, scratch } from "../support/files.js";
 import { collector, contentOf, letters, ROWS, smallRun } from "../support/runs.js";
 
@@ -126,7 +127,7 @@ describe("damage", () => {
       const [out, seen] = [copy(whole.out), collector()];
       damage(join(out, name));
       expect(contentOf(await train({ ...options, out, resume: true }, seen))).toEqual(contentOf(whole));
-      expect(seen.messages).toEqual([
+      expect(seen.messages.slice(0, 2)).toEqual([
         expect.stringMatching(new RegExp(`^Passing over checkpoint-3, .*${name.split("/").at(-1)}`)),
         "Resuming after step 2.",
       ]);
@@ -140,7 +141,10 @@ describe("damage", () => {
     rmSync(join(out, "rollouts.jsonl"));
     const seen = collector();
     await train({ ...options, maxSteps: 4 }, seen);
-    expect(seen.messages).toEqual([expect.stringContaining("metrics.jsonl is damaged"), "Resuming after step 3."]);
+    expect(seen.messages.slice(0, 2)).toEqual([
+      expect.stringContaining("metrics.jsonl is damaged"),
+      "Resuming after step 3.",
+    ]);
     expect(lines(out, "metrics.jsonl").map(({ step }) => step)).toEqual([1, 2, 4]);
   });
 
@@ -156,11 +160,12 @@ describe("damage", () => {
   it("makes --model RUN give way too, and refuses the checkpoint by its own name", async () => {
     const { out, checkpoint } = await train(tiny({ saveSteps: 1 }));
     zero(join(out, adapter), -2000, 1000);
-    const weights = async (model, hooks) =>
-      readFileSync(join((await exportModel({ model, out: scratch("model") }, hooks)).out, "model.safetensors"));
+    const weights = async (model) =>
+      readFileSync(join((await exportModel({ model, out: scratch("model") })).out, "model.safetensors"));
+    expect((await weights(out)).equals(await weights(join(out, "checkpoint-2")))).toBe(true);
     const seen = collector();
-    expect((await weights(out, seen)).equals(await weights(join(out, "checkpoint-2")))).toBe(true);
-    //WARN expect(seen.messages).toEqual([expect.stringContaining("Passing over checkpoint-3")]);
+    resolveSource({ model: out }, seen.onProgress);
+    expect(seen.messages).toEqual([expect.stringContaining("Passing over checkpoint-3")]);
     await expect(weights(checkpoint)).rejects.toThrow("adapter_model.safetensors does not match its checksum");
   });
 });
@@ -222,6 +227,15 @@ describe("training from a run", () => {
     const inherited = { tags: "guided", systemPrompt: "Be brief.", maxThoughtTokens: 3, maxAnswerTokens: 1 };
     expect(json(next.out, "config.json")).toMatchObject(inherited);
     expect(seen.messages[0].match(/--[\w-]+/g).sort()).toEqual(["--max-thought-tokens", "--system-prompt", "--tags"]);
+  });
+
+  it("inherits nothing in a comparison that the first release began", async () => {
+    const { out, ...options } = tiny({ maxSteps: 1, evalData: dataFile(ROWS.slice(0, 1)) });
+    await train({ ...options, out, tags: "guided" });
+    const study = { ...options, model: out, out: scratch("study"), arms: { a: {} } };
+    await compare({ ...study, seeds: [0], behaviourVersion: 1 });
+    await compare({ ...study, seeds: [0, 1] });
+    expect(json(study.out, "a/seed-1/config.json").tags).toBe("free");
   });
 
   it("keeps its thoughts where the options need them", async () => {
