@@ -19,12 +19,18 @@ import { isFolder, isVacant } from "../util/folders.js";
 import { type SftOptions, sft } from "./sft.js";
 import { type TrainOptions, train } from "./train.js";
 
-type RunOptions<Row> = Partial<Omit<TrainOptions<Row> & SftOptions<Row>, "out" | "seed" | "resume">>;
+/** A list of values makes an arm for each. */
+type RunOptions<Row, Each = Omit<TrainOptions<Row> & SftOptions<Row>, "out" | "seed" | "resume">> = {
+  [Key in keyof Each]?: Each[Key] | Each[Key][];
+};
 
 export type CompareOptions<Row = AnyRow> = RunOptions<Row> & {
   out: string;
-  /** What each arm changes. The first is the one that the others are measured from. */
-  arms: Record<string, RunOptions<Row> & { command?: "train" | "sft" }>;
+  /**
+   * What each arm changes. The first is the one that the others are measured from. With none, the lists among the
+   * settings make the arms.
+   */
+  arms?: Record<string, RunOptions<Row> & { command?: "train" | "sft" }>;
   /** Default: 0, 1 and 2. */
   seeds?: number[];
   /** The evaluation metric that is the score. Default: `metricForBestModel`. */

@@ -1,6 +1,7 @@
 import { hash } from "node:crypto";
 import { existsSync, mkdirSync } from "node:fs";
 import { dirname } from "node:path";
+import { warnOfIgnored } from "../config/ignored.js";
 import { given } from "../config/resolve.js";
 import type { SettingsInput } from "../config/schema.js";
 import { checkAgreement } from "../distributed/agreement.js";
@@ -54,6 +55,7 @@ export function evaluate<Row = AnyRow>(options: EvaluateOptions<Row>, hooks: Hoo
 async function scoreModel<Row>(options: EvaluateOptions<Row>, hooks: Hooks): Promise<Evaluation> {
   const run = sourceRun(options);
   const settings = settingsWithDefaults("eval", { ...heldOutReading(run, options), ...given(options) });
+  warnOfIgnored(options, settings, hooks.onProgress);
   const ks = settings.passAt.length > 0 || !settings.samples ? settings.passAt : [...new Set([1, settings.samples])];
   const samples = settings.samples ?? largest(ks);
   if (largest(ks) > samples) throw new UserError(`pass@${largest(ks)} needs --samples of at least ${largest(ks)}.`);

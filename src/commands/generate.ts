@@ -1,3 +1,4 @@
+import { warnOfIgnored } from "../config/ignored.js";
 import type { SettingsInput } from "../config/schema.js";
 import { loadForSampling, settingsWithDefaults } from "../eval/job.js";
 import { respond } from "../eval/respond.js";
@@ -54,6 +55,7 @@ export function generate<Row = AnyRow>(options: GenerateOptions<Row>, hooks: Hoo
 
 async function sampleResponses<Row>(options: GenerateOptions<Row>, hooks: Hooks): Promise<Generation[]> {
   const settings = settingsWithDefaults("generate", options);
+  warnOfIgnored(options, settings, hooks.onProgress);
   const [{ prompt, data, task }, notify] = [settings, hooks.onProgress ?? silent];
   if (prompt && data) throw new UserError("Give --prompt or --data, not both.");
   if (!prompt && !data && !task) throw new UserError("Give --prompt, or a --task whose rows to answer.");

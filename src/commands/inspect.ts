@@ -1,4 +1,5 @@
 import { randomUUID } from "node:crypto";
+import { warnOfIgnored } from "../config/ignored.js";
 import { resolveSettings } from "../config/resolve.js";
 import type { SettingsInput } from "../config/schema.js";
 import { withAdvantages } from "../objective/advantages.js";
@@ -40,6 +41,7 @@ export function inspect<Row = AnyRow>(options: InspectOptions<Row>, hooks: Hooks
 async function dryRun<Row>(options: InspectOptions<Row>, hooks: Hooks): Promise<Inspection> {
   resolveSettings("inspect", withTaskName(options));
   using inputs = await readInputs("train", { ...options, out: randomUUID(), resume: false }, hooks);
+  warnOfIgnored(options, inputs.settings, hooks.onProgress);
   const { rows, chat, settings } = inputs;
   using session = await Session.open(inputs, grpoWorkload(inputs));
   const shape = settings.answers === "auto" ? [settings.thoughts, AUTO_START.answers] : largestShape(settings);

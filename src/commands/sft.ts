@@ -1,3 +1,4 @@
+import { warnOfIgnored } from "../config/ignored.js";
 import type { SettingsInput } from "../config/schema.js";
 import type { AnyRow, TaskInput } from "../tasks/task.js";
 import { readInputs } from "../train/inputs/read-inputs.js";
@@ -13,6 +14,7 @@ export type SftOptions<Row = AnyRow> = Omit<SettingsInput<"sft">, "task"> & { ta
 export function sft<Row = AnyRow>(options: SftOptions<Row>, hooks: Hooks = {}): Promise<RunResult> {
   return withHooks(hooks, async (watched) => {
     using inputs = await readInputs("sft", options, watched);
+    warnOfIgnored(options, inputs.settings, watched.onProgress);
     const demonstrations = await demonstrationsOf(inputs);
     const workload = { needsReference: false, pathTokens: demonstrations.longest, treeTokens: demonstrations.longest };
     return await fit(

@@ -1,3 +1,4 @@
+import { warnOfIgnored } from "../config/ignored.js";
 import type { SettingsInput } from "../config/schema.js";
 import type { AnyRow, TaskInput } from "../tasks/task.js";
 import { Grpo, grpoWorkload } from "../train/grpo/grpo.js";
@@ -12,6 +13,7 @@ export type TrainOptions<Row = AnyRow> = Omit<SettingsInput<"train">, "task"> & 
 export function train<Row = AnyRow>(options: TrainOptions<Row>, hooks: Hooks = {}): Promise<RunResult> {
   return withHooks(hooks, async (watched) => {
     using inputs = await readInputs("train", options, watched);
+    warnOfIgnored(options, inputs.settings, watched.onProgress);
     return await fit(inputs, grpoWorkload(inputs), (session, progress) => new Grpo(inputs, session, progress));
   });
 }

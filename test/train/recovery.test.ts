@@ -4,7 +4,6 @@ import { join } from "node:path";
 import { describe, expect, it, onTestFinished, vi } from "vitest";
 import { runText } from "../../src/cli/results.js";
 import { compare, evaluate, exportModel, generate, train, UserError } from "../../src/index.js";
-import { resolveSource } from "../../src/policy/source.js";
 import { dataFile, edited, file, fixture, json, lines, scratch } from "../support/files.js";
 import { collector, contentOf, letters, ROWS, smallRun } from "../support/runs.js";
 
@@ -160,11 +159,10 @@ describe("damage", () => {
   it("makes --model RUN give way too, and refuses the checkpoint by its own name", async () => {
     const { out, checkpoint } = await train(tiny({ saveSteps: 1 }));
     zero(join(out, adapter), -2000, 1000);
-    const weights = async (model) =>
-      readFileSync(join((await exportModel({ model, out: scratch("model") })).out, "model.safetensors"));
-    expect((await weights(out)).equals(await weights(join(out, "checkpoint-2")))).toBe(true);
+    const weights = async (model, hooks) =>
+      readFileSync(join((await exportModel({ model, out: scratch("model") }, hooks)).out, "model.safetensors"));
     const seen = collector();
-    resolveSource({ model: out }, seen.onProgress);
+    expect((await weights(out, seen)).equals(await weights(join(out, "checkpoint-2")))).toBe(true);
     expect(seen.messages).toEqual([expect.stringContaining("Passing over checkpoint-3")]);
     await expect(weights(checkpoint)).rejects.toThrow("adapter_model.safetensors does not match its checksum");
   });
@@ -243,6 +241,12 @@ describe("training from a run", () => {
     const next = await train(tiny({ model: out, maxSteps: 1, answers: "auto" }));
     expect(json(next.out, "config.json").think).toBe(true);
   });
+});
+
+it("warns of a setting that has no effect", async () => {
+  const seen = collector();
+  await train(tiny({ maxSteps: 1, algorithm: "grpo", answers: 2 }), seen);
+  expect(seen.messages).toContain("--answers has no effect with --algorithm grpo.");
 });
 
 it("refuses an absurd number of prompts a step", async () => {

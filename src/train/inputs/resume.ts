@@ -11,7 +11,7 @@ import type { JsonObject } from "../../util/files.js";
 const FREE = new Set(
   `out resume maxSteps numTrainEpochs evalSteps saveSteps saveMinutes saveTotalLimit device dtype threads memoryGb microBatchTokens
   metricForBestModel greaterIsBetter rewardTimeout rewardConcurrency unsafeNoSandbox data evalData fromRun
-  reportTo rankTimeout`.split(/\s+/),
+  reportTo rankTimeout useVllm vllmServerBaseUrl vllmServerTimeout vllmAdapterFolder`.split(/\s+/),
 );
 
 /** The config of the run that `options` go on from; undefined for a new run. */
@@ -60,7 +60,7 @@ export function checkSameRun(earlier: RunConfig, now: RunConfig, out: string): v
 /** What differs from machine to machine. */
 const LOCAL = new Set(
   `out model adapter task data evalData fromRun rewardFuncs urdfs device threads memoryGb microBatchTokens digests
-  startedAt origins`.split(/\s+/),
+  startedAt origins vllmServerBaseUrl vllmAdapterFolder`.split(/\s+/),
 );
 
 /** What every rank must have alike, by its name in a message. */
