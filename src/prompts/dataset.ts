@@ -1,73 +1,25 @@
 /** A data set, read once and checked row by row, before the model loads. */
 import { statSync } from "node:fs";
-import { z } from "zod";
 import { mapColumns } from "../data/columns.js";
-import { type ReadOptions, type SourceRow, sourceRow, withAliases } from "../data/row.js";
+import { type SourceRow, sourceRow } from "../data/row.js";
 import { sampleOf } from "../data/sampling.js";
 import { nameOfSource, readSource, type Source } from "../data/sources.js";
 import { RowStore } from "../data/store.js";
-import { type Conditions, RowFilter } from "../data/where.js";
-import { asDrawing, type Encoded, locateImage, measureImage } from "../images/decode.js";
-import type { Drawing, ImageInput, Size } from "../images/picture.js";
-import { textOf, toMessages, withRowImages } from "../tasks/messages.js";
-import type { LoadedTask, Tasks } from "../tasks/registry.js";
+import { RowFilter } from "../data/where.js";
+import { asDrawing, measureImage } from "../images/decode.js";
+import type { Size } from "../images/picture.js";
+import { textOf } from "../tasks/messages.js";
+import type { LoadedTask } from "../tasks/registry.js";
 import type { TaskRow } from "../tasks/rewards/call.js";
 import type { PythonRow } from "../tasks/rewards/python-arguments.js";
-import type { AnyRow, Task } from "../tasks/task.js";
 import { blame, blameAsync, must, UserError } from "../util/errors.js";
 import { range } from "../util/numbers.js";
 import { keyedInteger } from "../util/random.js";
-import { asBadRow, BadRow, missingFields, SkippedRows, throwBadRow, UnknownFields } from "./row-faults.js";
-
-export interface Reading extends Omit<ReadOptions, "split"> {
-  tasks: Tasks;
-  columns?: Record<string, string>;
-  systemPrompt?: string;
-  conditions: Conditions;
-  /** The fields of the conditions that some source has had. */
-  filteredFields: Set<string>;
-  badRows?: "refuse" | "skip";
-  longPrompts?: "refuse" | "skip";
-}
+import { type CheckedRow, checkRow, type Reading } from "./check-row.js";
+import { asBadRow, BadRow, SkippedRows, throwBadRow, UnknownFields } from "./row-faults.js";
 
 /** About a million tokens. Tokenizing much more, only to refuse it, would take minutes and gigabytes. */
 export const MAX_PROMPT_BYTES = 4e6;
-
-/** A field that is missing would otherwise reach the model as the word "undefined". */
-function promptOf(task: Task, row: AnyRow): unknown {
-  const prompt: unknown = task.prompt(row);
-  const shown = typeof prompt === "string" ? prompt : (JSON.stringify(prompt) ?? "undefined");
-  if (!shown.includes("undefined") || JSON.stringify(row).includes("undefined")) return prompt;
-  const missing = missingFields(task, row);
-  if (missing.length > 0) throw new Error(`the prompt reads "${missing[0]}", which the row does not have`);
-  return prompt;
-}
-
-function checkRow(
-  { data, place, folder = "." }: SourceRow,
-  index: number,
-  { tasks, systemPrompt }: Reading,
-): Omit<TaskRow, "images"> & { sources: (Encoded | Drawing)[] } {
-  return blame(place, () => {
-    const loaded = tasks.forRow(withAliases(data));
-    const { task } = loaded;
-    let row: AnyRow;
-    try {
-      row = loaded.read ? loaded.read(data, folder) : task.schema ? task.schema.parse(data) : data;
-    } catch (error) {
-      throw error instanceof z.core.$ZodError ? new Error(z.prettifyError(error)) : error;
-    }
-    const written = toMessages(promptOf(task, row));
-    const system = systemPrompt ?? task.system;
-    if (system !== undefined && written[0]?.role !== "system") written.unshift({ role: "system", content: system });
-    const ofRow = task.images?.(row) ?? [data.image ?? data.images ?? []].flat().filter((input) => input !== "");
-    const { messages, inputs } = withRowImages(written, ofRow);
-    const sources = inputs.map((input) => locateImage(input as ImageInput, folder));
-    return { index, place, data, row, task: loaded, messages, sources };
-  });
-}
-
-type CheckedRow = ReturnType<typeof checkRow>;
 
 export class Dataset implements Disposable {
   private readonly store = new RowStore();

@@ -7,7 +7,8 @@ import { type LoadedTask, loadTasks, OBJECT_TASK, type Tasks } from "../tasks/re
 import { Scorer } from "../tasks/rewards/scorer.js";
 import { tagsOf } from "../tasks/sections.js";
 import type { Notify } from "../util/events.js";
-import { Dataset, type Reading } from "./dataset.js";
+import type { Reading } from "./check-row.js";
+import { Dataset } from "./dataset.js";
 
 type WorkspaceSettings = Partial<RewardSettings> &
   Partial<Pick<Reading, "columns" | "systemPrompt" | "badRows" | "longPrompts" | "seed" | "behaviourVersion">> & {
