@@ -3,7 +3,8 @@ import { range, sum } from "../../util/numbers.js";
 import { keyedInteger, Random } from "../../util/random.js";
 import { demonstrate } from "../sections.js";
 import type { BuiltIn } from "../task.js";
-import { ANSWER_ONLY, type MathRow, numberRewards, parseMathRow } from "./math.js";
+import { answerOnly, numberRewards } from "./math.js";
+import { type MathRow, parseNumberRow } from "./math-rows.js";
 
 const ROWS = { train: 2000, test: 300 };
 const TERMS = 4;
@@ -19,7 +20,7 @@ function problem(terms: readonly number[]): { question: string; answer: string }
 }
 
 /** It shows the format, and is a term shorter than any problem. */
-const EXAMPLE = parseMathRow(problem([2, 3, 4]));
+const EXAMPLE = parseNumberRow(problem([2, 3, 4]));
 
 function generate(split: "train" | "test", seed: number): ReturnType<typeof problem>[] {
   const random = new Random(["arithmetic", split, split === "train" ? seed : 0]);
@@ -40,9 +41,9 @@ export const arithmetic: BuiltIn<MathRow> = ({ think }) => {
   const demonstration = (row: MathRow): string => demonstrate(sections, { think: row.working, answer: row.answer });
   return {
     sections,
-    schema: { parse: parseMathRow },
+    schema: { parse: parseNumberRow },
     prompt: (row) => [
-      { role: "system", content: think ? WITH_THOUGHT : ANSWER_ONLY },
+      { role: "system", content: think ? WITH_THOUGHT : answerOnly("number") },
       { role: "user", content: EXAMPLE.question },
       { role: "assistant", content: demonstration(EXAMPLE) },
       { role: "user", content: row.question },

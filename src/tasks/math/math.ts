@@ -1,86 +1,67 @@
-import { inspect } from "node:util";
-import { valueAt } from "../../data/columns.js";
-import { noField } from "../../data/row.js";
-import type { JsonObject } from "../../util/files.js";
-import { toMessages } from "../messages.js";
-import { demonstrate, isWellFormed, lastSection } from "../sections.js";
-import type { BuiltIn, Message, Reward } from "../task.js";
+import { finalBoxes } from "../boxes.js";
+import { afterThought, demonstrate, isWellFormed, lastSection, PROSE, sectionsIn } from "../sections.js";
+import type { BuiltIn, Reward, Sample } from "../task.js";
+import type { Verdict } from "./equivalence.js";
+import { grade } from "./grader.js";
+import { type MathRow, parseMathRow, parseNumberRow } from "./math-rows.js";
 import { parseNumber, sameNumber } from "./number.js";
 
-export interface MathRow {
-  /** The messages before the question, where the row has a conversation. */
-  earlier: Message[];
-  question: string;
-  answer: string;
-  /** The worked solution, where the data has one. */
-  working: string;
+type Rewards = Record<"format" | "accuracy", Reward<MathRow>>;
+
+function answerIn(completion: string, sections: readonly string[]): string {
+  const inProse = sections.includes(PROSE);
+  return (inProse ? finalBoxes(afterThought(completion, sections)) : lastSection(completion, "answer")) ?? "";
 }
 
-/** DAPO-Math wraps each problem in a request for another format. */
-const DAPO_OPENING = /^Solve the following math problem step by step\. The last line of your response[^\n]*\s*/;
-const DAPO_CLOSING = /Remember to put your answer on its own line after "Answer:"\.?\s*$/;
-
-function firstOf(row: JsonObject, names: [string, ...string[]]): unknown {
-  for (const name of names) {
-    const value = valueAt(row, name);
-    if (value !== undefined) return value;
-  }
-  throw noField(row, names[0]);
-}
-
-/** Reads our own rows, GSM8K's (the value follows ####), AIME's, and those of DAPO and verl. */
-export function parseMathRow(value: unknown): MathRow {
-  const row = value as JsonObject;
-  const earlier = toMessages(firstOf(row, ["question", "problem", "prompt"]));
-  const last = earlier.pop();
-  const question = last?.content.replace(DAPO_OPENING, "").replace(DAPO_CLOSING, "").trim();
-  if (!question || last?.role !== "user")
-    throw new Error('"question" must be some text, or end with a user\'s message');
-  const gold = firstOf(row, ["answer", "reward_model.ground_truth"]);
-  if (Number.isInteger(gold) && !Number.isSafeInteger(gold)) {
-    throw new Error('"answer" is too large for a JSON number to hold exactly; put it in quotes');
-  }
-  const parts = (typeof gold === "string" || typeof gold === "number" ? String(gold) : "").split("####");
-  const answer = parts.pop()?.trim() ?? "";
-  if (!parseNumber(answer)) {
-    const hint = /^[-\d\s.]+,\d+$/.test(answer) ? "; write decimals with a point" : "";
-    throw new Error(`"answer" is not one number: ${inspect(gold, { maxStringLength: 60 })}${hint}`);
-  }
+/** The rewards of a task whose answer is one rational number. */
+export function numberRewards(sections: string[]): Rewards {
   return {
-    earlier,
-    question,
-    answer,
-    working: parts
-      .join("")
-      .replace(/<<[^<>]*>>/g, "")
-      .trim(),
+    format: ({ completion }) =>
+      isWellFormed(completion, sections) && parseNumber(answerIn(completion, sections)) !== undefined,
+    accuracy: ({ completion, row }) => sameNumber(answerIn(completion, sections), row.answer),
   };
 }
 
-/** The format and accuracy rewards of a task whose answer is a number. */
-export function numberRewards(sections: string[]): Record<"format" | "accuracy", Reward<MathRow>> {
-  const answerIn = (completion: string): string => lastSection(completion, "answer") ?? "";
+function gradedRewards(sections: string[]): Rewards {
+  // Both rewards ask, and the answer is graded once.
+  const verdicts = new WeakMap<object, Promise<Verdict>>();
+  function verdictOf(sample: Sample<MathRow>): Promise<Verdict> {
+    const verdict = verdicts.get(sample) ?? grade(answerIn(sample.completion, sections), sample.row.answer);
+    verdicts.set(sample, verdict);
+    return verdict;
+  }
   return {
-    format: ({ completion }) => isWellFormed(completion, sections) && parseNumber(answerIn(completion)) !== undefined,
-    accuracy: ({ completion, row }) => sameNumber(answerIn(completion), row.answer),
+    format: async (sample) => isWellFormed(sample.completion, sections) && (await verdictOf(sample)).fits,
+    accuracy: async (sample) => (await verdictOf(sample)).isRight,
   };
 }
 
-const WITH_THOUGHT =
+const withThought = (result: string): string =>
   "Reply in three parts. Inside <analysis></analysis>, plan the solution without calculating or giving the answer. " +
-  "Inside <process></process>, carry the plan out. Inside <answer></answer>, put the final number alone.";
-export const ANSWER_ONLY = "Reply with the final number alone, inside <answer></answer>.";
+  `Inside <process></process>, carry the plan out. Inside <answer></answer>, put the final ${result} alone.`;
+export const answerOnly = (result: string): string => `Reply with the final ${result} alone, inside <answer></answer>.`;
+const IN_A_BOX = "Put your final answer within \\boxed{}.";
 
-export const math: BuiltIn<MathRow> = ({ think }) => {
-  const sections = think ? ["analysis", "process", "answer"] : ["answer"];
+export const math: BuiltIn<MathRow> = (options) => {
+  const sections = sectionsIn(options, ["analysis", "process", "answer"]);
+  const numbersOnly = options.behaviourVersion === 1;
+  const inTags = (options.think ? withThought : answerOnly)(numbersOnly ? "number" : "answer");
   return {
     sections,
-    schema: { parse: parseMathRow },
+    schema: { parse: numbersOnly ? parseNumberRow : parseMathRow },
     prompt: ({ earlier, question }) => {
-      const content = `${question}\n\n${think ? WITH_THOUGHT : ANSWER_ONLY}`;
+      const content = `${question}\n\n${sections.includes(PROSE) ? IN_A_BOX : inTags}`;
       return earlier.length > 0 ? [...earlier, { role: "user", content }] : content;
     },
-    rewards: numberRewards(sections),
-    demonstration: (row) => demonstrate(sections, { process: row.working, answer: row.answer }),
+    rewards: numbersOnly ? numberRewards(sections) : gradedRewards(sections),
+    demonstration: ({ answer, working, solution }) => {
+      const steps = working || (solution ?? "");
+      return demonstrate(sections, {
+        process: steps,
+        think: steps,
+        answer,
+        [PROSE]: `The answer is $\\boxed{${answer}}$.`,
+      });
+    },
   };
 };

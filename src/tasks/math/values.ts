@@ -1,0 +1,92 @@
+/** What an answer is: a formula, a tuple or an interval, a set, a matrix, or a relation. */
+import { must } from "../../util/errors.js";
+import { range } from "../../util/numbers.js";
+import { type Formula, parseFormula, variablesOf } from "./algebra.js";
+import { formulaOf } from "./formula.js";
+import { type Piece, piecesOf } from "./pieces.js";
+
+export type Value =
+  /** `isName` holds for what can stand left of a result, such as x, AB or f(2). */
+  | { kind: "formula"; formula: Formula; decimal?: string; isName: boolean }
+  /** An interval is a tuple of two, in which the brackets count. */
+  | { kind: "tuple"; items: Value[]; brackets: string }
+  /** A list has no brackets. A union's items are intervals and sets. */
+  | { kind: "list" | "set" | "union"; items: Value[] }
+  /** The rows are tuples. */
+  | { kind: "matrix"; items: Value[] }
+  | { kind: "relation"; items: Value[]; signs: string[] };
+
+function split(pieces: readonly Piece[], among: string): { parts: Piece[][]; signs: string[] } {
+  const [parts, signs]: [Piece[][], string[]] = [[[]], []];
+  for (const piece of pieces) {
+    if (piece.kind === "sign" && among.includes(piece.text)) {
+      signs.push(piece.text);
+      parts.push([]);
+    } else parts.at(-1)?.push(piece);
+  }
+  return { parts, signs };
+}
+
+function formula(pieces: readonly Piece[]): Value {
+  const source = formulaOf(pieces);
+  const parsed = parseFormula(source);
+  const decimal = /^-?"[\d.]+"$/.test(source) ? source.replaceAll('"', "") : undefined;
+  const isName = pieces[0]?.kind === "symbol" && pieces.every(({ kind }) => kind === "symbol" || kind === "group");
+  return { kind: "formula", formula: parsed, decimal, isName: isName && variablesOf(parsed).length > 0 };
+}
+
+function bracketed({ brackets, inner }: Piece & { kind: "group" }): Value | undefined {
+  const { parts } = split(inner, ";");
+  if (brackets === "{}") return { kind: "set", items: inner.length > 0 ? parts.map(structure) : [] };
+  return parts.length > 1 ? { kind: "tuple", items: parts.map(structure), brackets } : undefined;
+}
+
+/** A factor may stand before a matrix. */
+function matrix(rows: Piece[][][], factor: Piece[]): Value {
+  const entry = (inner: Piece[]): Value =>
+    formula(factor.length > 0 ? [...factor, { kind: "group", brackets: "()", inner }] : inner);
+  const filled = rows.filter((cells) => cells.flat().length > 0);
+  return { kind: "matrix", items: filled.map((cells) => ({ kind: "tuple", items: cells.map(entry), brackets: "()" })) };
+}
+
+function structure(pieces: readonly Piece[]): Value {
+  const list = split(pieces, ";").parts;
+  if (list.length > 1) return { kind: "list", items: list.map(structure) };
+  const [exact = [], rounded] = split(pieces, "≈").parts;
+  if (rounded) {
+    const value = structure(exact);
+    return value.kind === "formula" && value.isName ? structure(rounded) : value;
+  }
+  const member = split(pieces, "∈").parts;
+  if (member.length === 2) return structure(must(member[1]));
+  const { parts, signs } = split(pieces, "=<>≤≥≠");
+  if (signs.length > 0) return { kind: "relation", items: parts.map(structure), signs };
+  const union = split(pieces, "∪").parts;
+  if (union.length > 1) return { kind: "union", items: union.map(structure) };
+  const last = must(pieces.at(-1));
+  const table = last.kind === "group" && last.brackets !== "||" && last.inner.length === 1 ? last.inner[0] : last;
+  if (table?.kind === "matrix") return matrix(table.rows, pieces.slice(0, -1));
+  if (pieces.length === 1 && last.kind === "sign" && last.text === "∅") return { kind: "set", items: [] };
+  return (pieces.length === 1 && last.kind === "group" && bracketed(last)) || formula(pieces);
+}
+
+/** Up to this many ± signs vary each by itself. More of them, or any with a ∓, vary together. */
+const FREE_SIGNS = 3;
+
+/** Throws if the LaTeX has no value. With ± in it, the value is the list of its cases. */
+export function parseValue(latex: string): Value {
+  const signs = /\\pm(?![a-z])|±|(\\mp(?![a-z])|∓)/g;
+  const found = [...latex.matchAll(signs)];
+  if (found.length === 0) return structure(piecesOf(latex));
+  const areFree = found.length <= FREE_SIGNS && found.every(([, opposite]) => !opposite);
+  const cases = range(areFree ? 2 ** found.length : 2).map((bits) => {
+    let place = 0;
+    const sign = (_: string, opposite?: string): string =>
+      ((bits >> (areFree ? place++ : 0)) & 1) === (opposite ? 1 : 0) ? "+" : "-";
+    return structure(piecesOf(latex.replace(signs, sign)));
+  });
+  return {
+    kind: "list",
+    items: cases.flatMap((each) => (each.kind === "list" || each.kind === "set" ? each.items : [each])),
+  };
+}
