@@ -87,7 +87,7 @@ def rewritings(gold: str, value: object) -> Cases:
         yield "reordered", ", ".join(reversed(items))
         yield "as a set", rf"\{{{gold}\}}"
         yield "with and", r" \text{ and } ".join(items)
-    if isinstance(value, sympy.Eq):
+    if isinstance(value, sympy.Eq) and isinstance(value.rhs, sympy.Expr):
         yield "all on the left", sympy.latex(sympy.expand(2 * (value.lhs - value.rhs))) + " = 0"
     if not isinstance(value, sympy.Expr) or value.is_Matrix or re.search(r"text|mbox|_|%", gold):
         return

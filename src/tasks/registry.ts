@@ -1,4 +1,4 @@
-import { existsSync } from "node:fs";
+import { existsSync, statSync } from "node:fs";
 import { resolve } from "node:path";
 import { fieldOf } from "../data/row.js";
 import { must, UserError } from "../util/errors.js";
@@ -57,6 +57,8 @@ function builtIn(name: string, options: TaskOptions): LoadedTask {
 async function loadTask(source: string | object, options: TaskOptions): Promise<LoadedTask> {
   if (typeof source !== "string") return loaded(checkTask(source, "The task"), "object", OBJECT_TASK, options);
   if (BUILT_IN.has(source)) return builtIn(source, options);
+  const plain = source.trim().toLowerCase();
+  if (BUILT_IN.has(plain) && !statSync(source, { throwIfNoEntry: false })?.isFile()) return builtIn(plain, options);
   if (source === OBJECT_TASK) throw new UserError("This run's task was passed as an object. Give the task again.");
   if (!existsSync(source)) throw new UserError(`The task "${source}" is neither a file nor one of: ${NAMES}.`);
   return loaded(await importTask(resolve(source)), "module", resolve(source), options);

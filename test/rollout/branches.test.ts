@@ -5,11 +5,12 @@ import { TreeBuilder } from "../../src/rollout/branches.js";
 import { scoreTrees } from "../../src/rollout/responses.js";
 import { stagesFor } from "../../src/rollout/stages.js";
 import { isWellFormed } from "../../src/tasks/sections.js";
+import { scoresOf } from "../support/tasks.js";
 
 const THINK = ["think", "answer"];
 
 /** Every branch draws the pieces of `script` in turn. A piece is text, or bytes. */
-async function grow(script, { sections = THINK, started = "", ...changes } = {}) {
+async function grow(script, { sections = THINK, started = "", answersAfterCut = false, ...changes } = {}) {
   const pieces = [Buffer.from("<eos>"), Buffer.from("<eot>")];
   const idOf = (piece) => {
     const found = pieces.findIndex((known) => known.equals(Buffer.from(piece)));
@@ -22,7 +23,14 @@ async function grow(script, { sections = THINK, started = "", ...changes } = {})
   const vocabulary = { tokenizer, stopIds: [0, 1], bannedIds: [] };
   const settings = { algorithm: "grpo-ma", tags: "free", maxThoughtTokens: 6, maxAnswerTokens: 4, ...changes };
   const builder = new TreeBuilder(stagesFor(sections, settings, 1, 2), vocabulary);
-  const prompt = { tokens: [idOf("prompt")], started, key: [], row: {}, images: [], task: { sections } };
+  const prompt = {
+    tokens: [idOf("prompt")],
+    started,
+    key: [],
+    row: {},
+    images: [],
+    task: { sections, answersAfterCut },
+  };
   let { tree, branches, feed: read } = builder.start(prompt);
   for (const piece of script) {
     expect(branches).not.toEqual([]);
@@ -106,6 +114,14 @@ describe("the end of the turn", () => {
     expect(thought.finish).toBe("length");
     expect(thought.children[0].text).toBe("wxyz");
     expect(sample).toMatchObject({ thought: "abcdefwxyz", answer: "" });
+  });
+
+  it("leaves the parts of a cut thought as `score` finds them, except in a stored run", async () => {
+    const script = [..."abcdef", ..."wxyz"];
+    const { sample } = await grow(script);
+    const task = { prompt: () => "q", rewards: { answer: ({ answer }) => answer.length } };
+    expect((await scoresOf(task, [{}], [sample.completion]))[0].reward).toBe(sample.answer.length);
+    expect((await grow(script, { answersAfterCut: true })).sample).toMatchObject({ thought: "abcdef", answer: "wxyz" });
   });
 });
 

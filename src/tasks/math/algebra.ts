@@ -118,8 +118,8 @@ function areEqual(a: Quantity, b: Quantity): boolean {
     .add(size(b))
     .add(1)
     .mul([a, b].some(math.isComplex) ? 1e-14 : 1e-70);
-  // However large the values, whole numbers that differ are not equal.
-  return gap.lte(rounding) && gap.lt(0.5);
+  // A value that is too large to be known to the last unit equals no whole number.
+  return gap.lte(rounding) && (rounding.lt(0.5) || !(isWhole(a) || isWhole(b)));
 }
 
 export function sameFormula(a: Formula, b: Formula): boolean {

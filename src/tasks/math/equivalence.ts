@@ -60,8 +60,9 @@ function sameRelation(gold: Of<"relation">, answer: Of<"relation">): boolean {
 
 /** Whether an equation gives its last side as a result. 7 = 8 gives none. */
 function statesResult({ items }: Of<"relation">): boolean {
-  const [first, last] = [must(items[0]), must(items.at(-1))];
-  return isName(first) || (first.kind === "formula" && variablesOf(first.formula).length > 0) || same(first, last);
+  const isUnknown = (side: Value): boolean =>
+    isName(side) || (side.kind === "formula" && variablesOf(side.formula).length > 0);
+  return items.slice(0, -1).every((side) => isUnknown(side) || same(side, must(items.at(-1))));
 }
 
 /** The entries of a matrix with one row or one column. */
@@ -95,7 +96,7 @@ function same(gold: Value, answer: Value): boolean {
   // A point may be written without its brackets, or as a vector.
   const [a, b] = [gold, answer].map(asVector).map((value) => {
     if (value.kind !== "list" && value.kind !== "tuple") return undefined;
-    return { items: value.items, brackets: value.kind === "tuple" && value.items.length === 2 ? value.brackets : "()" };
+    return { items: value.items, brackets: value.kind === "tuple" ? value.brackets : "()" };
   });
   return a !== undefined && a.brackets === b?.brackets && inOrder(a.items, b.items);
 }

@@ -12,6 +12,10 @@ export interface MathRow {
   /** The messages before the question, where the row has a conversation. */
   earlier: Message[];
   question: string;
+  /** Where images stand in the question, if its message places any. */
+  placed?: Pick<Message, "images" | "files">;
+  /** A last message from the assistant, which the model continues. */
+  begun?: Message;
   answer: string;
   /** The steps before ####, where the answer has any. */
   working: string;
@@ -46,6 +50,7 @@ function flawOf(answer: string, question: string): string | undefined {
 export function parseMathRow(value: unknown): MathRow {
   const row = value as JsonObject;
   const earlier = toMessages(firstOf(row, ["question", "problem", "prompt"]));
+  const begun = earlier.at(-1)?.role === "assistant" ? earlier.pop() : undefined;
   const last = earlier.pop();
   const question = last?.content.replace(DAPO_OPENING, "").replace(DAPO_CLOSING, "").trim();
   if (!question || last?.role !== "user")
@@ -64,12 +69,23 @@ export function parseMathRow(value: unknown): MathRow {
     .join("")
     .replace(/<<[^<>]*>>/g, "")
     .trim();
-  return { earlier, question, answer, working, solution: typeof solution === "string" ? solution : undefined };
+  const removed = last.content.indexOf(question);
+  const images = last.images?.map((at) => Math.min(Math.max(0, at - removed), question.length));
+  const placed = images && { images, files: last.files };
+  return {
+    earlier,
+    question,
+    placed,
+    begun,
+    answer,
+    working,
+    solution: typeof solution === "string" ? solution : undefined,
+  };
 }
 
-/** For a grader that knows only numbers. */
+/** The rows of `arithmetic`, and of `math` in behaviour version 1. */
 export function parseNumberRow(value: unknown): MathRow {
-  const { solution: _, ...row } = parseMathRow(value);
+  const { solution, placed, ...row } = parseMathRow(value);
   if (!parseNumber(row.answer))
     throw new Error(`"answer" is not one number: ${inspect(row.answer, { maxStringLength: 60 })}`);
   return row;

@@ -49,9 +49,10 @@ export const math: BuiltIn<MathRow> = (options) => {
   return {
     sections,
     schema: { parse: numbersOnly ? parseNumberRow : parseMathRow },
-    prompt: ({ earlier, question }) => {
+    prompt: ({ earlier, question, placed, begun }) => {
       const content = `${question}\n\n${sections.includes(PROSE) ? IN_A_BOX : inTags}`;
-      return earlier.length > 0 ? [...earlier, { role: "user", content }] : content;
+      const messages = [...earlier, { role: "user", content, ...placed }, ...(begun ? [begun] : [])];
+      return messages.length > 1 || placed ? messages : content;
     },
     rewards: numbersOnly ? numberRewards(sections) : gradedRewards(sections),
     demonstration: ({ answer, working, solution }) => {

@@ -19,7 +19,7 @@ const LOOKS: Rewrite[] = [
     /^\s*\*\*|\*\*(?=\.?\s*$)|\\?[$€£¥]|\\[()[\]!]|\\(?:(?:left|right)\.?|[bB]igg?[lr]?|displaystyle|angle)(?![a-z])/g,
     "",
   ],
-  [/\\[,;: ]|\\q?quad|~|\s/g, " "],
+  [/(?:\\[,;: ]|\\q?quad|~|\s)+/g, " "],
   [/\\(?:mathbf|boldsymbol|mathit)(?![a-z])/g, ""],
   [/\\(?:mathrm|text)\s*\{([ie])\}/g, " $1"],
   [/\\(?:text(?:bf|it|rm|normal)?|mbox|mathrm)\s*\{\s*([^{}]*?)\s*\}/g, ` ${TEXT}$1 `],
@@ -27,6 +27,10 @@ const LOOKS: Rewrite[] = [
   [new RegExp(`^[ ${TEXT}]*(?:the )?(?:final )?answer(?: is:?|:)|\\.\\s*$`, "gi"), ""],
   [/[−–]/g, "-"],
   [/\s*(?:\^\s*(?:\\circ|\{\s*\\circ\s*\})|\\degree)/g, "°"],
+  [
+    new RegExp(`(?<=°)[ ${TEXT}]*[CF]\\b|(?<=\\d)(?:\\^\\{[ ${TEXT}]*(?:st|nd|rd|th) ?\\}|(?:st|nd|rd|th)\\b)`, "g"),
+    "",
+  ],
   [new RegExp(`\\\\?%|${TEXT}?\\bpercent\\b`, "g"), "\\%"],
 ];
 
@@ -57,7 +61,7 @@ const SHORTHAND: Rewrite[] = [
   [/\^\s*(-?\d+(?:\.\d+)?|\((?:[^()]|\([^()]*\))*\))/g, "^{$1}"],
   [/(?<=\d)[eE]([+-]?\d+)\s*$/g, "\\cdot 10^{$1}"],
   [/(\d*)\.(\d*)\\(?:overline|bar)\s*\{?(\d+)\}?/g, repeating],
-  [/(\\[dtc]?frac)\s*(\d)\s*(\d)/g, "$1{$2}{$3}"],
+  [/(\\[dtc]?frac)\s*(\d)\s*(\d+)/g, "$1{$2}{$3}"],
   [/(?<![\d.])(\d+) +(\d+)\/(\d+)/g, "$1\\frac{$2}{$3}"],
   [/^-?[1-9]\d{0,2}(?: \d{3})+$/, (digits) => digits.replaceAll(" ", "")],
   // Within brackets, a comma parts the items: (1,100) is a pair.
@@ -68,7 +72,6 @@ const SHORTHAND: Rewrite[] = [
   // The LaTeX parser would join the digits on both sides of a space or a comma into one number.
   [/(?<=\d) +(?=[\d.])/g, "\\,"],
   [/,? *(?<![\\a-z])(?:and|or)\b|,/g, ";"],
-  [/\\;/g, "\\,"],
   [/<=/g, "≤"],
   [/>=/g, "≥"],
   [/!=/g, "≠"],

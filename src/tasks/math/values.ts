@@ -38,7 +38,12 @@ function formula(pieces: readonly Piece[]): Value {
 function bracketed({ brackets, inner }: Piece & { kind: "group" }): Value | undefined {
   const { parts } = split(inner, ";");
   if (brackets === "{}") return { kind: "set", items: inner.length > 0 ? parts.map(structure) : [] };
-  return parts.length > 1 ? { kind: "tuple", items: parts.map(structure), brackets } : undefined;
+  if (parts.length === 1) return undefined;
+  return {
+    kind: "tuple",
+    items: parts.map(structure),
+    brackets: parts.length > 2 && brackets === "[]" ? "()" : brackets,
+  };
 }
 
 /** A factor may stand before a matrix. */

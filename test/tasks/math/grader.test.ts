@@ -11,16 +11,16 @@ const TABLE = String.raw`
 1/3  |  0.333333  0.3333333333333333  3^{-1}  1:3  |  0.333  0.3333343
 .0000672  |  6.72e-5  |  .0000671  0.000067  0
 7/2  |  3\frac{1}{2}  3 1/2  3.5  \dfrac{-7}{-2}  \frac 7 2  |  3 \cdot \frac12  31/2
-5  |  x = 5  2 + 3 = 5  f(2) = 5  \sqrt{25}  \log_2 32  \binom{5}{1}  |-5|  \lfloor 5.5 \rfloor  \{5\}  x \approx 5  |  4.9999999  5.0000001  \pm 5  5i  5\pi  5 pi  (5, 5)
+5  |  x = 5  2 + 3 = 5  f(2) = 5  \sqrt{25}  \log_2 32  \binom{5}{1}  |-5|  \lfloor 5.5 \rfloor  \{5\}  x \approx 5  |  4.9999999  5.0000001  \pm 5  5i  5\pi  5 pi  x = 4 = 5  (5, 5)
 x = 5  |  5  5 = x  2x = 10  |  y = 5  x = -5  x < 5
-18  |  18 \text{ dollars}  18 eggs  18\,\mathrm{cm}^2  18cm  18 \text{ km/h}  18^\circ  18 square units  |  18 \text{ or more}  18 is wrong  18 tenths  18 squared  eighteen  18 xyz
+18  |  18 \text{ dollars}  18 eggs  18\,\mathrm{cm}^2  18cm  18 \text{ km/h}  18^\circ  18 square units  18th  18^\circ C  |  18 \text{ or more}  18 is wrong  18 tenths  18 squared  eighteen  18 xyz
 5 \text{ cm}  |  5  5 centimeters  |  5 \text{ km}  5\text{ cm}^2
 25\%  |  25  0.25  \frac14  25 percent  |  0.25\%  2500
 7  |  \sqrt[3]{343}  -\sqrt[3]{-343}  |  7 or 8  8 \text{ or } 7
 4  |  2^2  (1+i)^2 \cdot (-2i)  |  4\sqrt{2}  4 + 10^{-90}
 0  |  -0  \sin \pi  \ln 1  |  10^{-12}  1e-999  0.0000001  0/0  .  e^{-50}  9^{9^9}  2^{-9^9}
 9007199254740993  |  2^{53} + 1  9,007,199,254,740,993  |  9007199254740992  9007199254740992.0  2^{53}
-2^{1000}  |  4^{500}  |  2^{1000} + 1
+2^{1000}  |  4^{500}  |  2^{1000} + 1  2^{1000} + \sqrt{1}
 9^{9^9}  |  9^{9^9}  |  9^{9^8}  \infty
 120  |  5!  |  120!!!
 3\sqrt{2}  |  \sqrt{18}  3 sqrt(2)  3√2  \frac{6}{\sqrt2}  4.242641  |  4.24  2\sqrt{3}
@@ -42,6 +42,8 @@ x + y < 2  |  2 > y + x  -x - y > -2  |  x + y > 2  x + y \le 2  -x - y < -2
 x \ge 2  |  [2, \infty)  2 \le x  [2, inf)  |  (2, \infty)  x \le 2  2
 (-\infty, 1) \cup (2, \infty)  |  (2, +\infty) \cup (-\infty, 1)  x < 1 \text{ or } x > 2  |  (2, \infty)  \mathbb{R}
 (1,100)  |  1, 100  (x, y) = (1, 100)  x = 1, y = 100  \langle 1, 100 \rangle  |  (100, 1)  1100  \{1, 100\}
+(6,31,-1)  |  [6, 31, -1]  |  (6,31,-1]  (6,31)
+\frac43  |  \frac{4}{3}  |  \frac431
 (1, 2), (3, 4)  |  (3,4) \text{ and } (1,2)  |  (1, 2)  (1, 3), (2, 4)
 -2,1  |  1, -2  \{1, -2\}  x = 1 \text{ or } x = -2  \boxed{1} and \boxed{-2}  |  1  -2.1  -2, 1, 0
 \{1\pm\sqrt{5},-2\}  |  -2, 1+\sqrt5, 1-\sqrt5  |  1+\sqrt5, -2

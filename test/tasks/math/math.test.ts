@@ -1,12 +1,17 @@
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
 import { arithmetic as arithmeticWith } from "../../../src/tasks/math/arithmetic.js";
-import { math as mathWith, parseMathRow } from "../../../src/tasks/math/math.js";
+import { math as mathWith } from "../../../src/tasks/math/math.js";
+import { parseMathRow } from "../../../src/tasks/math/math-rows.js";
 import { sameNumber } from "../../../src/tasks/math/number.js";
+import { lines } from "../../support/files.js";
+import { scoresOf } from "../../support/tasks.js";
 
 const [math, arithmetic] = [mathWith({ think: true }), arithmeticWith({ think: true })];
-const rewardsOf = (task, completion, row) =>
-  Object.fromEntries(Object.entries(task.rewards).map(([name, reward]) => [name, Number(reward({ completion, row }))]));
+async function rewardsOf({ rewards }, completion, row) {
+  const sample = { completion, row };
+  return { format: Number(await rewards.format(sample)), accuracy: Number(await rewards.accuracy(sample)) };
+}
 
 describe("numbers", () => {
   it.each([
@@ -34,6 +39,9 @@ describe("math", () => {
     [`${start}<answer> 18 </answer>\n`, 1, 1],
     [`${start}<answer>19</answer>`, 1, 0],
     [`${start}<answer>eighteen</answer>`, 0, 0],
+    [`${start}<answer>17 or 18</answer>`, 0, 0],
+    [`${start}<answer>18 \\text{ dollars}</answer>`, 1, 1],
+    [`${start}<answer>3\\sqrt{2}</answer>`, 1, 0],
     [`${start}<answer>18</answer> Done.`, 0, 1],
     [`${start}<answer>17</answer><answer>18</answer>`, 0, 1],
     [`${start}<answer>18</answer><answer>17</answer>`, 0, 0],
@@ -41,30 +49,62 @@ describe("math", () => {
     ["<process>b</process><analysis>a</analysis><answer>18</answer>", 0, 1],
     [`So ${start}<answer>18</answer>`, 0, 1],
     ["18", 0, 0],
-  ])("scores %j", (completion, format, accuracy) => {
-    expect(rewardsOf(math, completion, { answer: "18" })).toEqual({ format, accuracy });
+  ])("scores %j", async (completion, format, accuracy) => {
+    expect(await rewardsOf(math, completion, { answer: "18" })).toEqual({ format, accuracy });
   });
 
-  it("gives any text a reward of 0 or 1", () => {
-    const piece = fc.constantFrom(..."<answer> </answer> \\frac \\boxed{ } $ . - , / 1 0 e 9e999 %".split(" "));
+  it("gives any text a reward of 0 or 1", async () => {
+    const piece = fc.constantFrom(
+      ..."<answer> </answer> \\frac \\boxed{ } $ . - , / 1 0 e 9e999 % ^ ( ) \\pm x = \\text{ | \\overline".split(" "),
+    );
     const text = fc.array(piece, { maxLength: 12 }).map((pieces) => pieces.join(""));
-    const check = (inner, times) => {
-      const rewards = rewardsOf(math, `<answer>${inner.repeat(times)}</answer>`, { answer: "1" });
+    const check = async (inner, times) => {
+      const rewards = await rewardsOf(math, `<answer>${inner.repeat(times)}</answer>`, { answer: "1" });
       expect([0, 1]).toContain(rewards.accuracy);
     };
-    fc.assert(fc.property(text, fc.constantFrom(1, 1, 10, 10000), check), { seed: 1, numRuns: 500 });
+    await fc.assert(fc.asyncProperty(text, fc.constantFrom(1, 1, 10, 10000), check), { seed: 1, numRuns: 500 });
   });
 
-  it("reads its own rows, GSM8K's and AIME's", () => {
+  it("grades `arithmetic` and stored runs by exact numbers alone", async () => {
+    const accuracy = async (task, settings) =>
+      (await scoresOf(task, [{ question: "q", answer: 5 }], ["<answer>x = 5</answer>"], settings))[0].rewards.accuracy;
+    expect([await accuracy("math"), await accuracy("MATH"), await accuracy("arithmetic")]).toEqual([1, 1, 0]);
+    expect(await accuracy("math", { behaviourVersion: 1 })).toBe(0);
+  });
+
+  it.runIf(process.env.GRPO_MA_TEST_DATA)("takes every row of MATH-500, and the box in its solution", async () => {
+    const data = `${process.env.GRPO_MA_TEST_DATA}/math500/test.jsonl`;
+    const responses = lines(data).map(({ solution }) => `<think></think>${solution}`);
+    const scores = await scoresOf("math", data, responses, { responseForm: "reasoning" });
+    expect(scores).toHaveLength(500);
+    expect(scores.filter(({ reward }) => reward !== 2)).toEqual([]);
+  });
+
+  it("tells a list from a decimal comma by the question, or asks", () => {
+    expect(parseMathRow({ question: "Solve $x^2 = 7x - 10$.", answer: "2,5" }).answer).toBe("2,5");
+    expect(() => parseMathRow({ question: "Halve 5.", answer: "2,5" })).toThrow("write decimals with a point");
+    expect(() => parseMathRow({ question: "q", answer: " " })).toThrow("is empty");
+  });
+
+  it("keeps the places of images, and a reply that has begun", () => {
+    const content = [{ type: "text", text: " See " }, { type: "image" }, { type: "text", text: "here." }];
+    const begun = { role: "assistant", content: "<analysis>" };
+    const row = parseMathRow({ prompt: [{ role: "user", content }, begun], answer: 1 });
+    expect(math.prompt(row)).toMatchObject([{ content: expect.stringMatching(/^See here/), images: [4] }, begun]);
+  });
+
+  it("reads its own rows, GSM8K's, AIME's and MATH's", () => {
     const rows = [
       { question: "q", answer: 7 },
       { question: "q", answer: "2*3=<<2*3=6>>6\n#### -1,200" },
       { Problem: "q", Answer: "025" },
+      { problem: "q", solution: "It is $\\boxed{\\frac{1}{2}}$." },
     ];
     expect(rows.map(parseMathRow).map((row) => [row.answer, row.working])).toEqual([
       ["7", ""],
       ["-1,200", "2*3=6"],
       ["025", ""],
+      ["\\frac{1}{2}", ""],
     ]);
   });
 });
@@ -84,14 +124,14 @@ describe("arithmetic", () => {
     }
   });
 
-  it("has right answers and demonstrations", () => {
+  it("has right answers and demonstrations", async () => {
     for (const row of arithmetic.generate("test", 0).map(parseMathRow)) {
       const [a, b, c, d] = termsOf(row);
       expect(row.working).toBe(
         `${a} + ${b} = ${a + b}, ${a + b} + ${c} = ${a + b + c}, ${a + b + c} + ${d} = ${row.answer}`,
       );
       expect(Number(row.answer)).toBe(a + b + c + d);
-      expect(rewardsOf(arithmetic, arithmetic.demonstration(row), row)).toEqual({ format: 1, accuracy: 1 });
+      expect(await rewardsOf(arithmetic, arithmetic.demonstration(row), row)).toEqual({ format: 1, accuracy: 1 });
     }
   });
 });
