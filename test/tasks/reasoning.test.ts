@@ -6,7 +6,7 @@ import { openChat } from "../../src/chat/chat.js";
 import { readRecipe } from "../../src/config/recipe.js";
 import { resolveSettings } from "../../src/config/resolve.js";
 import { openModel } from "../../src/hub/model.js";
-import { train } from "../../src/index.js";
+import { generate, train } from "../../src/index.js";
 import { encodePrompt } from "../../src/prompts/encode.js";
 import { TreeBuilder } from "../../src/rollout/branches.js";
 import { responseOf } from "../../src/rollout/responses.js";
@@ -14,7 +14,7 @@ import { stagesFor } from "../../src/rollout/stages.js";
 import { silent } from "../../src/util/events.js";
 import { hasSandbox } from "../support/code.js";
 import { dataFile, edited, fixture, lines } from "../support/files.js";
-import { smallRun } from "../support/runs.js";
+import { collector, smallRun } from "../support/runs.js";
 import { rowsOf, scoresOf } from "../support/tasks.js";
 
 const FORM = { responseForm: "reasoning" };
@@ -87,6 +87,15 @@ it("the recipe trains, and closes each cut thought before its answers", async ()
   for (const { text, children } of cut) {
     expect([text.startsWith("<think>"), text.endsWith("</think>")]).toEqual([false, true]);
     expect(children.flatMap(({ logprobs }) => logprobs)).not.toContain(null);
+  }
+});
+
+it("a template that opens a thought which the task does not close gets a warning", async () => {
+  const options = { model: modelWith(OPENS_THOUGHT), task: "math", data: dataFile([ROW]), device: "cpu" };
+  for (const form of [{}, FORM]) {
+    const hooks = collector();
+    await generate({ ...options, ...form, maxThoughtTokens: 2, maxAnswerTokens: 2 }, hooks);
+    expect(hooks.messages.join().includes("--response-form reasoning")).toBe(form !== FORM);
   }
 });
 
