@@ -38,7 +38,13 @@ export function responseOf(prompt: Prompt, path: readonly TreeNode[], vocabulary
   );
   const cutAt = prompt.task.answersAfterCut ? inPixels(started + must(path[0]).text).length : undefined;
   const parts = splitResponse(completion, prompt.task.sections, cutAt);
-  return { source: prompt, sample: { row: prompt.row, ...parts, completion, images: imageSizes(prompt) }, tokens };
+  const { tokenizer } = vocabulary;
+  return {
+    source: prompt,
+    sample: { row: prompt.row, ...parts, completion, images: imageSizes(prompt) },
+    tokens,
+    plainText: () => inPixels(tokenizer.decodePlain?.(tokens) ?? tokenizer.decode(tokens)),
+  };
 }
 
 /** Writes each leaf's rewards into it, and returns the scored samples in the leaves' order. */

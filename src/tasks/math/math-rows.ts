@@ -26,6 +26,8 @@ export interface MathRow {
 /** DAPO-Math wraps each problem in a request for another format. */
 const DAPO_OPENING = /^Solve the following math problem step by step\. The last line of your response[^\n]*\s*/;
 const DAPO_CLOSING = /Remember to put your answer on its own line after "Answer:"\.?\s*$/;
+/** What spreadsheets and pandas leave in a cell with no value, such as #DIV/0! or NaN. */
+const MISSING = /^(?:#[a-z/0]+[!?]?|nan|null|n\/a|<?na>?|[-–—?]+)$/i;
 
 /** With none of the fields, it is what `solution` has in a box. */
 function firstOf(row: JsonObject, names: [string, ...string[]], solution = ""): unknown {
@@ -41,6 +43,7 @@ function firstOf(row: JsonObject, names: [string, ...string[]], solution = ""): 
 /** In a problem that is written in LaTeX or asks for commas, 2,5 is a list. Elsewhere it may be a decimal. */
 function flawOf(answer: string, question: string): string | undefined {
   if (answer === "") return "is empty, or neither text nor a number";
+  if (MISSING.test(answer)) return "marks a missing value";
   if (answer.length > MAX_ANSWER_LENGTH) return `is over ${MAX_ANSWER_LENGTH} characters long`;
   const isAmbiguous = /^-?[\d .]+,\d+$/.test(answer) && !parseNumber(answer) && !/\$.*\$|\\|comma/s.test(question);
   return isAmbiguous ? "is ambiguous; write decimals with a point, and lists with a space after the comma" : undefined;

@@ -84,6 +84,8 @@ describe("math", () => {
     expect(parseMathRow({ question: "Solve $x^2 = 7x - 10$.", answer: "2,5" }).answer).toBe("2,5");
     expect(() => parseMathRow({ question: "Halve 5.", answer: "2,5" })).toThrow("write decimals with a point");
     expect(() => parseMathRow({ question: "q", answer: " " })).toThrow("is empty");
+    for (const answer of ["#DIV/0!", "NaN", "n/a"])
+      expect(() => parseMathRow({ question: "q", answer })).toThrow("a missing value");
   });
 
   it("keeps the places of images, and a reply that has begun", () => {
