@@ -3,7 +3,7 @@ import { readdirSync, readFileSync } from "node:fs";
 import { basename, dirname, join } from "node:path";
 
 const ORDER = `util config tensor runtime distributed images nn models hub chat data tasks rollout objective run report
-  prompts policy eval train study commands index cli`.split(/\s+/);
+  prompts policy eval train study export commands index cli`.split(/\s+/);
 
 /** @param {string} path relative to src/ @returns {number} */
 const rank = (path) => ORDER.indexOf(path.split(/[/.]/)[0]);
