@@ -1,7 +1,7 @@
 import { messageOf, UserError } from "../util/errors.js";
 import { cocoRows, isCoco } from "./coco.js";
 import { type Features, jsonOriginal, membersOf } from "./features.js";
-import { faultyLine, jsonTree, parseJson } from "./json-text.js";
+import { faultyLine, jsonTree, strictJson } from "./json-text.js";
 import { isObject, type ReadOptions, type SourceRow, sourceRow } from "./row.js";
 import { numberedLines, wholeText } from "./text.js";
 
@@ -22,9 +22,9 @@ function* rowsOfDocument(parsed: unknown, text: string, path: string, options: O
 
 /** The file as one JSON value, if it is one. */
 async function wholeDocument(path: string): Promise<{ parsed: unknown; text: string } | undefined> {
-  const text = await wholeText(path);
+  const text = strictJson(await wholeText(path));
   try {
-    return { parsed: parseJson(text), text };
+    return { parsed: JSON.parse(text), text };
   } catch {
     return undefined;
   }
@@ -34,14 +34,15 @@ async function wholeDocument(path: string): Promise<{ parsed: unknown; text: str
 export async function* readJsonLines(path: string, options: Options = {}): AsyncGenerator<SourceRow> {
   const features: Features = new Map();
   let isFirst = true;
-  for await (const [line, number] of numberedLines(path)) {
+  for await (const [written, number] of numberedLines(path)) {
+    const line = strictJson(written);
     const document = isFirst && (line.startsWith("[") || line === "{") && (await wholeDocument(path));
     if (document) return yield* rowsOfDocument(document.parsed, document.text, path, options);
     isFirst = false;
     const place = `${path}, line ${number}`;
     let parsed: unknown;
     try {
-      parsed = parseJson(line);
+      parsed = JSON.parse(line);
     } catch (error) {
       throw new UserError(`${place}: expected one JSON object on each line: ${messageOf(error)}`);
     }
@@ -53,10 +54,10 @@ export async function* readJsonLines(path: string, options: Options = {}): Async
 
 /** A list of rows, `{"data": [...]}`, COCO's instances, or the JSON Lines that Hugging Face's `to_json` writes. */
 export async function* readJsonFile(path: string, options: Options = {}): AsyncGenerator<SourceRow> {
-  const text = await wholeText(path);
+  const text = strictJson(await wholeText(path));
   let parsed: unknown;
   try {
-    parsed = parseJson(text);
+    parsed = JSON.parse(text);
   } catch (error) {
     if (/^\s*\{[^\r\n]*\}[ \t]*[\r\n]/.test(text)) return yield* readJsonLines(path, options);
     if (text.trim() === "") return;

@@ -85,6 +85,12 @@ it("copies an array's rows as a file would hold them, and names a bad one", asyn
   await expect(read(rows, { task: "math" })).rejects.toThrow('the array, row 0: the row has no "question"');
 });
 
+it("scores an array of predictions against an array of rows", async () => {
+  const predictions = [4, 5].map((value) => ({ row: 0, completion: `<answer>${value}</answer>` }));
+  const { samples } = await score({ task: "math", data: ROWS, predictions });
+  expect(samples.map(({ rewards }) => rewards.accuracy)).toEqual([1, 0]);
+});
+
 const MIXED = [
   { kind: "code", level: 1, info: { tags: ["a", "b"] } },
   { kind: "math", level: 2, question: "first", answer: 1, hard: true },

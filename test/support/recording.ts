@@ -28,11 +28,10 @@ export function recorder() {
 const user = (content) => `[{"role": "user", "content": "${content}"}]`;
 const JSON_ROWS = [
   `{"prompt": ${user("a")}, "answer": 4.0, "share": 1, "big": 9007199254740993, "tests": {"10": "a", "2": "b"}, "day": "2020-01-02", "list": [1, 2], "mixed": {"b": 1, "a": 2.0}}`,
-  `{"prompt": ${user("b")}, "answer": 5.0, "share": 0.5, "big": 1, "tests": {"2": "c", "10": "d"}, "day": "2021-01-02 03:04:05", "list": [1.5], "mixed": {"c": 3}, "extra": 7}`,
+  `{"prompt": ${user("b")}, "answer": 5.0, "share": 0.5, "big": 1, "tests": {"2": "c", "10": "d"}, "day": "2021-01-02 03:04:05", "list": [1.5], "mixed": {"c": 3}, "extra": 7, "gap": NaN}`,
 ];
 
 export const jsonLinesFile = () => file("rows.jsonl", JSON_ROWS.join("\n"));
 export const jsonFile = () => file("rows.json", `[\n${JSON_ROWS.join(",\n")}\n]`);
-export const nanFile = () => file("rows.jsonl", '{"prompt": "a", "gap": NaN}\n{"prompt": "b", "gap": 1}');
 export const tableFile = () =>
   file("rows.csv", "prompt,id,answer,gap,flag,big,text\na,007,4,1,True,9007199254740993,1\nb,-2,1e3,NA,false,1,x\n");

@@ -1,7 +1,6 @@
 /** What python/rewards.py needs to call a reward as TRL would. */
 import { keysTo } from "../../data/columns.js";
 import type { Features, Original } from "../../data/features.js";
-import { parseJson } from "../../data/json-text.js";
 import { fieldOf } from "../../data/row.js";
 import type { Encoded } from "../../images/decode.js";
 import type { Drawing } from "../../images/picture.js";
@@ -33,7 +32,7 @@ function imagesOf({ data, forPython }: PythonRow): { field: string; files: Image
 
 function describeRow(row: PythonRow, numberOf: (features: Features) => number): JsonObject {
   const { original, columns = {} } = row.forPython ?? {};
-  const stored = (original ? parseJson(original.json) : {}) as JsonObject;
+  const stored: JsonObject = original ? JSON.parse(original.json) : {};
   const fieldFor = (name: string): Field => {
     const keys = keysTo(stored, Object.hasOwn(columns, name) ? String(columns[name]) : name);
     return keys ? { keys } : { value: row.data[name] ?? null };
