@@ -5,16 +5,19 @@ import { resolveSettings } from "../config/resolve.js";
 import type { SamplingSettings, Settings } from "../config/schema.js";
 import { ALONE, type Ranks } from "../distributed/ranks.js";
 import { withProvenPaths } from "../policy/fast-paths.js";
-import { findPolicy, loadPolicy, openSource } from "../policy/load.js";
+import { findPolicy, loadPolicy, openSource, type Source } from "../policy/load.js";
 import { planSampling } from "../policy/memory.js";
 import { trainedWith } from "../policy/source.js";
 import type { PromptContext, Prompts } from "../prompts/encode.js";
 import { withTaskName } from "../prompts/workspace.js";
 import { localSampler } from "../rollout/local-sampler.js";
+import type { Sampler } from "../rollout/sampler.js";
+import { vllmSampler } from "../rollout/vllm/vllm-sampler.js";
 import { type Engine, startEngine } from "../runtime/engine.js";
 import type { Owner } from "../tensor/scope.js";
 import { type Hooks, silent } from "../util/events.js";
 import type { Job } from "./respond.js";
+import { serveSource } from "./served-model.js";
 
 /** A checkpoint is used as it was trained, unless the options say otherwise. */
 export function settingsWithDefaults<C extends "eval" | "generate">(
@@ -29,6 +32,31 @@ export interface LoadedModel {
   jobFor(sampling: SamplingSettings, ranks?: Ranks): Job;
 }
 
+interface Loading extends Pick<Job, "prompts" | "vocabulary" | "notify" | "signal"> {
+  settings: Settings<"eval" | "generate">;
+  source: Source;
+}
+
+interface Samplers {
+  engine: Engine;
+  samplerFor(drawing: SamplingSettings & { signal: AbortSignal }): Sampler;
+}
+
+async function inProcess({ settings, source, prompts, vocabulary, notify }: Loading, owner: Owner): Promise<Samplers> {
+  const stored = await findPolicy(source, notify);
+  const engine = await withProvenPaths(await startEngine(settings, notify), source.files.architecture, notify);
+  const memory = planSampling(engine, stored, prompts, settings);
+  const model = loadPolicy(engine, stored, owner);
+  return { engine, samplerFor: (drawing) => localSampler({ ...drawing, model, vocabulary, memory, notify, settings }) };
+}
+
+/** The engine is there for the ranks alone. */
+async function onServer({ settings, source, vocabulary, notify, signal }: Loading): Promise<Samplers> {
+  const served = await serveSource(source, settings, notify, signal);
+  const engine = await startEngine({ ...settings, device: "cpu" }, notify);
+  return { engine, samplerFor: (drawing) => vllmSampler({ ...drawing, ...served, vocabulary, settings }) };
+}
+
 export async function loadForSampling(
   settings: Settings<"eval" | "generate">,
   tags: readonly string[],
@@ -41,25 +69,13 @@ export async function loadForSampling(
   const { architecture } = source.files;
   const chat = openChat(source.files, tags, settings);
   const prompts = encode({ chat, architecture, settings, notify });
-  const stored = await findPolicy(source, notify);
-  const engine = await withProvenPaths(await startEngine(settings, notify), architecture, notify);
-  const memory = planSampling(engine, stored, prompts, settings);
-  const model = loadPolicy(engine, stored, owner);
+  const loading = { settings, source, prompts, vocabulary: chat, notify, signal: hooks.signal };
+  const { engine, samplerFor } = await (settings.useVllm ? onServer(loading) : inProcess(loading, owner));
   return {
     engine,
     jobFor({ temperature, topK, topP }, ranks = ALONE) {
       const signal = AbortSignal.any([ranks.signal, ...(hooks.signal ? [hooks.signal] : [])]);
-      const sampler = localSampler({
-        model,
-        vocabulary: chat,
-        memory,
-        temperature,
-        topK,
-        topP,
-        signal,
-        notify,
-        settings,
-      });
+      const sampler = samplerFor({ temperature, topK, topP, signal });
       return { sampler, vocabulary: chat, device: engine.device, ranks, prompts, seed: settings.seed, notify, signal };
     },
   };

@@ -1,6 +1,7 @@
 import type { ObjectiveSettings } from "../config/schema.js";
 import { op, type Tensor, tensor } from "../tensor/tensor.js";
 import { must } from "../util/errors.js";
+import { importanceWeights, type MismatchSettings } from "./mismatch.js";
 import type { Term } from "./terms.js";
 
 const LARGEST_EXPONENT = 20;
@@ -21,7 +22,8 @@ export interface Loss {
 type LossSettings = Pick<
   ObjectiveSettings,
   "beta" | "epsilon" | "epsilonHigh" | "lossType" | "importanceSamplingLevel" | "cispoCap" | "useBiasCorrectionKl"
->;
+> &
+  MismatchSettings;
 
 /** Each token's value replaced by the mean over its term. */
 function termMeans(values: Tensor, terms: readonly Term[]): Tensor {
@@ -57,6 +59,16 @@ function gainOf(
   return { gain: op("where.self", clipped, bounded, plain), clipped };
 }
 
+/** The gain of tokens that a server sampled, times their importance weights, which carry no gradient. */
+function corrected(gain: Tensor, old: Tensor, terms: readonly Term[], settings: MismatchSettings): Tensor {
+  if (!terms[0]?.sampled || !settings.vllmImportanceSamplingCorrection) return gain;
+  const waiting = old.numbers();
+  const weights = terms.flatMap(({ positions, sampled }) =>
+    importanceWeights({ old: waiting.splice(0, positions.length), sampled: must(sampled) }, settings),
+  );
+  return gain.mul(tensor(weights, gain.dtype, gain.device));
+}
+
 /**
  * The policy loss with its KL term, for the tokens of `terms` in order:
  *
@@ -65,14 +77,16 @@ function gainOf(
 export function policyLoss(logProbs: Tensor, terms: readonly Term[], settings: LossSettings): Loss {
   const listed = (of: (term: Term) => number[]): Tensor => tensor(terms.flatMap(of), logProbs.dtype, logProbs.device);
   const spread = (of: (term: Term) => number): Tensor => listed((term) => term.positions.map(() => of(term)));
-  const logRatio = logProbs.sub(terms[0]?.old ? listed((term) => must(term.old)) : logProbs.detach());
+  const old = terms[0]?.old ? listed((term) => must(term.old)) : logProbs.detach();
+  const logRatio = logProbs.sub(old);
   const ratio = safeExp(settings.importanceSamplingLevel === "sequence" ? termMeans(logRatio, terms) : logRatio);
-  const { gain, clipped } = gainOf(
+  const { gain: plainGain, clipped } = gainOf(
     ratio,
     spread((term) => term.advantage),
     logProbs,
     settings,
   );
+  const gain = corrected(plainGain, old, terms, settings);
   const weights = spread((term) => term.weight);
   if (settings.beta === 0) return { loss: gain.mul(-1).mul(weights).sum(), clipped };
   const d = listed((term) => must(term.reference)).sub(logProbs);

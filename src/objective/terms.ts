@@ -20,9 +20,11 @@ export interface Term extends TargetSequence {
   /** Log-probabilities under the reference, and under the policy that sampled the node, once they are known. */
   reference?: number[];
   old?: number[];
+  /** What a vLLM server gave for the same tokens, if one sampled them. */
+  sampled?: number[];
 }
 
-type Reduction = Pick<ObjectiveSettings, "lossType" | "maskTruncatedCompletions">;
+type Reduction = Pick<ObjectiveSettings, "lossType" | "maskTruncatedCompletions"> & { useVllm?: boolean };
 
 /**
  * A term for each node with sampled tokens, grouped by tree. The loss adds the levels up, and divides a level's sum by
@@ -33,7 +35,7 @@ type Reduction = Pick<ObjectiveSettings, "lossType" | "maskTruncatedCompletions"
  */
 export function termsOf(
   trees: readonly Tree[],
-  { lossType, maskTruncatedCompletions }: Reduction,
+  { lossType, maskTruncatedCompletions, useVllm }: Reduction,
   limits: readonly number[],
 ): Term[][] {
   const terms = trees.map((tree) =>
@@ -52,6 +54,7 @@ export function termsOf(
           level: path.length - 1,
           advantage,
           weight: 0,
+          ...(useVllm && { sampled: logprobs.filter((logprob) => logprob !== null) }),
         },
       ];
     }),

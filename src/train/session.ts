@@ -6,14 +6,16 @@ import { createLearner, type Learner } from "../policy/learner.js";
 import { type MemoryInputs, type MemoryPlan, planTraining, type Workload } from "../policy/memory.js";
 import { Policy } from "../policy/policy.js";
 import type { Vocabulary } from "../rollout/branches.js";
-import { GREEDY, localSampler } from "../rollout/local-sampler.js";
+import { GREEDY, type LocalSampling, localSampler } from "../rollout/local-sampler.js";
 import type { Sampler } from "../rollout/sampler.js";
+import { vllmSampler } from "../rollout/vllm/vllm-sampler.js";
 import { startEngine } from "../runtime/engine.js";
 import { bridge } from "../tensor/bridge.js";
 import { Owner } from "../tensor/scope.js";
 import { unlessAborted } from "../util/turns.js";
 import type { Inputs } from "./inputs/read-inputs.js";
 import { type Optimizer, scheduledOptimizer } from "./optimizer.js";
+import { ServedPolicy } from "./served-policy.js";
 
 type SessionInputs = MemoryInputs & Pick<Inputs, "settings" | "notify" | "signal"> & { chat: Vocabulary };
 
@@ -31,6 +33,8 @@ export class Session implements Disposable {
     readonly memory: MemoryPlan,
     readonly learner: Learner,
     group: Ranks,
+    /** Present if a vLLM server does the sampling. */
+    readonly served?: ServedPolicy,
   ) {
     const signal = AbortSignal.any([group.signal, ...(inputs.signal ? [inputs.signal] : [])]);
     this.signal = signal;
@@ -48,15 +52,21 @@ export class Session implements Disposable {
 
   static async open(inputs: SessionInputs, workload: Workload): Promise<Session> {
     const { settings, stored, lora, notify } = inputs;
+    const served = "useVllm" in settings && settings.useVllm ? new ServedPolicy({ ...inputs, settings }) : undefined;
     const engine = await withProvenPaths(await startEngine(settings, notify), stored.files.architecture, notify);
     const memory = planTraining(engine, inputs, workload);
     const owner = new Owner();
     let learner: Learner | undefined;
+    let ranks: Ranks | undefined;
     try {
+      await served?.server.connect(inputs.signal);
       learner = createLearner({ engine, stored, lora, settings, needsReference: workload.needsReference }, owner);
-      const ranks = await joinRanks(engine, { timeoutSeconds: settings.rankTimeout }, notify);
-      return new Session(inputs, owner, memory, learner, ranks);
+      ranks = await joinRanks(engine, { timeoutSeconds: settings.rankTimeout }, notify);
+      await served?.shareName(ranks);
+      return new Session(inputs, owner, memory, learner, ranks, served);
     } catch (error) {
+      served?.[Symbol.dispose]();
+      ranks?.[Symbol.dispose]();
       learner?.optimizer[Symbol.dispose]();
       owner[Symbol.dispose]();
       throw error;
@@ -65,32 +75,24 @@ export class Session implements Disposable {
 
   /** Samples for a training step, which goes on to use the same image features. */
   sampler({ temperature, topK, topP }: SamplingSettings): Sampler {
-    return localSampler({
-      ...this.samplerParts(),
-      temperature,
-      topK,
-      topP,
-      memory: this.memory.sampling,
-      images: this.policy.images,
-    });
+    return this.samplerOf({ temperature, topK, topP }, { memory: this.memory.sampling, images: this.policy.images });
   }
 
   greedySampler(): Sampler {
-    return localSampler({ ...this.samplerParts(), ...GREEDY, memory: this.memory.evaluation });
+    return this.samplerOf(GREEDY, { memory: this.memory.evaluation });
   }
 
-  private samplerParts() {
-    const { chat, settings } = this.inputs;
-    return {
-      model: this.learner.policy,
-      vocabulary: chat,
-      notify: this.inputs.notify,
-      signal: this.signal,
-      settings,
-    };
+  private samplerOf(drawing: SamplingSettings, local: Pick<LocalSampling, "memory" | "images">): Sampler {
+    const { learner, served, signal } = this;
+    const { chat: vocabulary, settings, notify } = this.inputs;
+    const shared = { ...drawing, vocabulary, settings, signal };
+    return served
+      ? vllmSampler({ ...shared, server: served.server, adapter: () => served.adapterOf(learner) })
+      : localSampler({ ...shared, ...local, model: learner.policy, notify });
   }
 
   [Symbol.dispose](): void {
+    this.served?.[Symbol.dispose]();
     this.ranks[Symbol.dispose]();
     this.policy.images[Symbol.dispose]();
     this.learner.optimizer[Symbol.dispose]();

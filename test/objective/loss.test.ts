@@ -1,11 +1,14 @@
 /** The objectives beyond the default, and the paper's baselines. */
 import { describe, expect, it } from "vitest";
+import { z } from "zod";
+import { vllmTraining } from "../../src/config/vllm-settings.js";
 import { adapterTensors } from "../../src/hub/adapter.js";
 import { Decoder } from "../../src/models/decoder.js";
 import { mapAdapter } from "../../src/nn/lora.js";
 import { assignAdvantages } from "../../src/objective/advantages.js";
 import { penaliseLength } from "../../src/objective/length-penalty.js";
 import { policyLoss } from "../../src/objective/loss.js";
+import { mismatchMetrics, mismatchTally } from "../../src/objective/mismatch.js";
 import { termsOf } from "../../src/objective/terms.js";
 import { microBatches } from "../../src/policy/micro-batches.js";
 import { backwardPass } from "../../src/policy/passes.js";
@@ -16,7 +19,18 @@ import { fixture, json, storedFloats } from "../support/files.js";
 import { device, engine, load, relativeError } from "../support/models.js";
 
 const BASE = { beta: 0.3, epsilon: 0.2, epsilonHigh: 0.28, scaleRewards: "group" };
+const VLLM = { useVllm: true, vllmImportanceSamplingCorrection: true };
+const bounded = (vllmImportanceSamplingMode) => ({
+  ...VLLM,
+  lossType: "dapo",
+  vllmImportanceSamplingMode,
+  vllmImportanceSamplingClipMin: 0.7,
+  vllmImportanceSamplingClipMax: 1.3,
+});
+const MODES = ["token_truncate", "token_mask", "sequence_truncate", "sequence_mask"];
 const CASES = {
+  vllm_default: { ...z.object(vllmTraining).parse({}), useVllm: true, lossType: "grpo" },
+  ...Object.fromEntries(MODES.map((mode) => [`vllm_${mode}`, bounded(mode)])),
   grpo: { lossType: "grpo" },
   dapo: { lossType: "dapo" },
   dr_grpo: { lossType: "dr_grpo" },
@@ -31,12 +45,30 @@ it.each(
     [name, 20],
   ]),
 )("%s has TRL's loss and gradient, in micro-batches of %d", async (name, most) => {
-  const [{ trees, losses, limit }, settings] = [json(fixture("trl/expected.json")), { ...BASE, ...CASES[name] }];
+  const folder = CASES[name].useVllm ? "trl-vllm" : "trl";
+  const [{ trees, losses, limit, metrics }, settings] = [
+    json(fixture(folder, "expected.json")),
+    { ...BASE, ...CASES[name] },
+  ];
   for (const tree of trees) assignAdvantages(tree, settings);
   const terms = termsOf(trees, settings, [limit]);
   const nodes = trees.flatMap((tree) => tree.children);
   for (const [i, term] of terms.flat().entries())
-    Object.assign(term, { old: nodes[i].logprobs, reference: nodes[i].reference });
+    Object.assign(term, {
+      old: nodes[i].logprobs,
+      reference: nodes[i].reference,
+      sampled: term.sampled && nodes[i].sampled,
+    });
+  if (settings.useVllm) {
+    const ours = mismatchMetrics(
+      terms.flat().map((term) => mismatchTally(term, settings)),
+      settings,
+    );
+    expect(ours).toEqual(
+      Object.fromEntries(Object.entries(metrics[name]).map(([key, value]) => [key, expect.closeTo(value, 4)])),
+    );
+    expect(ours["sampling/frac_modified_importance_sampling_ratio"]).toBeGreaterThan(0);
+  }
   const start = await load({ model: fixture("qwen2/model"), adapter: fixture("qwen2/adapter") });
   scope(() => {
     const adapter = mapAdapter(start.adapter, (matrix) => matrix.leaf());
@@ -55,7 +87,7 @@ it.each(
     }
     expect(clips).toBeGreaterThan(0);
     expect(total).toBeCloseTo(losses[name], 4);
-    const wanted = storedFloats(fixture(`trl/${name}.safetensors`));
+    const wanted = storedFloats(fixture(folder, `${name}.safetensors`));
     for (const [key, leaf] of adapterTensors(adapter))
       expect(relativeError(leaf.grad().numbers(), wanted[key]), key).toBeLessThan(1e-4);
   });

@@ -12,6 +12,7 @@ const term = z.object({
   weight: z.number(),
   reference: numbers.optional(),
   old: numbers.optional(),
+  sampled: numbers.optional(),
 });
 
 export const grpoState = z.object({

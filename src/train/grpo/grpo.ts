@@ -32,7 +32,7 @@ export class Grpo implements Method {
 
   constructor(
     private readonly inputs: GrpoInputs,
-    private readonly session: Pick<Session, "ranks" | "signal" | "sampler" | "policy" | "optimizer">,
+    private readonly session: Pick<Session, "ranks" | "signal" | "sampler" | "policy" | "optimizer" | "served">,
     progress?: JsonObject,
   ) {
     this.state = progress ? validate(grpoState, progress, "The checkpoint") : { tokens: 0, drawn: 0, flatRollouts: 0 };
@@ -52,6 +52,7 @@ export class Grpo implements Method {
     const scorer = scorerOverRanks(treeScorer(inputs, step, session.signal), ranks, stopwatch);
     const policy = new TreePolicy(inputs, session, step, stopwatch);
     const metrics = await grpoStep(step, { rollouts, sampler, scorer, policy, optimizer, settings });
+    session.served?.watch(metrics);
     this.state.tokens += policy.tokens;
     return { metrics: { ...metrics, num_tokens: this.state.tokens }, ...rollouts.lines };
   }

@@ -3,6 +3,7 @@ import type { Ranks } from "../../distributed/ranks.js";
 import { rankOf } from "../../distributed/shares.js";
 import { levelNames, type Metrics } from "../../objective/diagnostics.js";
 import type { Loss } from "../../objective/loss.js";
+import { mismatchMetrics, mismatchTally } from "../../objective/mismatch.js";
 import type { Term } from "../../objective/terms.js";
 import { byTerm } from "../../policy/micro-batches.js";
 import type { Policy } from "../../policy/policy.js";
@@ -55,7 +56,16 @@ export class TreePolicy {
     const tallies = (await ranks.gather(own.map(({ logProbs: _, ...tally }): Tally => tally))).flat();
     this.tokens = sum(tallies.map(({ tokens }) => tokens));
     if (this.step % settings.numIterations !== 0) rollout.terms = await this.rejoined(terms);
-    return lossMetrics(tallies, depth, settings.beta > 0);
+    return { ...lossMetrics(tallies, depth, settings.beta > 0), ...(settings.useVllm && (await this.mismatch(terms))) };
+  }
+
+  /** How far the server's log-probabilities are from ours, over all ranks. */
+  private async mismatch(terms: readonly Term[][]): Promise<Metrics> {
+    const { settings } = this.inputs;
+    const own = terms
+      .flat()
+      .flatMap(({ old, sampled }) => (sampled ? mismatchTally({ old: must(old), sampled }, settings) : []));
+    return mismatchMetrics((await this.session.ranks.gather(own)).flat(), settings);
   }
 
   /** Copies of this rank's terms, with their images. */

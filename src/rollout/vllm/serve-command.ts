@@ -1,0 +1,30 @@
+import type { Repository } from "../../hub/repository.js";
+
+/** The only values that --max-lora-rank takes. */
+export const LORA_RANKS = [1, 8, 16, 32, 64, 128, 256, 320, 512];
+
+/** What a run needs of its server. */
+export interface ServerNeeds {
+  repository: Pick<Repository, "id" | "commit">;
+  /** Absent without an adapter. */
+  loraRank?: number;
+  /** Whether log-probabilities must be from before or after temperature and truncation. Absent if either will do. */
+  logprobs?: "raw" | "processed";
+}
+
+export const shellWord = (word: string): string =>
+  /^[\w./:@-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
+
+export function serveCommand({ repository, loraRank, logprobs = "processed" }: ServerNeeds, url: string): string {
+  const { port } = new URL(url);
+  return [
+    loraRank && "VLLM_ALLOW_RUNTIME_LORA_UPDATING=1",
+    `vllm serve ${shellWord(repository.id)}`,
+    repository.commit && `--revision ${shellWord(repository.commit)}`,
+    port && `--port ${port}`,
+    loraRank && `--enable-lora --max-lora-rank ${LORA_RANKS.find((rank) => rank >= loraRank) ?? loraRank}`,
+    `--logprobs-mode ${logprobs}_logprobs --generation-config vllm`,
+  ]
+    .filter(Boolean)
+    .join(" ");
+}

@@ -1,0 +1,124 @@
+/** Requests to a vLLM server, with patience for one that is down, busy or starting again. */
+import pLimit from "p-limit";
+import retry from "p-retry";
+import type { Agent } from "undici";
+import type { VllmServerSettings } from "../../config/vllm-settings.js";
+import { messageOf, UserError } from "../../util/errors.js";
+import type { Notify } from "../../util/events.js";
+
+/** Enough to fill the server's batch, and well within the usual limit of 1,024 open files. */
+const IN_FLIGHT = 512;
+
+/** The server has answered, and would answer the same again. */
+export class VllmRefusal extends UserError {
+  constructor(
+    message: string,
+    readonly status: number,
+    /** The server's own words. */
+    readonly said: string,
+  ) {
+    super(message);
+  }
+}
+
+/** vLLM's words for a flag that is missing, and what they mean for a run. Some come with status 500. */
+const CAUSES: [RegExp, string][] = [
+  [/LoRA is not enabled/, "was started without --enable-lora"],
+  [/greater than max_lora_rank/, "was started with too low a --max-lora-rank"],
+  [
+    /No adapter found for/,
+    "cannot see the adapter's folder. In training, set --vllm-adapter-folder to one that both see under the same path",
+  ],
+  [/maximum context length|max_model_len/, "has too low a --max-model-len for the prompt and its response"],
+];
+
+function causeOf(path: string, status: number, said: string): string | undefined {
+  const known = CAUSES.find(([words]) => words.test(said))?.[1];
+  if (known || status >= 500 || status === 408 || status === 429) return known;
+  if (status === 401 || status === 403) return "wants its key in VLLM_API_KEY";
+  if (status === 404 && path === "load_lora_adapter") return "was started without VLLM_ALLOW_RUNTIME_LORA_UPDATING=1";
+  return status === 404 && path === "models" ? "lacks the API of `vllm serve`" : `refused /v1/${path}`;
+}
+
+export class VllmClient {
+  private readonly base: string;
+  private readonly slots = pLimit(IN_FLIGHT);
+  private agent?: Agent;
+  private isWaiting = false;
+
+  /** `command` starts the server that is needed. */
+  constructor(
+    private readonly settings: VllmServerSettings,
+    private readonly command: string,
+    private readonly notify: Notify,
+  ) {
+    this.base = settings.vllmServerBaseUrl.replace(/(\/v1)?\/*$/, "");
+  }
+
+  /** A message about the server, which ends in the command that starts it rightly. */
+  advice(fault: string): string {
+    return `The vLLM server at ${this.base} ${fault}. Start it with:\n  ${this.command}`;
+  }
+
+  /** One attempt, which gives the answer's text. */
+  async send(path: string, body: object | undefined, seconds: number, signal?: AbortSignal): Promise<string> {
+    const { Agent, request } = await import("undici");
+    this.agent ??= new Agent({ headersTimeout: 0, bodyTimeout: 0 });
+    signal?.throwIfAborted();
+    const key = process.env.VLLM_API_KEY?.trim();
+    const late = new AbortController();
+    const silence = `no answer in ${Math.ceil(seconds)} s; if it is only slow, raise --vllm-server-timeout`;
+    const timer = setTimeout(() => late.abort(new Error(silence)), 1000 * seconds);
+    try {
+      const response = await request(`${this.base}/v1/${path}`, {
+        method: body ? "POST" : "GET",
+        headers: { "content-type": "application/json", ...(key && { authorization: `Bearer ${key}` }) },
+        body: body && JSON.stringify(body),
+        dispatcher: this.agent,
+        signal: AbortSignal.any([late.signal, ...(signal ? [signal] : [])]),
+      });
+      const [status, text] = [response.statusCode, await response.body.text()];
+      if (status === 200) return text;
+      const answer = `status ${status}: ${text.replace(/\s+/g, " ").slice(0, 400)}`;
+      const cause = causeOf(path, status, text);
+      throw cause ? new VllmRefusal(this.advice(`${cause} (${answer})`), status, text) : new Error(answer);
+    } finally {
+      clearTimeout(timer);
+    }
+  }
+
+  /** Tries until the timeout has passed since the first failure. An attempt gets longer for the `tokens` that it asks for. */
+  async ask(path: string, body: object | undefined, signal: AbortSignal | undefined, tokens = 0): Promise<string> {
+    const patience = this.settings.vllmServerTimeout;
+    let failedAt: number | undefined;
+    const shouldRetry = ({ error, attemptNumber }: { error: Error; attemptNumber: number }): boolean => {
+      failedAt ??= performance.now();
+      if (error instanceof VllmRefusal || signal?.aborted) return false;
+      // A first failure is mostly a connection that the server closed while this process was computing.
+      if (attemptNumber > 1 && !this.isWaiting) {
+        this.isWaiting = true;
+        const message = this.advice(`is not answering (${reasonOf(error)}), so the run waits up to ${patience} s`);
+        this.notify({ type: "warning", message });
+      }
+      return performance.now() - failedAt < 1000 * patience;
+    };
+    const attempt = (): Promise<string> => this.send(path, body, patience * (1 + tokens / 1000), signal);
+    try {
+      const pauses = { retries: Infinity, minTimeout: 50, maxTimeout: 3000, randomize: true };
+      const text = await this.slots(() => retry(attempt, { ...pauses, shouldRetry, signal }));
+      if (failedAt !== undefined) this.isWaiting = false;
+      return text;
+    } catch (error) {
+      signal?.throwIfAborted();
+      if (error instanceof VllmRefusal) throw error;
+      throw new UserError(this.advice(`did not answer for ${patience} s (${reasonOf(error)})`), { cause: error });
+    }
+  }
+
+  async close(): Promise<void> {
+    await this.agent?.destroy();
+  }
+}
+
+/** A refused connection to a name with several addresses has a code and no message. */
+const reasonOf = (error: unknown): string => messageOf(error) || String((error as { code?: string }).code);

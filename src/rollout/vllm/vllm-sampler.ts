@@ -1,0 +1,111 @@
+/**
+ * The sampler that asks a vLLM server. Each stage of each branch is one request, sent as soon as its parent is whole,
+ * and the server's prefix cache shares what they have in common. Only token ids travel, in both directions.
+ */
+import { setMaxListeners } from "node:events";
+import type { ResponseSettings, SamplingSettings } from "../../config/schema.js";
+import { must, UserError } from "../../util/errors.js";
+import { keyedInteger } from "../../util/random.js";
+import { type Branch, type Continuation, TreeBuilder, type Vocabulary } from "../branches.js";
+import type { Sampler } from "../sampler.js";
+import { stagesFor } from "../stages.js";
+import type { CompletionRequest, ServedAdapter, VllmServer } from "./vllm-server.js";
+
+/** The server's limit for one request. */
+const MOST_BIASED_TOKENS = 1024;
+
+export const NO_IMAGES = "--use-vllm takes text only, and these prompts have images. Leave it out.";
+
+export interface VllmSampling extends SamplingSettings {
+  server: VllmServer;
+  /** The adapter as it is now. Without one, the base model samples. */
+  adapter?(): Promise<ServedAdapter>;
+  vocabulary: Vocabulary;
+  settings: ResponseSettings;
+  signal?: AbortSignal;
+}
+
+/** All that the server would else take from the model's generation_config.json is stated. */
+function sharedFields({ temperature, topK, topP, vocabulary }: VllmSampling): object {
+  return {
+    temperature,
+    top_k: topK,
+    top_p: topP,
+    min_p: 0,
+    repetition_penalty: 1,
+    presence_penalty: 0,
+    frequency_penalty: 0,
+    ignore_eos: true,
+    stop_token_ids: vocabulary.stopIds,
+    logit_bias: Object.fromEntries(vocabulary.bannedIds.slice(0, MOST_BIASED_TOKENS).map((id) => [id, -100])),
+    // A tag may be a special token, which the server would not see in its text.
+    skip_special_tokens: false,
+    spaces_between_special_tokens: false,
+    include_stop_str_in_output: true,
+  };
+}
+
+function requestFor({ builder, stage, key, inStage, inNode }: Branch, prompt: number[]): CompletionRequest {
+  const { end, limit } = must(builder.stages[stage]);
+  return { prompt, max_tokens: limit - inStage, stop: end ? [end] : [], seed: keyedInteger([...key, inNode]) };
+}
+
+export function vllmSampler(sampling: VllmSampling): Sampler {
+  const { server, vocabulary, settings } = sampling;
+  const [shared, banned] = [sharedFields(sampling), new Set(vocabulary.bannedIds)];
+
+  /** The builder decides where a stage ends. Tokens past that are dropped, and a stage that is short goes on. */
+  function extend(branch: Branch, tokens: readonly number[], logprobs: readonly number[]): Continuation {
+    const feed: number[] = [];
+    for (const [i, token] of tokens.entries()) {
+      if (banned.has(token)) {
+        const fault = `drew the token ${token}, which has no text. Add --masked-token-ids with each such id`;
+        throw new UserError(server.client.advice(fault));
+      }
+      // The server gives no entropy, but the mean of −log p over drawn tokens estimates it.
+      const next = branch.builder.append(branch, { token, logprob: must(logprobs[i]), entropy: -must(logprobs[i]) });
+      feed.push(...next.feed);
+      if (next.branches[0] !== branch) return { branches: next.branches, feed };
+    }
+    return { branches: [branch], feed };
+  }
+
+  return {
+    async sample(prompts, shape, onTree) {
+      if (prompts.some(({ views }) => views?.length)) throw new UserError(NO_IMAGES);
+      const adapter = prompts.length > 0 ? await sampling.adapter?.() : undefined;
+      const ended = new AbortController();
+      const signal = AbortSignal.any([ended.signal, ...(sampling.signal ? [sampling.signal] : [])]);
+      setMaxListeners(0, signal);
+
+      async function grow(read: readonly number[], { branches, feed }: Continuation): Promise<void> {
+        const context = [...read, ...feed];
+        await Promise.all(
+          branches.map(async (branch) => {
+            const { tokens, logprobs } = await server.complete(
+              { ...shared, ...requestFor(branch, context) },
+              adapter,
+              signal,
+            );
+            await grow(context, extend(branch, tokens, logprobs));
+          }),
+        );
+      }
+
+      try {
+        return await Promise.all(
+          prompts.map(async (prompt) => {
+            const stages = stagesFor(prompt.task.sections, settings, ...shape);
+            const { tree, ...start } = new TreeBuilder(stages, vocabulary).start({ ...prompt, stages });
+            await grow([], start);
+            onTree?.({ prompt, tree });
+            return { prompt, tree };
+          }),
+        );
+      } finally {
+        // After a failure, this ends the requests that are still under way.
+        ended.abort();
+      }
+    },
+  };
+}

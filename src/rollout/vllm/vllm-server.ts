@@ -1,0 +1,134 @@
+/** A vLLM server as a run uses it: it checks the server, keeps the current adapter on it, and asks for tokens. */
+import { basename } from "node:path";
+import { z } from "zod";
+import type { VllmServerSettings } from "../../config/vllm-settings.js";
+import { must, UserError } from "../../util/errors.js";
+import type { Notify } from "../../util/events.js";
+import { type ServerNeeds, serveCommand, shellWord } from "./serve-command.js";
+import { VllmClient, VllmRefusal } from "./vllm-client.js";
+
+/** A folder in PEFT's format. The server caches prefixes by name, so other weights need another name. */
+export interface ServedAdapter {
+  name: string;
+  path: string;
+}
+
+export interface Completion {
+  tokens: number[];
+  logprobs: number[];
+}
+
+/** Of /v1/completions, less the model's name. */
+export type CompletionRequest = { prompt: number[]; max_tokens: number } & Record<string, unknown>;
+
+const MOST_RELOADS = 3;
+const UNLOAD_SECONDS = 5;
+
+const modelList = z.object({
+  data: z.array(z.object({ id: z.string(), root: z.string().nullish(), parent: z.string().nullish() })).min(1),
+});
+const choice = z
+  .object({ token_ids: z.array(z.int().min(0)).min(1), logprobs: z.object({ token_logprobs: z.array(z.number()) }) })
+  .refine(({ token_ids, logprobs }) => token_ids.length === logprobs.token_logprobs.length);
+const completions = z.object({ choices: z.array(choice).min(1) });
+
+export class VllmServer implements Disposable {
+  readonly client: VllmClient;
+  private baseModel = "";
+  private loaded?: { adapter: ServedAdapter; done: Promise<void> };
+
+  constructor(
+    settings: VllmServerSettings,
+    private readonly needs: ServerNeeds,
+    private readonly notify: Notify,
+  ) {
+    this.client = new VllmClient(settings, serveCommand(needs, settings.vllmServerBaseUrl), notify);
+  }
+
+  /** Waits for the server, and checks what can be checked without an adapter. */
+  async connect(signal?: AbortSignal): Promise<void> {
+    const { client, needs } = this;
+    const { data } = this.read(modelList, await client.ask("models", undefined, signal), "a list of models");
+    const names = data.filter(({ parent }) => !parent).flatMap(({ id, root }) => [id, root ?? id]);
+    this.baseModel = names[0] ?? "";
+    const { id } = needs.repository;
+    if (!names.some((name) => basename(name) === basename(id))) {
+      const otherwise = `If that is the same model, --served-model-name ${shellWord(id)} ends this warning`;
+      this.notify({ type: "warning", message: client.advice(`serves ${names[1]}, and not ${id}. ${otherwise}`) });
+    }
+    if (!needs.logprobs) return;
+    // With one token allowed, only a processed log-probability is 0.
+    const probe = { prompt: [0], max_tokens: 1, temperature: 1, allowed_token_ids: [1] };
+    const [logprob] = (await this.tokensFrom(this.baseModel, probe, signal)).logprobs;
+    const mode = Math.abs(must(logprob)) < 1e-4 ? "processed" : "raw";
+    if (mode !== needs.logprobs) {
+      throw new UserError(
+        client.advice(`gives ${mode} log-probabilities, and these settings need ${needs.logprobs} ones`),
+      );
+    }
+  }
+
+  /** From the base model, or with `adapter`, which then replaces the one before. */
+  async complete(
+    request: CompletionRequest,
+    adapter: ServedAdapter | undefined,
+    signal: AbortSignal,
+  ): Promise<Completion> {
+    if (!adapter) return this.tokensFrom(this.baseModel, request, signal);
+    for (let reloads = 0; ; reloads++) {
+      if (this.loaded?.adapter.name !== adapter.name) this.loaded = { adapter, done: this.replace(adapter, signal) };
+      const { loaded } = this;
+      await loaded.done;
+      try {
+        return await this.tokensFrom(adapter.name, request, signal);
+      } catch (error) {
+        if (!(error instanceof VllmRefusal && error.status === 404) || reloads === MOST_RELOADS) throw error;
+        if (this.loaded !== loaded) continue;
+        // It has been started again, perhaps with other flags. The first request to notice acts for all.
+        this.notify({ type: "note", message: "The vLLM server has lost the adapter, so it is sent again." });
+        this.loaded = { adapter, done: this.connect(signal).then(() => this.load(adapter, signal)) };
+      }
+    }
+  }
+
+  private async tokensFrom(model: string, request: CompletionRequest, signal?: AbortSignal): Promise<Completion> {
+    const body = { ...request, model, logprobs: 0, return_token_ids: true };
+    const text = await this.client.ask("completions", body, signal, request.max_tokens);
+    const first = must(this.read(completions, text, "token ids with their log-probabilities").choices[0]);
+    return { tokens: first.token_ids, logprobs: first.logprobs.token_logprobs };
+  }
+
+  private read<T>(schema: z.ZodType<T>, text: string, wanted: string): T {
+    try {
+      return schema.parse(JSON.parse(text));
+    } catch (error) {
+      throw new UserError(this.client.advice(`did not give ${wanted}, so it is too old or not vLLM`), { cause: error });
+    }
+  }
+
+  private async replace(adapter: ServedAdapter, signal: AbortSignal): Promise<void> {
+    await this.unload();
+    await this.load(adapter, signal);
+  }
+
+  private async load({ name, path }: ServedAdapter, signal: AbortSignal): Promise<void> {
+    try {
+      await this.client.ask("load_lora_adapter", { lora_name: name, lora_path: path }, signal);
+    } catch (error) {
+      // Another rank was first, or an earlier attempt's answer was lost.
+      if (!(error instanceof VllmRefusal && /already been loaded/.test(error.said))) throw error;
+    }
+  }
+
+  /** It may fail: another rank may have done it, and the server evicts adapters that nothing uses. */
+  private async unload(): Promise<void> {
+    if (!this.loaded) return;
+    await this.client
+      .send("unload_lora_adapter", { lora_name: this.loaded.adapter.name }, UNLOAD_SECONDS)
+      .catch(() => {});
+  }
+
+  [Symbol.dispose](): void {
+    void this.unload().then(() => this.client.close());
+  }
+}

@@ -1,0 +1,126 @@
+/**
+ * A stand-in for `vllm serve` on loopback. It is not vLLM. It checks each request by vLLM's schemas, answers in vLLM's
+ * words, and samples a token at a time from a fixture model with the adapter that it was sent.
+ */
+import { once } from "node:events";
+import { existsSync } from "node:fs";
+import { createServer } from "node:http";
+import { json as bodyOf } from "node:stream/consumers";
+import { onTestFinished } from "vitest";
+import { z } from "zod";
+import { openChat } from "../../src/chat/chat.js";
+import { loadPolicy } from "../../src/policy/load.js";
+import { microBatches } from "../../src/policy/micro-batches.js";
+import { noGrad, Owner } from "../../src/tensor/scope.js";
+import { sum } from "../../src/util/numbers.js";
+import { keyedUniform } from "../../src/util/random.js";
+import { fixture, json } from "./files.js";
+import { engine, findStored } from "./models.js";
+
+export const VLLM = json(fixture("vllm-api/schemas.json"));
+const SCHEMAS = new Map(Object.entries(VLLM.requests).map(([path, schema]) => [path, z.fromJSONSchema(schema)]));
+const refusal = (code, message) => [code, { error: { message, code } }];
+
+function logSoftmax(values) {
+  const most = Math.max(...values);
+  const total = Math.log(sum(values.map((value) => Math.exp(value - most))));
+  return values.map((value) => value - most - total);
+}
+
+function nextLogProbs(model, tokens) {
+  const [{ layout, rows }] = microBatches([[{ tokens: [...tokens, 0], positions: [tokens.length] }]], {
+    most: 1e9,
+    enough: 1e9,
+  });
+  return noGrad(() => model.head(1).distribution(model.hidden(layout, rows)).numbers());
+}
+
+function complete(model, tokenizer, request, flags) {
+  const { prompt, temperature, top_k, logit_bias = {}, allowed_token_ids, stop = [], stop_token_ids = [] } = request;
+  const [token_ids, token_logprobs] = [[], []];
+  while (token_ids.length < Math.min(request.max_tokens, flags.stopsAfter ?? Infinity)) {
+    const raw = logSoftmax(nextLogProbs(model, [...prompt, ...token_ids]).map((value) => value * flags.sharpness));
+    const biased = raw.map((value, id) =>
+      allowed_token_ids?.includes(id) === false ? -Infinity : value + (logit_bias[id] ?? 0),
+    );
+    const least = top_k ? biased.toSorted((a, b) => b - a)[top_k - 1] : -Infinity;
+    const processed = logSoftmax(biased.map((value) => (value < least ? -Infinity : value / (temperature || 1))));
+    let left = keyedUniform([request.seed ?? 0, token_ids.length]);
+    const drawn = processed.findIndex((value) => {
+      left -= Math.exp(value);
+      return left < 0;
+    });
+    const token = temperature === 0 ? processed.indexOf(Math.max(...processed)) : drawn;
+    token_ids.push(token);
+    token_logprobs.push((flags.logprobs === "processed" ? processed : raw)[token]);
+    const isAtStop = !flags.ignoresStop && stop.some((text) => tokenizer.decode(token_ids).includes(text));
+    if (isAtStop || stop_token_ids.includes(token)) break;
+  }
+  return {
+    text: "not to be used",
+    token_ids: request.return_token_ids ? token_ids : null,
+    logprobs: request.logprobs === undefined ? null : { token_logprobs },
+  };
+}
+
+/** `flags` may be changed while it runs. `fault` gets each request first, and may give an answer or "hang". */
+export async function mockVllm(changes = {}) {
+  const defaults = { model: fixture("qwen2", "model"), logprobs: "processed", sharpness: 1, maxModelLen: 4096 };
+  const flags = { ...defaults, enableLora: true, allowsUpdating: true, maxLoraRank: 64, ...changes };
+  const [owner, adapters, requests] = [new Owner(), new Map(), []];
+  const stored = await findStored({ model: flags.model });
+  const [base, { tokenizer }] = [loadPolicy(engine, stored, owner), openChat(stored.files, [])];
+  const name = flags.name ?? flags.model;
+
+  async function load({ lora_name, lora_path }) {
+    if (!flags.enableLora) return refusal(500, "LoRA is not enabled. Use --enable-lora to enable LoRA.");
+    if (flags.isElsewhere || !existsSync(lora_path))
+      return refusal(404, `Loading lora ${lora_name} failed: No adapter found for ${lora_path}`);
+    const sent = await findStored({ model: flags.model, adapter: lora_path });
+    if (adapters.has(lora_name)) return refusal(400, `The lora adapter '${lora_name}' has already been loaded.`);
+    if (sent.adapter.rank > flags.maxLoraRank)
+      return refusal(500, `LoRA rank ${sent.adapter.rank} is greater than max_lora_rank ${flags.maxLoraRank}.`);
+    adapters.set(lora_name, loadPolicy(engine, sent, owner));
+    return [200, "Success"];
+  }
+
+  function answer(path, body, { authorization }) {
+    if (flags.key && authorization !== `Bearer ${flags.key}`) return [401, { error: "Unauthorized" }];
+    if (path === "/v1/models") {
+      return [200, { data: [{ id: name, root: name }, ...[...adapters.keys()].map((id) => ({ id, parent: name }))] }];
+    }
+    if (!SCHEMAS.has(path) || (path.includes("lora") && !flags.allowsUpdating)) return [404, { detail: "Not Found" }];
+    const { error } = SCHEMAS.get(path).safeParse(body);
+    if (error) return refusal(400, error.message);
+    if (path === "/v1/load_lora_adapter") return load(body);
+    if (path === "/v1/unload_lora_adapter")
+      return adapters.delete(body.lora_name) ? [200, "Success"] : refusal(404, "");
+    const model = body.model === name ? base : adapters.get(body.model);
+    if (!model) return refusal(404, `The model \`${body.model}\` does not exist.`);
+    if (body.prompt.length + body.max_tokens > flags.maxModelLen)
+      return refusal(400, `This model's maximum context length is ${flags.maxModelLen} tokens.`);
+    return [200, { choices: [complete(model, tokenizer, body, flags)] }];
+  }
+
+  const server = createServer(async (request, response) => {
+    const body = request.method === "POST" ? await bodyOf(request).catch(() => undefined) : undefined;
+    if (!server.listening) return;
+    requests.push({ path: request.url, ...body });
+    const result = flags.fault?.(request.url, body) ?? (await answer(request.url, body, request.headers));
+    if (result !== "hang") response.writeHead(result[0]).end(JSON.stringify(result[1]));
+  });
+  const start = (port) => once(server.listen(port, "127.0.0.1"), "listening");
+  const stop = () => {
+    adapters.clear();
+    server.close().closeAllConnections();
+  };
+  await start(0);
+  const { port } = server.address();
+  onTestFinished(() => {
+    stop();
+    owner[Symbol.dispose]();
+  });
+  const options = { useVllm: true, vllmServerBaseUrl: `http://127.0.0.1:${port}` };
+  const sentTo = (path) => requests.filter((request) => request.path === `/v1/${path}`);
+  return { options, flags, adapters, sentTo, stop, start: () => start(port) };
+}
