@@ -1,7 +1,7 @@
 #!/usr/bin/env node
 import { createRequire } from "node:module";
 import { InvalidArgumentError, type Command as Parser, program } from "commander";
-import { readRecipe } from "../config/recipe.js";
+import { doctor } from "../commands/doctor.js";
 import type { Command } from "../config/schema.js";
 import { launch } from "../distributed/launch.js";
 import {
@@ -21,7 +21,9 @@ import {
 } from "../index.js";
 import { rankEnvironment } from "../runtime/rank-environment.js";
 import type { JsonObject } from "../util/files.js";
-import { COMMON_GROUP, flagsOf } from "./flags.js";
+import { addFlags } from "./arguments.js";
+import { diagnosisText } from "./diagnosis.js";
+import { COMMON_GROUP } from "./flags.js";
 import { ProgressPrinter, printable } from "./progress.js";
 import {
   evaluationText,
@@ -58,9 +60,10 @@ function define<Result>(
   summary: string,
   run: (options: never, hooks: Hooks) => Promise<Result>,
   toText: (result: Result, options: JsonObject) => string[],
+  hasFailed: (result: Result) => boolean = () => false,
 ): void {
   const command = withArgument(name, program.command(name).description(summary));
-  for (const flag of flagsOf(name)) command.addOption(flag);
+  const readOptions = addFlags(command, name, process.argv);
   if (ON_RANKS.includes(name)) {
     command.optionsGroup("Machine:").option("--nproc <n>", "Processes to start on this machine", processCount);
   }
@@ -73,17 +76,20 @@ function define<Result>(
     const ranks = rankEnvironment();
     if (ranks && !ON_RANKS.includes(name))
       throw new UserError(`${name} runs in one process, but WORLD_SIZE is ${ranks.size}.`);
-    const written = name === "report" ? { folder: argument } : argument === undefined ? {} : readRecipe(argument, name);
-    const options = { ...written, ...flags };
     using printer = new ProgressPrinter();
     const { signal, arm } = interruption();
     const onProgress = (event: ProgressEvent): void => {
       if (event.type === "progress" && event.label === "step") arm();
       if (!ranks?.rank) printer.print(event);
     };
+    const options = readOptions(argument, flags, onProgress);
     const result = await run(options as never, { onProgress, signal });
     printer[Symbol.dispose]();
-    exitWith(0, process.stdout, ranks?.rank ? [] : json ? [JSON.stringify(result)] : toText(result, options));
+    exitWith(
+      hasFailed(result) ? 1 : 0,
+      process.stdout,
+      ranks?.rank ? [] : json ? [JSON.stringify(result)] : toText(result, options),
+    );
   });
 }
 
@@ -103,6 +109,7 @@ define("plan", "Recommend K and M from a pilot", plan, planText);
 define("compare", "Run named arms over several seeds, and tabulate them", compare, reportText);
 define("report", "Write the HTML report of a run or a comparison", report, reportText);
 define("export", "Write a Hugging Face model with the adapter merged in", exportModel, exportText);
+define("doctor", "Check that this machine can train", doctor, diagnosisText, ({ ok }) => !ok);
 
 try {
   await program.parseAsync();
