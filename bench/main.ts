@@ -14,12 +14,20 @@ import { type Arm, type Job, type Result, WORKLOADS, type Workload } from "./wor
 
 const FOLDER = "runs/bench";
 const names = new Option("--workloads <names...>").choices([...Object.keys(WORKLOADS), "ranks"]);
-const { workloads, device, resume } = program
+const {
+  workloads,
+  device,
+  peer: askedPeer,
+  resume,
+} = program
   .addOption(names.default(["reference", "long-prompt", "eight-prompts", "vision", "ranks"]))
   .addOption(new Option("--device <device>").choices(["cpu", "cuda"]).default("cpu"))
+  .addOption(
+    new Option("--peer <name>", "What runs beside us (default: trl if it is installed)").choices(["trl", "peft"]),
+  )
   .option("--resume", `Use the results already in ${FOLDER}/results, and measure only the others`)
   .parse()
-  .opts<{ workloads: string[]; device: string; resume?: boolean }>();
+  .opts<{ workloads: string[]; device: string; peer?: string; resume?: boolean }>();
 const threads = availableParallelism();
 
 function output(command: string, ...args: string[]): string {
@@ -27,6 +35,9 @@ function output(command: string, ...args: string[]): string {
 }
 
 const python = output("bash", "scripts/peers.sh");
+const FIND_PEER =
+  "import importlib.util as u; print('trl' if u.find_spec('trl') and u.find_spec('datasets') else 'peft')";
+const peer = askedPeer ?? output(python, "-c", FIND_PEER);
 const runScript = (name: string, input: object): string =>
   output("node_modules/.bin/jiti", `bench/${name}`, JSON.stringify(input));
 
@@ -35,7 +46,10 @@ function measure(name: string, job: Job): Result {
   if (!resume || !existsSync(path)) {
     console.error(`Measuring ${name}: ${job.name}`);
     const printed =
-      job.trainer === "ours" ? runScript("our-step.ts", job) : output(python, "bench/trl_step.py", JSON.stringify(job));
+      job.trainer === "ours"
+        ? runScript("our-step.ts", job)
+        : output(python, `bench/${peer}_step.py`, JSON.stringify(job));
+    console.error(printed);
     writeJson(path, JSON.parse(printed));
   }
   return JSON.parse(readFileSync(path, "utf8"));
@@ -81,12 +95,17 @@ async function reportRanks(): Promise<void> {
 async function report(name: string, { arms, ...workload }: Workload, machine: Machine): Promise<void> {
   const model = await modelOf(workload.shape);
   const { architecture } = await openModel(model, undefined, silent);
-  const results = arms.map((arm): [Arm, Result] => [
+  // The loop in Transformers and PEFT takes no images.
+  const possible = arms.filter((arm) => arm.trainer === "ours" || peer === "trl" || !workload.imageTokens);
+  const named = possible.map((arm) =>
+    peer === "trl" ? arm : { ...arm, name: arm.name.replace("TRL", "Transformers and PEFT") },
+  );
+  const results = named.map((arm): [Arm, Result] => [
     arm,
     measure(name, { ...workload, ...arm, model, device, threads }),
   ]);
   const [, first] = must(results[0]);
-  const shown = (value: number | undefined): string => value?.toFixed(1) ?? "";
+  const shown = (value: number | undefined): string => value?.toFixed(device === "cpu" ? 1 : 2) ?? "";
   const rows = results.map(([arm, result]) => {
     const { total, sample, reference, update } = typicalStep(result);
     const floor =

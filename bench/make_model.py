@@ -1,6 +1,6 @@
 """Writes a model of a published shape with random bf16 weights, for both trainers to load.
 
-Usage: python make_model.py smollm2-135m|smollm2-135m-vl|qwen2.5-3b FOLDER
+Usage: python make_model.py smollm2-135m|smollm2-135m-vl|qwen2.5-3b|tiny FOLDER
 
 Token i is the word "w<i>", so a prompt of n words has exactly n tokens.
 """
@@ -23,6 +23,10 @@ SHAPES = {
         vocab_size=151936, hidden_size=2048, intermediate_size=11008, num_hidden_layers=36,
         num_attention_heads=16, num_key_value_heads=2, max_position_embeddings=32768,
         tie_word_embeddings=True, bos_token_id=None, eos_token_id=0,
+    ),
+    "tiny": Qwen2Config(
+        vocab_size=49152, hidden_size=64, intermediate_size=128, num_hidden_layers=2,
+        num_attention_heads=4, num_key_value_heads=2, tie_word_embeddings=True, bos_token_id=None, eos_token_id=0,
     ),
 }
 MEDIA = dict(vision_start="vision_start", vision_end="vision_end", image="image_pad", video="video_pad")
@@ -56,7 +60,10 @@ def main(shape: str, folder: str) -> None:
     if shape == "smollm2-135m-vl":
         return make_vision_model(folder)
     config = SHAPES[shape]
-    AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
+    # A CPU is slow to draw billions of weights.
+    with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
+        model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+    model.save_pretrained(folder)
     words = Tokenizer(models.WordLevel({f"w{i}": i for i in range(config.vocab_size)}, unk_token="w0"))
     words.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     PreTrainedTokenizerFast(tokenizer_object=words, eos_token="w0", pad_token="w0").save_pretrained(folder)

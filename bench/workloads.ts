@@ -1,7 +1,7 @@
 /** What the benchmark runs. Every response has exactly the stated lengths, and every group has a gradient. */
 
 export interface Workload {
-  shape: "smollm2-135m" | "smollm2-135m-vl" | "qwen2.5-3b";
+  shape: "smollm2-135m" | "smollm2-135m-vl" | "qwen2.5-3b" | "tiny";
   prompts: number;
   /** Of text. */
   promptTokens: number;
@@ -75,5 +75,13 @@ export const WORKLOADS: Record<string, Workload> = {
   "ten-prompts": { ...base, prompts: 10, arms: [ours(4, 4)] },
   "long-thoughts": { ...base, thoughtTokens: 1280, arms: [ours(4, 4)] },
   "3b-in-16gb": { ...large, arms: [ours(4, 4, 16)] },
-  "3b-gpu": { ...large, arms: repeated(2, ...all, trl(16, 2), trl(4, 2)) },
+  "3b-gpu": { ...large, arms: [...repeated(3, ours(4, 4)), ...repeated(2, trl(16, 4), ours(16, 1))] },
+  tiny: {
+    ...base,
+    shape: "tiny",
+    promptTokens: 16,
+    thoughtTokens: 8,
+    answerTokens: 4,
+    arms: repeated(2, ours(4, 4), trl(16, 4)),
+  },
 };
