@@ -1,7 +1,11 @@
-import { dirname, resolve } from "node:path";
+import { basename, dirname, join, resolve } from "node:path";
 import { resolveSettings } from "../config/resolve.js";
-import type { SettingsInput } from "../config/schema.js";
-import { writeModel } from "../hub/model.js";
+import type { Settings, SettingsInput } from "../config/schema.js";
+import { modelCard } from "../export/model-card.js";
+import { bakeFolder } from "../export/model-folder.js";
+import { type Usage, usageOf } from "../export/usage.js";
+import { type ModelFiles, writeModel } from "../hub/model.js";
+import type { Decoder } from "../models/decoder.js";
 import { findPolicy, loadPolicy, openSource } from "../policy/load.js";
 import { type Worsening, worseningAt, worseningText } from "../run/baseline.js";
 import { storedState } from "../run/checkpoints.js";
@@ -10,6 +14,7 @@ import { startEngine } from "../runtime/engine.js";
 import { Owner } from "../tensor/scope.js";
 import { UserError } from "../util/errors.js";
 import { type Hooks, type Notify, silent, withHooks } from "../util/events.js";
+import { writeText } from "../util/files.js";
 import { buildFolder, isVacant } from "../util/folders.js";
 
 export type ExportOptions = SettingsInput<"export">;
@@ -20,25 +25,49 @@ export interface Exported {
   worse?: Worsening;
 }
 
-function worseningOf(folder: string, notify: Notify): Worsening | undefined {
-  const step = storedState(folder)?.step;
-  const worse = step ? worseningAt(new RunFolder(dirname(folder)), step) : undefined;
-  if (step && worse)
-    notify({ type: "warning", message: `${worseningText(worse, step)} Exporting that step all the same.` });
+function checkpointAt(path: string): { folder: RunFolder; step: number } | undefined {
+  const step = storedState(path)?.step;
+  return step === undefined ? undefined : { folder: new RunFolder(dirname(path)), step };
+}
+
+function worseningOf({ folder, step }: { folder: RunFolder; step: number }, notify: Notify): Worsening | undefined {
+  const worse = step ? worseningAt(folder, step) : undefined;
+  if (worse) notify({ type: "warning", message: `${worseningText(worse, step)} Exporting that step all the same.` });
   return worse;
 }
 
-/** Writes a Hugging Face model folder with the adapter merged in, and returns its path. */
+type Writer = (model: Decoder) => Promise<void>;
+
+function planFolder({ out, saveDtype }: Settings<"export">, files: ModelFiles, usage: Usage): Writer {
+  if (saveDtype !== "float32" && saveDtype !== "bfloat16") {
+    throw new UserError(`--save-dtype ${saveDtype} needs --format gguf. A model folder is in float32 or bfloat16.`);
+  }
+  return (model) =>
+    buildFolder(out, (folder) => {
+      writeModel(folder, files, model, saveDtype);
+      bakeFolder(folder, files, usage);
+      writeText(join(folder, "README.md"), modelCard(basename(resolve(out)), files, usage, saveDtype));
+    });
+}
+
+/** Writes a Hugging Face model folder or a GGUF file, with the adapter merged in, and returns its path. */
 export function exportModel(options: ExportOptions, hooks: Hooks = {}): Promise<Exported> {
   return withHooks(hooks, async ({ onProgress: notify = silent }) => {
     const settings = resolveSettings("export", options);
     if (!isVacant(settings.out)) throw new UserError(`${settings.out} already exists. Choose another --out.`);
+    if (settings.format !== "gguf" && /\.gguf$/i.test(settings.out)) {
+      notify({ type: "warning", message: `${settings.out} will be a folder. For a GGUF file, pass --format gguf.` });
+    }
     const source = await openSource(settings, notify);
-    const worse = worseningOf(source.adapter ?? source.files.repository.id, notify);
+    const checkpoint = checkpointAt(source.adapter ?? source.files.repository.id);
+    const worse = checkpoint && worseningOf(checkpoint, notify);
+    const usage = await usageOf(settings, checkpoint, notify);
+    // Hugging Face's GGUF package is slow to import, so no other command waits for it.
+    const plan = settings.format === "gguf" ? (await import("../export/gguf/gguf-export.js")).planGguf : planFolder;
+    const write = plan(settings, source.files, usage, notify);
     const stored = await findPolicy(source, notify);
     using owner = new Owner();
-    const model = loadPolicy(await startEngine({ device: "cpu", dtype: "float32" }, notify), stored, owner);
-    await buildFolder(settings.out, (folder) => writeModel(folder, stored.files, model, settings.saveDtype));
+    await write(loadPolicy(await startEngine({ device: "cpu", dtype: "float32" }, notify), stored, owner));
     return { out: resolve(settings.out), ...(worse && { worse }) };
   });
 }

@@ -4,6 +4,7 @@ import { loadForSampling, settingsWithDefaults } from "../eval/job.js";
 import { respond } from "../eval/respond.js";
 import { asDrawing, locateImage, measureImage } from "../images/decode.js";
 import type { Drawing } from "../images/picture.js";
+import { sourceFolder } from "../policy/source.js";
 import { everyRow } from "../prompts/dataset.js";
 import {
   encodePrompt,
@@ -13,6 +14,7 @@ import {
   type Prompts,
   promptLimit,
 } from "../prompts/encode.js";
+import { trainedSystemPrompt } from "../prompts/system-message.js";
 import { Workspace } from "../prompts/workspace.js";
 import { leafPaths, responseOf } from "../rollout/responses.js";
 import { type LoadedTask, OBJECT_TASK } from "../tasks/registry.js";
@@ -32,8 +34,25 @@ export interface Generation {
   completion: string;
 }
 
-function oneMessage(content: string, images: Drawing[], task: LoadedTask, context: PromptContext): Prompts {
-  const { systemPrompt } = context.settings;
+/** A message typed by hand gets the system prompt that the model's run had, unless another task is named. */
+function systemPromptOf(
+  options: { model?: string; adapter?: string; task?: unknown },
+  task: LoadedTask,
+): string | undefined {
+  const run = sourceFolder(options);
+  const config = run?.config();
+  const keepsTask = config && (options.task === undefined || config.task === task.name);
+  return (run && keepsTask ? trainedSystemPrompt(run) : undefined) ?? task.task.system;
+}
+
+function oneMessage(
+  content: string,
+  images: Drawing[],
+  task: LoadedTask,
+  context: PromptContext,
+  system?: string,
+): Prompts {
+  const systemPrompt = context.settings.systemPrompt ?? system;
   const messages = [...(systemPrompt ? [{ role: "system", content: systemPrompt }] : []), { role: "user", content }];
   const prompt = encodePrompt({ index: 0, data: {}, row: {}, place: "--prompt", task, messages, images }, context);
   if (prompt.tokens.length > promptLimit(context)) throw overLimit(prompt, promptLimit(context));
@@ -71,7 +90,13 @@ async function sampleResponses<Row>(options: GenerateOptions<Row>, hooks: Hooks)
   const encode = (context: PromptContext): Prompts =>
     dataset
       ? encodePrompts(everyRow(dataset), context)
-      : oneMessage(must(prompt), images, must(workspace.tasks.named), context);
+      : oneMessage(
+          must(prompt),
+          images,
+          must(workspace.tasks.named),
+          context,
+          systemPromptOf(options, must(workspace.tasks.named)),
+        );
   using owner = new Owner();
   const job = (await loadForSampling(settings, workspace.tags(), encode, owner, hooks)).jobFor(settings);
   const groups = await respond(job, settings.samples, "generate", (trees) =>

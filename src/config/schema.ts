@@ -1,6 +1,7 @@
 /** The settings of each command. The library's options, recipe files, the flags and their help all come from here. */
 import { z } from "zod";
 import { behaviour, rowArray, rowChoice, rows } from "./data-settings.js";
+import { exporting } from "./export-settings.js";
 import { fromZero, positive, sources, text, whole } from "./fields.js";
 import { builtInTasks, pixels } from "./image-settings.js";
 import { machine, microBatches, ranks } from "./machine-settings.js";
@@ -121,14 +122,7 @@ export const schemas = {
     passAt,
   }),
   doctor: z.object(machine),
-  export: z.object({
-    ...source,
-    out: text.describe("Model folder to create"),
-    saveDtype: z
-      .enum(["float32", "bfloat16"])
-      .default("float32")
-      .describe("Type of the saved weights; bfloat16 rounds small changes away"),
-  }),
+  export: z.object({ ...source, ...exporting }),
 };
 
 export type Command = keyof typeof schemas;

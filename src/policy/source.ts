@@ -56,11 +56,16 @@ const INHERITED = [
   behaviourVersion`.split(/\s+/),
 ];
 
-/** The config of the run that `model` or `adapter` comes from, if either does. */
-export function sourceRun(options: { model?: unknown; adapter?: unknown }): RunConfig | undefined {
+/** Where the run that `model` or `adapter` comes from would be, if either is a folder. */
+export function sourceFolder(options: { model?: unknown; adapter?: unknown }): RunFolder | undefined {
   const name = options.adapter ?? options.model;
   if (typeof name !== "string" || !isFolder(name)) return undefined;
-  return new RunFolder(existsSync(join(name, STATE_FILE)) ? dirname(resolve(name)) : name).config();
+  return new RunFolder(existsSync(join(name, STATE_FILE)) ? dirname(resolve(name)) : name);
+}
+
+/** The config of that run, if there is one. */
+export function sourceRun(options: { model?: unknown; adapter?: unknown }): RunConfig | undefined {
+  return sourceFolder(options)?.config();
 }
 
 /** The task and response settings of that run, to serve as defaults. */

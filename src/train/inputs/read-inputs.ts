@@ -10,6 +10,7 @@ import { findPolicy, openSource, type StoredPolicy } from "../../policy/load.js"
 import { type LoraPlan, planLora } from "../../policy/lora-plan.js";
 import { chooseRows, everyRow, type Selection } from "../../prompts/dataset.js";
 import { encodePrompt, encodePrompts, type Prompts } from "../../prompts/encode.js";
+import { sharedSystemPrompt } from "../../prompts/system-message.js";
 import { Workspace, withTaskName } from "../../prompts/workspace.js";
 import type { Prompt } from "../../rollout/responses.js";
 import { FORMAT_VERSION, type RunConfig } from "../../run/format.js";
@@ -145,6 +146,7 @@ async function gather<C extends FitCommand>(
     ...given(settings),
     digests,
     startedAt,
+    sharedSystemPrompt: sharedSystemPrompt(prompts),
   });
   if (earlier) checkSameRun(earlier, configOf(located), asked.out);
 

@@ -1,0 +1,79 @@
+/** One GGUF file, with a Modelfile and a model card beside it. */
+import { randomUUID } from "node:crypto";
+import { existsSync, mkdirSync, renameSync, rmSync } from "node:fs";
+import { basename, dirname } from "node:path";
+import { ChatTemplate } from "../../chat/template.js";
+import type { Settings } from "../../config/schema.js";
+import type { ModelFiles } from "../../hub/model.js";
+import type { Decoder } from "../../models/decoder.js";
+import { blame, UserError } from "../../util/errors.js";
+import type { Notify } from "../../util/events.js";
+import { writeText } from "../../util/files.js";
+import { bakedTemplate, namedTokensOf } from "../baked-template.js";
+import { modelCard } from "../model-card.js";
+import { chatOf } from "../model-folder.js";
+import { modelfile, type Render } from "../modelfile.js";
+import type { Usage } from "../usage.js";
+import { ggufFamilyOf } from "./gguf-families.js";
+import { text, writeGguf } from "./gguf-file.js";
+import { ggufTensors } from "./gguf-tensors.js";
+import { vocabularyOf } from "./gguf-vocabulary.js";
+
+/** llama-server defines this for every request, so a default would never apply. */
+const FIXED = ["enable_thinking"];
+
+/** Refuses what it cannot export before any weight is read, and returns the writer. */
+export function planGguf(
+  { out, saveDtype }: Settings<"export">,
+  files: ModelFiles,
+  usage: Usage,
+  notify: Notify,
+): (model: Decoder) => Promise<void> {
+  const stem = out.replace(/\.gguf$/i, "");
+  const [modelfilePath, cardPath] = [`${stem}.Modelfile`, `${stem}.README.md`];
+  if (out.endsWith("/")) throw new UserError(`For GGUF, --out is a file, such as ${out}model.gguf.`);
+  const taken = [out, modelfilePath, cardPath].find((path) => existsSync(path));
+  if (taken)
+    throw new UserError(`${taken} already exists. Choose another --out, such as a new name that ends in .gguf.`);
+  const family = ggufFamilyOf(files);
+  if (family.caveat) notify({ type: "warning", message: family.caveat });
+  const chat = chatOf(files, usage);
+  const { tokenizer, stopIds } = chat;
+  const template = bakedTemplate(files, chat, usage, FIXED).text;
+  const jinja = new ChatTemplate(
+    template,
+    { tools: null, documents: null, ...namedTokensOf(files) },
+    new Date(),
+    files.repository.id,
+  );
+
+  // llama.cpp and Ollama add the BOS themselves, so they may do so only where the template has it.
+  const [opener] = tokenizer.opening();
+  const sample = blame("The chat template", () => jinja.render([{ role: "user", content: "Hello" }]));
+  const bos = tokenizer.encode(sample)[0] === opener ? opener : undefined;
+  const render: Render = (messages) =>
+    jinja.render(messages).slice(bos === undefined ? 0 : tokenizer.decode([bos]).length);
+  const metadata = {
+    "general.architecture": text(family.name),
+    "general.name": text(basename(stem)),
+    ...Object.fromEntries(Object.entries(family.keys).map(([key, value]) => [`${family.name}.${key}`, value])),
+    ...vocabularyOf(files, chat, bos),
+    "tokenizer.chat_template": text(template),
+    "grpo_ma.system_prompt": usage.systemPrompt === undefined ? undefined : text(usage.systemPrompt),
+  };
+  const names = { model: basename(out), modelfile: basename(modelfilePath) };
+  const stops = stopIds.map((id) => tokenizer.decode([id]));
+
+  return async (model) => {
+    const partial = `${out}.${randomUUID()}.partial`;
+    blame(`Cannot create ${out}`, () => mkdirSync(dirname(out), { recursive: true }));
+    try {
+      await writeGguf(partial, metadata, ggufTensors(family, files.architecture, model), saveDtype);
+      writeText(modelfilePath, modelfile(names.model, render, stops, usage));
+      writeText(cardPath, modelCard(basename(stem), files, usage, saveDtype, names));
+      renameSync(partial, out);
+    } finally {
+      rmSync(partial, { force: true });
+    }
+  };
+}

@@ -1,0 +1,126 @@
+/** The README.md of a model on the Hub. It names no folder of this machine. */
+import { basename } from "node:path";
+import { stringify } from "yaml";
+import type { ModelFiles } from "../hub/model.js";
+import { loggedPrompts } from "../prompts/system-message.js";
+import { isFolder } from "../util/folders.js";
+import type { Usage } from "./usage.js";
+
+type Run = NonNullable<Usage["run"]>;
+
+const SETTINGS = `task algorithm thoughts answers promptsPerStep learningRate beta usePeft loraR loraAlpha temperature
+  think responseForm tags maxThoughtTokens maxAnswerTokens seed`.split(/\s+/);
+
+/** Longer than any run of backticks in the text, so that the text cannot end it. */
+function fence(text: string, least: number): string {
+  return "`".repeat(Array.from(text.matchAll(/`+/g)).reduce((most, [run]) => Math.max(most, run.length + 1), least));
+}
+
+const block = (text: string, language = "text"): string => `${fence(text, 3)}${language}\n${text}\n${fence(text, 3)}`;
+
+function code(value: unknown): string {
+  const text = String(value).replace(/\s+/g, " ");
+  return text.includes("`") ? `${fence(text, 1)} ${text} ${fence(text, 1)}` : `\`${text}\``;
+}
+
+function table(header: string[], rows: string[][]): string {
+  const line = (cells: string[]): string => `| ${cells.map((cell) => cell.replaceAll("|", "\\|")).join(" | ")} |`;
+  return [header, header.map(() => "---"), ...rows].map(line).join("\n");
+}
+
+function scores({ folder, step }: Run): string[] {
+  const [before, after] = [0, step].map((at) => folder.evaluations().findLast((line) => line.step === at));
+  if (!after) return ["This checkpoint was not evaluated."];
+  const figure = (value: number | null | undefined): string => (value == null ? "" : String(Number(value.toFixed(4))));
+  const names = Object.keys(after).filter((name) => name !== "step" && !/time|seconds/.test(name));
+  return [
+    "These were measured on the run's evaluation rows, before the export rounded any weight. " +
+      "If they also chose the checkpoint, expect a little less on new rows.",
+    table(
+      ["metric", "before training", `step ${step}`],
+      names.map((name) => [code(name), figure(before?.[name]), figure(after[name])]),
+    ),
+  ];
+}
+
+function settingsTable({ settings }: Run): string {
+  const shown = (key: string): string => code(key === "task" ? basename(String(settings[key])) : settings[key]);
+  const keys = SETTINGS.filter((key) => settings[key] !== undefined);
+  return table(
+    ["setting", "value"],
+    keys.map((key) => [code(key), shown(key)]),
+  );
+}
+
+function prompting({ systemPrompt, kwargs, run }: Usage): string[] {
+  const parts = ["Send messages through the model's chat template."];
+  if (systemPrompt !== undefined) {
+    parts.push("Where a conversation has no system message, the template adds this one:", block(systemPrompt));
+  }
+  if (Object.keys(kwargs).length > 0) {
+    parts.push("It has these variables as its defaults:", block(JSON.stringify(kwargs), "json"));
+  }
+  const example = run && loggedPrompts(run.folder, 1)[0]?.findLast(({ role }) => role === "user");
+  if (example) parts.push("Word a message as those of its training were, such as:", block(example.content));
+  if (run?.settings.tags === "guided") {
+    parts.push(
+      "In training, the opening tags of each response were written for the model. It may not write them itself.",
+    );
+  }
+  return parts;
+}
+
+function running(files: ModelFiles, gguf: GgufNames | undefined): string {
+  if (gguf) {
+    const word = (name: string): string => (/^[\w.-]+$/.test(name) ? name : `'${name.replaceAll("'", "'\\''")}'`);
+    return block(`llama-server -m ${word(gguf.model)}\nollama create my-model -f ${word(gguf.modelfile)}`, "sh");
+  }
+  const lines = [
+    "from transformers import pipeline",
+    "",
+    `model = pipeline("${pipelineOf(files)}", "FOLDER_OR_HUB_ID")`,
+    `print(model(${files.architecture.vision ? "text=" : ""}[{"role": "user", "content": ${
+      files.architecture.vision ? '[{"type": "image", "path": "…"}, {"type": "text", "text": "…"}]' : '"…"'
+    }}]))`,
+  ];
+  return block(lines.join("\n"), "python");
+}
+
+const pipelineOf = ({ architecture }: ModelFiles): string =>
+  architecture.vision ? "image-text-to-text" : "text-generation";
+
+export interface GgufNames {
+  model: string;
+  modelfile: string;
+}
+
+export function modelCard(name: string, files: ModelFiles, usage: Usage, dtype: string, gguf?: GgufNames): string {
+  const { run } = usage;
+  const config = run?.folder.config();
+  // A checkpoint of all the weights is a folder, and only the run knows what it began from.
+  const base = String(config?.model ?? files.repository.id);
+  const revision = config?.revision ?? files.repository.commit;
+  const isOnHub = !base.startsWith("/") && !isFolder(base);
+  const method = config && (config.command === "sft" ? "SFT" : config.algorithm === "grpo" ? "GRPO" : "GRPO-MA");
+  const metadata = {
+    ...(isOnHub && { base_model: base }),
+    ...(!gguf && { library_name: "transformers" }),
+    pipeline_tag: pipelineOf(files),
+    tags: ["grpo-ma", ...(gguf ? ["gguf"] : [])],
+  };
+  const origin = isOnHub
+    ? `${code(base)}${revision ? ` at revision ${code(revision)}` : ""}`
+    : `the local model ${code(basename(base))}`;
+  const made = run ? `trained for ${run.step} steps with ${method} by grpo-ma` : "exported by grpo-ma";
+  const parts = [
+    `---\n${stringify(metadata)}---`,
+    `# ${code(name)}`,
+    `This is ${origin}, ${made}, with weights in ${dtype}. The base model's licence applies to it.`,
+    "## How to prompt it",
+    ...prompting(usage),
+    "## How to run it",
+    running(files, gguf),
+    ...(run ? ["## Scores", ...scores(run), "## Settings", settingsTable(run)] : []),
+  ];
+  return `${parts.join("\n\n")}\n`;
+}

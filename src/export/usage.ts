@@ -1,0 +1,50 @@
+/** How a model was prompted in training, which its export has to keep. */
+import { storedSettings } from "../config/resolve.js";
+import type { Settings } from "../config/schema.js";
+import { trainedSystemPrompt } from "../prompts/system-message.js";
+import { Workspace } from "../prompts/workspace.js";
+import type { RunFolder } from "../run/run-folder.js";
+import { messageOf } from "../util/errors.js";
+import { type Notify, silent } from "../util/events.js";
+import type { JsonObject } from "../util/files.js";
+
+export interface Usage {
+  systemPrompt: string | undefined;
+  /** Variables of the chat template. */
+  kwargs: JsonObject;
+  /** The run that made the model, with its settings, if a run did. */
+  run?: { folder: RunFolder; settings: JsonObject; step: number };
+}
+
+/** Only the task itself knows the system prompt of an older run that logged no prompt. */
+async function systemOfTask(settings: JsonObject, notify: Notify): Promise<string | undefined> {
+  try {
+    using workspace = await Workspace.open({ think: true, ...settings }, undefined, silent);
+    return workspace.tasks.named?.task.system;
+  } catch (error) {
+    const message = `The run's task does not load. If it had a system prompt, pass --system-prompt. ${messageOf(error)}`;
+    notify({ type: "warning", message });
+    return undefined;
+  }
+}
+
+export async function usageOf(
+  asked: Settings<"export">,
+  checkpoint: { folder: RunFolder; step: number } | undefined,
+  notify: Notify,
+): Promise<Usage> {
+  const config = checkpoint?.folder.config();
+  if (!checkpoint || !config) return { systemPrompt: asked.systemPrompt, kwargs: asked.chatTemplateKwargs ?? {} };
+  const settings = storedSettings(config);
+  const known = asked.systemPrompt ?? trainedSystemPrompt(checkpoint.folder);
+  const skipsThought = settings.think === false && settings.behaviourVersion !== 1;
+  return {
+    systemPrompt: known === undefined ? await systemOfTask(settings, notify) : (known ?? undefined),
+    kwargs: {
+      ...(skipsThought && { enable_thinking: false }),
+      ...(settings.chatTemplateKwargs as JsonObject | undefined),
+      ...asked.chatTemplateKwargs,
+    },
+    run: { ...checkpoint, settings },
+  };
+}
