@@ -7,6 +7,7 @@ export const RENAMED = new Map(
     model_revision: "revision",
     output_dir: "out",
     dataset_name: "data",
+    vllm_importance_sampling_cap: "vllmImportanceSamplingClipMax",
   }),
 );
 
@@ -14,7 +15,7 @@ export const RENAMED = new Map(
 export const TRANSLATED = `num_generations max_completion_length max_prompt_length per_device_train_batch_size
   gradient_accumulation_steps generation_batch_size num_processes warmup_ratio bf16 torch_dtype use_cpu no_cuda
   dataset_config dataset_config_name dataset_train_split dataset_test_split dataset_prompt_column eval_strategy
-  evaluation_strategy resume_from_checkpoint`.split(/\s+/);
+  evaluation_strategy resume_from_checkpoint vllm_mode vllm_server_host vllm_server_port`.split(/\s+/);
 
 /** Keys that do not change what is learned, by the reason that they are not needed. */
 export const HARMLESS: [reason: string, keys: RegExp][] = [
@@ -37,7 +38,7 @@ export const HARMLESS: [reason: string, keys: RegExp][] = [
   ],
   [
     "sampling and arithmetic are the trainer's own",
-    /^(use_vllm|vllm_(?!(structured_outputs|guided_decoding)_regex)\w+|(use_)?transformers_\w+|attn_implementation|use_liger\w*|liger_kernel_config|torch_compile\w*|tf32|fp16|cast_lm_head_to_fp32|trust_remote_code|full_determinism|disable_dropout|lora_task_type|bnb_4bit_\w+|use_bnb_nested_quant)$/,
+    /^(vllm_(?!(structured_outputs|guided_decoding)_regex|mode$|server_(host|port)$)\w+|(use_)?transformers_\w+|attn_implementation|use_liger\w*|liger_kernel_config|torch_compile\w*|tf32|fp16|cast_lm_head_to_fp32|trust_remote_code|full_determinism|disable_dropout|lora_task_type|bnb_4bit_\w+|use_bnb_nested_quant)$/,
   ],
   [
     "each rank holds the whole model",

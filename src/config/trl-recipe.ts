@@ -29,6 +29,8 @@ export class Translation {
     private readonly command: Command,
   ) {
     this.values = given(own);
+    // For this bound, null is no bound and not the default.
+    if ("vllmImportanceSamplingClipMax" in own) this.values.vllmImportanceSamplingClipMax ??= null;
     this.trackers();
     this.rewardFunctions();
     // Our own recipes share keys such as epsilon_high, and there they mean what they always have.
@@ -38,6 +40,7 @@ export class Translation {
     this.batch();
     this.data();
     this.training();
+    this.vllm();
     this.others();
   }
 
@@ -189,6 +192,22 @@ export class Translation {
       this.derive("With cispo, epsilon_high", { cispoCap: epsilonHigh });
       delete this.values.epsilonHigh;
     }
+  }
+
+  /** TRL runs vLLM within the trainer unless it is told of a server. Our own sampler takes that place. */
+  private vllm(): void {
+    const mode = this.read("vllm_mode", z.enum(["server", "colocate"]));
+    const [host, port] = [this.read("vllm_server_host", text), this.read("vllm_server_port", whole(1))];
+    const hasServer = mode ? mode === "server" : (host ?? port ?? this.setting("vllmServerBaseUrl")) !== undefined;
+    if (host ?? port) {
+      const url = `http://${host && host !== "0.0.0.0" ? host : "localhost"}:${port ?? 8000}`;
+      this.derive("The vLLM server's address", { vllmServerBaseUrl: url });
+    }
+    if (hasServer || !this.setting("useVllm") || this.flags.useVllm !== undefined) return;
+    delete this.values.useVllm;
+    this.notes.push(
+      "use_vllm is not used, as the trainer's own sampler replaces a colocated vLLM. For a server, set vllm_mode: server.",
+    );
   }
 
   private others(): void {

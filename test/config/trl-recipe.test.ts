@@ -84,6 +84,22 @@ describe("a TRL recipe", () => {
     }
   });
 
+  it.each([
+    ["bf16: true", {}, { useVllm: false }],
+    ["vllm_mode: colocate\nvllm_server_port: 1", {}, { useVllm: false }],
+    ["bf16: true", { useVllm: true }, { useVllm: true }],
+    ["vllm_mode: server", {}, { useVllm: true, vllmServerBaseUrl: "http://localhost:8000" }],
+    [
+      "vllm_server_host: 0.0.0.0\nvllm_server_port: 81",
+      {},
+      { useVllm: true, vllmServerBaseUrl: "http://localhost:81" },
+    ],
+    ["vllm_importance_sampling_cap: 2", {}, { useVllm: true, vllmImportanceSamplingClipMax: 2 }],
+    ["vllm_importance_sampling_clip_max: null", {}, { vllmImportanceSamplingClipMax: null }],
+  ])("with use_vllm, %j and the flags %j uses a server only if it means one", (text, flags, wanted) => {
+    expect(read(`use_vllm: true\n${text}`, flags).settings).toMatchObject(wanted);
+  });
+
   it("has all its problems listed at once, with those of the flags", () => {
     const text = `load_in_4bit: true\nmin_p: 0.1\nloss_type: bnpo\nlerning_rate: 1\nzzz: 1\nnum_generations: many
 reward_funcs: [accuracy, format]\npush_to_hub: true`;
