@@ -14,7 +14,7 @@ import trl
 from datasets import Dataset
 from peft import LoraConfig
 from PIL import Image
-from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, AutoProcessor, AutoTokenizer, TrainerCallback
+from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, AutoProcessor, PreTrainedTokenizerFast, TrainerCallback
 
 
 class Clock(TrainerCallback):
@@ -74,7 +74,8 @@ def measure(arm: dict[str, Any], out: str) -> dict[str, Any]:
         rows = {"prompt": [[{"role": "user", "content": text}] for text in prompts], "image": [image] * len(prompts)}
         generation["suppress_tokens"] = list(range(49148, 49152))
     else:
-        tokenizer = AutoTokenizer.from_pretrained(arm["model"], split_special_tokens=True)
+        # For a Qwen, AutoTokenizer would rebuild our list of words as Qwen's BPE.
+        tokenizer = PreTrainedTokenizerFast.from_pretrained(arm["model"], split_special_tokens=True)
     config = trl.GRPOConfig(
         output_dir=out, use_cpu=not cuda, bf16=cuda, max_steps=arm["steps"], learning_rate=1e-5,
         num_generations=arm["generations"], per_device_train_batch_size=arm["microBatch"],
