@@ -1,17 +1,30 @@
 /** LoRA adapters as PEFT stores them. */
 import { join } from "node:path";
 import { z } from "zod";
-import { type Architecture, adaptableShapes } from "../models/architecture.js";
+import { type Architecture, adaptableShapes, HEAD_MODULE } from "../models/architecture.js";
 import { type Adapter, loraScale } from "../nn/lora.js";
-import type { Tensor } from "../tensor/tensor.js";
+import { scope } from "../tensor/scope.js";
+import { op, type Tensor, zeros } from "../tensor/tensor.js";
 import { must, UserError } from "../util/errors.js";
 import type { Notify } from "../util/events.js";
 import { readJson, writeJson } from "../util/files.js";
 import { openRepository, type Repository, requireFile } from "./repository.js";
 import { checkTensors, listTensors, readTensor, type StoredTensor, writeTensors } from "./safetensors.js";
+import { sameValues } from "./same-values.js";
+import { type StoredMatrix, unstackedLora } from "./stacked-experts.js";
 
 export const ADAPTER_CONFIG = "adapter_config.json";
 export const ADAPTER_WEIGHTS = "adapter_model.safetensors";
+
+/** PEFT doubles rank and alpha for a stack of experts that holds both gate and up. No other layer may differ. */
+const forStacks = z
+  .record(z.string(), z.number().positive())
+  .refine(
+    (sizes) =>
+      Object.keys(sizes).every((key) => key.endsWith("gate_up_proj")) && new Set(Object.values(sizes)).size < 2,
+    "layers with sizes of their own are not supported",
+  )
+  .nullish();
 
 const understood = z.looseObject({
   peft_type: z.literal("LORA", "only LORA adapters are supported"),
@@ -24,6 +37,11 @@ const understood = z.looseObject({
     .union([z.boolean(), z.enum(["gaussian", "eva", "orthogonal"])], "this start changes the base model's weights")
     .nullish(),
   target_modules: z.union([z.string(), z.array(z.string())]).nullish(),
+  target_parameters: z
+    .array(z.string().regex(/(gate\.weight|gate_up_proj|down_proj)$/, "only routers and experts are supported"))
+    .nullish(),
+  rank_pattern: forStacks,
+  alpha_pattern: forStacks,
   base_model_name_or_path: z.string().nullish(),
   revision: z.string().nullish(),
 });
@@ -55,38 +73,76 @@ export function isTarget(module: string, target: string): boolean {
 
 export interface StoredAdapter extends Omit<Adapter, "layers"> {
   modules: string[];
-  tensors: Map<string, StoredTensor>;
+  tensors: Map<string, StoredMatrix>;
+  /** Each module's own scale. A module of a lower rank than the adapter's is filled up with zeros, which stay zeros. */
+  scales: Map<string, number>;
 }
 
-/** Finds an adapter and checks it against the model. Needs no engine. */
-export async function openAdapter(id: string, architecture: Architecture, notify: Notify): Promise<StoredAdapter> {
+/** PEFT saves the head's own weight beside an adapter on it. */
+const HEAD_COPY = `base_model.model.${HEAD_MODULE}.base_layer.weight`;
+
+/** Finds an adapter and checks it against the model, whose head is stored in `head`. Needs no engine. */
+export async function openAdapter(
+  id: string,
+  { architecture, head }: { architecture: Architecture; head: StoredTensor },
+  notify: Notify,
+): Promise<StoredAdapter> {
   const repository = await openRepository(id, undefined, ADAPTER_CONFIG, notify);
   const config = readAdapterConfig(await requireFile(repository, ADAPTER_CONFIG));
   const path = await requireFile(repository, ADAPTER_WEIGHTS);
   const renamed = (key: string): string =>
     key.replace(/(?<=^base_model\.model\.).*/, (name) => architecture.rename?.(name) ?? name);
-  const tensors = new Map(Array.from(listTensors(path), ([key, entry]) => [renamed(key), entry]));
+  const listed = new Map(Array.from(listTensors(path), ([key, entry]) => [renamed(key), entry]));
+  const copy = listed.get(HEAD_COPY);
+  if (copy && !sameValues(head, copy)) {
+    throw new UserError(`${path} holds a ${HEAD_MODULE} that differs from the model's. Merge it with PEFT first.`);
+  }
+  listed.delete(HEAD_COPY);
+  const shapes = adaptableShapes(architecture);
+  const tensors = unstackedLora(listed, shapes, config.target_parameters ?? []);
   const isPartial = config.layers_to_transform != null || config.exclude_modules != null;
   const promised = Array.isArray(config.target_modules) && !isPartial ? config.target_modules : [];
+  const usual = { rank: config.r, alpha: config.lora_alpha, stabilised: config.use_rslora ?? false };
+  const [[rank = usual.rank], [alpha = usual.alpha]] = [
+    Object.values(config.rank_pattern ?? {}),
+    Object.values(config.alpha_pattern ?? {}),
+  ];
   const expected = new Map<string, number[]>();
-  const modules: string[] = [];
-  for (const [module, [outputs, inputs]] of adaptableShapes(architecture)) {
-    const isStored = tensors.has(keyOf(module, "A")) || tensors.has(keyOf(module, "B"));
-    if (!isStored && !promised.some((target) => isTarget(module, target))) continue;
-    expected.set(keyOf(module, "A"), [config.r, inputs]).set(keyOf(module, "B"), [outputs, config.r]);
-    modules.push(module);
+  const sizes = new Map<string, Omit<Adapter, "layers">>();
+  for (const [module, [outputs, inputs]] of shapes) {
+    const a = tensors.get(keyOf(module, "A"));
+    if (!a && !tensors.has(keyOf(module, "B")) && !promised.some((target) => isTarget(module, target))) continue;
+    const own = a?.part && !module.endsWith("down_proj") ? { ...usual, rank, alpha } : usual;
+    expected.set(keyOf(module, "A"), [own.rank, inputs]).set(keyOf(module, "B"), [outputs, own.rank]);
+    sizes.set(module, own);
   }
   checkTensors(tensors, expected, path);
-  if (modules.length === 0) throw new UserError(`${path} holds no weights.`);
-  return { rank: config.r, alpha: config.lora_alpha, stabilised: config.use_rslora ?? false, modules, tensors };
+  if (sizes.size === 0) throw new UserError(`${path} holds no weights.`);
+  const widest = [...sizes.values()].reduce((most, own) => (own.rank > most.rank ? own : most));
+  const scales = new Map(Array.from(sizes, ([module, own]) => [module, loraScale(own)]));
+  return { ...widest, modules: [...sizes.keys()], tensors, scales };
 }
 
-export function loadAdapter({ modules, tensors, ...sizes }: StoredAdapter, device: string): Adapter {
-  const read = (key: string): Tensor => readTensor(key, must(tensors.get(key)), "float32", device);
-  const layers = modules.map((module) => [
-    module,
-    { a: read(keyOf(module, "A")), b: read(keyOf(module, "B")), scale: loraScale(sizes) },
-  ]);
+export function loadAdapter({ modules, tensors, scales, ...sizes }: StoredAdapter, device: string): Adapter {
+  const scale = loraScale(sizes);
+  const layers = scope(() => {
+    const wholes = new Map<StoredTensor, Tensor>();
+    const read = (key: string, rankAxis: 0 | 1, gain: number): Tensor => {
+      const stored = must(tensors.get(key));
+      const { whole = stored, cut } = stored.part ?? {};
+      if (!wholes.has(whole)) wholes.set(whole, readTensor(key, whole, "float32", device));
+      const matrix = must(wholes.get(whole));
+      const rank = must(stored.shape[rankAxis]);
+      if (!cut && rank === sizes.rank && gain === 1) return matrix;
+      const filled = zeros(stored.shape.with(rankAxis, sizes.rank), "float32", device);
+      scope(() => void op("copy_", filled.narrow(rankAxis, 0, rank), (cut?.(matrix) ?? matrix).mul(gain)));
+      return filled;
+    };
+    return modules.map((module) => [
+      module,
+      { a: read(keyOf(module, "A"), 0, 1), b: read(keyOf(module, "B"), 1, must(scales.get(module)) / scale), scale },
+    ]);
+  });
   return { ...sizes, layers: Object.fromEntries(layers) };
 }
 
@@ -108,8 +164,10 @@ export function writeAdapter(
   const modules = Object.keys(adapter.layers);
   const kinds = [...new Set(modules.map((module) => must(module.split(".").at(-1))))];
   // PEFT adapts every layer whose name ends in a target, a tower's too.
-  const coversEveryBlock =
-    !base.architecture.vision && modules.length === kinds.length * base.architecture.blocks.length;
+  const ofTheseKinds = [...adaptableShapes(base.architecture).keys()].filter((module) =>
+    kinds.some((kind) => isTarget(module, kind)),
+  );
+  const coversEveryBlock = !base.architecture.vision && modules.length === ofTheseKinds.length;
   writeJson(join(folder, ADAPTER_CONFIG), {
     peft_type: "LORA",
     task_type: "CAUSAL_LM",

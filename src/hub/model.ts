@@ -2,18 +2,21 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { z } from "zod";
-import { type Architecture, HEAD, weightShapes } from "../models/architecture.js";
+import { type Architecture, HEAD, HEAD_MODULE, weightShapes } from "../models/architecture.js";
 import type { Decoder } from "../models/decoder.js";
 import { familyOf } from "../models/families.js";
 import { merged } from "../nn/lora.js";
 import type { Weights } from "../nn/modules.js";
 import type { Engine } from "../runtime/engine.js";
 import type { DType } from "../tensor/bridge.js";
+import { scope } from "../tensor/scope.js";
 import { must, UserError } from "../util/errors.js";
 import type { Notify } from "../util/events.js";
 import { type JsonObject, jsonObject, readJson, writeJson } from "../util/files.js";
 import { openRepository, type Repository, requireFile } from "./repository.js";
 import { checkTensors, listTensors, readTensor, type StoredTensor, writeTensors } from "./safetensors.js";
+import { sameValues } from "./same-values.js";
+import { unstacked } from "./stacked-experts.js";
 
 export const WEIGHTS_FILE = "model.safetensors";
 const COMPANIONS = [
@@ -40,6 +43,8 @@ export interface ModelFiles {
   architecture: Architecture;
   /** Paths of the tokenizer's and the processor's files, and the generation config. */
   companions: Companions;
+  /** Every tensor under the name that it is stored with, once the weights have been fetched. */
+  listed?: readonly [string, StoredTensor][];
 }
 
 /** Transformers 5 nests it in the processor's config, and 4 gives it a file. */
@@ -52,14 +57,23 @@ function imageProcessorConfig(companions: Companions, id: string): JsonObject {
 }
 
 export async function openModel(id: string, revision: string | undefined, notify: Notify): Promise<ModelFiles> {
-  const repository = await openRepository(id, revision, "config.json", notify);
+  return modelIn(await openRepository(id, revision, "config.json", notify), id);
+}
+
+/** `id` names the model in errors. */
+export async function modelIn(repository: Repository, id: string, longestSequence?: number): Promise<ModelFiles> {
   const config = readJson(await requireFile(repository, "config.json"), jsonObject);
   const family = familyOf(config, `${id}/config.json`);
   const names = [...COMPANIONS, ...(config.vision_config ? VISION_COMPANIONS : [])];
   const found = await Promise.all(names.map(async (name) => [name, await repository.find(name)]));
   const companions: Companions = Object.fromEntries(found.filter(([, path]) => path));
   const processor = config.vision_config ? imageProcessorConfig(companions, id) : {};
-  return { repository, config, architecture: family(config, `${id}/config.json`, processor), companions };
+  return {
+    repository,
+    config,
+    architecture: family(config, `${id}/config.json`, { processor, longestSequence }),
+    companions,
+  };
 }
 
 const shardIndex = z.object({
@@ -80,18 +94,33 @@ async function weightFiles(repository: Repository): Promise<string[]> {
 
 export type StoredWeights = ReadonlyMap<string, StoredTensor>;
 
-/** Fetches the weight files, and checks that they hold exactly the architecture's weights. */
-export async function findWeights({ repository, architecture }: ModelFiles): Promise<StoredWeights> {
+/** Fetches the weight files. */
+export async function listWeights(repository: Repository): Promise<[string, StoredTensor][]> {
   const listed = (await weightFiles(repository)).flatMap((path) => [...listTensors(path)]);
-  const stored = new Map(listed.map(([name, entry]) => [architecture.rename?.(name) ?? name, entry]));
-  if (stored.size < listed.length) {
-    const [name] = must(listed.find(([name, entry]) => stored.get(architecture.rename?.(name) ?? name) !== entry));
-    throw new UserError(`${repository.id}: the weight ${name} is stored twice.`);
+  return listed.flatMap(([name, entry]) => unstacked(name, entry));
+}
+
+/**
+ * The stored weights, checked to be exactly the architecture's. As in Transformers, a tied head may be stored under
+ * either name or both, and one that differs from the embedding is a weight of its own.
+ */
+export async function findWeights({ repository, architecture, listed }: ModelFiles): Promise<StoredWeights> {
+  const { embedding, rename, unused } = architecture;
+  const stored = new Map<string, StoredTensor>();
+  for (const [storedName, entry] of listed ?? (await listWeights(repository))) {
+    // Some checkpoints store the rotary frequencies, which follow from the config.
+    if (unused?.test(storedName) || storedName.endsWith("rotary_emb.inv_freq")) continue;
+    const name = rename?.(storedName) ?? storedName;
+    if (stored.has(name)) throw new UserError(`${repository.id}: the weight ${storedName} is stored twice.`);
+    stored.set(name, entry);
   }
-  // Some checkpoints store a copy of a tied head, or the rotary frequencies, which follow from the config.
-  if (architecture.head !== HEAD) stored.delete(HEAD);
-  for (const name of stored.keys()) if (name.endsWith("rotary_emb.inv_freq")) stored.delete(name);
-  checkTensors(stored, weightShapes(architecture), repository.id);
+  const head = stored.get(HEAD);
+  if (head && architecture.head !== HEAD) {
+    const table = stored.get(embedding);
+    if (!table) stored.set(embedding, head);
+    if (!table || sameValues(table, head)) stored.delete(HEAD);
+  }
+  checkTensors(stored, weightShapes(stored.has(HEAD) ? { ...architecture, head: HEAD } : architecture), repository.id);
   return stored;
 }
 
@@ -109,14 +138,61 @@ export function loadWeights(engine: Engine, stored: StoredWeights, dtype?: DType
   );
 }
 
+/** The weights under the publisher's names, or else under those that they were read with. */
+function writeWeights(
+  path: string,
+  files: ModelFiles,
+  model: Decoder,
+  dtype: "float32" | "bfloat16",
+  extra: Weights,
+): void {
+  const { rename, published, unused } = files.architecture;
+  const listed = files.listed ?? [];
+  const readAs = new Map(listed.map(([name]) => [rename?.(name) ?? name, name]));
+  const own = Object.entries({ ...model.weights, ...extra }).map(([name, weight]) => {
+    const lora = name.endsWith(".weight") ? model.adapter?.layers[name.slice(0, -".weight".length)] : undefined;
+    return [published?.(name) ?? readAs.get(name) ?? name, { weight, lora }] as const;
+  });
+  const loras = new Map(own.map(([name, { lora }]) => [name, lora]));
+  scope(() => {
+    const carried = listed
+      .filter(([name]) => unused?.test(name))
+      .map(([name, entry]) => [name, readTensor(name, entry, entry.dtype, "cpu")] as const);
+    writeTensors(
+      path,
+      new Map([...own.map(([name, { weight }]) => [name, weight] as const), ...carried]),
+      dtype,
+      (name, weight) => {
+        const lora = loras.get(name);
+        return lora ? merged(weight, lora) : weight;
+      },
+    );
+  });
+}
+
+function untied(config: JsonObject): JsonObject {
+  const text = config.text_config as JsonObject | undefined;
+  return { ...config, tie_word_embeddings: false, ...(text?.tie_word_embeddings ? { text_config: untied(text) } : {}) };
+}
+
 /** Writes a folder that Transformers loads, with the adapter, if there is one, merged in. */
 export function writeModel(folder: string, files: ModelFiles, model: Decoder, dtype: "float32" | "bfloat16"): void {
-  writeTensors(join(folder, WEIGHTS_FILE), new Map(Object.entries(model.weights)), dtype, (name, weight) => {
-    const lora = name.endsWith(".weight") ? model.adapter?.layers[name.slice(0, -".weight".length)] : undefined;
-    return lora ? merged(weight, lora) : weight;
-  });
+  const { head } = model.architecture;
+  // An adapter on a tied head leaves the embedding as it was, so the two part.
+  const hasOwnHead = head === HEAD || model.adapter?.layers[HEAD_MODULE] !== undefined;
+  writeWeights(
+    join(folder, WEIGHTS_FILE),
+    files,
+    model,
+    dtype,
+    hasOwnHead ? { [HEAD]: must(model.weights[head]) } : {},
+  );
   // Transformers 4 reads torch_dtype, and 5 reads dtype.
-  writeJson(join(folder, "config.json"), { ...files.config, dtype, torch_dtype: dtype });
+  writeJson(join(folder, "config.json"), {
+    ...(hasOwnHead ? untied(files.config) : files.config),
+    dtype,
+    torch_dtype: dtype,
+  });
   for (const [name, path] of Object.entries(files.companions)) {
     writeFileSync(join(folder, name), readFileSync(must(path)), { flush: true });
   }

@@ -2,9 +2,10 @@
 import { z } from "zod";
 import type { Block } from "../nn/block.js";
 import { type Layer, type LinearShapes, Modules, type WeightShapes } from "../nn/modules.js";
+import type { RopeShape } from "../nn/rope.js";
 import { type JsonObject, validate } from "../util/files.js";
 import { range } from "../util/numbers.js";
-import { ropeFrequencies } from "./rope-config.js";
+import { type RopeOptions, ropeShape } from "./rope-config.js";
 import type { Vision } from "./vision.js";
 
 export interface Architecture {
@@ -14,19 +15,34 @@ export interface Architecture {
   /** The names of these two weights, which are one if they are tied. */
   embedding: string;
   head: string;
+  embeddingScale?: number;
   blocks: Block[];
   finalNorm: Layer;
   /** Of the blocks and the final norm. */
   modules: Modules;
   /** Today's name of a weight or module that older files name otherwise. */
   rename?(name: string): string;
+  /** The way back, where the publisher's files have those older names. */
+  published?(name: string): string;
+  /** Stored weights that no pass reads. */
+  unused?: RegExp;
+  /** Linear layers that get LoRA only when they are asked for. */
+  onRequest?: RegExp;
   vision?: Vision;
 }
 
-/** `place` names the config.json in errors; `processor` is the image processor's config. */
-export type Family = (config: JsonObject, place: string, processor?: JsonObject) => Architecture;
+export interface FamilyContext {
+  /** The image processor's config. */
+  processor?: JsonObject;
+  /** How long the settings let a sequence get, with a prompt of one token where they do not limit that. */
+  longestSequence?: number;
+}
 
-export const HEAD = "lm_head.weight";
+/** `place` names the config.json in errors. */
+export type Family = (config: JsonObject, place: string, context?: FamilyContext) => Architecture;
+
+export const HEAD_MODULE = "lm_head";
+export const HEAD = `${HEAD_MODULE}.weight`;
 
 const size = z.int().positive();
 const common = z
@@ -62,13 +78,14 @@ export interface TextConfig {
   headDim: number;
   contextLength: number;
   normEps: number;
-  ropeFrequencies: number[];
+  rope: RopeShape;
   tiedHead: boolean;
 }
 
-export function textConfig(config: JsonObject, place: string): TextConfig {
+export function textConfig(config: JsonObject, place: string, ropeOptions?: RopeOptions): TextConfig {
   const c = validate(common, config, place);
   const headDim = c.head_dim ?? Math.floor(c.hidden_size / c.num_attention_heads);
+  const { reach, ...rope } = ropeShape(config, headDim, place, ropeOptions);
   return {
     vocabSize: c.vocab_size,
     hiddenSize: c.hidden_size,
@@ -77,11 +94,36 @@ export function textConfig(config: JsonObject, place: string): TextConfig {
     heads: c.num_attention_heads,
     kvHeads: c.num_key_value_heads ?? c.num_attention_heads,
     headDim,
-    contextLength: c.max_position_embeddings,
+    contextLength: reach(c.max_position_embeddings),
     normEps: c.rms_norm_eps,
-    ropeFrequencies: ropeFrequencies(config, headDim, place),
+    rope,
     tiedHead: c.tie_word_embeddings,
   };
+}
+
+/** The language model's config within a vision model's, with the keys that the outer one may hold for it. */
+export function nestedText(outer: JsonObject, text: JsonObject): JsonObject {
+  const tie_word_embeddings = outer.tie_word_embeddings || text.tie_word_embeddings || false;
+  return { quantization_config: outer.quantization_config, ...text, tie_word_embeddings };
+}
+
+/** The config's `sliding_window`. Null there means none, whatever the family's default. */
+export function windowOf(config: JsonObject, place: string, byDefault: number | null = null): number | undefined {
+  const schema = z.object({ sliding_window: size.nullable().default(byDefault) });
+  return validate(schema, config, place).sliding_window ?? undefined;
+}
+
+/** The kind of each layer: those that the config lists, or else `byDefault`'s. */
+export function layerTypes<const Kind extends string>(
+  config: JsonObject,
+  place: string,
+  { layers }: TextConfig,
+  kinds: readonly Kind[],
+  byDefault: (index: number) => NoInfer<Kind>,
+): Kind[] {
+  const kind = z.enum(kinds, { error: ({ input }) => `"${input}" is not supported, only ${kinds.join(" and ")}` });
+  const listed = z.object({ layer_types: z.array(kind).length(layers, "must name each layer once").nullish() });
+  return validate(listed, config, place).layer_types ?? range(layers).map(byDefault);
 }
 
 /** An embedding, a family's blocks and a final norm under the module `prefix`, and a head. */
@@ -89,6 +131,7 @@ export function stackBlocks(
   c: TextConfig,
   prefix: string,
   block: (modules: Modules, index: number) => Block,
+  norm: "rmsNorm" | "offsetRmsNorm" = "rmsNorm",
 ): Architecture {
   const modules = new Modules(prefix);
   const embedding = `${prefix}.embed_tokens.weight`;
@@ -99,14 +142,14 @@ export function stackBlocks(
     embedding,
     head: c.tiedHead ? embedding : HEAD,
     blocks: range(c.layers).map((index) => block(modules.at(`layers.${index}`), index)),
-    finalNorm: modules.rmsNorm("norm", c.hiddenSize, c.normEps),
+    finalNorm: modules[norm]("norm", c.hiddenSize, c.normEps),
     modules,
   };
 }
 
-/** Every layer that LoRA can adapt: those of the blocks and the tower's. */
-export function adaptableShapes({ modules, vision }: Architecture): LinearShapes {
-  return new Map([...modules.linears, ...(vision?.modules.linears ?? [])]);
+/** Every layer that LoRA can adapt: those of the blocks, the tower's and the head. */
+export function adaptableShapes({ modules, vision, vocabSize, hiddenSize }: Architecture): LinearShapes {
+  return new Map([...modules.linears, ...(vision?.modules.linears ?? []), [HEAD_MODULE, [vocabSize, hiddenSize]]]);
 }
 
 /** Every weight, under Hugging Face's name. */

@@ -3,7 +3,7 @@ import { fuse } from "../nn/fused-linear.js";
 import { Head } from "../nn/head.js";
 import type { Layout } from "../nn/layout.js";
 import type { Adapter } from "../nn/lora.js";
-import type { FusedLinears, Network, Weights } from "../nn/modules.js";
+import { type Fused, gainOf, type Network, type Weights } from "../nn/modules.js";
 import { Pass, type PassInput, type Sampling } from "../nn/pass.js";
 import type { Engine } from "../runtime/engine.js";
 import { bridge } from "../tensor/bridge.js";
@@ -12,7 +12,7 @@ import { concat, op, type Tensor, tensor } from "../tensor/tensor.js";
 import { Upload } from "../tensor/upload.js";
 import { must } from "../util/errors.js";
 import { range } from "../util/numbers.js";
-import type { Architecture } from "./architecture.js";
+import { type Architecture, HEAD_MODULE } from "./architecture.js";
 
 export interface PassOptions {
   sampling?: Sampling;
@@ -31,7 +31,7 @@ export class Decoder implements Network {
     readonly architecture: Architecture,
     readonly weights: Weights,
     readonly adapter?: Adapter,
-    readonly fused?: FusedLinears,
+    readonly fused?: Fused,
   ) {
     const inputs = architecture.blocks.flatMap((block) => block.inputs);
     this.inputs = [...new Map(inputs.map((input) => [input.key, input])).values()];
@@ -45,8 +45,11 @@ export class Decoder implements Network {
   forSampling(owner: Owner): Decoder {
     const { engine, architecture, weights } = this;
     if (engine.kernels) return this;
-    const fused: FusedLinears = {};
-    for (const group of architecture.modules.groups) fused[must(group[0])] = owner.keep(() => fuse(this, group));
+    const fused: Fused = { linears: {}, gains: {} };
+    const { groups, offsets } = architecture.modules;
+    for (const group of groups) fused.linears[must(group[0])] = owner.keep(() => fuse(this, group));
+    for (const name of offsets)
+      fused.gains[name] = owner.keep(() => gainOf(must(weights[name]).detach()).to(engine.dtype));
     // Trained weights are fp32, and would else be cast again for each token.
     const small = [...architecture.modules.shapes.keys()].filter((name) => weights[name]?.shape.length === 1);
     const cast = owner.keep(() => ({
@@ -66,7 +69,7 @@ export class Decoder implements Network {
     const { engine } = this;
     const { blocks, finalNorm } = this.architecture;
     const { sampling, dropout, features } = options;
-    const embed = this.stageEmbedding(layout, features, upload);
+    const { embed, deepen } = this.stageEmbedding(layout, features, upload);
     const inputs = this.inputs.map((input) => [input.key, input.stage({ engine, layout, sampling }, upload)] as const);
     const kept = upload.indices(rows);
     return () => {
@@ -76,7 +79,7 @@ export class Decoder implements Network {
         first: () => scope(embed),
         layer: (index, x) => {
           if (dropout) bridge().seed(engine.device, dropout.seed + index);
-          return scope(() => must(blocks[index]).forward(pass, x));
+          return scope(() => deepen(index, must(blocks[index]).forward(pass, x)));
         },
         last: (x) => scope(() => finalNorm(pass, x.indexSelect(kept()))),
       };
@@ -96,19 +99,33 @@ export class Decoder implements Network {
   }
 
   head(temperature: number): Head {
-    return new Head(this.engine, must(this.weights[this.architecture.head]), temperature);
+    return new Head(
+      this.engine,
+      must(this.weights[this.architecture.head]),
+      temperature,
+      this.adapter?.layers[HEAD_MODULE],
+    );
   }
 
+  /** A view's features replace its slots' embeddings. Any further columns of them are added after the first layers. */
   private stageEmbedding(
     { tokens, views = [] }: Layout,
     features: PassOptions["features"],
     upload: Upload,
-  ): () => Tensor {
+  ): { embed(): Tensor; deepen(layer: number, x: Tensor): Tensor } {
+    const { embedding, embeddingScale, hiddenSize, vision } = this.architecture;
     const ids = upload.indices(tokens);
     const slots = views.length > 0 && upload.indices(views.flatMap(({ start, count }) => range(count, start)));
-    return () => {
-      const words = op("embedding", must(this.weights[this.architecture.embedding]), ids()).to(this.engine.dtype);
-      return slots ? op("index_copy", words, 0, slots(), concat(views.map(({ key }) => must(features)(key)))) : words;
+    const seen = (part: number): Tensor =>
+      concat(views.map(({ key }) => must(features)(key).narrow(1, part * hiddenSize, hiddenSize)));
+    return {
+      embed: () => {
+        const rows = op("embedding", must(this.weights[embedding]), ids()).to(this.engine.dtype);
+        const words = embeddingScale ? rows.mul(embeddingScale) : rows;
+        return slots ? op("index_copy", words, 0, slots(), seen(0)) : words;
+      },
+      deepen: (layer, x) =>
+        slots && layer < (vision?.deepLayers ?? 0) ? op("index_add", x, 0, slots(), seen(layer + 1)) : x,
     };
   }
 }

@@ -1,17 +1,48 @@
 import { UserError } from "../util/errors.js";
 import type { JsonObject } from "../util/files.js";
 import type { Family } from "./architecture.js";
+import { gemma3, gemma3_text } from "./gemma3.js";
+import { granite, granitemoehybrid } from "./granite.js";
 import { idefics3 } from "./idefics3.js";
 import { llama } from "./llama.js";
+import { mistral } from "./mistral.js";
+import { phi3 } from "./phi3.js";
 import { qwen2 } from "./qwen2.js";
 import { qwen2_5_vl } from "./qwen2_5_vl.js";
 import { qwen3 } from "./qwen3.js";
+import { qwen3_5, qwen3_5_text } from "./qwen3_5.js";
+import { qwen3_moe } from "./qwen3_moe.js";
+import { qwen3_vl } from "./qwen3_vl.js";
+import { smollm3 } from "./smollm3.js";
 
-const FAMILIES = new Map<unknown, Family>(Object.entries({ llama, qwen2, qwen3, qwen2_5_vl, idefics3 }));
+/** By `model_type`. */
+export const FAMILIES = new Map<unknown, Family>(
+  Object.entries({
+    gemma3,
+    gemma3_text,
+    granite,
+    granitemoehybrid,
+    idefics3,
+    llama,
+    mistral,
+    phi3,
+    qwen2,
+    qwen2_5_vl,
+    qwen3,
+    qwen3_5,
+    qwen3_5_text,
+    qwen3_moe,
+    qwen3_vl,
+    smollm3,
+  }),
+);
 
 export function familyOf(config: JsonObject, place: string): Family {
   const family = FAMILIES.get(config.model_type);
   if (family) return family;
   const known = [...FAMILIES.keys()].join(", ");
-  throw new UserError(`${place}: the architecture "${config.model_type}" is not supported. These are: ${known}.`);
+  throw new UserError(
+    `${place}: the architecture "${config.model_type}" is not supported. These are: ${known}. ` +
+      'To add another, see "Adding a family" in docs/models.md.',
+  );
 }

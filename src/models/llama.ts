@@ -10,11 +10,11 @@ import { type Architecture, type Family, stackBlocks, textConfig } from "./archi
 /** The language model under the module `prefix`, which a vision family chooses. */
 export function llamaDecoder(config: JsonObject, place: string, prefix: string): Architecture {
   const c = textConfig(config, place);
-  const [rope, bias] = [rotary(c.ropeFrequencies), Boolean(config.attention_bias)];
+  const [rope, bias] = [rotary(c.rope), Boolean(config.attention_bias)];
   return stackBlocks(c, prefix, (block) =>
     preNormBlock(block, c, {
       attention: selfAttention(block.at("self_attn"), c, { rope, qkvBias: bias, outputBias: bias }),
-      mlp: gatedMlp(block.at("mlp"), c, Boolean(config.mlp_bias)),
+      mlp: gatedMlp(block.at("mlp"), c, { hasBias: Boolean(config.mlp_bias) }),
     }),
   );
 }

@@ -12,7 +12,7 @@ export const qwen2Config = (config: JsonObject, place: string): TextConfig =>
 
 /** The language model under the module `prefix`. `axes` are RoPE's, for a vision family. */
 export function qwen2Decoder(c: TextConfig, prefix: string, axes?: number[]): Architecture {
-  const rope = rotary(c.ropeFrequencies, axes);
+  const rope = rotary(c.rope, axes);
   return stackBlocks(c, prefix, (block) =>
     preNormBlock(block, c, {
       attention: selfAttention(block.at("self_attn"), c, { rope, qkvBias: true }),

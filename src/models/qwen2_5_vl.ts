@@ -1,22 +1,31 @@
 /** Qwen2.5-VL: Qwen2 with positions on three axes, and a tower that attends in windows. It answers in resized pixels. */
 import { z } from "zod";
-import type { Picture, Size } from "../images/picture.js";
-import { resize } from "../images/resize.js";
+import type { Picture } from "../images/picture.js";
 import type { Chain } from "../nn/chain.js";
-import { linear, type Rotate, rotationBy } from "../nn/layers.js";
+import { linear } from "../nn/layers.js";
 import { gatedMlp } from "../nn/mlp.js";
 import { Modules, type Network } from "../nn/modules.js";
-import type { Engine } from "../runtime/engine.js";
 import { scope } from "../tensor/scope.js";
-import { op, type Tensor, tensor } from "../tensor/tensor.js";
+import { op, tensor } from "../tensor/tensor.js";
 import { must, UserError } from "../util/errors.js";
 import { type JsonObject, jsonObject, validate } from "../util/files.js";
 import { range, sum } from "../util/numbers.js";
 import type { Family } from "./architecture.js";
+import {
+  gridPlan,
+  LANGUAGE_MODEL,
+  nestedName,
+  type Processor,
+  patchAttention,
+  patchRotation,
+  readProcessor,
+  TOWER,
+  type TowerLayer,
+  towerRope,
+} from "./qwen-vision.js";
 import { qwen2Config, qwen2Decoder } from "./qwen2.js";
-import { attendInBlocks, type Patch, patchPixels, pixelFields, type Vision } from "./vision.js";
+import { type Patch, patchPixels, type Vision } from "./vision.js";
 
-const TOWER = "model.visual";
 const NORM_EPS = 1e-6;
 /** The paper's limit, 1,280 tokens. The published models allow 16,384, which one photograph fills. */
 const MOST_PIXELS = 1_003_520;
@@ -33,40 +42,11 @@ const towerConfig = z
     window_size: size.default(112),
     fullatt_block_indexes: z.array(z.int()).default([7, 15, 23, 31]),
     hidden_act: z.literal("silu", "only silu is supported").default("silu"),
-    rope_parameters: z.object({ rope_theta: z.number().positive() }).default({ rope_theta: 10000 }),
+    rope_parameters: towerRope,
   })
   .refine((c) => c.hidden_size % (4 * c.num_heads) === 0, "the head dimension must be a multiple of 4")
   .refine((c) => c.window_size >= c.patch_size * c.spatial_merge_size, "window_size is smaller than a token");
-const processorConfig = pixelFields({
-  mean: [0.48145466, 0.4578275, 0.40821073],
-  std: [0.26862954, 0.26130258, 0.27577711],
-  resample: 3,
-}).extend({
-  min_pixels: size.nullish(),
-  max_pixels: size.nullish(),
-  size: z.object({ shortest_edge: size.nullish(), longest_edge: size.nullish() }).nullish(),
-});
 type Tower = z.output<typeof towerConfig>;
-type Processor = z.output<typeof processorConfig>;
-
-const roundToEven = (x: number): number => (x % 1 === 0.5 ? 2 * Math.round(x / 2) : Math.round(x));
-
-/** The nearest size in whole `unit`s that keeps within the limits. */
-export function fitSize({ width, height }: Size, unit: number, least: number, most: number): Size {
-  if (Math.max(width / height, height / width) > 200) {
-    throw new UserError(`the image is ${width}×${height}, and this model takes none over 200 times as long as wide`);
-  }
-  const both = (units: (side: number) => number): Size => ({
-    width: unit * units(width),
-    height: unit * units(height),
-  });
-  const nearest = both((side) => roundToEven(side / unit));
-  if (nearest.width * nearest.height > most) {
-    return both((side) => Math.max(1, Math.floor(side / Math.sqrt((width * height) / most) / unit)));
-  }
-  if (nearest.width * nearest.height >= least) return nearest;
-  return both((side) => Math.ceil((side * Math.sqrt(least / (width * height))) / unit));
-}
 
 /** The patches window by window, each token's patches together, and for each token in reading order its place there. */
 function arrange(c: Tower, views: readonly Picture[]): { patches: Patch[]; windows: number[]; order: number[] } {
@@ -94,29 +74,17 @@ function arrange(c: Tower, views: readonly Picture[]): { patches: Patch[]; windo
   return { patches, windows, order };
 }
 
-/** Half of a head's pairs turn with the patch's row, and half with its column. */
-function patchRotation(engine: Engine, c: Tower, patches: readonly Patch[]): Rotate {
-  const headDim = c.hidden_size / c.num_heads;
-  const floats = (values: number[]): Tensor => tensor(values, "float32", engine.device);
-  const frequencies = range(headDim / 4).map((i) => c.rope_parameters.rope_theta ** ((-4 * i) / headDim));
-  const places = floats(patches.flatMap(({ row, column }) => [row, column])).reshape(-1, 2, 1);
-  // Transformers rotates a tower's heads in fp32, whatever the arithmetic.
-  const rotate = rotationBy(engine, places.mul(floats(frequencies)).reshape(-1, 1, headDim / 2), "float32");
-  return (x) => rotate(x.to("float32")).to(x.dtype);
-}
-
-/** `lengths` are those of the stretches of patches that attend to themselves. */
-type TowerBlock = (network: Network, x: Tensor, rotate: Rotate, lengths: number[]) => Tensor;
-
-function towerBlock(modules: Modules, c: Tower): TowerBlock {
-  const { hidden_size: size, num_heads: heads } = c;
-  const [qkv, proj] = [modules.linear("attn.qkv", size, 3 * size, true), modules.linear("attn.proj", size, size, true)];
-  const mlp = gatedMlp(modules.at("mlp"), { hiddenSize: size, intermediateSize: c.intermediate_size }, true);
+function towerBlock(modules: Modules, c: Tower): TowerLayer {
+  const size = c.hidden_size;
+  const attention = patchAttention(modules.at("attn"), c);
+  const mlp = gatedMlp(
+    modules.at("mlp"),
+    { hiddenSize: size, intermediateSize: c.intermediate_size },
+    { hasBias: true },
+  );
   const [norm1, norm2] = [modules.rmsNorm("norm1", size, NORM_EPS), modules.rmsNorm("norm2", size, NORM_EPS)];
   return (network, x, rotate, lengths) => {
-    const fused = qkv(network, norm1(network, x)).reshape(-1, 3 * heads, size / heads);
-    const part = (i: number): Tensor => fused.narrow(1, i * heads, heads);
-    const h = x.add(proj(network, attendInBlocks(lengths, rotate(part(0)), rotate(part(1)), part(2))));
+    const h = x.add(attention(network, norm1(network, x), rotate, lengths));
     return h.add(mlp.forward(network, norm2(network, h)));
   };
 }
@@ -163,18 +131,7 @@ function vision(c: Tower, processor: Processor, slotId: number, textSize: number
     layers: c.depth,
     patchesPerToken,
     activations: patchesPerToken * (20 * size + 5 * c.intermediate_size),
-    plan(original, { minPixels, maxPixels }) {
-      const most = maxPixels ?? Math.min(MOST_PIXELS, processor.max_pixels ?? processor.size?.longest_edge ?? Infinity);
-      const least = minPixels ?? processor.min_pixels ?? processor.size?.shortest_edge ?? 56 * 56;
-      const frame = fitSize(original, unit, Math.min(least, most), most);
-      const count = (frame.width * frame.height) / unit ** 2;
-      return {
-        frame,
-        views: [{ count, columns: frame.width / unit }],
-        text: (slot) => slot.repeat(count),
-        cut: (picture) => [resize(picture, frame, processor.resample)],
-      };
-    },
+    plan: (original, limits) => gridPlan(processor, { unit, mostPixels: MOST_PIXELS }, original, limits),
     tower,
   };
 }
@@ -186,7 +143,7 @@ const outer = z.object({
 });
 const sections = z.looseObject({ mrope_section: z.tuple([size, size, size]).default([16, 24, 24]) });
 
-export const qwen2_5_vl: Family = (config, place, processor) => {
+export const qwen2_5_vl: Family = (config, place, { processor } = {}) => {
   const { image_token_id, text_config, vision_config } = validate(outer, config, place);
   // Transformers 4 keeps the language model's settings at the top, and calls the plain RoPE "mrope".
   const text: JsonObject = { ...config, ...text_config };
@@ -200,14 +157,9 @@ export const qwen2_5_vl: Family = (config, place, processor) => {
   }
   const axes = rope.mrope_section.flatMap((count, axis) => range(count).map(() => axis));
   return {
-    ...qwen2Decoder(c, "model.language_model", axes),
-    rename: (name) =>
-      name.replace(/^visual\./, `${TOWER}.`).replace(/^model\.(?!visual\.|language_model\.)/, "model.language_model."),
-    vision: vision(
-      vision_config,
-      validate(processorConfig, must(processor), `${place}'s image processor`),
-      image_token_id,
-      c.hiddenSize,
-    ),
+    ...qwen2Decoder(c, LANGUAGE_MODEL, axes),
+    rename: nestedName,
+    published: (name) => name.replace(`${TOWER}.`, "visual.").replace(`${LANGUAGE_MODEL}.`, "model."),
+    vision: vision(vision_config, readProcessor(processor, place), image_token_id, c.hiddenSize),
   };
 };

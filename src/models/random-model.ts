@@ -5,6 +5,7 @@ import type { Owner } from "../tensor/scope.js";
 import { op, type Tensor, zeros } from "../tensor/tensor.js";
 import { weightShapes } from "./architecture.js";
 import { Decoder } from "./decoder.js";
+import { mistral } from "./mistral.js";
 import { qwen2 } from "./qwen2.js";
 
 /** Activations come out near 1, but queries are larger, so that what a token attends to shows in its output. */
@@ -15,15 +16,22 @@ function randomWeight(name: string, shape: readonly number[]): Tensor {
   return op("normal_", weight, 0, deviation);
 }
 
+export interface RandomShape {
+  kvHeads: number;
+  headDim: number;
+  window?: number;
+}
+
 /** The same model on any device. Its tensors go to `owner`. */
-export function randomModel(engine: Engine, heads: { kvHeads: number; headDim: number }, owner: Owner): Decoder {
+export function randomModel(engine: Engine, heads: RandomShape, owner: Owner): Decoder {
   const sizes = { vocab_size: 256, hidden_size: 64, intermediate_size: 96, num_hidden_layers: 2 };
   const attention = {
     num_attention_heads: 2 * heads.kvHeads,
     num_key_value_heads: heads.kvHeads,
     head_dim: heads.headDim,
+    sliding_window: heads.window,
   };
-  const architecture = qwen2({ ...sizes, ...attention }, "The random model");
+  const architecture = (heads.window ? mistral : qwen2)({ ...sizes, ...attention }, "The random model");
   const { device, dtype } = engine;
   const adapter = owner.keep(() => {
     const made = newAdapter(architecture.modules.linears, { rank: 8, alpha: 8, seed: 0, device });

@@ -28,6 +28,10 @@ export interface ImagePlan {
 export interface Vision {
   /** The token whose embedding the tower's output replaces. */
   slotId: number;
+  /** What the chat template writes for an image, if that is not a slot. */
+  placeholder?: string;
+  /** After so many of the language model's first layers, a further part of the tower's output is added to the slots. */
+  deepLayers?: number;
   /** Of the tower and the merger. */
   modules: Modules;
   layers: number;
@@ -38,6 +42,9 @@ export interface Vision {
   /** Ends in a row for each token of each view, in order. */
   tower(network: Network, views: readonly Picture[]): Chain;
 }
+
+/** The frame of a model that counts in thousandths of each side, or that was trained on no coordinates. */
+export const THOUSANDTHS: Size = { width: 1000, height: 1000 };
 
 const FILTERS: Record<number, Filter> = { 1: "lanczos", 2: "bilinear", 3: "bicubic" };
 const always = z.literal(true, "only true is supported").nullish();
@@ -61,6 +68,8 @@ export function pixelFields(defaults: { mean: number[]; std: number[]; resample:
   });
 }
 
+export type PixelSettings = z.output<ReturnType<typeof pixelFields>>;
+
 export interface Patch {
   view: Picture;
   /** In patches from the top left. */
@@ -73,7 +82,7 @@ export function patchPixels(
   engine: Engine,
   patches: readonly Patch[],
   side: number,
-  { rescale_factor, image_mean, image_std }: z.output<ReturnType<typeof pixelFields>>,
+  { rescale_factor, image_mean, image_std }: PixelSettings,
 ): Tensor {
   const tables = image_mean.map((mean, channel) =>
     Float32Array.from({ length: 256 }, (_, byte) => (byte * rescale_factor - mean) / must(image_std[channel])),

@@ -14,6 +14,14 @@ export interface Handoff {
   dtype?: "float32";
 }
 
+/** How attention departs from each token seeing all that comes before it. */
+export interface Sight {
+  /** A token sees so many keys at most, its own among them. */
+  window?: number;
+  /** The tokens of one view of an image also see those after them in it. */
+  wholeViews?: boolean;
+}
+
 /** A block, or a part of one, from [T, D] to [T, D]. */
 export interface Block {
   handoffs: readonly Handoff[];
@@ -23,7 +31,13 @@ export interface Block {
   activations: number;
   /** Set if the calls that it makes depend on the values that it computes, so that no graph can record them. */
   isDynamic?: boolean;
+  sight?: Sight;
   forward(pass: Pass, x: Tensor): Tensor;
+}
+
+/** A part that ends in a linear layer, which can add its result `onto` the residual stream in the same call. */
+export interface Sublayer extends Block {
+  forward(pass: Pass, x: Tensor, onto?: Tensor): Tensor;
 }
 
 /** A block that runs `forward` with these parts, and itself saves `activations` numbers for each token. */
@@ -33,6 +47,7 @@ export function blockOf(parts: readonly Block[], activations: number, forward: B
     inputs: parts.flatMap((part) => part.inputs),
     activations: parts.reduce((total, part) => total + part.activations, activations),
     isDynamic: parts.some((part) => part.isDynamic),
+    sight: parts.find((part) => part.sight)?.sight,
     forward,
   };
 }

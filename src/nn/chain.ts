@@ -30,7 +30,11 @@ export function forward(chain: Chain): Tensor {
  */
 export function backward(chain: Chain, recompute: boolean, fromOutput: (output: Tensor) => void): void {
   scope(() => {
-    if (!recompute) return fromOutput(forward(chain));
+    if (!recompute) {
+      const output = forward(chain);
+      // Nothing that is trained need lie on the way, as when only a tower is trained and the batch has no image.
+      return fromOutput(output.requiresGrad ? output : output.leaf());
+    }
     const layers = range(chain.layers);
     const first = chain.first();
     const inputs = [first.detach()];

@@ -9,6 +9,7 @@ import type { Network } from "./modules.js";
 
 export interface FusedLinear {
   weight: Tensor;
+  transposed: Tensor;
   bias?: Tensor;
   /** Every a, stacked, and each scaled b, transposed, in its own rows and columns. */
   lora?: { a: Tensor; b: Tensor };
@@ -40,8 +41,10 @@ export function fuse(network: Network, modules: readonly string[]): FusedLinear 
       loras.map(
         (lora, i) => lora?.b.mul(lora.scale) ?? zeros([must(matrices[i]).size(0), 0], "float32", engine.device),
       );
+    const weight = stacked(network, matrices);
     return {
-      weight: stacked(network, matrices),
+      weight,
+      transposed: weight.permute(1, 0),
       bias: biases.length > 0 ? concat(biases).to(engine.dtype) : undefined,
       lora:
         as.length > 0
@@ -51,7 +54,7 @@ export function fuse(network: Network, modules: readonly string[]): FusedLinear 
   });
 }
 
-export function fusedLinear({ weight, bias, lora }: FusedLinear, x: Tensor): Tensor {
-  const y = op("linear", x, weight, bias);
+export function fusedLinear({ weight, transposed, bias, lora }: FusedLinear, x: Tensor, onto?: Tensor): Tensor {
+  const y = onto ? op("addmm", bias ? onto.add(bias) : onto, x, transposed) : op("linear", x, weight, bias);
   return lora ? op("addmm_", y, op("linear", x, lora.a), lora.b) : y;
 }

@@ -4,7 +4,7 @@ import type { Engine } from "../runtime/engine.js";
 import { noGrad, scope } from "../tensor/scope.js";
 import { concat, op, type Tensor } from "../tensor/tensor.js";
 import { range } from "../util/numbers.js";
-import { linear } from "./layers.js";
+import { type LowRank, linear } from "./layers.js";
 
 export function chunkTokens(engine: Engine): number {
   return engine.device === "cpu" ? 128 : 1024;
@@ -15,10 +15,18 @@ export class Head {
     private readonly engine: Engine,
     private readonly weight: Tensor,
     private readonly temperature: number,
+    private readonly lora?: LowRank,
   ) {}
 
   /** In fp32, since bf16 would round a logit near 20 to a multiple of 0.125. */
   private logits(hidden: Tensor): Tensor {
+    const { engine, lora } = this;
+    const logits = this.product(hidden);
+    if (!lora) return logits;
+    return op("add.Tensor", logits, linear(engine, linear(engine, hidden.to("float32"), lora.a), lora.b), lora.scale);
+  }
+
+  private product(hidden: Tensor): Tensor {
     const { engine, weight } = this;
     if (!engine.wideProduct) return linear(engine, hidden.to("float32"), weight);
     const exact = op("mm.dtype", hidden.detach(), weight.detach().to(hidden.dtype).permute(1, 0), "float32");
@@ -71,7 +79,7 @@ export class Head {
     };
     return scope(() => {
       // A trained head needs the loss's slope before its own gradient, so its chunks are computed twice.
-      if (this.weight.requiresGrad)
+      if (this.weight.requiresGrad || this.lora?.a.requiresGrad)
         return this.backwardInChunks(hidden, tokens, slopeAt(this.logProbs(hidden, tokens)))[1];
       // A token's log-probability depends on one row of `hidden`, so that row's gradient can be scaled afterwards.
       const [logProbs, unscaled] = this.backwardInChunks(hidden, tokens);

@@ -1,7 +1,7 @@
 /** Each layer as its formula in stock operators, and as our kernel where the engine has them. */
 import type { Engine } from "../runtime/engine.js";
 import type { DType } from "../tensor/bridge.js";
-import { concat, op, type Tensor } from "../tensor/tensor.js";
+import { concat, op, ops, type Tensor } from "../tensor/tensor.js";
 
 export interface LowRank {
   /** [rank, in] */
@@ -30,11 +30,35 @@ export function swiglu(engine: Engine, gate: Tensor, up: Tensor): Tensor {
 /** Turns the pairs (i, i + headDim / 2) of [T, H, headDim]. */
 export type Rotate = (x: Tensor) => Tensor;
 
+function waves(angles: Tensor, scale: number): [cos: Tensor, sin: Tensor] {
+  const scaled = (wave: Tensor): Tensor => (scale === 1 ? wave : wave.mul(scale));
+  return [scaled(op("cos", angles)), scaled(op("sin", angles))];
+}
+
 /** `angles` is [T, 1, headDim / 2], in fp32. The rotation works in `dtype`, which its input must have. */
-export function rotationBy(engine: Engine, angles: Tensor, dtype: DType = engine.dtype): Rotate {
-  const [cos, sin] = [op("cos", angles), op("sin", angles)];
+export function rotationBy(engine: Engine, angles: Tensor, dtype: DType = engine.dtype, scale = 1): Rotate {
+  const [cos, sin] = waves(angles, scale);
   if (engine.kernels) return (x) => op("grpo_ma::rotate", x, cos, sin);
   const [straight, across] = [concat([cos, cos], -1).to(dtype), concat([sin.mul(-1), sin], -1).to(dtype)];
   const half = angles.size(-1);
   return (x) => op("addcmul", x.mul(straight), op("roll", x, [half], [-1]), across);
+}
+
+/** The same for the first numbers of each head, leaving the rest. `partners` has each number's place of its pair. */
+export function partialRotationBy(engine: Engine, angles: Tensor, scale: number, partners: Tensor): Rotate {
+  const turned = 2 * angles.size(-1);
+  const rest = partners.size(0) - turned;
+  if (engine.kernels) {
+    const rotate = rotationBy(engine, angles, engine.dtype, scale);
+    return (x) => {
+      const [first, others] = ops("split_with_sizes", x, [turned, rest], -1) as [Tensor, Tensor];
+      return concat([rotate(first), others], -1);
+    };
+  }
+  const [cos, sin] = waves(angles, scale);
+  const filled = (value: number): Tensor =>
+    op("full", [angles.size(0), 1, rest], value, "float32", null, engine.device);
+  const straight = concat([cos, cos, filled(1)], -1).to(engine.dtype);
+  const across = concat([sin.mul(-1), sin, filled(0)], -1).to(engine.dtype);
+  return (x) => op("addcmul", x.mul(straight), op("index_select", x, 2, partners), across);
 }

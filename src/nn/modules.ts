@@ -2,6 +2,7 @@
 import type { Engine } from "../runtime/engine.js";
 import { op, ops, type Tensor } from "../tensor/tensor.js";
 import { must } from "../util/errors.js";
+import { sum } from "../util/numbers.js";
 import { type FusedLinear, fusedLinear } from "./fused-linear.js";
 import { linear, rmsNorm } from "./layers.js";
 import type { Adapter } from "./lora.js";
@@ -11,8 +12,13 @@ export type WeightShapes = Map<string, readonly number[]>;
 /** By module name, such as model.layers.0.self_attn.q_proj. */
 export type LinearShapes = Map<string, readonly [outputs: number, inputs: number]>;
 
-/** By the first module of each group. */
-export type FusedLinears = Record<string, FusedLinear>;
+/** What a sampler on stock operators works out once from the weights. */
+export interface Fused {
+  /** By the first module of each group. */
+  linears: Record<string, FusedLinear>;
+  /** By the name of each weight that is stored as its difference from 1. */
+  gains: Weights;
+}
 
 /** A view of weights that others own. */
 export interface Network {
@@ -20,13 +26,23 @@ export interface Network {
   readonly weights: Weights;
   readonly adapter?: Adapter;
   /** Present while it samples on stock operators. */
-  readonly fused?: FusedLinears;
+  readonly fused?: Fused;
   /** The rate of dropout on LoRA's input. */
   readonly loraDropout?: number;
 }
 
 /** A layer holds no tensors, so that policy and reference can run it with their own. */
 export type Layer<Context = Network> = (context: Context, x: Tensor) => Tensor;
+
+/** A layer whose result can be added `onto` another tensor as it is made. */
+export type Projection = (network: Network, x: Tensor, onto?: Tensor) => Tensor;
+
+/** Gives several results of one input. */
+export type Projections = (network: Network, x: Tensor) => Tensor[];
+
+export const gainOf = (offset: Tensor): Tensor => offset.to("float32").add(1);
+
+const byHead = (y: Tensor, headDim?: number): Tensor => (headDim ? y.reshape(y.size(0), -1, headDim) : y);
 
 /** The modules under one name, such as model.layers.0, as Hugging Face calls them. */
 export class Modules {
@@ -36,6 +52,8 @@ export class Modules {
     readonly linears: LinearShapes = new Map(),
     /** The same modules, with those together that read one input. */
     readonly groups: string[][] = [],
+    /** The weights that `gainOf` must be applied to. */
+    readonly offsets: string[] = [],
     private readonly linearWeights: WeightShapes = new Map(),
     private readonly otherWeights: WeightShapes = new Map(),
   ) {}
@@ -49,7 +67,14 @@ export class Modules {
   }
 
   at(name: string): Modules {
-    return new Modules(this.named(name), this.linears, this.groups, this.linearWeights, this.otherWeights);
+    return new Modules(
+      this.named(name),
+      this.linears,
+      this.groups,
+      this.offsets,
+      this.linearWeights,
+      this.otherWeights,
+    );
   }
 
   weight(name: string, shape: readonly number[], among = this.otherWeights): (network: Network) => Tensor {
@@ -75,13 +100,21 @@ export class Modules {
     };
   }
 
-  linear(name: string, inputs: number, outputs: number, hasBias = false): Layer {
+  linear(name: string, inputs: number, outputs: number, hasBias = false): Projection {
     const [module, project] = [this.named(name), this.projection(name, inputs, outputs, hasBias)];
     this.groups.push([module]);
-    return (network, x) => {
-      const fused = network.fused?.[module];
-      return fused ? fusedLinear(fused, x) : project(network, x);
+    return (network, x, onto) => {
+      const fused = network.fused?.linears[module];
+      if (fused) return fusedLinear(fused, x, onto);
+      return onto ? onto.add(project(network, x)) : project(network, x);
     };
+  }
+
+  /** One linear layer that holds several, of these sizes. With `headDim`, each gives [T, H, headDim]. */
+  packedLinear(name: string, inputs: number, outputs: readonly number[], headDim?: number): Projections {
+    const project = this.linear(name, inputs, sum(outputs));
+    const sizes = outputs.map((size) => size / (headDim ?? 1));
+    return (network, x) => ops("split_with_sizes", byHead(project(network, x), headDim), sizes, 1);
   }
 
   /** Linear layers that read one input, with each one's size by its name. With `headDim`, each gives [T, H, headDim]. */
@@ -89,22 +122,28 @@ export class Modules {
     inputs: number,
     outputs: Record<string, number>,
     { hasBias = false, headDim }: { hasBias?: boolean; headDim?: number } = {},
-  ): (network: Network, x: Tensor) => Tensor[] {
+  ): Projections {
     const projections = Object.entries(outputs).map(([name, size]) => this.projection(name, inputs, size, hasBias));
     const modules = Object.keys(outputs).map((name) => this.named(name));
     const sizes = Object.values(outputs).map((size) => size / (headDim ?? 1));
     this.groups.push(modules);
     return (network, x) => {
-      const byHead = (y: Tensor): Tensor => (headDim ? y.reshape(x.size(0), -1, headDim) : y);
-      const fused = network.fused?.[must(modules[0])];
-      if (fused) return ops("split_with_sizes", byHead(fusedLinear(fused, x)), sizes, 1);
-      return projections.map((project) => byHead(project(network, x)));
+      const fused = network.fused?.linears[must(modules[0])];
+      if (fused) return ops("split_with_sizes", byHead(fusedLinear(fused, x), headDim), sizes, 1);
+      return projections.map((project) => byHead(project(network, x), headDim));
     };
   }
 
   rmsNorm(name: string, size: number, eps: number): Layer {
     const weight = this.weight(`${name}.weight`, [size]);
     return (network, x) => rmsNorm(network.engine, x, weight(network), eps);
+  }
+
+  /** An RMS norm that multiplies by 1 + its weight. */
+  offsetRmsNorm(name: string, size: number, eps: number): Layer {
+    const [key, weight] = [this.named(`${name}.weight`), this.weight(`${name}.weight`, [size])];
+    this.offsets.push(key);
+    return (network, x) => rmsNorm(network.engine, x, network.fused?.gains[key] ?? gainOf(weight(network)), eps);
   }
 
   layerNorm(name: string, size: number, eps: number): Layer {

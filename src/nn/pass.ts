@@ -4,7 +4,7 @@ import { must } from "../util/errors.js";
 import type { Cache } from "./cache.js";
 import type { Layout } from "./layout.js";
 import type { Adapter } from "./lora.js";
-import type { FusedLinears, Network, Weights } from "./modules.js";
+import type { Fused, Network, Weights } from "./modules.js";
 
 /** A sampler's part in a pass. Each span of the layout then extends one cached sequence, and its keys name slots. */
 export interface Sampling {
@@ -38,7 +38,7 @@ export class Pass implements Network {
   readonly engine: Engine;
   readonly weights: Weights;
   readonly adapter?: Adapter;
-  readonly fused?: FusedLinears;
+  readonly fused?: Fused;
 
   constructor(
     { engine, weights, adapter, fused }: Network,

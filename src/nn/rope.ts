@@ -2,12 +2,20 @@
 import { op, type Tensor } from "../tensor/tensor.js";
 import { must } from "../util/errors.js";
 import { range } from "../util/numbers.js";
-import { type Rotate, rotationBy } from "./layers.js";
+import { partialRotationBy, type Rotate, rotationBy } from "./layers.js";
 import type { Layout } from "./layout.js";
 import type { PassInput } from "./pass.js";
 
 /** Rotates [T, H, head dimension] by each token's position. */
 export type Rope = PassInput<Rotate>;
+
+export interface RopeShape {
+  /** The angle that each pair turns by for each position. With too few of them, the end of a head stays as it is. */
+  frequencies: readonly number[];
+  headDim: number;
+  /** Multiplies what is turned. */
+  scale: number;
+}
 
 /** Each token's order, row and column. They differ only for the tokens of a view that lies on a grid. */
 function gridPositions({ positions, views = [] }: Layout): number[] {
@@ -20,7 +28,9 @@ function gridPositions({ positions, views = [] }: Layout): number[] {
 }
 
 /** `axes` gives, for each frequency, the axis of a token's position that it reads: 0 order, 1 row, 2 column. */
-export function rotary(frequencies: readonly number[], axes?: readonly number[]): Rope {
+export function rotary({ frequencies, headDim, scale }: RopeShape, axes?: readonly number[]): Rope {
+  const half = frequencies.length;
+  const partners = range(headDim).map((i) => (i < 2 * half ? (i + half) % (2 * half) : i));
   return {
     key: frequencies,
     stage({ engine, layout }, upload) {
@@ -31,7 +41,13 @@ export function rotary(frequencies: readonly number[], axes?: readonly number[])
         upload.float32(frequencies),
       ];
       const positions = (): Tensor => (grid ? op("index_select", places(), 2, grid()) : places());
-      return () => rotationBy(engine, positions().mul(rates()));
+      const pairs = 2 * half < headDim && upload.indices(partners);
+      return () => {
+        const angles = positions().mul(rates());
+        return pairs
+          ? partialRotationBy(engine, angles, scale, pairs())
+          : rotationBy(engine, angles, engine.dtype, scale);
+      };
     },
   };
 }

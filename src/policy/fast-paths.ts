@@ -4,7 +4,7 @@
  */
 import type { Architecture } from "../models/architecture.js";
 import { Decoder } from "../models/decoder.js";
-import { randomModel } from "../models/random-model.js";
+import { type RandomShape, randomModel } from "../models/random-model.js";
 import { takesFlash } from "../nn/attention/flash-attention.js";
 import { mapAdapter } from "../nn/lora.js";
 import { type Term, termsOf } from "../objective/terms.js";
@@ -24,6 +24,7 @@ const NAMES = { wideProduct: "fp32 logits from a bf16 product", flash: "flash at
 const VOCABULARY = { tokenizer: { encode: () => [], decode: () => "" }, stopIds: [], bannedIds: [] };
 /** The thoughts cross the end of a page, and the answers fork in the middle of one. */
 const PROMPT_TOKENS = 250;
+const WINDOW = 40;
 const STAGES = [
   { branches: 2, limit: 12 },
   { branches: 2, limit: 6 },
@@ -62,7 +63,7 @@ function train(
 }
 
 /** Throws unless sampling and training on `fast` give what training on `plain` does. */
-async function compare(fast: Engine, plain: Engine, heads: { kvHeads: number; headDim: number }): Promise<void> {
+async function compare(fast: Engine, plain: Engine, heads: RandomShape): Promise<void> {
   using owner = new Owner();
   const model = randomModel(fast, heads, owner);
   const trees = await sample(model);
@@ -84,13 +85,14 @@ export async function withProvenPaths(engine: Engine, architecture: Architecture
   const [kvHeads = 1, headDim = 8] = keys[0]?.shape ?? [];
   const plain: Engine = { ...engine, wideProduct: undefined, flash: undefined, graphs: undefined };
   const fitsFlash = keys.every(({ shape }) => takesFlash(must(shape.at(-1))));
+  const windows = new Set(architecture.blocks.map((block) => block.sight?.window && WINDOW));
   let proven = plain;
   for (const name of Object.keys(NAMES) as (keyof FastPaths)[]) {
     // The plain path's shapes change with each token, so only flash attention can be recorded.
     if (!engine[name] || (name === "flash" && !fitsFlash) || (name === "graphs" && !proven.flash)) continue;
     const candidate = { ...proven, [name]: engine[name] };
     try {
-      await compare(candidate, plain, { kvHeads, headDim });
+      for (const window of windows) await compare(candidate, plain, { kvHeads, headDim, window });
       proven = candidate;
     } catch (error) {
       const message = `Going on without ${NAMES[name]}, which failed its check on this GPU: ${messageOf(error)}`;

@@ -38,8 +38,8 @@ export interface LearnerPlan {
   settings: Settings<"sft">;
 }
 
-function loadInto(tensors: ReadonlyMap<string, Tensor>, path: string): void {
-  const stored = listTensors(path);
+function loadInto(tensors: ReadonlyMap<string, Tensor>, path: string, rename = (name: string): string => name): void {
+  const stored = new Map(Array.from(listTensors(path), ([name, entry]) => [rename(name), entry]));
   checkTensors(stored, new Map(Array.from(tensors, ([name, tensor]) => [name, tensor.shape])), path);
   for (const [name, tensor] of tensors) readInto(tensor, name, must(stored.get(name)));
 }
@@ -74,6 +74,8 @@ export function createLearner(plan: LearnerPlan, owner: Owner): Learner {
   );
   const trained = new Map(adapter ? [...adapterTensors(adapter)].filter(([, matrix]) => matrix.requiresGrad) : leaves);
   const policy = new Decoder(engine, files.architecture, { ...base, ...Object.fromEntries(leaves) }, adapter);
+  // A checkpoint reads nothing more from the model's files, which may be gone by then.
+  const used = files.listed?.filter(([name]) => !files.architecture.unused?.test(name));
   const optimizer = new AdamW(trained, settings);
   return {
     policy,
@@ -82,13 +84,17 @@ export function createLearner(plan: LearnerPlan, owner: Owner): Learner {
     optimizer,
     save(folder) {
       if (adapter) writeAdapter(folder, adapter, files, settings.loraDropout);
-      else writeModel(folder, files, policy, "float32");
+      else writeModel(folder, { ...files, listed: used }, policy, "float32");
       if (frozen) writeTensors(join(folder, REFERENCE_FILE), adapterTensors(frozen));
       writeTensors(join(folder, OPTIMIZER_FILE), optimizer.state());
     },
     restore({ folder, state }) {
       const saved = adapter ? adapterTensors(adapter) : new Map(Object.entries(policy.weights));
-      loadInto(saved, join(folder, adapter ? ADAPTER_WEIGHTS : WEIGHTS_FILE));
+      loadInto(
+        saved,
+        join(folder, adapter ? ADAPTER_WEIGHTS : WEIGHTS_FILE),
+        adapter ? undefined : files.architecture.rename,
+      );
       if (frozen) loadInto(adapterTensors(frozen), join(folder, REFERENCE_FILE));
       loadInto(optimizer.state(), join(folder, OPTIMIZER_FILE));
       optimizer.updates = state.optimizerUpdates;

@@ -1,17 +1,25 @@
 /** Loads a model, with its adapter if it has one, for use without training. */
 
-import type { SourceSettings } from "../config/schema.js";
-import { loadAdapter, openAdapter, type StoredAdapter } from "../hub/adapter.js";
-import { findWeights, loadWeights, type ModelFiles, openModel, type StoredWeights } from "../hub/model.js";
+import type { ResponseSettings, SourceSettings } from "../config/schema.js";
+import { ADAPTER_CONFIG, loadAdapter, openAdapter, readAdapterConfig, type StoredAdapter } from "../hub/adapter.js";
+import { HubUnreachable } from "../hub/client.js";
+import { findWeights, listWeights, loadWeights, type ModelFiles, modelIn, type StoredWeights } from "../hub/model.js";
+import { openRepository, type Repository, requireFile } from "../hub/repository.js";
+import { HEAD } from "../models/architecture.js";
 import { Decoder } from "../models/decoder.js";
+import { levelLimits } from "../rollout/stages.js";
 import type { Engine } from "../runtime/engine.js";
 import type { Owner } from "../tensor/scope.js";
+import { must, UserError } from "../util/errors.js";
 import type { Notify } from "../util/events.js";
+import { sum } from "../util/numbers.js";
 import { resolveSource } from "./source.js";
 
 export interface Source {
   files: ModelFiles;
   adapter: string | undefined;
+  /** Set for a run that began when a tied model's stored head was always dropped. */
+  dropsHead?: boolean;
 }
 
 export interface StoredPolicy {
@@ -20,18 +28,53 @@ export interface StoredPolicy {
   adapter: StoredAdapter | undefined;
 }
 
+/** Where `model` is the Hub id of an adapter, its base and itself. Otherwise this throws `notModel`. */
+async function hubAdapter(
+  { model, adapter, revision }: SourceSettings,
+  notModel: unknown,
+  notify: Notify,
+): Promise<SourceSettings> {
+  if (!(notModel instanceof UserError) || notModel instanceof HubUnreachable) throw notModel;
+  const repository = await openRepository(model, undefined, ADAPTER_CONFIG, notify).catch(() =>
+    Promise.reject(notModel),
+  );
+  if (adapter && adapter !== model) {
+    throw new UserError(`--model ${model} is itself an adapter, so --adapter cannot be added. Export it first.`);
+  }
+  const config = readAdapterConfig(await requireFile(repository, ADAPTER_CONFIG));
+  if (!config.base_model_name_or_path) {
+    throw new UserError(`${model} names no base model. Give that as --model, and this as --adapter.`);
+  }
+  return { model: config.base_model_name_or_path, adapter: model, revision: revision ?? config.revision ?? undefined };
+}
+
 /** Fetches the small files only. */
-export async function openSource(settings: SourceSettings, notify: Notify): Promise<Source> {
-  const { model, revision, adapter } = resolveSource(settings, notify);
-  return { files: await openModel(model, revision, notify), adapter };
+export async function openSource(
+  settings: SourceSettings & Partial<ResponseSettings>,
+  notify: Notify,
+): Promise<Source> {
+  let source = resolveSource(settings, notify);
+  const open = (): Promise<Repository> => openRepository(source.model, source.revision, "config.json", notify);
+  const repository = await open().catch(async (error: unknown) => {
+    source = await hubAdapter(source, error, notify);
+    return open();
+  });
+  const response = settings.maxAnswerTokens === undefined ? 0 : sum(levelLimits(settings as ResponseSettings));
+  const files = await modelIn(repository, source.model, (settings.maxPromptTokens ?? 1) + response);
+  return { files, adapter: source.adapter, dropsHead: settings.behaviourVersion === 1 };
 }
 
 /** Fetches the weights and checks them against the architecture, all without the engine. */
-export async function findPolicy({ files, adapter }: Source, notify: Notify): Promise<StoredPolicy> {
+export async function findPolicy({ files: opened, adapter, dropsHead }: Source, notify: Notify): Promise<StoredPolicy> {
+  const isDropped = (name: string): boolean => Boolean(dropsHead) && name === HEAD && opened.architecture.head !== HEAD;
+  const listed = (await listWeights(opened.repository)).filter(([name]) => !isDropped(name));
+  const weights = await findWeights({ ...opened, listed });
+  const architecture = weights.has(HEAD) ? { ...opened.architecture, head: HEAD } : opened.architecture;
+  const base = { architecture, head: must(weights.get(architecture.head)) };
   return {
-    files,
-    adapter: adapter === undefined ? undefined : await openAdapter(adapter, files.architecture, notify),
-    weights: await findWeights(files),
+    files: { ...opened, architecture, listed },
+    adapter: adapter === undefined ? undefined : await openAdapter(adapter, base, notify),
+    weights,
   };
 }
 

@@ -1,7 +1,7 @@
 import { flagName } from "../config/resolve.js";
 import type { Settings } from "../config/schema.js";
 import { isTarget } from "../hub/adapter.js";
-import { adaptableShapes } from "../models/architecture.js";
+import { adaptableShapes, HEAD_MODULE } from "../models/architecture.js";
 import type { LinearShapes } from "../nn/modules.js";
 import { UserError } from "../util/errors.js";
 import { sum } from "../util/numbers.js";
@@ -27,16 +27,20 @@ export function planLora(settings: Settings<"sft">, { files, adapter }: StoredPo
     if (adapter) throw new UserError("Full fine-tuning cannot start from an adapter. Merge it with export first.");
     return undefined;
   }
-  const all = [...(settings.trainVisionTower ? adaptableShapes(architecture) : architecture.modules.linears)];
-  const targets = settings.loraTargetModules?.includes("all-linear") ? undefined : settings.loraTargetModules;
-  const idle = targets?.find((target) => !all.some(([module]) => isTarget(module, target)));
+  const inTower = (module: string): boolean => architecture.vision?.modules.linears.has(module) ?? false;
+  const all = [...adaptableShapes(architecture)].filter(([module]) => settings.trainVisionTower || !inTower(module));
+  const asked = settings.loraTargetModules ?? ["all-linear"];
+  const targets = asked.filter((target) => target !== "all-linear");
+  const idle = targets.find((target) => !all.some(([module]) => isTarget(module, target)));
   if (idle) throw new UserError(`--lora-target-modules: "${idle}" matches no linear layer of the model's blocks.`);
-  const named = all.filter(([module]) => targets?.some((target) => isTarget(module, target)) ?? true);
-  const shapes = new Map(adapter ? all.filter(([module]) => adapter.modules.includes(module)) : named);
-  if (
-    settings.trainVisionTower &&
-    ![...shapes.keys()].some((module) => architecture.vision?.modules.linears.has(module))
-  ) {
+  const isUsual = (module: string): boolean => module !== HEAD_MODULE && !architecture.onRequest?.test(module);
+  const named = all.filter(
+    ([module]) =>
+      targets.some((target) => isTarget(module, target)) || (asked.includes("all-linear") && isUsual(module)),
+  );
+  const started = new Set(adapter?.modules);
+  const shapes = new Map(adapter ? all.filter(([module]) => started.has(module)) : named);
+  if (settings.trainVisionTower && ![...shapes.keys()].some(inTower)) {
     const cause = adapter
       ? "the starting adapter has no layer there. Merge it with export first"
       : "--lora-target-modules names no layer there";
@@ -48,7 +52,8 @@ export function planLora(settings: Settings<"sft">, { files, adapter }: StoredPo
   const agrees = {
     loraR: (settings.loraR ?? rank) === rank,
     loraAlpha: (settings.loraAlpha ?? alpha) === alpha,
-    loraTargetModules: !targets || String(named.map(([module]) => module)) === String([...shapes.keys()]),
+    loraTargetModules:
+      asked.includes("all-linear") || String(named.map(([module]) => module)) === String([...shapes.keys()]),
   };
   const [conflict] = Object.entries(agrees).find(([, same]) => !same) ?? [];
   if (conflict) {

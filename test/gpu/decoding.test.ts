@@ -15,7 +15,7 @@ import { scope } from "../../src/tensor/scope.js";
 import { tensor } from "../../src/tensor/tensor.js";
 import { silent } from "../../src/util/events.js";
 import { range } from "../../src/util/numbers.js";
-import { FAMILIES, fixture } from "../support/files.js";
+import { fixture, TEXT_FAMILIES } from "../support/files.js";
 import { cpu, GPU_ENGINES } from "../support/gpu.js";
 import { largestGap, load, relativeError } from "../support/models.js";
 import { standIn } from "../support/stand-in.js";
@@ -63,7 +63,7 @@ function gradientOf({ model, trees }) {
   });
 }
 
-describe.each(FAMILIES)("%s", (family) => {
+describe.each(TEXT_FAMILIES)("%s", (family) => {
   it("gives the CPU's samples and gradient on each path", async () => {
     const wanted = await sampled(family, cpu);
     const logProbs = ({ trees }) => nodesOf(trees).flatMap((node) => node.logprobs.filter((value) => value !== null));
@@ -87,7 +87,9 @@ describe.each(FAMILIES)("%s", (family) => {
         totals.push({ ...(await sampled(family, engine, { thought, lengths: [20] })), ...standIn.counts });
       }
       const each = (name) => (totals[1][name] - totals[0][name]) / 10;
-      expect([each("uploads"), each("reads")]).toEqual([1, 1]);
+      // The host must learn which experts were chosen, and send back each one's rows.
+      const routed = totals[1].model.architecture.blocks.filter((block) => block.isDynamic).length;
+      expect([each("uploads"), each("reads")]).toEqual([1 + routed, 1 + routed]);
       return {
         calls: each("calls"),
         replays: each("replays"),
@@ -102,7 +104,7 @@ describe.each(FAMILIES)("%s", (family) => {
       await costOn(fast),
     ];
     const attending = eager.model.architecture.blocks.flatMap((block, i) =>
-      block.handoffs.some(({ per }) => per === "token") ? [i] : [],
+      !block.isDynamic && block.handoffs.some(({ per }) => per === "token") ? [i] : [],
     );
     const isDynamic = eager.model.architecture.blocks.some((block) => block.isDynamic);
     if (process.env.SHOW_COUNTS)

@@ -1,4 +1,4 @@
-/** Against Transformers and PEFT. test/fixtures/make.py made the expected values. */
+/** Against Transformers and PEFT. test/fixtures/make.py and make_families.py made the expected values. */
 import { describe, expect, it } from "vitest";
 import { adapterTensors } from "../../src/hub/adapter.js";
 import { exportModel } from "../../src/index.js";
@@ -12,10 +12,11 @@ import { backwardPass, logProbsOf } from "../../src/policy/passes.js";
 import { levels, paths } from "../../src/rollout/tree.js";
 import { bridge } from "../../src/tensor/bridge.js";
 import { scope } from "../../src/tensor/scope.js";
-import { expected, FAMILIES, fixture, json, scratch, storedFloats } from "../support/files.js";
+import { expected, FAMILIES, fixture, json, scratch, storedFloats, TEXT_FAMILIES } from "../support/files.js";
 import {
   ENGINES,
   expectSameTokens,
+  keptOf,
   largestGap,
   load,
   relativeError,
@@ -43,7 +44,7 @@ function treeGradient(
     .flatMap(paths)
     .map((path) => path.at(-1))
     .filter((node) => node.tokens.length > 0);
-  const drifts = new Map(terms.flat().map((term, i) => [term, nodes[i].drift.slice(-term.positions.length)]));
+  const drifts = new Map(terms.flat().map((term, i) => [term, nodes[i].drift?.slice(-term.positions.length)]));
   let total = 0;
   for (const batch of microBatches(terms, { most, enough: most })) {
     const under = (model) => byTerm(batch, logProbsOf(model, batch, settings.temperature));
@@ -65,14 +66,18 @@ function treeGradient(
 function expectGradient(family, kind, { loss, gradient }, tolerance = 1e-4) {
   const wanted = storedFloats(fixture(family, `gradient-${kind}.safetensors`));
   expect(Object.keys(gradient).sort()).toEqual(Object.keys(wanted).sort());
-  expect(Math.abs(loss - expected(family)[kind])).toBeLessThan(tolerance);
-  for (const name in wanted) expect(relativeError(gradient[name], wanted[name]), name).toBeLessThan(tolerance);
+  expect(Math.abs(loss - (expected(family)[kind].loss ?? expected(family)[kind]))).toBeLessThan(tolerance);
+  for (const name in wanted)
+    expect(relativeError(keptOf(gradient[name], wanted[name]), wanted[name]), name).toBeLessThan(tolerance);
 }
 
 async function loraGradient(family, engine, options, cases = expected(family)) {
   const model = fixture(family, "model");
-  const start = await load({ model, adapter: fixture(family, "adapter") }, engine);
-  const reference = await load({ model, adapter: fixture(family, "reference") }, engine);
+  const start = await load({ model, adapter: fixture(family, options.adapter ?? "adapter") }, engine);
+  const reference = await load(
+    { model, adapter: FAMILIES.includes(family) ? fixture(family, "reference") : undefined },
+    engine,
+  );
   return scope(() => {
     const adapter = mapAdapter(start.adapter, (matrix) => matrix.leaf());
     const policy = new Decoder(engine, start.architecture, start.weights, adapter);
@@ -80,7 +85,8 @@ async function loraGradient(family, engine, options, cases = expected(family)) {
   });
 }
 
-describe.each(FAMILIES)("%s", (family) => {
+describe.each(TEXT_FAMILIES)("%s", (family) => {
+  const isThorough = FAMILIES.includes(family);
   const [model, adapter] = [fixture(family, "model"), fixture(family, "adapter")];
   const { tokens, base, adapted, chats, settings } = expected(family);
 
@@ -96,29 +102,38 @@ describe.each(FAMILIES)("%s", (family) => {
 
     it.each([
       ["in one micro-batch", {}],
-      ["a tree at a time", { most: 150 }],
-      ["with trees split", { most: 85 }],
-      ["sharing nothing", { most: 1 }],
       ["with recomputation", { recompute: true, most: 85 }],
-      ["with clipping", { reused: true }],
+      ...(isThorough
+        ? [
+            ["a tree at a time", { most: 150 }],
+            ["with trees split", { most: 85 }],
+            ["sharing nothing", { most: 1 }],
+            ["with clipping", { reused: true }],
+          ]
+        : []),
     ])("has the LoRA gradient of flat sequences, %s", async (_, options) => {
       expectGradient(family, options.reused ? "reused" : "fresh", await loraGradient(family, engine, options));
     });
 
-    it.each([false, true])("has the full gradient of flat sequences (recompute: %s)", async (recompute) => {
-      const { out } = await exportModel({ model, adapter, out: scratch("merged") });
-      const [merged, reference] = [await load({ model: out }, engine), await load({ model }, engine)];
-      const result = scope(() => {
-        const leaves = Object.entries(merged.weights).map(([name, weight]) => [name, weight.leaf()]);
-        const policy = new Decoder(engine, merged.architecture, Object.fromEntries(leaves));
-        return treeGradient(expected(family), policy, reference, leaves, { recompute, most: 150 });
-      });
-      expectGradient(family, "full", result);
-    });
+    it.each(isThorough ? [false, true] : [false])(
+      "has the full gradient of flat sequences (recompute: %s)",
+      async (recompute) => {
+        const { out } = await exportModel({ model, adapter, out: scratch("merged") });
+        const [merged, reference] = [await load({ model: out }, engine), await load({ model }, engine)];
+        const result = scope(() => {
+          const leaves = Object.entries(merged.weights).map(([name, weight]) => [name, weight.leaf()]);
+          const policy = new Decoder(engine, merged.architecture, Object.fromEntries(leaves));
+          return treeGradient(expected(family), policy, reference, leaves, { recompute, most: 150 });
+        });
+        expectGradient(family, "full", result);
+      },
+    );
   });
 
   it("stays near the fp32 gradient in bf16 arithmetic", async () => {
-    expectGradient(family, "fresh", await loraGradient(family, { ...stock, dtype: "bfloat16" }, {}), 0.1);
+    // On this Qwen3.5, Transformers in bf16 is itself off by 0.107.
+    const tolerance = family === "qwen3_5_text" ? 0.15 : 0.1;
+    expectGradient(family, "fresh", await loraGradient(family, { ...stock, dtype: "bfloat16" }, {}), tolerance);
   });
 
   it("exports a merged model with PEFT's log-probabilities", async () => {
@@ -129,6 +144,21 @@ describe.each(FAMILIES)("%s", (family) => {
     await expectSameTokens(out, chats);
   });
 });
+
+it.each(ENGINES)(
+  "gives PEFT's log-probabilities and gradient with an adapter on a tied head, on %s",
+  async (_, engine) => {
+    const { tokens, settings, head } = expected("phi3");
+    const source = { model: fixture("phi3", "model"), adapter: fixture("phi3", "head") };
+    const { out } = await exportModel({ ...source, out: scratch("merged") });
+    expect(json(out, "config.json").tie_word_embeddings).toBe(false);
+    for (const each of [source, { model: out }])
+      expect(
+        largestGap(sequenceLogProbs(await load(each, engine), tokens, settings.temperature), head.logProbs),
+      ).toBeLessThan(1e-4);
+    expectGradient("phi3", "head", await loraGradient("phi3", engine, { adapter: "head" }));
+  },
+);
 
 it.each(ENGINES)("gives the flat gradient of trees with three levels, on %s", async (_, engine) => {
   const deep = json(fixture("qwen2", "deep.json"));

@@ -1,10 +1,10 @@
-/** The vision models against Transformers and PEFT. test/fixtures/make_vision.py made the expected values. */
-import { readFileSync, writeFileSync } from "node:fs";
+/** The vision models against Transformers and PEFT. test/fixtures/make_vision.py and make_families.py made the expected values. */
+import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, it, vi } from "vitest";
 import { adapterTensors } from "../../src/hub/adapter.js";
 import { Decoder } from "../../src/models/decoder.js";
-import { fitSize } from "../../src/models/qwen2_5_vl.js";
+import { fitSize } from "../../src/models/qwen-vision.js";
 import { mapAdapter } from "../../src/nn/lora.js";
 import { assignAdvantages } from "../../src/objective/advantages.js";
 import { policyLoss } from "../../src/objective/loss.js";
@@ -16,7 +16,7 @@ import { stagesFor } from "../../src/rollout/stages.js";
 import { paths } from "../../src/rollout/tree.js";
 import { scope } from "../../src/tensor/scope.js";
 import { edited, expected, fixture, json, storedFloats, VISION_FAMILIES } from "../support/files.js";
-import { ENGINES, largestGap, load, relativeError, stock, testOwner } from "../support/models.js";
+import { ENGINES, keptOf, largestGap, load, relativeError, stock, testOwner } from "../support/models.js";
 import { imageFeatures, promptsOf, tailLogProbs, WHOLE } from "../support/vision.js";
 
 async function treeGradient(family, { policy, reference, trained }, { most = 1e9, recompute = false, tower }) {
@@ -52,8 +52,8 @@ function expectGradient(family, kind, gradient, tolerance = 1e-4) {
   expect([...gradient.keys()].sort()).toEqual(Object.keys(wanted).sort());
   for (const [name, values] of gradient) {
     // Softmax cannot see a bias on keys that are not turned, so that gradient is rounding alone.
-    if (/vision_model.*k_proj.bias/.test(name)) expect(largestGap(values, wanted[name])).toBeLessThan(1e-6);
-    else expect(relativeError(values, wanted[name]), name).toBeLessThan(tolerance);
+    if (/vision_(model|tower).*k_proj.bias/.test(name)) expect(largestGap(values, wanted[name])).toBeLessThan(1e-6);
+    else expect(relativeError(keptOf(values, wanted[name]), wanted[name]), name).toBeLessThan(tolerance);
   }
 }
 
@@ -93,9 +93,13 @@ describe.each(VISION_FAMILIES)("%s", (family) => {
     });
 
     it.each([
-      ["text", {}],
-      ["text", { most: 120, recompute: true }],
-      ["tower", { tower: true }],
+      ...(existsSync(fixture(family, "text"))
+        ? [
+            ["text", {}],
+            ["text", { most: 120, recompute: true }],
+            ["tower", { tower: true }],
+          ]
+        : []),
       ["tower", { tower: true, most: 120, recompute: true }],
     ])("gives the flat gradient of LoRA on the %s, with %o", async (kind, options) => {
       const { loss, gradient } = await treeGradient(family, await adapted(family, kind, on), options);
@@ -167,7 +171,7 @@ describe.each(VISION_FAMILIES)("%s", (family) => {
 
   it("keeps a slot's name in a row as text, and puts images where a conversation places them", async () => {
     const content = [
-      { type: "text", text: "<|image_pad|><image> a" },
+      { type: "text", text: "<|image_pad|><image><start_of_image> a" },
       { type: "image", text: null },
       { type: "text", text: "b" },
     ];
@@ -175,10 +179,10 @@ describe.each(VISION_FAMILIES)("%s", (family) => {
       prompts: [prompt],
       chat,
     } = await promptsOf(model, [{ prompt: [{ role: "user", content }], images: ["tiny.png"] }]);
-    expect(chat.tokenizer.decode(prompt.tokens.slice(0, prompt.views[0].start))).toContain(
-      "user\n<|image_pad|><image> a<",
+    expect(chat.tokenizer.decode(prompt.tokens.slice(0, prompt.views[0].start))).toMatch(
+      /user\n<\|image_pad\|><image><start_of_image> a\n*</,
     );
-    expect(chat.tokenizer.decode(prompt.tokens)).toContain(">b<|im_end|>");
+    expect(chat.tokenizer.decode(prompt.tokens)).toMatch(/>\n*b<(\|im_end\||end_of_turn)>/);
     await expect(promptsOf(model, [{ prompt: [{ role: "user", content }], images: [] }])).rejects.toThrow(
       /line 1: the prompt has places for 1 images, and the row has 0/,
     );

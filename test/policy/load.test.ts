@@ -23,7 +23,6 @@ async function expectRefusal(source, message) {
 describe("a model is refused for", () => {
   it.each([
     [{ model_type: "mamba" }, 'architecture "mamba" is not supported'],
-    [{ rope_parameters: { rope_type: "yarn" } }, 'RoPE type "yarn"'],
     [{ rope_scaling: { type: "dynamic" } }, 'RoPE type "dynamic"'],
     [{ use_sliding_window: true }, "use_sliding_window"],
     [{ hidden_act: "gelu" }, "hidden_act"],

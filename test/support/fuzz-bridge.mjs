@@ -170,6 +170,7 @@ const EXAMPLES = {
       oneIn(2),
     ];
   },
+  linalg_solve_triangular: () => [...floats([2, 3, 3], [2, 3, 4]), oneIn(2), !oneIn(4), oneIn(2)],
   addmm: () => floats([3], [2, 4], [4, 3]),
   addmm_: () => [floats([2, 3])[0].detach(), ...floats([2, 4], [4, 3])],
   split_with_sizes: () => [...floats([2, 3]), [1, pick([2, 2, ...WHOLES])], 1],

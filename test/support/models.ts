@@ -41,6 +41,10 @@ export function relativeError(actual, wanted) {
   return norm(actual.map((value, i) => value - wanted[i])) / norm(wanted);
 }
 
+/** The entries of a gradient that a fixture has kept: all, or the sample that make_families.py takes. */
+export const keptOf = (values, { length }) =>
+  values.length === length ? values : range(length).map((i) => values[(i * 7919) % values.length]);
+
 export async function expectSameTokens(model, chats) {
   const chat = openChat(await openModel(model, undefined, silent), ["<think>", "</think>"]);
   for (const { messages, tokens, text } of chats) {

@@ -6,7 +6,7 @@ import { largest, range } from "../../util/numbers.js";
 import { keyCount, keyIndices, type Layout } from "../layout.js";
 import { SCRATCH_PAGE } from "../pages.js";
 import type { Sampling } from "../pass.js";
-import type { Attend, AttentionPlan } from "./attend.js";
+import type { Attend, AttentionPlan, AttentionShape } from "./attend.js";
 
 export const takesFlash = (headDim: number): boolean => headDim % 8 === 0 && headDim <= 256;
 
@@ -21,14 +21,15 @@ interface Lengths {
   pageTable?: Tensor;
 }
 
-function flash(q: Tensor, k: Tensor, v: Tensor, lengths: Lengths): Tensor {
+function flash(q: Tensor, k: Tensor, v: Tensor, lengths: Lengths, { scale, window }: AttentionShape): Tensor {
   const { queryStarts, keyStarts, mostQueries, mostKeys, keysUsed, pageTable } = lengths;
-  const [dropout, isCausal, debugMask, scale, left, right, alibi] = [0, true, false, null, null, null, null];
+  const [dropout, isCausal, debugMask, alibi] = [0, true, false, null];
+  const [left, right] = window ? [window - 1, 0] : [null, null];
   const options = [
     dropout,
     isCausal,
     debugMask,
-    scale,
+    scale ?? null,
     left,
     right,
     keysUsed,
@@ -45,19 +46,25 @@ function startsOf(counts: readonly number[]): number[] {
 }
 
 /** Training: each span's keys are gathered, and all spans go in one call. */
-function gathered({ spans }: Layout, upload: Upload): () => Attend {
+function gathered({ spans }: Layout, upload: Upload, shape: AttentionShape): () => Attend {
   const [queries, keys] = [spans.map((span) => span.count), spans.map((span) => keyCount(span.keys))];
   const [queryStarts, keyStarts] = [upload.int32(startsOf(queries)), upload.int32(startsOf(keys))];
   const keyRows = upload.indices(spans.flatMap((span) => keyIndices(span.keys)));
   const [mostQueries, mostKeys] = [upload.constant(largest(queries)), upload.constant(largest(keys))];
   return () => {
     const [rows, lengths] = [keyRows(), { queryStarts: queryStarts(), keyStarts: keyStarts(), mostQueries, mostKeys }];
-    return (q, k, v) => flash(q, k.indexSelect(rows), v.indexSelect(rows), lengths);
+    return (q, k, v) => flash(q, k.indexSelect(rows), v.indexSelect(rows), lengths, shape);
   };
 }
 
 /** Sampling: keys are read in the cache. With a page table, k and v are [pages, page size, …]. */
-function cached({ spans }: Layout, sampling: Sampling, hasPageTable: boolean, upload: Upload): () => Attend {
+function cached(
+  { spans }: Layout,
+  sampling: Sampling,
+  hasPageTable: boolean,
+  upload: Upload,
+  shape: AttentionShape,
+): () => Attend {
   const { pageSize, longestPath } = sampling.cache;
   // Only calls with one query for each sequence are split over the keys, so each decoded token gets its own.
   const sequences = spans.flatMap(({ count, keys }, i) => {
@@ -77,9 +84,9 @@ function cached({ spans }: Layout, sampling: Sampling, hasPageTable: boolean, up
   return () => {
     const starts = { queryStarts: queryStarts(), keyStarts: keyStarts() };
     const lengths = { ...starts, mostQueries, mostKeys, keysUsed: keysUsed(), pageTable: pageTable?.() };
-    return (q, k, v) => flash(q, k, v, lengths);
+    return (q, k, v) => flash(q, k, v, lengths, shape);
   };
 }
 
-export const flashAttention: AttentionPlan = ({ engine, layout, sampling }, upload) =>
-  sampling ? cached(layout, sampling, engine.flash === "pages", upload) : gathered(layout, upload);
+export const flashAttention: AttentionPlan = ({ engine, layout, sampling }, upload, shape) =>
+  sampling ? cached(layout, sampling, engine.flash === "pages", upload, shape) : gathered(layout, upload, shape);

@@ -6,7 +6,7 @@ import type { Upload } from "../../tensor/upload.js";
 import { must } from "../../util/errors.js";
 import { largest, range } from "../../util/numbers.js";
 import { keyIndices } from "../layout.js";
-import type { Attend, AttentionPlan, AttentionShape } from "./attend.js";
+import { type Attend, type AttentionPlan, type AttentionShape, boundsOf } from "./attend.js";
 import { reveal, type Tile, tileKeys, tilesOf } from "./tiles.js";
 
 /** GPU kernels want the rows of a mask aligned. */
@@ -76,7 +76,7 @@ function stageKeys(
 }
 
 /** One large tile. Key-value heads are the batch, so that their query heads share keys and mask without a copy. */
-function alone(engine: Engine, batch: Batch, { heads, kvHeads }: AttentionShape, upload: Upload): () => Attend {
+function alone(engine: Engine, batch: Batch, { heads, kvHeads, scale }: AttentionShape, upload: Upload): () => Attend {
   const tile = must(batch.tiles[0]);
   const staged = tile.isRoot ? undefined : stageKeys(engine, batch, 1, upload);
   return () => {
@@ -87,7 +87,15 @@ function alone(engine: Engine, batch: Batch, { heads, kvHeads }: AttentionShape,
         const own = rows ? x.indexSelect(rows) : x.narrow(0, must(tileKeys(tile)[0]).start, tile.count);
         return op("expand", byHead(own), [-1, heads / kvHeads, -1, -1]);
       });
-      return op("scaled_dot_product_attention", byHead(q.narrow(0, tile.start, tile.count)), ...keys, mask, 0, !mask)
+      return op(
+        "scaled_dot_product_attention",
+        byHead(q.narrow(0, tile.start, tile.count)),
+        ...keys,
+        mask,
+        0,
+        !mask,
+        scale,
+      )
         .permute(2, 0, 1, 3)
         .reshape(tile.count, heads, -1);
     };
@@ -95,7 +103,12 @@ function alone(engine: Engine, batch: Batch, { heads, kvHeads }: AttentionShape,
 }
 
 /** Small tiles. The query heads of one key-value head go in as more queries, so that its keys are read once. */
-function together(engine: Engine, batch: Batch, { heads, kvHeads }: AttentionShape, upload: Upload): () => Attend {
+function together(
+  engine: Engine,
+  batch: Batch,
+  { heads, kvHeads, scale }: AttentionShape,
+  upload: Upload,
+): () => Attend {
   const { tiles, queries, keys } = batch;
   const group = heads / kvHeads;
   const queryRows = upload.indices(
@@ -117,6 +130,9 @@ function together(engine: Engine, batch: Batch, { heads, kvHeads }: AttentionSha
         byHead(k),
         byHead(v),
         mask,
+        0,
+        false,
+        scale,
       )
         .reshape(-1, kvHeads, queries, group, headDim)
         .permute(0, 2, 1, 3, 4)
@@ -126,7 +142,7 @@ function together(engine: Engine, batch: Batch, { heads, kvHeads }: AttentionSha
 }
 
 export const plainAttention: AttentionPlan = ({ engine, layout }, upload, shape) => {
-  const batches = batchesOf(tilesOf(layout.spans));
+  const batches = batchesOf(tilesOf(layout.spans, boundsOf(layout, shape)));
   const staged = batches.map((batch) => (batch.queries > FEW_QUERIES ? alone : together)(engine, batch, shape, upload));
   const order: number[] = [];
   let row = 0;

@@ -20,23 +20,26 @@ export interface Tile {
   keys: number;
   /** Set if it is one span with no ancestors, whose mask is the causal one. */
   isRoot: boolean;
+  /** Those of the whole layout, if it has any. */
+  bounds?: readonly number[];
 }
 
 const isRoot = ({ count, keys }: Span): boolean => keys.length === 1 && keyCount(keys) === count;
 const costOf = (queries: number, keys: number): number => keys * (queries + GATHER_COST);
 
-function piecesOf(span: PlacedSpan): PlacedSpan[] {
-  if (span.count <= TILE_QUERIES || isRoot(span)) return [span];
+function piecesOf(span: PlacedSpan, bounds?: readonly number[]): PlacedSpan[] {
+  if (span.count <= TILE_QUERIES || (!bounds && isRoot(span))) return [span];
   const before = keyCount(span.keys) - span.count;
   return range(Math.ceil(span.count / TILE_QUERIES)).map((i) => {
     const [from, to] = [i * TILE_QUERIES, Math.min(span.count, (i + 1) * TILE_QUERIES)];
-    return { start: span.start + from, count: to - from, keys: firstKeys(span.keys, before + to) };
+    const end = bounds?.[2 * (span.start + to) - 1] ?? before + to;
+    return { start: span.start + from, count: to - from, keys: firstKeys(span.keys, end) };
   });
 }
 
-export function tilesOf(spans: readonly Span[]): Tile[] {
+export function tilesOf(spans: readonly Span[], bounds?: readonly number[]): Tile[] {
   const tiles: Tile[] = [];
-  for (const span of placed(spans).flatMap(piecesOf)) {
+  for (const span of placed(spans).flatMap((whole) => piecesOf(whole, bounds))) {
     const keysWith = (tile: Tile): number =>
       tile.keys + sum(span.keys.map(({ start, count }) => Math.max(0, count - (tile.ranges.get(start) ?? 0))));
     const fits = (tile: Tile): boolean =>
@@ -45,12 +48,12 @@ export function tilesOf(spans: readonly Span[]): Tile[] {
         costOf(tile.count, tile.keys) + costOf(span.count, keyCount(span.keys));
     let tile = tiles.at(-1);
     if (!tile || !fits(tile)) {
-      tile = { start: span.start, count: 0, spans: [], ranges: new Map(), keys: 0, isRoot: false };
+      tile = { start: span.start, count: 0, spans: [], ranges: new Map(), keys: 0, isRoot: false, bounds };
       tiles.push(tile);
     }
     tile.keys = keysWith(tile);
     tile.count += span.count;
-    tile.isRoot = tile.spans.push(span) === 1 && isRoot(span);
+    tile.isRoot = tile.spans.push(span) === 1 && !bounds && isRoot(span);
     for (const { start, count } of span.keys) tile.ranges.set(start, Math.max(count, tile.ranges.get(start) ?? 0));
   }
   return tiles;
@@ -72,10 +75,12 @@ export function reveal(tile: Tile, hidden: Uint8Array, columns: number): void {
     const before = keyCount(span.keys) - span.count;
     for (let i = 0; i < span.count; i++) {
       const row = (span.start + i - tile.start) * columns;
-      let left = before + i + 1;
+      let skipped = tile.bounds?.[2 * (span.start + i)] ?? 0;
+      let left = tile.bounds?.[2 * (span.start + i) + 1] ?? before + i + 1;
       for (const { start, count } of span.keys) {
         const from = row + must(columnOf.get(start));
-        if (left > 0) hidden.fill(0, from, from + Math.min(count, left));
+        if (left > 0) hidden.fill(0, from + Math.max(0, skipped), from + Math.min(count, left));
+        skipped -= count;
         left -= count;
       }
     }
