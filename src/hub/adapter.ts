@@ -81,11 +81,12 @@ export interface StoredAdapter extends Omit<Adapter, "layers"> {
 /** PEFT saves the head's own weight beside an adapter on it. */
 const HEAD_COPY = `base_model.model.${HEAD_MODULE}.base_layer.weight`;
 
-/** Finds an adapter and checks it against the model, whose head is stored in `head`. Needs no engine. */
+/** Finds an adapter and checks it against the model, and against its stored `head` if that is at hand. Needs no engine. */
 export async function openAdapter(
   id: string,
-  { architecture, head }: { architecture: Architecture; head: StoredTensor },
+  architecture: Architecture,
   notify: Notify,
+  head?: StoredTensor,
 ): Promise<StoredAdapter> {
   const repository = await openRepository(id, undefined, ADAPTER_CONFIG, notify);
   const config = readAdapterConfig(await requireFile(repository, ADAPTER_CONFIG));
@@ -94,7 +95,7 @@ export async function openAdapter(
     key.replace(/(?<=^base_model\.model\.).*/, (name) => architecture.rename?.(name) ?? name);
   const listed = new Map(Array.from(listTensors(path), ([key, entry]) => [renamed(key), entry]));
   const copy = listed.get(HEAD_COPY);
-  if (copy && !sameValues(head, copy)) {
+  if (copy && head && !sameValues(head, copy)) {
     throw new UserError(`${path} holds a ${HEAD_MODULE} that differs from the model's. Merge it with PEFT first.`);
   }
   listed.delete(HEAD_COPY);

@@ -137,3 +137,6 @@ export function ropeShape(
   }
   return { headDim, scale: 1, reach: (stated) => stated, ...stretch(plain, read, options) };
 }
+
+export const ropeFrequencies = (config: JsonObject, headDim: number, place: string): readonly number[] =>
+  ropeShape(config, headDim, place).frequencies;

@@ -10,7 +10,7 @@ import { Decoder } from "../models/decoder.js";
 import { levelLimits } from "../rollout/stages.js";
 import type { Engine } from "../runtime/engine.js";
 import type { Owner } from "../tensor/scope.js";
-import { must, UserError } from "../util/errors.js";
+import { UserError } from "../util/errors.js";
 import type { Notify } from "../util/events.js";
 import { sum } from "../util/numbers.js";
 import { resolveSource } from "./source.js";
@@ -70,10 +70,12 @@ export async function findPolicy({ files: opened, adapter, dropsHead }: Source, 
   const listed = (await listWeights(opened.repository)).filter(([name]) => !isDropped(name));
   const weights = await findWeights({ ...opened, listed });
   const architecture = weights.has(HEAD) ? { ...opened.architecture, head: HEAD } : opened.architecture;
-  const base = { architecture, head: must(weights.get(architecture.head)) };
   return {
     files: { ...opened, architecture, listed },
-    adapter: adapter === undefined ? undefined : await openAdapter(adapter, base, notify),
+    adapter:
+      adapter === undefined
+        ? undefined
+        : await openAdapter(adapter, architecture, notify, weights.get(architecture.head)),
     weights,
   };
 }
