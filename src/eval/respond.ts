@@ -3,7 +3,7 @@
 import type { Ranks } from "../distributed/ranks.js";
 import type { Prompts } from "../prompts/encode.js";
 import type { Vocabulary } from "../rollout/branches.js";
-import { type PromptTree, scoreTrees } from "../rollout/responses.js";
+import { type PromptTree, responsesOf, scoreTrees } from "../rollout/responses.js";
 import type { Sampler, TreeShape } from "../rollout/sampler.js";
 import type { Scorer } from "../tasks/rewards/scorer.js";
 import { must } from "../util/errors.js";
@@ -31,6 +31,7 @@ export async function respond<T>(
   samples: number,
   label: string,
   read: (trees: PromptTree[]) => T[] | Promise<T[]>,
+  onTree?: (tree: PromptTree) => void,
 ): Promise<T[][]> {
   const { sampler, ranks, prompts, seed } = job;
   // Several times the rows that the sampler decodes at once, so that finished ones have others to take their place.
@@ -47,7 +48,8 @@ export async function respond<T>(
       const prompt = prompts.at(Math.floor(i / samples));
       return { ...prompt, key: ["respond", seed, prompt.index, i % samples] };
     });
-    const trees = await sampler.sample(requests, ONE_BRANCH, () => {
+    const trees = await sampler.sample(requests, ONE_BRANCH, (tree) => {
+      onTree?.(tree);
       job.notify({ type: "progress", label, done: Math.floor((total * ++sampled) / own.length), total });
     });
     results.push(...(await read(trees)));
@@ -58,9 +60,10 @@ export async function respond<T>(
 }
 
 export async function scoredResponses(job: Job, scorer: Scorer, samples: number, label: string): Promise<Scored[][]> {
-  const groups = await respond(job, samples, label, async (trees) => {
+  const read = async (trees: PromptTree[]) => {
     const scoring = scoreTrees(trees, job.vocabulary, (responses) => scorer.score(responses));
     return (await unlessAborted(scoring, job.signal)).map(({ row: _, ...sample }) => sample);
-  });
+  };
+  const groups = await respond(job, samples, label, read, (tree) => scorer.begin(responsesOf(tree, job.vocabulary)));
   return groups.map((group, position) => scoredOn(() => job.prompts.row(position), group));
 }

@@ -47,25 +47,39 @@ export function responseOf(prompt: Prompt, path: readonly TreeNode[], vocabulary
   };
 }
 
+/** Kept, so that the rewards which began on a tree's responses are found again. */
+const responsesOfTrees = new WeakMap<Tree, Map<TreeNode, Response>>();
+
+/** Each leaf's response. The empty answers under a thought that ended the turn have one, which is scored once. */
+function responsesByLeaf({ prompt, tree }: PromptTree, vocabulary: Vocabulary): Map<TreeNode, Response> {
+  const known = responsesOfTrees.get(tree);
+  if (known) return known;
+  const [byEnd, byLeaf] = [new Map<TreeNode, Response>(), new Map<TreeNode, Response>()];
+  for (const path of leafPaths(tree)) {
+    const last = must(path.findLast((node) => node.tokens.length > 0));
+    if (!byEnd.has(last)) byEnd.set(last, responseOf(prompt, path, vocabulary));
+    byLeaf.set(must(path.at(-1)), must(byEnd.get(last)));
+  }
+  responsesOfTrees.set(tree, byLeaf);
+  return byLeaf;
+}
+
+export function responsesOf(tree: PromptTree, vocabulary: Vocabulary): Response[] {
+  return [...new Set(responsesByLeaf(tree, vocabulary).values())];
+}
+
 /** Writes each leaf's rewards into it, and returns the scored samples in the leaves' order. */
 export async function scoreTrees(
   trees: readonly PromptTree[],
   vocabulary: Vocabulary,
   score: (responses: Response[]) => Promise<Score[]>,
 ): Promise<(Sample & Score)[]> {
-  // The empty answers under a thought that ended the turn are one response, which is scored once.
-  const numbers = new Map<TreeNode, number>();
-  const responses: Response[] = [];
-  const leaves = trees.flatMap(({ prompt, tree }) =>
-    leafPaths(tree).map((path) => {
-      const last = must(path.findLast((node) => node.tokens.length > 0));
-      if (!numbers.has(last)) numbers.set(last, responses.push(responseOf(prompt, path, vocabulary)) - 1);
-      return { leaf: must(path.at(-1)), number: must(numbers.get(last)) };
+  const responses = trees.flatMap((tree) => responsesOf(tree, vocabulary));
+  const scores = new Map((await score(responses)).map((own, i) => [responses[i], own]));
+  return trees.flatMap((tree) =>
+    Array.from(responsesByLeaf(tree, vocabulary), ([leaf, response]) => {
+      Object.assign(leaf, scores.get(response));
+      return { ...response.sample, ...must(scores.get(response)) };
     }),
   );
-  const scores = await score(responses);
-  return leaves.map(({ leaf, number }) => {
-    Object.assign(leaf, scores[number]);
-    return { ...must(responses[number]).sample, ...must(scores[number]) };
-  });
 }

@@ -14,6 +14,7 @@ const taskShape = z
       prompt: callable,
       rewards: z.record(z.string(), callable).optional(),
       batchRewards: z.record(z.string(), callable).optional(),
+      pure: z.union([z.boolean(), z.array(z.string())], "expected true, or the names of rewards").optional(),
       weights: z.record(z.string(), z.number()).optional(),
       combine: callable.optional(),
       system: z.string().optional(),
@@ -39,7 +40,11 @@ const taskShape = z
     ({ weights = {}, rewards, batchRewards }) =>
       Object.keys(weights).every((name) => name in { ...rewards, ...batchRewards }),
     { path: ["weights"], error: "names a reward that the task does not have" },
-  );
+  )
+  .refine(({ pure, rewards = {} }) => !Array.isArray(pure) || pure.every((name) => name in rewards), {
+    path: ["pure"],
+    error: "names a reward that is not among the task's rewards",
+  });
 
 /**
  * A sentence for each key that means nothing to us. These are no errors, since a task may keep helpers and state in

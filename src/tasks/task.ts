@@ -39,6 +39,8 @@ export interface Task<Row = AnyRow> {
   rewards: Record<string, Reward<Row>>;
   /** Rewards that take all of a step's samples at once, and return a value for each. */
   batchRewards?: Record<string, (samples: Sample<Row>[]) => RewardValue[] | Promise<RewardValue[]>>;
+  /** The `rewards` that depend on their sample alone, or true for all. Equal responses to a row then share one call. */
+  pure?: boolean | string[];
   /** By reward; the default is 1. */
   weights?: Record<string, number>;
   /** Gives the total in place of the weighted sum. */

@@ -33,6 +33,7 @@ export class Hints {
   /** A field that some rows have is optional, and not misspelt. */
   private readonly rowFields = new Set<string>();
   private readonly named = new Set<string>();
+  private readonly strayReads = new Map<string, [Response, StrayRead]>();
 
   constructor(private readonly notify: Notify) {}
 
@@ -45,11 +46,21 @@ export class Hints {
     if (message) this.notify({ type: "warning", message });
   }
 
-  strayRead(responses: readonly Response[], { position, of, field }: StrayRead): void {
+  /** It is told later, since rewards start before all of a step's rows have been seen. */
+  strayRead(responses: readonly Response[], read: StrayRead): void {
+    const key = `${read.of}.${read.field}`;
+    if (!this.strayReads.has(key)) this.strayReads.set(key, [must(responses[read.position]), read]);
+  }
+
+  tellStrayReads(): void {
+    for (const [response, read] of this.strayReads.values()) this.tell(response, read);
+    this.strayReads.clear();
+  }
+
+  private tell({ source, sample }: Response, { of, field }: StrayRead): void {
     if (of === "row" && this.rowFields.has(field)) return;
     if (this.named.has(`${of}.${field}`) || this.named.size >= MOST_FIELDS) return;
     this.named.add(`${of}.${field}`);
-    const { source, sample } = must(responses[position]);
     const [holder, value] = of === "row" ? [`the row at ${source.place}`, source.row] : ["a sample", sample];
     const name = /^\w{1,60}$/.test(field) ? `${of}.${field}` : `${of}[${inspect(field, { maxStringLength: 60 })}]`;
     const fields = fieldsOf(value).slice(0, 12).join(", ") || "none";

@@ -11,6 +11,7 @@ import type { Score, TaskInput } from "../task.js";
 import { type Call, callTask, describe, inTime, type Response, TimeUp } from "./call.js";
 import { Hints } from "./hints.js";
 import { functionName, PythonRewards } from "./python.js";
+import { SingleCalls, type Values } from "./single-calls.js";
 import { watchReads } from "./stray-reads.js";
 import { RewardThread } from "./thread.js";
 
@@ -22,7 +23,7 @@ function checked(value: unknown, who: string, place: string): number | null {
 }
 
 /** One value for each of the call's responses. */
-async function valuesOf(call: Call, compute: () => unknown): Promise<(number | null)[]> {
+async function valuesOf(call: Call, compute: () => unknown): Promise<Values> {
   const [who, where] = describe(call);
   let result: unknown;
   try {
@@ -54,6 +55,7 @@ export class Scorer implements Disposable {
   private readonly functions: string[];
   private readonly hints: Hints;
   private readonly ending = new AbortController();
+  private readonly singles = new SingleCalls((call) => this.start(call));
   private thread?: RewardThread;
   private python?: PythonRewards;
 
@@ -95,10 +97,17 @@ export class Scorer implements Disposable {
     for (const spec of this.functions) await this.python?.load(spec);
   }
 
+  /** Starts the rewards that take one sample, while other responses are still sampled. `score` collects their values. */
+  begin(responses: readonly Response[]): void {
+    for (const response of responses) {
+      for (const name of Object.keys(response.source.task.task.rewards ?? {})) this.singles.begin(name, response);
+    }
+  }
+
   /** `progress` is what Python functions see as `trainer_state`. */
   async score(responses: Response[], progress = { global_step: 0, max_steps: 0 }): Promise<Score[]> {
     const rewards = new Map(responses.map((response) => [response, [] as [string, number | null][]]));
-    const record = (call: Call, values: (number | null)[]): void => {
+    const record = (call: Call, values: Values): void => {
       for (const [i, response] of call.responses.entries()) rewards.get(response)?.push([call.name, values[i] ?? null]);
     };
     const calls = [...new Set(responses.map(({ source }) => source.task))].flatMap((loaded): Call[] => {
@@ -106,15 +115,14 @@ export class Scorer implements Disposable {
       this.hints.see(loaded, own);
       return callsOf(loaded.task, own);
     });
-    // A module's rewards are watched in their own thread.
-    const local = responses.filter(({ source }) => source.task.origin === "object");
-    using _ = watchReads(
-      local.map(({ sample }) => sample),
-      (read) => this.hints.strayRead(local, read),
-    );
     const results = await Promise.all(
-      calls.map((call) => this.slots(() => valuesOf(call, () => this.run(call)))),
-    ).finally(() => this.slots.clearQueue());
+      calls.map(async (call) =>
+        call.isBatch ? (await this.start(call)).values : this.singles.valuesOf(call.name, must(call.responses[0])),
+      ),
+    ).finally(() => {
+      this.slots.clearQueue();
+      this.hints.tellStrayReads();
+    });
     for (const [i, call] of calls.entries()) record(call, must(results[i]));
     for (const spec of this.functions) {
       const call = { name: functionName(spec), isBatch: true, responses };
@@ -122,6 +130,19 @@ export class Scorer implements Disposable {
       record(call, await valuesOf(call, compute));
     }
     return responses.map((response) => this.total(response, Object.fromEntries(must(rewards.get(response)))));
+  }
+
+  private start(call: Call): Promise<{ values: Values; milliseconds: number }> {
+    return this.slots(async () => {
+      // A module's rewards are watched in their own thread.
+      const local = call.responses.filter(({ source }) => source.task.origin === "object");
+      using _ = watchReads(
+        local.map(({ sample }) => sample),
+        (read) => this.hints.strayRead(local, read),
+      );
+      const begun = performance.now();
+      return { values: await valuesOf(call, () => this.run(call)), milliseconds: performance.now() - begun };
+    });
   }
 
   private run(call: Call): unknown {

@@ -49,7 +49,11 @@ export class RewardThread implements Disposable {
     return new Promise((resolve, reject) => {
       // A call that holds the thread is to blame for those that wait on it.
       const culprit = (): Call => this.pending.get(Atomics.load(this.running, 0))?.call ?? call;
-      const timer = setTimeout(() => this.fail(new TimeUp(culprit(), this.seconds)), 1000 * this.seconds);
+      const expire = (): void => {
+        if (this.pending.has(id)) this.fail(new TimeUp(culprit(), this.seconds));
+      };
+      // A reply that came while the sampler held this thread is read first.
+      const timer = setTimeout(() => setImmediate(expire), 1000 * this.seconds);
       this.pending.set(id, { call, started: false, timer, resolve, reject });
     });
   }

@@ -11,7 +11,7 @@ import { type GrpoState, grpoState } from "./grpo-state.js";
 import { samplerOverRanks, scorerOverRanks } from "./over-ranks.js";
 import { type RolloutInputs, Rollouts } from "./rollouts.js";
 import { TreePolicy } from "./tree-policy.js";
-import { type ScoringInputs, treeScorer } from "./tree-scorer.js";
+import { type ScoringInputs, scoringEarly, treeScorer } from "./tree-scorer.js";
 
 type GrpoInputs = RolloutInputs & Pick<ScoringInputs, "scorer">;
 
@@ -48,7 +48,7 @@ export class Grpo implements Method {
     const { ranks, optimizer } = session;
     const { settings } = inputs;
     stopwatch.expect("sample", "score", "reference");
-    const sampler = samplerOverRanks(session.sampler(settings), ranks, stopwatch);
+    const sampler = samplerOverRanks(scoringEarly(session.sampler(settings), inputs), ranks, stopwatch);
     const scorer = scorerOverRanks(treeScorer(inputs, step, session.signal), ranks, stopwatch);
     const policy = new TreePolicy(inputs, session, step, stopwatch);
     const metrics = await grpoStep(step, { rollouts, sampler, scorer, policy, optimizer, settings });

@@ -1,7 +1,8 @@
 import type { ObjectiveSettings, ResponseSettings } from "../../config/schema.js";
 import { penaliseLength } from "../../objective/length-penalty.js";
 import type { Vocabulary } from "../../rollout/branches.js";
-import { type PromptTree, scoreTrees } from "../../rollout/responses.js";
+import { type PromptTree, responsesOf, scoreTrees } from "../../rollout/responses.js";
+import type { Sampler } from "../../rollout/sampler.js";
 import { levelLimits } from "../../rollout/stages.js";
 import type { Scorer } from "../../tasks/rewards/scorer.js";
 import { sum } from "../../util/numbers.js";
@@ -14,8 +15,19 @@ export interface TreeScorer {
 
 export interface ScoringInputs {
   settings: ObjectiveSettings & ResponseSettings & { maxSteps: number };
-  scorer: Pick<Scorer, "score">;
+  scorer: Pick<Scorer, "score"> & Partial<Pick<Scorer, "begin">>;
   chat: Vocabulary;
+}
+
+/** A sampler that sends each tree to its rewards as soon as it is whole, while the others still decode. */
+export function scoringEarly(sampler: Sampler, { scorer, chat }: ScoringInputs): Sampler {
+  return {
+    sample: (prompts, shape, onTree) =>
+      sampler.sample(prompts, shape, (tree) => {
+        scorer.begin?.(responsesOf(tree, chat));
+        onTree?.(tree);
+      }),
+  };
 }
 
 /** Scores with the task's rewards, and with the length penalty if there is one. */
