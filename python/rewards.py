@@ -1,4 +1,4 @@
-"""Serves a user's reward functions, which have TRL's signature, for as long as a run lasts.
+"""Serves a user's reward functions and tools, which are written as for TRL, for as long as a run lasts.
 
 Requests and replies are lines of JSON on descriptor 3, so the functions may print freely.
 """
@@ -15,12 +15,17 @@ import math
 import os
 import signal
 import sys
+import threading
 import traceback
 from datetime import date, datetime, timezone
 from decimal import Decimal
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, Callable
+
+sys.dont_write_bytecode = True  # The package's folder is not ours to write to.
+import grpo_ma_tools as tools
 
 # Columns that TRL does not pass on, or whose names its own arguments have.
 RESERVED = {"prompt", "prompts", "completion", "completions", "completion_ids", "trainer_state", "log_extra", "log_metric"}
@@ -125,16 +130,20 @@ def build_row(row: dict, features: list) -> dict:
     return built
 
 
+def completion_of(sample: dict, row: dict) -> Any:
+    """As in TRL, it is a list of messages where the row's prompt is one. An episode always is."""
+    if "turns" in sample:
+        return sample["turns"]
+    return [{"role": "assistant", "content": sample["completion"]}] if isinstance(row["prompt"], list) else sample["completion"]
+
+
 def build_arguments(samples: list[dict], rows: list[dict], features: list) -> dict:
-    """As in TRL, a completion is a list of messages where the row's prompt is one, and each other column is a list."""
+    """As in TRL, each column is a list."""
     built = [build_row(rows[sample["row"]], features) for sample in samples]
     names = dict.fromkeys(name for row in built for name in row if name not in RESERVED)
     return {
         "prompts": [row["prompt"] for row in built],
-        "completions": [
-            [{"role": "assistant", "content": sample["completion"]}] if isinstance(row["prompt"], list) else sample["completion"]
-            for row, sample in zip(built, samples)
-        ],
+        "completions": [completion_of(sample, row) for row, sample in zip(built, samples)],
         "completion_ids": [sample["ids"] for sample in samples],
         **{name: [row.get(name) for row in built] for name in names},
     }
@@ -161,27 +170,39 @@ def ignore(*_: Any, **__: Any) -> None:
     pass
 
 
+def call_reward(function: Callable, request: dict, loop: asyncio.AbstractEventLoop) -> list:
+    arguments, state = build_arguments(**request["arguments"]), SimpleNamespace(**request["state"])
+    values = function(**arguments, trainer_state=state, log_extra=ignore, log_metric=ignore)
+    values = loop.run_until_complete(values) if inspect.isawaitable(values) else values
+    return [plain(value) for value in values]
+
+
 def main() -> None:
     end_with_parent()
     sys.path[0] = ""  # the working folder, in place of this file's
-    loop = asyncio.new_event_loop()
+    loop, writing = asyncio.new_event_loop(), threading.Lock()
     with open(3, encoding="utf-8", closefd=False) as requests, open(3, "w", closefd=False) as replies:
+
+        def send(number: int, reply: dict) -> None:
+            with writing:
+                sys.stdout.flush()
+                print(json.dumps({"id": number, **reply}), file=replies, flush=True)
+
         for line in requests:
             request = json.loads(line)
+            kind, reply = request["kind"], partial(send, request["id"])
             try:
-                function, values = load(request["function"]), []
-                if "arguments" in request:
-                    state = SimpleNamespace(**request["state"])
-                    arguments = build_arguments(**request["arguments"])
-                    values = function(**arguments, trainer_state=state, log_extra=ignore, log_metric=ignore)
-                    values = loop.run_until_complete(values) if inspect.isawaitable(values) else values
-                reply = {"value": [plain(value) for value in values]}
+                function = load(request["function"])
+                if kind == "tool":
+                    tools.start_call(function, request["input"], reply)
+                elif kind == "describe":
+                    reply({"value": tools.describe(function)})
+                else:
+                    reply({"value": call_reward(function, request, loop) if kind == "reward" else None})
             except Exception as error:
                 frame = traceback.extract_tb(error.__traceback__)[-1]
-                where = "" if frame.filename == __file__ else f" ({frame.filename}, line {frame.lineno})"
-                reply = {"error": f"{type(error).__name__}: {error}{where}"}
-            sys.stdout.flush()
-            print(json.dumps(reply), file=replies, flush=True)
+                where = "" if frame.filename in (__file__, tools.__file__) else f" ({frame.filename}, line {frame.lineno})"
+                reply({"error": f"{type(error).__name__}: {error}{where}"})
 
 
 main()

@@ -6,6 +6,8 @@ import type { ImagePlan } from "../models/vision.js";
 import { blame, UserError } from "../util/errors.js";
 import { type JsonObject, jsonObject, readJson, validate } from "../util/files.js";
 import { range } from "../util/numbers.js";
+import type { ToolSchema } from "./call-formats.js";
+import { Dialogue, type Rendering } from "./dialogue.js";
 import { partsOf, withImages, withPlaceholders } from "./images.js";
 import { type Message, otherFields, quoteAll } from "./message.js";
 import { asTransformersLoads } from "./sentencepiece.js";
@@ -18,7 +20,10 @@ export interface Chat {
   tokenizer: Tokenizer;
   hasTemplate: boolean;
   /** The model's whole input, up to where its reply starts. */
-  prompt(messages: readonly Message[], images?: readonly ImagePlan[]): number[];
+  prompt(messages: readonly Message[], images?: readonly ImagePlan[], tools?: readonly ToolSchema[]): number[];
+  /** How an episode with these tools, or with none, goes from turn to turn. */
+  dialogue(tools: readonly ToolSchema[]): Dialogue;
+  contextLength: number;
   /** Whether the model goes on with the last of these messages, in place of opening a turn. */
   continues(messages: readonly Message[]): boolean;
   /** Those of --chat-template-kwargs that the template never reads. */
@@ -89,12 +94,33 @@ export function openChat(files: ModelFiles, tags: readonly string[], settings: C
     return { role: quote(message.role), ...(!message.hasNoContent && { content }), ...others };
   }
 
-  function prompt(messages: readonly Message[], images: readonly ImagePlan[] = []): number[] {
+  const rendering: Rendering = {
+    tokenizer,
+    source,
+    stopTexts: stopIds.map((id) => tokenizer.decode([id])).filter(Boolean),
+    render(messages, more, opensTurn) {
+      const given = messages.map((message) => forTemplate(message, (text) => text));
+      return template?.render(given, more, opensTurn) ?? messages.map(({ content }) => content).join("\n\n");
+    },
+  };
+  const dialogues = new WeakMap<readonly ToolSchema[], Dialogue>();
+  function dialogue(tools: readonly ToolSchema[]): Dialogue {
+    const known = dialogues.get(tools) ?? new Dialogue(rendering, tools);
+    dialogues.set(tools, known);
+    return known;
+  }
+
+  function prompt(
+    messages: readonly Message[],
+    images: readonly ImagePlan[] = [],
+    tools?: readonly ToolSchema[],
+  ): number[] {
     const placed = withImages(isOlderRun ? messages : withPlaceholders(messages, images.length), images.length);
     const tokens = tokenizer.encodeQuoted((quote) => {
-      const quoted = placed.map((message) => forTemplate(message, quote));
+      const quoted = (tools ? dialogue(tools).opening(placed) : placed).map((message) => forTemplate(message, quote));
       if (!template) return quoted.map((message) => message.content).join("\n\n");
-      const text = continues(messages) ? template.unfinished(quoted) : template.render(quoted);
+      const more = tools && dialogue(tools).variables(quoteAll(tools, quote));
+      const text = continues(messages) ? template.unfinished(quoted, more) : template.render(quoted, more);
       if (!vision || images.length === 0) return text;
       const [slot, waiting] = [tokenizer.decode([vision.slotId]), [...images]];
       return text.replaceAll(slot, () => waiting.shift()?.text(slot) ?? slot);
@@ -106,5 +132,6 @@ export function openChat(files: ModelFiles, tags: readonly string[], settings: C
 
   const bannedIds = range(architecture.vocabSize).filter((id) => !tokenizer.has(id) || media.has(id));
   const unreadKwargs = Object.keys(chatTemplateKwargs).filter((key) => !template?.reads(key));
-  return { tokenizer, hasTemplate: template !== undefined, prompt, continues, unreadKwargs, stopIds, bannedIds };
+  const [hasTemplate, { contextLength }] = [template !== undefined, architecture];
+  return { tokenizer, hasTemplate, prompt, dialogue, contextLength, continues, unreadKwargs, stopIds, bannedIds };
 }

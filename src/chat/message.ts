@@ -8,7 +8,12 @@ export interface WrittenMessage {
   tool_call_id?: string;
   name?: string;
   reasoning_content?: string;
+  /** Set on the result of a call that failed. */
+  is_error?: boolean;
 }
+
+/** A call in an episode's messages. The arguments of a malformed one are its text. */
+export type ToolCall = { id: string; type: "function"; function: { name: string; arguments: unknown } };
 
 /** A message whose content is one text. */
 export interface Message extends WrittenMessage {

@@ -77,10 +77,11 @@ export class ChatTemplate {
   }
 
   /** The conversation, and the opening of the assistant's next turn. */
-  render(messages: readonly JsonObject[], opensTurn = true): string {
+  render(messages: readonly JsonObject[], variables: JsonObject = {}, opensTurn = true): string {
     return this.template.render({
       ...PYTHON_FUNCTIONS,
       ...this.variables,
+      ...variables,
       strftime_of_run: (format: string) => strftime(this.now, format),
       messages: messages.map(withReasoningNames),
       add_generation_prompt: opensTurn,
@@ -88,11 +89,11 @@ export class ChatTemplate {
   }
 
   /** The conversation up to the end of its last message's text, as with Transformers' `continue_final_message`. */
-  unfinished(messages: readonly JsonObject[]): string {
+  unfinished(messages: readonly JsonObject[], variables: JsonObject = {}): string {
     const last = must(messages.at(-1));
     const mark = randomUUID();
     const content = Array.isArray(last.content) ? withMark(last.content, `${mark} `) : `${last.content ?? ""}${mark} `;
-    const text = this.render(messages.with(-1, { ...last, content }), false);
+    const text = this.render(messages.with(-1, { ...last, content }), variables, false);
     const end = text.lastIndexOf(mark);
     if (end < 0) throw new UserError("the chat template drops the last message, so it cannot be continued");
     // A template that trims the space after the mark would have trimmed the message's own.

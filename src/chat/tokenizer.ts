@@ -14,13 +14,23 @@ export type TokenizerFile = z.output<typeof tokenizerFile>;
 
 export const readTokenizerFile = (path: string): TokenizerFile => readJson(path, tokenizerFile);
 
+interface Guard {
+  texts: Set<string>;
+  pattern: RegExp;
+  /** A tokenizer that knows each of them only by a name that no text has: a secret and the token's id. */
+  renamed?: Backend;
+}
+
+function guardOf(tokens: TokenizerFile["added_tokens"]): Guard {
+  const texts = tokens.map((token) => token.content).sort((a, b) => b.length - a.length);
+  const escaped = texts.map((text) => text.replace(/[^\w]/g, (sign) => `\\${sign}`));
+  return { texts: new Set(texts), pattern: new RegExp(`(${escaped.join("|") || "(?!)"})`, "g") };
+}
+
 export class Tokenizer {
   private readonly backend: Backend;
-  /** Tokens that steer the model, which a row's text must not be able to produce. */
-  private readonly controls: string[];
-  private readonly controlPattern: RegExp;
-  /** A tokenizer that knows each control token only by a name that no text has: `secret` and the token's id. */
-  private renamed?: Backend;
+  /** The tokens that a row's text must not be able to produce, and those that a tool's or a user's reply must not. */
+  private readonly guards: Record<"controls" | "markup", Guard>;
   private readonly secret = randomUUID();
 
   /** `tags` are the task's own, which a prompt may name even where the model has them as special tokens. */
@@ -30,12 +40,12 @@ export class Tokenizer {
     tags: readonly string[],
   ) {
     this.backend = new Backend(file, config);
-    this.controls = this.file.added_tokens
-      .filter((token) => token.special && !tags.includes(token.content))
-      .map((token) => token.content)
-      .sort((a, b) => b.length - a.length);
-    const escaped = this.controls.map((text) => text.replace(/[^\w]/g, (sign) => `\\${sign}`));
-    this.controlPattern = new RegExp(`(${escaped.join("|") || "(?!)"})`, "g");
+    const added = file.added_tokens;
+    this.guards = {
+      controls: guardOf(added.filter(({ special, content }) => special && !tags.includes(content))),
+      // Qwen and Granite do not mark <tool_response> or <think> as special.
+      markup: guardOf(added.filter(({ special, content }) => special || /^[<[].*(tool|think)/i.test(content))),
+    };
   }
 
   idOf(token: string): number | undefined {
@@ -67,10 +77,14 @@ export class Tokenizer {
   }
 
   /** Encodes what `render` writes. Control tokens in the text that it passes through `quote` stay plain text. */
-  encodeQuoted(render: (quote: (text: string) => string) => string): number[] {
+  encodeQuoted(
+    render: (quote: (text: string) => string) => string,
+    kind: "controls" | "markup" = "controls",
+  ): number[] {
+    const guard = this.guards[kind];
     const quoted = new Map<string, string>();
     const text = render((content) =>
-      content.replace(this.controlPattern, (control) => {
+      content.replace(guard.pattern, (control) => {
         const placeholder = randomUUID();
         quoted.set(placeholder, control);
         return placeholder;
@@ -78,18 +92,17 @@ export class Tokenizer {
     );
     if (quoted.size === 0) return this.encode(text);
     const rename = (control: string): string => `<${this.secret}:${this.idOf(control)}>`;
-    if (!this.renamed) {
-      const controls = new Set(this.controls);
+    if (!guard.renamed) {
       const added = this.file.added_tokens.map((token) =>
-        controls.has(token.content) ? { ...token, content: rename(token.content) } : token,
+        guard.texts.has(token.content) ? { ...token, content: rename(token.content) } : token,
       );
-      this.renamed = new Backend({ ...this.file, added_tokens: added }, this.config);
+      guard.renamed = new Backend({ ...this.file, added_tokens: added }, this.config);
     }
     // The text is encoded whole, since a piece's tokens depend on whether it comes first, and on what precedes it.
     const restored = text
-      .replace(this.controlPattern, rename)
+      .replace(guard.pattern, rename)
       .replace(/\w{8}(?:-\w{4}){3}-\w{12}/g, (found) => quoted.get(found) ?? found);
-    return ids(this.renamed, restored);
+    return ids(guard.renamed, restored);
   }
 
   /** Whether the text has far more than `most` tokens, found without encoding much more than that. */

@@ -5,12 +5,13 @@ import { readJsonLines } from "../data/json.js";
 import { nameOfSource, readArray, type Source } from "../data/sources.js";
 import { passRate, type Scored, scoredOn, taskMetrics } from "../eval/metrics.js";
 import { Workspace, withTaskName } from "../prompts/workspace.js";
-import { imageSizes, type Response, type TaskRow } from "../tasks/rewards/call.js";
-import { splitResponse } from "../tasks/sections.js";
-import type { AnyRow, Sample, Score, TaskInput } from "../tasks/task.js";
-import { must, UserError } from "../util/errors.js";
+import { writtenResponse } from "../rollout/responses.js";
+import { afterPrompt, toMessages } from "../tasks/messages.js";
+import type { Response, TaskRow } from "../tasks/rewards/call.js";
+import type { AnyRow, Message, Sample, Score, TaskInput } from "../tasks/task.js";
+import { blame, must, UserError } from "../util/errors.js";
 import { type Hooks, silent, withHooks } from "../util/events.js";
-import { validate } from "../util/files.js";
+import { type JsonObject, validate } from "../util/files.js";
 import { unlessAborted } from "../util/turns.js";
 
 export type ScoreOptions<Row = AnyRow> = Omit<SettingsInput<"score">, "task"> & { task?: string | TaskInput<Row> };
@@ -22,26 +23,40 @@ export interface Scores {
 }
 
 const prediction = z.object({ row: z.int().min(0), completion: z.string() });
+const episode = prediction
+  .partial({ completion: true })
+  .extend({ messages: z.array(z.unknown()).min(1), state: z.unknown().optional() });
+type Prediction = { row: number; completion: string; messages?: Message[]; state?: unknown };
+
+/** An episode's completion is its last turn of the model. */
+function predictionOf(data: JsonObject, place: string): Prediction {
+  if ((data.messages ?? null) === null) return validate(prediction, data, place);
+  const written = validate(episode, data, place);
+  const messages = blame(place, () => toMessages(written.messages));
+  const completion = written.completion ?? messages.findLast(({ role }) => role === "assistant")?.content;
+  if (completion === undefined) throw new UserError(`${place}: its messages have no turn of the assistant.`);
+  return { ...written, completion, messages };
+}
 
 /** Rows with images are scored so many at a time, since they may hold their bytes. */
 const IMAGE_ROWS = 64;
 
-function responseTo(source: TaskRow, completion: string): Response {
-  const parts = splitResponse(completion, source.task.sections);
-  return { source, sample: { row: source.row, ...parts, completion, images: imageSizes(source) }, tokens: [] };
+/** An episode's messages may have the prompt before them, as `generate` prints them. */
+function responseTo(source: TaskRow, { messages, ...written }: Prediction): Response {
+  return writtenResponse(source, { ...written, turns: messages && afterPrompt(messages, source.messages) });
 }
 
-async function readPredictions(settings: Settings<"score">, rows: number): Promise<z.output<typeof prediction>[]> {
+async function readPredictions(settings: Settings<"score">, rows: number): Promise<Prediction[]> {
   const source: Source = settings.predictions;
   const written = typeof source === "string" ? readJsonLines(source) : readArray(source, "predictions");
   const isFiltered = settings.where !== undefined || settings.badRows === "skip";
   const counting = isFiltered ? " Rows are counted after --where and --bad-rows skip." : "";
   const predictions = [];
   for await (const { data, place } of written) {
-    const { row, completion } = validate(prediction, data, place);
+    const { row, ...rest } = predictionOf(data, place);
     if (row >= rows)
       throw new UserError(`${place}: there is no row ${row}; the data has rows 0 to ${rows - 1}.${counting}`);
-    predictions.push({ row, completion });
+    predictions.push({ row, ...rest });
   }
   if (predictions.length === 0) throw new UserError(`${nameOfSource(source)} has no predictions.`);
   return predictions;
@@ -63,7 +78,7 @@ async function scorePredictions<Row>(options: ScoreOptions<Row>, hooks: Hooks): 
   while (scored.length < predictions.length) {
     const responses = predictions
       .slice(scored.length, scored.length + together)
-      .map(({ row, completion }) => responseTo(dataset.row(row), completion));
+      .map((written) => responseTo(dataset.row(written.row), written));
     const scores = await unlessAborted(workspace.scorer.score(responses), hooks.signal);
     for (const [
       i,

@@ -9,10 +9,13 @@ type Rule = [keys: string, when: (settings: JsonObject, written: JsonObject) => 
 const hasNoHeldOutRows = (s: JsonObject): unknown => "maxSteps" in s && s.data && !s.evalData && !s.validationSplit;
 const isGreedyEval = (s: JsonObject): boolean => Array.isArray(s.passAt) && s.passAt.length === 0 && !s.samples;
 
+const splitsResults = (s: JsonObject): boolean => Array.isArray(s.branchAfter) && s.branchAfter.includes("result");
+
 const RULES: Rule[] = [
-  ["answers scaleThoughts", (s) => s.algorithm === "grpo", "with --algorithm grpo"],
-  ["answers scaleThoughts maxThoughtTokens", (s) => s.think === false, "with --no-think"],
-  ["answers", (s) => s.breaks, "with --breaks"],
+  ["answers scaleThoughts branchAfter", (s) => s.algorithm === "grpo", "with --algorithm grpo"],
+  ["maxThoughtTokens", (s) => s.think === false, "with --no-think"],
+  ["answers scaleThoughts", (s) => s.think === false && !splitsResults(s), "with --no-think"],
+  ["answers", (s) => s.breaks && !splitsResults(s), "with --breaks"],
   ["autoBudget autoMaxAnswers autoPromptCost", (s) => s.answers !== "auto", "without --answers auto"],
   ["loraR loraAlpha loraDropout loraTargetModules", (s) => s.usePeft === false, "with --no-use-peft"],
   ["cispoCap", (s) => s.lossType !== "cispo", "without --loss-type cispo"],

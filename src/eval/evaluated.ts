@@ -9,10 +9,11 @@ export function evaluatedRows(
   { set, isSampled = false }: { set?: string; isSampled?: boolean } = {},
 ): (() => EvaluatedRow)[] {
   return groups.flatMap((group, position) =>
-    group.map(({ sample: { completion, answer, reward, rewards } }, sample) => () => {
-      const { index: row, place, data, messages } = prompts.row(position);
+    group.map(({ sample: { completion, answer, reward, rewards, messages: all } }, sample) => () => {
+      const { index: row, place, data, messages, task } = prompts.row(position);
       const which = { ...(set && { set }), row, ...(isSampled && { sample }) };
-      return { ...which, place, data, messages, completion, answer, reward, rewards };
+      const episode = task.agent && { turns: all.slice(messages.length).map((turn) => ({ ...turn })) };
+      return { ...which, place, data, messages, ...episode, completion, answer, reward, rewards };
     }),
   );
 }

@@ -44,6 +44,18 @@ function rewardMetrics(groups: readonly Score[][]): Metrics {
   return metrics;
 }
 
+/** Means over episodes, so a turn that siblings share counts for each, as it does in a flat trainer. */
+function episodeMetrics(responses: readonly TreeNode[][]): Metrics {
+  const messages = responses.flat().flatMap((node) => node.messages ?? []);
+  if (messages.length === 0) return {};
+  const results = messages.filter(({ role }) => role === "tool");
+  return {
+    "turns/mean": messages.filter(({ role }) => role === "assistant").length / responses.length,
+    "tools/call_frequency": results.length / responses.length,
+    "tools/failure_frequency": share(results, (result) => result.is_error === true) || 0,
+  };
+}
+
 /** The trees must have their rewards and advantages. `sections` has each tree's tags. */
 export function rolloutMetrics(trees: readonly Tree[], sections: readonly (readonly string[])[]): Metrics {
   const responses = trees.flatMap(leafPaths);
@@ -53,6 +65,7 @@ export function rolloutMetrics(trees: readonly Tree[], sections: readonly (reado
     entropy: entropyOf(trees.flatMap(levels).flat()),
     "completions/mean_length": mean(responses.map((path) => sum(path.map(sampledCount)))),
     "completions/clipped_ratio": share(responses, (path) => path.at(-1)?.finish === "length"),
+    ...episodeMetrics(responses),
   };
   const unclosed = trees.flatMap((tree, i) => {
     const [thought, answer] = must(sections[i]);

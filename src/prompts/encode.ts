@@ -9,8 +9,9 @@ import type { Architecture } from "../models/architecture.js";
 import type { ImagePlan } from "../models/vision.js";
 import type { Prompt } from "../rollout/responses.js";
 import { levelLimits } from "../rollout/stages.js";
+import type { Agent } from "../tasks/agents/agent.js";
 import type { TaskRow } from "../tasks/rewards/call.js";
-import { closing, opening } from "../tasks/sections.js";
+import { closing, openedIn, opening } from "../tasks/sections.js";
 import { blame, must, UserError } from "../util/errors.js";
 import type { Notify } from "../util/events.js";
 import { largest, sum } from "../util/numbers.js";
@@ -25,6 +26,8 @@ export interface Prompts {
   largestView: number;
   /** The tags of each task that they have. */
   sections: (readonly string[])[];
+  /** Present if their responses are episodes. */
+  agent?: Agent;
   at(position: number): Prompt;
   /** The row alone, which takes no encoding. */
   row(position: number): TaskRow;
@@ -44,8 +47,7 @@ function startedText(chat: Chat, messages: readonly Message[], tokens: readonly 
   const opened = written.lastIndexOf(tag);
   if (opened > written.lastIndexOf(closing(section))) return written.slice(opened);
   if (!chat.hasTemplate) return "";
-  const tail = chat.tokenizer.decode(tokens.slice(-tag.length - 8));
-  return tail.trimEnd().endsWith(tag) ? tail.slice(tail.lastIndexOf(tag)) : "";
+  return openedIn(chat.tokenizer.decode(tokens.slice(-tag.length - 8)), section);
 }
 
 function planImages(sizes: readonly Size[], { architecture, settings }: PromptContext): ImagePlan[] {
@@ -88,7 +90,7 @@ export function encodePrompt(row: TaskRow, context: PromptContext): Prompt {
     const plans = planImages(row.images, context);
     const frame = row.task.task.coordinates ? plans[0]?.frame : undefined;
     const messages = frame ? withFrame(row.messages, frame) : row.messages;
-    const tokens = chat.prompt(messages, plans);
+    const tokens = chat.prompt(messages, plans, row.task.agent?.schemas);
     if (tokens.length === 0) throw new UserError("the prompt is empty.");
     const all = plans.flatMap((plan, i) => viewsOf(must(row.images[i]), plan, row.place));
     const views = architecture.vision && placeViews(tokens, architecture.vision.slotId, all);
@@ -125,6 +127,16 @@ function warnOfOpenThought({ tokens, messages, task }: Prompt, { chat, notify }:
     message:
       "The chat template opens <think>, which the task's responses do not close. " +
       "Pass --response-form reasoning, without --no-think, to train the model in its own form.",
+  });
+}
+
+function warnOfUnlistedTools({ task: { agent } }: Prompt, { chat, notify }: PromptContext): void {
+  if (!agent || chat.dialogue(agent.schemas).listing !== "nowhere") return;
+  notify({
+    type: "warning",
+    message:
+      "The chat template has no place for tools, so they are listed in the system message. " +
+      "The model may need a warm-up with sft before it calls them.",
   });
 }
 
@@ -166,7 +178,8 @@ export function encodePrompts({ dataset, indices }: Selection, context: PromptCo
     const prompt = encodePrompt(row, context);
     if (!framing.has(pattern)) {
       const bare = prompt.messages.map((message) => ({ ...message, content: ".", images: undefined }));
-      framing.set(pattern, blame(prompt.place, () => chat.prompt(bare)).length + 8 * bare.length);
+      const tools = row.task.agent?.schemas;
+      framing.set(pattern, blame(prompt.place, () => chat.prompt(bare, [], tools)).length + 8 * bare.length);
     }
     if (prompt.tokens.length <= limit) longest = Math.max(longest, prompt.tokens.length);
     else if (settings.longPrompts === "refuse") throw overLimit(prompt, limit);
@@ -174,7 +187,9 @@ export function encodePrompts({ dataset, indices }: Selection, context: PromptCo
     return prompt.tokens.length <= limit;
   });
   if (kept.length === 0) throw new UserError(`Every prompt is over the limit of ${limit} tokens.`);
-  warnOfOpenThought(encode(must(kept[0])), context);
+  const first = encode(must(kept[0]));
+  warnOfOpenThought(first, context);
+  warnOfUnlistedTools(first, context);
   if (skipped.length > 0) {
     const named = `${skipped.slice(0, 5).join("; ")}${skipped.length > 5 ? "; …" : ""}`;
     context.notify({
@@ -188,6 +203,7 @@ export function encodePrompts({ dataset, indices }: Selection, context: PromptCo
     longest: skipped.length > 0 ? limit : longest,
     largestView,
     sections,
+    agent: first.task.agent,
     at: (position) => encode(must(kept[position])),
     row: (position) => dataset.row(must(kept[position])),
   };

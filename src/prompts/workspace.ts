@@ -1,19 +1,25 @@
 import { given } from "../config/resolve.js";
-import { type RewardSettings, rewardSettings, taskSettings } from "../config/schema.js";
+import { type ResponseSettings, type RewardSettings, rewardSettings, taskSettings } from "../config/schema.js";
 import { type Source, sourcesIn } from "../data/sources.js";
 import { conditionsOf, type Where } from "../data/where.js";
+import { resultSplits } from "../rollout/stages.js";
+import { openAgent } from "../tasks/agents/open-agent.js";
 import { strayKeys } from "../tasks/module.js";
 import { type LoadedTask, loadTasks, OBJECT_TASK, type Tasks } from "../tasks/registry.js";
 import { Scorer } from "../tasks/rewards/scorer.js";
 import { tagsOf } from "../tasks/sections.js";
+import { UserError } from "../util/errors.js";
 import type { Notify } from "../util/events.js";
 import type { Reading } from "./check-row.js";
 import { Dataset } from "./dataset.js";
 
 type WorkspaceSettings = Partial<RewardSettings> &
+  Partial<Pick<ResponseSettings, "tools" | "toolTimeout" | "branchAfter" | "maxTurns">> &
   Partial<Pick<Reading, "columns" | "systemPrompt" | "badRows" | "longPrompts" | "seed" | "behaviourVersion">> & {
     task?: string;
     think: boolean;
+    /** Present in the commands that grow trees. */
+    thoughts?: unknown;
     where?: Where;
   };
 
@@ -49,10 +55,35 @@ export class Workspace implements Disposable {
       badRows,
       longPrompts,
     };
-    return new Workspace(
+    const workspace = new Workspace(
       { tasks, columns, systemPrompt, ...choice, seed, behaviourVersion, keepOriginals, notify },
       new Scorer(rewards, notify),
     );
+    try {
+      if (behaviourVersion > 1) await workspace.addAgent(settings);
+    } catch (error) {
+      workspace[Symbol.dispose]();
+      throw error;
+    }
+    return workspace;
+  }
+
+  /** `score` writes no prompts and has no such settings, so it starts no tools. */
+  private async addAgent({
+    tools,
+    toolTimeout,
+    branchAfter,
+    maxTurns = 1,
+    thoughts,
+  }: WorkspaceSettings): Promise<void> {
+    if (toolTimeout === undefined) return;
+    const { named } = this.tasks;
+    if (tools && !named) throw new UserError("--tools needs --task or --reward-funcs.");
+    if (named) named.agent = await openAgent(named, { tools, toolTimeout }, () => this.scorer.python);
+    const results = thoughts === undefined ? 0 : resultSplits({ branchAfter });
+    if (results > 0 && !named?.agent) throw new UserError("--branch-after result needs a task with tools or respond.");
+    if (results >= maxTurns)
+      throw new UserError(`--branch-after lists ${results} results, which needs --max-turns ${results + 1} or more.`);
   }
 
   get tasks(): Tasks {
@@ -80,6 +111,7 @@ export class Workspace implements Disposable {
   }
 
   [Symbol.dispose](): void {
+    this.tasks.named?.agent?.[Symbol.dispose]();
     this.scorer[Symbol.dispose]();
     for (const dataset of this.datasets) dataset[Symbol.dispose]();
   }

@@ -1,14 +1,16 @@
 /** The bookkeeping of sampling: where a branch ends, forks or has a tag written for it. No tensors here. */
 
+import type { Chat } from "../chat/chat.js";
 import type { Tokenizer } from "../chat/tokenizer.js";
 import type { Sequence } from "../nn/layout.js";
 import { must } from "../util/errors.js";
 import { range } from "../util/numbers.js";
 import type { Key } from "../util/random.js";
+import type { Episode } from "./episode.js";
 import type { Stage } from "./stages.js";
-import { emptyNode, type Tree, type TreeNode } from "./tree.js";
+import { emptyNode, OUTCOME, type Tree, type TreeNode } from "./tree.js";
 
-export interface Vocabulary {
+export interface Vocabulary extends Partial<Pick<Chat, "dialogue" | "contextLength">> {
   tokenizer: Pick<Tokenizer, "encode" | "decode"> & Partial<Pick<Tokenizer, "decodePlain">>;
   stopIds: readonly number[];
   bannedIds: readonly number[];
@@ -21,11 +23,16 @@ export interface TreeRequest extends Sequence {
   key: Key;
   /** Which of the root's children to grow, if not all. The tree then has these alone. */
   only?: readonly number[];
+  /** Present if the stages have several turns. */
+  startEpisode?(): Episode;
 }
 
 export interface Branch {
   builder: TreeBuilder;
   node: TreeNode;
+  /** The nodes above it. */
+  above: readonly TreeNode[];
+  episode?: Episode;
   /** The request's key and the node's path. */
   key: Key;
   stage: number;
@@ -44,11 +51,17 @@ export interface Draw {
 export interface Continuation {
   branches: Branch[];
   feed: number[];
+  /** Set when a turn of an episode has ended: how the branch goes on once its tools or its user have replied. */
+  later?: Promise<Continuation>;
 }
 
 function write(node: TreeNode, tokens: readonly number[]): void {
   node.tokens.push(...tokens);
   node.logprobs.push(...tokens.map(() => null));
+}
+
+function withEpisodes(siblings: Branch[], parent: Episode | undefined): Branch[] {
+  return parent?.fork(siblings.length).map((episode, i) => ({ ...must(siblings[i]), episode })) ?? siblings;
 }
 
 export class TreeBuilder {
@@ -60,7 +73,9 @@ export class TreeBuilder {
   start(request: TreeRequest): Continuation & { tree: Tree } {
     const tree: Tree = { tokens: request.tokens, children: [] };
     const opening = this.openingOf(0, request.started);
-    const branches = this.fork(tree, request.key, 0, opening).filter((_, i) => request.only?.includes(i) ?? true);
+    const all = this.fork(tree, { key: request.key, above: [] }, 0, opening);
+    const own = all.filter((_, i) => request.only?.includes(i) ?? true);
+    const branches = withEpisodes(own, request.startEpisode?.());
     tree.children = branches.map(({ node }) => node);
     return { tree, branches, feed: [...request.tokens, ...opening] };
   }
@@ -77,8 +92,7 @@ export class TreeBuilder {
     if (stopIds.includes(token)) {
       node.text = tokenizer.decode(node.tokens.slice(0, -1));
       node.finish = "eos";
-      this.fillEmpty(node, branch.stage + 1);
-      return { branches: [], feed: [] };
+      return this.endTurn(branch);
     }
     const afterEnd = this.textAfterEnd(branch, stage);
     if (afterEnd === undefined && branch.inStage < stage.limit) return { branches: [branch], feed: [token] };
@@ -89,12 +103,47 @@ export class TreeBuilder {
     node.text = tokenizer.decode(node.tokens);
     node.finish = afterEnd === undefined ? "length" : "tag";
     const next = branch.stage + 1;
-    if (next === this.stages.length) return { branches: [], feed: [] };
+    if (next === this.stages.length || this.stages[next]?.reply) return this.endTurn(branch);
     const opening = this.openingOf(next, afterEnd ?? "");
     const feed = [token, ...closing, ...opening];
-    if (this.stages[next]?.branches) return { branches: this.fork(node, branch.key, next, opening), feed };
+    if (this.stages[next]?.branches) return { branches: this.split(branch, next, opening), feed };
     write(node, opening);
     return { branches: [{ ...branch, stage: next, inStage: 0 }], feed };
+  }
+
+  private endTurn(branch: Branch): Continuation {
+    if (branch.episode) return { branches: [], feed: [], later: this.nextTurn(branch, branch.episode) };
+    this.fillEmpty(branch.node, branch.stage + 1);
+    return { branches: [], feed: [] };
+  }
+
+  /** The replies are appended as ids, so no token that the model sampled is encoded again. */
+  private async nextTurn(branch: Branch, episode: Episode): Promise<Continuation> {
+    const { node } = branch;
+    const next = this.stages.findIndex((stage, i) => i > branch.stage && stage.reply);
+    const response = [...branch.above, node].flatMap(({ tokens }) => tokens);
+    const exchange = await episode.exchange(response, node.finish !== "eos", this.stages[next]?.reply);
+    node.messages = [...(node.messages ?? []), ...exchange.messages];
+    if (!exchange.next) {
+      node.completion = exchange.completion;
+      if (exchange.outcome !== undefined) node[OUTCOME] = exchange.outcome;
+      if (exchange.isCut) node.finish = "length";
+      this.fillEmpty(node, branch.stage + 1);
+      return { branches: [], feed: [] };
+    }
+    write(node, exchange.tokens);
+    node.text = this.vocabulary.tokenizer.decode(node.tokens);
+    // A split that the turn ended before, as when a call comes with no thought, is made here.
+    let branches: Branch[] = [{ ...branch, episode: exchange.next }];
+    for (let stage = branch.stage + 1; stage <= next; stage++) {
+      if (this.stages[stage]?.branches) branches = branches.flatMap((parent) => this.split(parent, stage, []));
+    }
+    const opening = this.openingOf(next, exchange.next.started);
+    for (const child of branches) write(child.node, opening);
+    return {
+      branches: branches.map((child) => ({ ...child, stage: next, inStage: 0 })),
+      feed: [must(response.at(-1)), ...exchange.tokens, ...opening],
+    };
   }
 
   /** What follows the stage's end text in the token that completed it; undefined until it is complete. */
@@ -111,17 +160,30 @@ export class TreeBuilder {
     return this.vocabulary.tokenizer.encode(tag.startsWith(begun) ? tag.slice(begun.length) : tag);
   }
 
-  private fork(parent: Tree | TreeNode, key: Key, stage: number, opening: readonly number[]): Branch[] {
+  private split({ node, key, above, episode }: Branch, stage: number, opening: readonly number[]): Branch[] {
+    return withEpisodes(this.fork(node, { key, above: [...above, node] }, stage, opening), episode);
+  }
+
+  private fork(
+    parent: Tree | TreeNode,
+    { key, above }: Pick<Branch, "key" | "above">,
+    stage: number,
+    opening: readonly number[],
+  ): Branch[] {
     parent.children = range(must(this.stages[stage]?.branches)).map(emptyNode);
     return parent.children.map((node, i) => {
       write(node, opening);
-      return { builder: this, node, key: [...key, i], stage, inStage: 0, inNode: 0 };
+      return { builder: this, node, above, key: [...key, i], stage, inStage: 0, inNode: 0 };
     });
   }
 
   /** A response that ends early gets empty nodes below it, so that every level is whole. */
   private fillEmpty(node: TreeNode, from: number): void {
     const stage = this.stages.findIndex((candidate, i) => i >= from && candidate.branches);
-    if (stage >= 0) for (const child of this.fork(node, [], stage, [])) this.fillEmpty(child.node, stage + 1);
+    if (stage < 0) return;
+    for (const child of this.fork(node, { key: [], above: [] }, stage, [])) {
+      child.node.finish = node.finish;
+      this.fillEmpty(child.node, stage + 1);
+    }
   }
 }

@@ -14,10 +14,12 @@ const pagesFor = (tokens: number, pageSize: number): number => Math.ceil(tokens 
 
 /** Of one node that has `sampled` tokens of the first stage, and of all below it. */
 function demandFrom([stage, ...later]: readonly Stage[], sampled: number, pageSize: number): Demand {
-  const own = pagesFor(treeSize([must(stage)]).pathTokens - sampled, pageSize);
+  const own = pagesFor(treeSize([{ ...must(stage), reply: 0 }]).pathTokens - sampled, pageSize);
   if (later.length === 0) return { pages: own, rows: 1 };
   const [below, count] = [demandFrom(later, 0, pageSize), later[0]?.branches ?? 1];
-  return { pages: own + count * below.pages, rows: count * below.rows };
+  // Siblings read the reply before them once.
+  const reply = later[0]?.reply ? pagesFor(later[0].reply + 1, pageSize) : 0;
+  return { pages: own + reply + count * below.pages, rows: count * below.rows };
 }
 
 export function demandOfBranch({ builder, stage, inStage }: Branch, pageSize: number): Demand {

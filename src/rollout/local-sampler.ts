@@ -13,14 +13,15 @@ import { messageOf, must, UserError } from "../util/errors.js";
 import type { Notify } from "../util/events.js";
 import { largest, sum } from "../util/numbers.js";
 import { keyedUniform } from "../util/random.js";
-import { nextTurn } from "../util/turns.js";
-import type { TreeRequest, Vocabulary } from "./branches.js";
+import { nextTurn, unlessAborted } from "../util/turns.js";
+import type { Draw, TreeRequest, Vocabulary } from "./branches.js";
 import { DecodeGraphs, padToBucket } from "./decode-graphs.js";
 import { demandOfTree } from "./demand.js";
 import { stageDraws } from "./draw.js";
+import { treeRequest } from "./requests.js";
 import type { Sampler } from "./sampler.js";
-import { Scheduler } from "./scheduler.js";
-import { stagesFor, treeSize } from "./stages.js";
+import { type Batch, Scheduler } from "./scheduler.js";
+import { treeSize } from "./stages.js";
 import type { Tree } from "./tree.js";
 
 /** The most that is under way at once. One tree is always let in. Running out of memory lowers these for good. */
@@ -82,7 +83,7 @@ async function decode(
   using graphs = decodeGraphsFor(sampling);
   const scheduler = new Scheduler(requests, vocabulary, table, sampling.memory.prefillTokens);
 
-  for (let batch = scheduler.next(); batch; batch = scheduler.next()) {
+  async function drawFrom(batch: Batch): Promise<Draw[][]> {
     const { layout, rows, drawing, decoding } = batch;
     using passing = new ImageFeatures(undefined, signal);
     const features = await (sampling.images ?? passing).compute(sampling.model, layout.views);
@@ -103,8 +104,14 @@ async function decode(
     if (draws.flat().some(({ logprob }) => Number.isNaN(logprob))) {
       throw new UserError("The model's logits are not finite. If it was being trained, lower --learning-rate.");
     }
-    for (const { index, tree } of scheduler.advance(draws)) onTree(index, tree);
+    return draws;
+  }
+
+  for (let waiting = scheduler.waiting; waiting; waiting = scheduler.waiting) {
+    await unlessAborted(waiting, signal);
     await nextTurn(signal);
+    const batch = scheduler.next();
+    for (const { index, tree } of scheduler.advance(batch ? await drawFrom(batch) : [])) onTree(index, tree);
   }
 }
 
@@ -152,10 +159,7 @@ export async function sampleTrees(
 export function localSampler({ settings, ...sampling }: LocalSampling & { settings: ResponseSettings }): Sampler {
   return {
     async sample(prompts, shape, onTree) {
-      const requests = prompts.map((prompt) => ({
-        ...prompt,
-        stages: stagesFor(prompt.task.sections, settings, ...shape),
-      }));
+      const requests = prompts.map((prompt) => treeRequest(prompt, shape, settings, sampling.vocabulary));
       const trees = await sampleTrees(sampling, requests, (i, tree) => onTree?.({ prompt: must(prompts[i]), tree }));
       return prompts.map((prompt, i) => ({ prompt, tree: must(trees[i]) }));
     },

@@ -7,7 +7,7 @@ import { splitResponse } from "../tasks/sections.js";
 import type { Sample, Score } from "../tasks/task.js";
 import { must } from "../util/errors.js";
 import type { TreeRequest, Vocabulary } from "./branches.js";
-import { paths, type Tree, type TreeNode } from "./tree.js";
+import { OUTCOME, paths, type Tree, type TreeNode } from "./tree.js";
 
 /** A row, ready for the model. */
 export interface Prompt extends TaskRow, Pick<TreeRequest, "tokens" | "views" | "started"> {
@@ -33,18 +33,32 @@ export function responseOf(prompt: Prompt, path: readonly TreeNode[], vocabulary
     images: [image],
   } = prompt;
   const inPixels = (text: string): string => (frame && image ? moveCoordinates(text, frame, image) : text);
-  const completion = inPixels(
-    started + vocabulary.tokenizer.decode(path.at(-1)?.finish === "eos" ? tokens.slice(0, -1) : tokens),
-  );
-  const cutAt = prompt.task.answersAfterCut ? inPixels(started + must(path[0]).text).length : undefined;
-  const parts = splitResponse(completion, prompt.task.sections, cutAt);
   const { tokenizer } = vocabulary;
+  const end = path.findLast((node) => node.completion !== undefined);
+  const sampled = (): string => tokenizer.decode(path.at(-1)?.finish === "eos" ? tokens.slice(0, -1) : tokens);
+  const completion = inPixels(end?.completion ?? started + sampled());
+  const cutAt = prompt.task.answersAfterCut ? inPixels(started + must(path[0]).text).length : undefined;
+  const turns = end && path.flatMap((node) => node.messages ?? []);
+  const response = writtenResponse(prompt, { completion, turns, state: end?.[OUTCOME] }, cutAt);
   return {
-    source: prompt,
-    sample: { row: prompt.row, ...parts, completion, images: imageSizes(prompt) },
+    ...response,
     tokens,
     plainText: () => inPixels(tokenizer.decodePlain?.(tokens) ?? tokenizer.decode(tokens)),
   };
+}
+
+/** A response that is known by its text. `turns` are an episode's messages after the prompt. */
+export function writtenResponse(
+  source: TaskRow,
+  { completion, turns, state }: Pick<Sample, "completion" | "state"> & Pick<Response, "turns">,
+  cutAt?: number,
+): Response {
+  const parts = splitResponse(completion, source.task.sections, cutAt);
+  // Copies, since siblings share their earlier messages and a reward may change what it is given.
+  const own = turns ? structuredClone(turns) : [{ role: "assistant", content: completion }];
+  const messages = [...source.messages.map((message) => ({ ...message })), ...own];
+  const sample = { row: source.row, ...parts, completion, images: imageSizes(source), messages };
+  return { source, sample: state === undefined ? sample : { ...sample, state }, tokens: [], turns };
 }
 
 /** Kept, so that the rewards which began on a tree's responses are found again. */

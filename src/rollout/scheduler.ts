@@ -7,8 +7,16 @@ import type { CachedSequence, PageTable } from "../nn/pages.js";
 import type { Sampling } from "../nn/pass.js";
 import { must } from "../util/errors.js";
 import { range, sum } from "../util/numbers.js";
-import { type Branch, type Draw, TreeBuilder, type TreeRequest, type Vocabulary } from "./branches.js";
+import {
+  type Branch,
+  type Continuation,
+  type Draw,
+  TreeBuilder,
+  type TreeRequest,
+  type Vocabulary,
+} from "./branches.js";
 import { demandOfBranch, demandOfReading, demandOfTree } from "./demand.js";
+import { Pauses } from "./pauses.js";
 import type { Tree } from "./tree.js";
 
 /** Prompts read their common opening together only where that saves this many tokens, since it costs a pass. */
@@ -63,11 +71,21 @@ function parted(feeds: Feed[], read: number, known = read): Pick<Stream, "feeds"
   return grouped(feeds, (feed) => symbolAt(feed, common)).flatMap((group) => parted(group, read, common));
 }
 
+/** Those that go on with the same tokens read them once. */
+function feedsOf(next: readonly Continuation[], position: number): Feed[] {
+  const going = next.filter(({ branches }) => branches.length > 0);
+  return grouped(going, ({ feed }) => String(feed)).map((alike) => {
+    const [tokens, branches] = [must(alike[0]).feed, alike.flatMap((one) => one.branches)];
+    return { tokens, positions: range(tokens.length, position), views: [], branches };
+  });
+}
+
 export class Scheduler {
   private streams: Stream[] = [];
   /** The streams of the pass under way. */
   private running = new Set<Stream>();
   private admitted = 0;
+  private readonly pauses = new Pauses();
   private readonly growing = new Map<TreeBuilder, { index: number; tree: Tree }>();
 
   constructor(
@@ -78,14 +96,21 @@ export class Scheduler {
     private readonly prefillTokens: number,
   ) {}
 
-  /** Undefined when every tree is whole. Prompts go first, so that their branches join the others' decoding soon. */
+  /** Undefined when every tree is whole. Otherwise, it settles when `next` may have a batch again. */
+  get waiting(): Promise<void> | undefined {
+    if (this.running.size === 0 && this.pauses.branches().length > 0) return this.pauses.anyReply();
+    return this.growing.size > 0 || this.admitted < this.requests.length ? Promise.resolve() : undefined;
+  }
+
+  /** Undefined when no branch can draw. Prompts and replies go first, so that their branches join the decoding soon. */
   next(): Batch | undefined {
+    this.resume();
     this.admit();
+    this.running = new Set();
     if (this.streams.length === 0) return undefined;
     const decoding = !this.streams.some((stream) => stream.isPrompt);
     const layout = { tokens: [], positions: [], spans: [], views: [] };
     const batch: Batch = { layout, slots: [], pages: [], states: [], decoding, rows: [], drawing: [] };
-    this.running = new Set();
     for (const stream of this.streams) {
       const room = decoding ? Infinity : this.prefillTokens - batch.slots.length;
       if (room > 0 && (decoding || stream.isPrompt)) this.read(stream, room, batch);
@@ -101,12 +126,21 @@ export class Scheduler {
       const { read, sequence } = stream;
       const done = stream.feeds.filter((feed) => feed.tokens.length === read);
       const unread = stream.feeds.filter((feed) => feed.tokens.length > read);
+      const branches = done.flatMap((feed) => feed.branches);
+      const own = done.length > 0 ? must(drawn.next().value) : [];
+      const next = branches.map((branch, i) => ({ branch, ...branch.builder.append(branch, must(own[i])) }));
+      const position = (done[0]?.positions.at(-1) ?? 0) + 1;
       const heirs = [
-        ...(done.length > 0 ? this.continuations(done, must(drawn.next().value)) : []),
+        ...feedsOf(next, position).map((feed) => ({
+          feeds: [feed],
+          read: 0,
+          common: feed.tokens.length,
+          isPrompt: false,
+        })),
         ...(unread.length > 0 ? parted(unread, read).map((part) => ({ ...part, isPrompt: true })) : []),
       ];
-      if (heirs.length === 0) this.table.release(sequence);
-      return heirs.map((heir, i) => ({ ...heir, sequence: i === 0 ? sequence : this.table.fork(sequence) }));
+      const isPaused = this.pauses.add(sequence, position, next);
+      return this.inherit(sequence, heirs, isPaused);
     });
     const live = new Set(this.branches().map((branch) => branch.builder));
     const whole = [...this.growing].filter(([builder]) => !live.has(builder));
@@ -115,20 +149,23 @@ export class Scheduler {
   }
 
   private branches(): Branch[] {
-    return this.streams.flatMap((stream) => stream.feeds.flatMap((feed) => feed.branches));
+    const reading = this.streams.flatMap((stream) => stream.feeds.flatMap((feed) => feed.branches));
+    return [...reading, ...this.pauses.branches()];
   }
 
-  private continuations(feeds: readonly Feed[], draws: readonly Draw[]): Omit<Stream, "sequence">[] {
-    const position = must(feeds[0]?.positions.at(-1)) + 1;
-    const next = feeds
-      .flatMap((feed) => feed.branches)
-      .map((branch, i) => branch.builder.append(branch, must(draws[i])));
-    const going = next.filter(({ branches }) => branches.length > 0);
-    return grouped(going, ({ feed }) => String(feed)).map((alike) => {
-      const [tokens, branches] = [must(alike[0]).feed, alike.flatMap((one) => one.branches)];
-      const feed = { tokens, positions: range(tokens.length, position), views: [], branches };
-      return { feeds: [feed], read: 0, common: tokens.length, isPrompt: false };
-    });
+  /** The first heir takes the sequence itself, unless paused branches still need it. */
+  private inherit(sequence: CachedSequence, heirs: Omit<Stream, "sequence">[], isKept: boolean): Stream[] {
+    if (heirs.length === 0 && !isKept) this.table.release(sequence);
+    return heirs.map((heir, i) => ({ ...heir, sequence: i === 0 && !isKept ? sequence : this.table.fork(sequence) }));
+  }
+
+  /** Lets the branches that have had their replies read them. */
+  private resume(): void {
+    for (const { sequence, position, replies, isKept } of this.pauses.take()) {
+      const feeds = feedsOf(replies, position);
+      const heirs = feeds.length > 0 ? parted(feeds, 0).map((part) => ({ ...part, isPrompt: true })) : [];
+      this.streams.push(...this.inherit(sequence, heirs, isKept));
+    }
   }
 
   private read(stream: Stream, room: number, batch: Batch): void {
@@ -180,7 +217,7 @@ export class Scheduler {
       this.growing.set(builder, { index: this.admitted, tree });
       feeds.push({ tokens, positions: positionsOf(tokens.length, views), views, branches });
     }
-    if (feeds.length === 0 && this.streams.length === 0)
+    if (feeds.length === 0 && this.branches().length === 0)
       throw new Error("Internal error: the cache cannot hold one tree.");
     for (const part of feeds.length > 0 ? parted(feeds, 0) : []) {
       this.streams.push({ ...part, sequence: this.table.start(), isPrompt: true });

@@ -16,9 +16,14 @@ export interface Stage {
   closes?: boolean;
   /** Most sampled tokens. */
   limit: number;
+  /** Set where a later turn of an episode starts: the most tokens that tools or the user add before it. */
+  reply?: number;
 }
 
-type ShapeSettings = Pick<ResponseSettings, "algorithm" | "breaks" | "maxThoughtTokens" | "maxAnswerTokens">;
+type ShapeSettings = Pick<
+  ResponseSettings,
+  "algorithm" | "breaks" | "maxThoughtTokens" | "maxAnswerTokens" | "branchAfter"
+>;
 
 /** Of the answer's tokens, those kept back for the last section when guided sections come before it. */
 const LAST_SECTION_TOKENS = 32;
@@ -33,11 +38,21 @@ function breaksOf({ breaks }: Pick<ShapeSettings, "breaks">): { text: string; br
   });
 }
 
+/** After how many of an episode's first results the tree splits. */
+export const resultSplits = ({ branchAfter = [] }: Pick<ShapeSettings, "branchAfter">): number =>
+  branchAfter.filter((place) => place === "result").length;
+
+const splitsThought = ({ algorithm, breaks, branchAfter }: ShapeSettings): boolean =>
+  algorithm === "grpo-ma" && (breaks !== undefined || (branchAfter?.includes("thought") ?? true));
+
 /** The nodes under each node of the level above, from the root down. With `auto`, the most that there can be. */
-export function largestShape(settings: ObjectiveSettings & ShapeSettings): number[] {
+export function largestShape(settings: ObjectiveSettings & ShapeSettings & Pick<ResponseSettings, "think">): number[] {
   const { thoughts, answers, autoMaxAnswers, breaks } = settings;
-  if (breaks) return [thoughts, ...breaksOf(settings).map(({ branches }) => branches)];
-  return [thoughts, answers === "auto" ? autoMaxAnswers : answers];
+  const most = answers === "auto" ? autoMaxAnswers : answers;
+  const afterResults = range(resultSplits(settings)).map(() => most);
+  if (breaks) return [thoughts, ...breaksOf(settings).map(({ branches }) => branches), ...afterResults];
+  const hasThoughtLevel = afterResults.length === 0 || (settings.think && splitsThought(settings));
+  return [thoughts, ...(hasThoughtLevel ? [most] : []), ...afterResults];
 }
 
 /** A stage for each section. The sections of a level share its limit. */
@@ -63,14 +78,14 @@ function guidedStages(sections: readonly string[], ends: readonly string[], sett
   ];
 }
 
-/** A level that `shape` leaves out has one node. */
+/** Of one turn. A level that `shape` leaves out has one node. */
 export function stagesFor(
   sections: readonly string[],
   settings: ShapeSettings & Pick<ResponseSettings, "tags">,
   ...shape: number[]
 ): Stage[] {
   const { maxThoughtTokens, maxAnswerTokens } = settings;
-  const [isGuided, splits] = [settings.tags === "guided", settings.algorithm === "grpo-ma"];
+  const [isGuided, splits] = [settings.tags === "guided", splitsThought(settings)];
   const [first = 1] = shape;
   if (sections.length === 1) {
     return [
@@ -87,21 +102,51 @@ export function stagesFor(
   );
 }
 
-/** The most sampled tokens of a node at each level. With no thought there is nothing to split. */
-export function levelLimits(settings: ShapeSettings & Pick<ResponseSettings, "think">): number[] {
+/** Of a task's whole response. An episode's later turns are like its first, but split only where a result comes. */
+export function stagesOf(
+  { sections, agent }: { sections: readonly string[]; agent?: unknown },
+  settings: ShapeSettings & Pick<ResponseSettings, "tags" | "maxTurns" | "maxResultTokens">,
+  shape: readonly number[] = [],
+): Stage[] {
+  const first = stagesFor(sections, settings, ...shape);
+  if (!agent) return first;
+  const depth = first.filter((stage) => stage.branches).length;
+  const splits = settings.algorithm === "grpo-ma" ? resultSplits(settings) : 0;
+  const later = range(settings.maxTurns - 1).flatMap((result) =>
+    first.map(({ branches: _, ...stage }, i) => ({
+      ...stage,
+      ...(i === 0 && { reply: settings.maxResultTokens }),
+      ...(i === 0 && result < splits && { branches: shape[depth + result] ?? 1 }),
+    })),
+  );
+  return [...first, ...later];
+}
+
+/** The most sampled tokens of a node at each level, over so many turns. With no thought there is nothing to split. */
+export function levelLimits(settings: ShapeSettings & Pick<ResponseSettings, "think">, turns = 1): number[] {
   const inner = settings.think ? Math.max(1, breaksOf(settings).length) : 0;
-  const limits = [...range(inner).map(() => settings.maxThoughtTokens), settings.maxAnswerTokens];
-  return settings.algorithm === "grpo-ma" ? limits : [sum(limits)];
+  const parts = [...range(inner).map(() => settings.maxThoughtTokens), settings.maxAnswerTokens];
+  const splits = settings.algorithm === "grpo-ma" ? resultSplits(settings) : 0;
+  const limits = [...(splitsThought(settings) ? parts : [sum(parts)]), ...range(splits).map(() => sum(parts))];
+  // The leaves hold all the turns that are left.
+  return limits.with(-1, must(limits.at(-1)) + Math.max(0, turns - 1 - splits) * sum(parts));
+}
+
+/** The same for a task's responses. */
+export function limitsOf(task: { agent?: unknown } | undefined, settings: ResponseSettings): number[] {
+  return levelLimits(settings, task?.agent ? settings.maxTurns : 1);
 }
 
 /** Upper bounds for one tree, without its prompt. A written tag is counted at a token for each character. */
 export function treeSize(stages: readonly Stage[]): { leaves: number; tokens: number; pathTokens: number } {
   const length = (stage: Stage): number =>
-    stage.limit + (stage.opening?.length ?? 0) + (stage.closes ? must(stage.end).length : 0);
+    (stage.reply ?? 0) + stage.limit + (stage.opening?.length ?? 0) + (stage.closes ? must(stage.end).length : 0);
   let [leaves, tokens] = [1, 0];
   for (const stage of stages) {
+    // A reply stands once, before the split that follows it.
+    tokens += leaves * (stage.reply ?? 0);
     leaves *= stage.branches ?? 1;
-    tokens += leaves * length(stage);
+    tokens += leaves * (length(stage) - (stage.reply ?? 0));
   }
   return { leaves, tokens, pathTokens: sum(stages.map(length)) };
 }

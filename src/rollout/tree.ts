@@ -1,4 +1,8 @@
 /** The record of what was sampled for one prompt, as rollouts.jsonl stores it. */
+import type { Message } from "../chat/message.js";
+
+/** The key of an environment's last state, which JSON leaves out of the record. */
+export const OUTCOME = Symbol("outcome");
 
 export interface Tree {
   /** The model's whole input. */
@@ -8,7 +12,7 @@ export interface Tree {
 
 export interface TreeNode {
   tokens: number[];
-  /** Null for a token that the sampler wrote for the model. */
+  /** Null for a token that the sampler wrote for the model: a tag, or a reply from a tool or the user. */
   logprobs: (number | null)[];
   /** Without the end-of-turn token. */
   text: string;
@@ -16,6 +20,11 @@ export interface TreeNode {
   finish: "tag" | "eos" | "length";
   /** Set if the sampler had to close the thought, which `finish` does not show in a whole response. */
   forcedClose?: true;
+  /** In an episode: the model's turns that end in this node, and the replies to them. */
+  messages?: Message[];
+  /** In the node where an episode ends: the whole text of the model's last turn. */
+  completion?: string;
+  [OUTCOME]?: unknown;
   /** Mean entropy of the distributions that its tokens were drawn from. */
   entropy: number;
   advantage: number;

@@ -5,6 +5,7 @@ import { z } from "zod";
 import { writeText } from "../util/files.js";
 import { isFolder } from "../util/folders.js";
 import { sum } from "../util/numbers.js";
+import { turnMessage } from "./format.js";
 import { readLines } from "./logs.js";
 
 const FOLDER = "evaluations";
@@ -25,6 +26,8 @@ export const evaluatedRow = z.object({
   place: z.string(),
   data: z.record(z.string(), z.unknown()),
   messages: z.array(z.object({ role: z.string(), content: z.string() })),
+  /** An episode's messages after the prompt. */
+  turns: z.array(turnMessage).optional(),
   completion: z.string(),
   answer: z.string(),
   reward: z.number().nullable(),
@@ -45,7 +48,7 @@ function lineOf(row: EvaluatedRow, most: number): string {
     if (ArrayBuffer.isView(original)) return `[${original.byteLength} bytes]`;
     if (typeof value === "bigint") return String(value);
     if (typeof value === "string") return shortened(value, most);
-    const isLong = Array.isArray(value) && value !== row.messages && value.length > LIST_ITEMS;
+    const isLong = Array.isArray(value) && value !== row.messages && value !== row.turns && value.length > LIST_ITEMS;
     return isLong ? [...value.slice(0, LIST_ITEMS), `[… ${value.length - LIST_ITEMS} items left out]`] : value;
   }
   return `${JSON.stringify(row, brief)}\n`;

@@ -62,6 +62,16 @@ const mark = z.object({
   role: z.enum(["truth", "answer", "success", "failure"]),
 });
 
+/** A message of an episode. */
+export const turnMessage = z.looseObject({
+  role: z.string(),
+  content: z.string(),
+  tool_calls: z.array(z.looseObject({ function: z.looseObject({}).optional() })).optional(),
+  name: z.string().optional(),
+  is_error: z.boolean().optional(),
+});
+export type TurnMessage = z.output<typeof turnMessage>;
+
 /** A line of examples.jsonl: one tree of a step, with all that it takes to show it without the data or the model. */
 export const exampleLine = z.object({
   step: count,

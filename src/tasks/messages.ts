@@ -79,3 +79,11 @@ export function withRowImages(
   const placed = written.flatMap(({ images = [], files = [] }) => images.map((_, i) => files[i] || waiting.shift()));
   return { messages, inputs: [...placed.filter(Boolean), ...waiting] };
 }
+
+/** An episode's own messages, from the model's first turn on. The conversation may hold the prompt too, or not. */
+export function afterPrompt(conversation: readonly Message[], prompt: readonly Message[]): Message[] {
+  const turnsIn = (messages: readonly Message[]): number[] =>
+    messages.flatMap(({ role }, i) => (role === "assistant" ? [i] : []));
+  const earlier = conversation[0]?.role === "assistant" ? 0 : turnsIn(prompt).length;
+  return conversation.slice(turnsIn(conversation)[earlier] ?? conversation.length);
+}

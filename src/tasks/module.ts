@@ -7,7 +7,7 @@ import { messageOf, UserError } from "../util/errors.js";
 import { validate } from "../util/files.js";
 import type { Task } from "./task.js";
 
-const callable = z.custom((value) => typeof value === "function", "expected a function");
+export const callable = z.custom((value) => typeof value === "function", "expected a function");
 const taskShape = z
   .object(
     {
@@ -29,6 +29,11 @@ const taskShape = z
       images: callable.optional(),
       coordinates: z.boolean().optional(),
       marks: callable.optional(),
+      // These are checked when they are used, since a run of behaviour version 1 leaves them alone.
+      tools: z.unknown().optional(),
+      mcpServers: z.unknown().optional(),
+      respond: z.unknown().optional(),
+      environment: z.unknown().optional(),
     },
     "expected a task, { prompt, rewards }, as the default export",
   )

@@ -3,6 +3,7 @@ import { resolve } from "node:path";
 import { fieldOf } from "../data/row.js";
 import { must, UserError } from "../util/errors.js";
 import type { JsonObject } from "../util/files.js";
+import type { Agent } from "./agents/agent.js";
 import { chat } from "./chat-task.js";
 import { code } from "./code/code.js";
 import { SIMULATOR_TASKS } from "./manipulation/manipulation.js";
@@ -30,6 +31,8 @@ export interface LoadedTask extends BuiltInParts {
   sections: readonly string[];
   /** Whether the answer starts where an unclosed thought ran out of tokens, as it does in behaviour version 1. */
   answersAfterCut?: boolean;
+  /** Present if its responses are episodes, in a command that writes prompts. */
+  agent?: Agent;
 }
 
 export interface Tasks {

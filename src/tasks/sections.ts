@@ -18,6 +18,11 @@ export function sectionsIn(
 export const opening = (section: string): string => `<${section}>`;
 export const closing = (section: string): string => `</${section}>`;
 
+/** The section's opening tag and the white space after it, if the text ends with them. */
+export function openedIn(text: string, section: string): string {
+  return text.trimEnd().endsWith(opening(section)) ? text.slice(text.lastIndexOf(opening(section))) : "";
+}
+
 export function tagsOf(sections: readonly string[]): string[] {
   return sections.filter((section) => section !== PROSE).flatMap((section) => [opening(section), closing(section)]);
 }

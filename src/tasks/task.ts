@@ -2,6 +2,7 @@ import type { Message, WrittenMessage } from "../chat/message.js";
 import type { TaskSettings } from "../config/schema.js";
 import type { ImageInput, Mark, Size } from "../images/picture.js";
 import type { JsonObject } from "../util/files.js";
+import type { Environment, McpServer, Situation, Tool, Untyped } from "./agents/tool.js";
 
 export type { Message };
 
@@ -9,7 +10,7 @@ export type { Message };
 // biome-ignore lint/suspicious/noExplicitAny: a task that declares no row type reads fields freely
 export type AnyRow = Record<string, any>;
 
-/** One response to one row. */
+/** One response to one row. In an episode, `thought`, `answer` and `completion` are of the model's last turn. */
 export interface Sample<Row = AnyRow> {
   row: Row;
   /** The thought, without its tags, trimmed. */
@@ -20,6 +21,10 @@ export interface Sample<Row = AnyRow> {
   completion: string;
   /** The size of each of the row's images, upright and before any resizing. */
   images: Size[];
+  /** The whole conversation: the prompt, the model's turns, and what tools and `respond` said. */
+  messages: Message[];
+  /** What the episode left of the task's `environment`. */
+  state?: Untyped;
 }
 
 /** `true` and `false` count as 1 and 0; `null` abstains. */
@@ -52,8 +57,16 @@ export interface Task<Row = AnyRow> {
   schema?: { parse(row: unknown): Row };
   /** More figures for an evaluation. */
   metrics?(samples: (Sample<Row> & Score)[]): Record<string, number>;
-  /** The response that `sft` teaches for a row with no `completion` of its own. */
-  demonstration?(row: Row): string | Promise<string>;
+  /** The response that `sft` teaches for a row with no `completion` of its own: text, or an episode's turns. */
+  demonstration?(row: Row): string | WrittenMessage[] | Promise<string | WrittenMessage[]>;
+  /** What the model may call, by name. */
+  tools?: Record<string, Tool<Row>>;
+  /** Servers whose tools the model may call too, by name. */
+  mcpServers?: Record<string, McpServer>;
+  /** Answers a turn that has no calls with the user's next message, or ends the episode with null. */
+  respond?(situation: Situation<Row>): string | null | Promise<string | null>;
+  /** State that tools and `respond` may change. Each branch has its own. */
+  environment?: Environment<Row>;
   /** The images that go before the text. Default: the row's `image` or `images`. */
   images?(row: Row): ImageInput[];
   /**

@@ -1,6 +1,6 @@
 /** What a model read and wrote: text, rewards, and pictures with marks on them. */
 import type { Mark } from "../../images/picture.js";
-import type { ExampleLine } from "../../run/format.js";
+import type { ExampleLine, TurnMessage } from "../../run/format.js";
 import { brief, fixed } from "../figures.js";
 import { type Markup, markup } from "./markup.js";
 
@@ -13,6 +13,23 @@ export function text(whole: string, most = MOST_CHARACTERS): Markup {
   const shown =
     over > 0 ? `${whole.slice(0, half)}\n[${fixed(over, 0)} characters left out]\n${whole.slice(-half)}` : whole;
   return markup`<div class="text">${shown}</div>`;
+}
+
+/** An episode's messages: what the model said and called, and what came back. */
+export function turnsView(turns: readonly TurnMessage[], most?: number): Markup {
+  const part = (kind: string, label: string, content: string): Markup =>
+    markup`<div class="turn ${kind}"><p class="facts">${label}</p>${text(content, most)}</div>`;
+  const views = turns.flatMap(({ role, content, name, is_error: isError, tool_calls: calls = [] }) => {
+    if (role === "tool") return part("reply", `${isError ? "error from" : "result of"} ${name || "a call"}`, content);
+    if (role !== "assistant") return part("reply", role, content);
+    const made = calls.map(({ function: { name: called, arguments: input } = {} }) =>
+      typeof input === "string"
+        ? part("call", "malformed call", input)
+        : part("call", `calls ${called}`, JSON.stringify(input ?? {})),
+    );
+    return [...(content !== "" || calls.length === 0 ? [text(content, most)] : []), ...made];
+  });
+  return markup`${views}`;
 }
 
 /** Empty for a single reward, which the total tells already. */

@@ -88,6 +88,8 @@ select { min-width: 0; }
 .facts { white-space: pre-line; }
 .node header { display: flex; flex-wrap: wrap; justify-content: space-between; column-gap: 8px; font-size: 13px; }
 .advantage { color: var(--sign, var(--soft)); }
+.turn { margin-top: 6px; padding-left: 8px; border-left: 2px solid var(--line); }
+.turn.reply { border-left-style: dotted; color: var(--soft); }
 .node .text { margin-top: 5px; }
 #rows .node { margin-bottom: 8px; }
 #rows summary { margin: 4px 0; color: var(--soft); font-size: 12.5px; font-weight: 400; }

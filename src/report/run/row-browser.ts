@@ -2,7 +2,7 @@
 import type { EvaluatedRow } from "../../run/evaluated-rows.js";
 import { accuracyOf } from "../../tasks/reward-values.js";
 import { brief, counted, fixed } from "../figures.js";
-import { rewardParts, text } from "../page/exhibits.js";
+import { rewardParts, text, turnsView } from "../page/exhibits.js";
 import { type Markup, markup } from "../page/markup.js";
 import { type RowScore, type RunFacts, rowKey } from "./run-facts.js";
 
@@ -44,7 +44,7 @@ function rowView({ before, after, ...entry }: Pair, titles: readonly string[], s
   const gain = entry.gain ?? 0;
   const side = (row: EvaluatedRow, title: string | undefined): Markup => {
     const facts = [row.reward === null ? "not scored" : `reward ${brief(row.reward)}`, rewardParts(row.rewards)];
-    return markup`<div><b>${title}</b><p class="facts">${facts.filter(Boolean).join(": ")}</p>${text(row.completion, most)}</div>`;
+    return markup`<div><b>${title}</b><p class="facts">${facts.filter(Boolean).join(": ")}</p>${row.turns ? turnsView(row.turns, Math.ceil(most / row.turns.length)) : text(row.completion, most)}</div>`;
   };
   const scores = [before, after].flatMap((row) => (row ? brief(score.of(row)) : [])).join(" → ");
   const turns = after.messages.map(({ role, content }) => markup`<p class="facts">${role}</p>${text(content, most)}`);

@@ -2,17 +2,18 @@
 import { join } from "node:path";
 import { z } from "zod";
 import { isFlat } from "../../objective/advantages.js";
-import { exampleLine } from "../../run/format.js";
+import { exampleLine, turnMessage } from "../../run/format.js";
 import { sampleLines } from "../../run/logs.js";
 import { present } from "../../tasks/reward-values.js";
 import { must } from "../../util/errors.js";
 import { mean } from "../../util/numbers.js";
 import { brief, rounded, signed } from "../figures.js";
-import { picture, rewardParts, text } from "../page/exhibits.js";
+import { picture, rewardParts, text, turnsView } from "../page/exhibits.js";
 import { type Markup, markup } from "../page/markup.js";
 
 const node = z.object({
   text: z.string(),
+  messages: z.array(turnMessage).optional(),
   advantage: z.number(),
   finish: z.string().optional(),
   forcedClose: z.boolean().optional(),
@@ -43,17 +44,27 @@ function facts({ children, value, reward, rewards = {}, finish, forcedClose }: N
     .join("\n");
 }
 
+/** A turn is kept whole in the node where it ends, so what the nodes `above` show of it is left out. */
+function contentOf({ text: written, messages: [turn, ...later] = [] }: Node, above: string): Markup {
+  if (!turn) return text(written);
+  const at = turn.content.indexOf(above);
+  return turnsView([{ ...turn, content: turn.content.slice(at < 0 ? 0 : at + above.length) }, ...later]);
+}
+
 function treeView({ tree, messages, images = [], truth = [], marks = [] }: Example): Markup {
   const marksOf = new Map(leavesOf(tree.children).map((leaf, i) => [leaf, marks[i] ?? []]));
-  const level = (nodes: readonly Node[], parents: readonly number[]): Markup => {
+  const level = (nodes: readonly Node[], parents: readonly number[], above = ""): Markup => {
     const views = nodes.map((child, i) => {
       const [path, own, { children, advantage }] = [[...parents, i + 1], marksOf.get(child) ?? [], child];
-      const kind = children ? (parents.length > 0 ? "Branch" : "Thought") : parents.length > 0 ? "Answer" : "Response";
+      const first = child.messages ? "Turn" : "Thought";
+      const kind = children ? (parents.length > 0 ? "Branch" : first) : parents.length > 0 ? "Answer" : "Response";
       const card = markup`<article class="node ${advantage > 0 && "up"}${advantage < 0 && "down"}">
 <header><b>${kind} ${path.join(".")}</b><b class="advantage" title="Advantage">${signed(advantage, 2)}</b></header>
-<p class="facts">${facts(child)}</p>${text(child.text)}
+<p class="facts">${facts(child)}</p>${contentOf(child, above)}
 ${images[0] && own.length > 0 && picture(images[0], 0, [...truth, ...own], true)}</article>`;
-      return children ? markup`<div class="branch">${card}${level(children, path)}</div>` : card;
+      return children
+        ? markup`<div class="branch">${card}${level(children, path, child.messages ? "" : above + child.text)}</div>`
+        : card;
     });
     return markup`<div class="children">${views}</div>`;
   };

@@ -30,6 +30,8 @@ export interface Response {
   tokens: number[];
   /** The sampled tokens alone, decoded without special tokens, which is the completion that TRL gives a reward. */
   plainText?(): string;
+  /** An episode's messages after the prompt. */
+  turns?: Message[];
 }
 
 export interface Call {

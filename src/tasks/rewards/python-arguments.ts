@@ -54,10 +54,11 @@ export function pythonArguments(responses: readonly Response[]): JsonObject {
   const [rows, features] = [new Map<TaskRow, number>(), new Map<Features, number>()];
   const numberIn = <T>(numbers: Map<T, number>, item: T): number =>
     numbers.get(item) ?? numbers.set(item, numbers.size).size - 1;
-  const samples = responses.map(({ source, sample, tokens, plainText }) => ({
+  const samples = responses.map(({ source, sample, tokens, plainText, turns }) => ({
     row: numberIn(rows, source),
     completion: "forPython" in source && plainText ? plainText() : sample.completion,
     ids: tokens,
+    turns,
   }));
   const described = Array.from(rows.keys(), (row) => describeRow(row, (own) => numberIn(features, own)));
   return { samples, rows: described, features: Array.from(features.keys(), (own) => ({ fields: [...own] })) };

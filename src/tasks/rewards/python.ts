@@ -1,4 +1,4 @@
-/** Python reward functions with TRL's signature, in one process that lives as long as the run. */
+/** Python reward functions and tools, written as for TRL, in one process that lives as long as the run. */
 import { type ChildProcess, spawn } from "node:child_process";
 import { resolve } from "node:path";
 import { createInterface } from "node:readline";
@@ -13,16 +13,20 @@ const SERVER = fileURLToPath(new URL("../../../python/rewards.py", import.meta.u
 
 export const functionName = (spec: string): string => spec.slice(spec.lastIndexOf(":") + 1);
 
-/** The same function, named so that it is found from any working folder. */
+/** The same function, or file of MCP servers, named so that it is found from any working folder. */
 export function locateFunction(spec: string): string {
+  if (spec.endsWith(".json")) return resolve(spec);
   const source = spec.slice(0, spec.lastIndexOf(":"));
   return source.endsWith(".py") ? `${resolve(source)}:${functionName(spec)}` : spec;
 }
 
-export class PythonRewards implements Disposable {
+export class PythonProcess implements Disposable {
   private readonly child: ChildProcess;
   private readonly channel: Duplex;
-  private readonly replies: AsyncIterator<string>;
+  /** Tools' calls overlap, so replies come in any order. An undefined reply says that the process has gone. */
+  private readonly pending = new Map<number, (reply?: { value: unknown; error?: string }) => void>();
+  private requests = 0;
+  private hasEnded = false;
   private failure = "the Python process has exited";
 
   constructor() {
@@ -32,28 +36,58 @@ export class PythonRewards implements Disposable {
     this.child = spawn(python, [SERVER], { stdio: ["ignore", 2, 2, "pipe", "pipe"] });
     this.child.on("error", () => {
       this.failure = `"${python}" does not run; set PYTHON to the Python that has the function's packages`;
+      this.end();
     });
     this.channel = this.child.stdio[3] as Duplex;
-    this.replies = createInterface({ input: this.channel })[Symbol.asyncIterator]();
+    createInterface({ input: this.channel })
+      .on("line", (line) => {
+        const reply = JSON.parse(line);
+        this.pending.get(reply.id)?.(reply);
+        this.pending.delete(reply.id);
+      })
+      .on("error", () => this.end())
+      .on("close", () => this.end());
   }
 
   async load(spec: string): Promise<void> {
-    await this.ask({ function: locateFunction(spec) }).catch((error: unknown) => {
+    await this.ask("load", spec).catch((error: unknown) => {
       throw new UserError(`Cannot load the reward ${spec}: ${messageOf(error)}`);
     });
   }
 
   call(spec: string, responses: readonly Response[], state: JsonObject): Promise<unknown> {
-    return this.ask({ function: locateFunction(spec), arguments: pythonArguments(responses), state });
+    return this.ask("reward", spec, { arguments: pythonArguments(responses), state });
   }
 
-  private async ask(request: JsonObject): Promise<unknown> {
-    this.channel.write(`${JSON.stringify(request)}\n`, () => {});
-    const line = await this.replies.next().catch(() => undefined);
-    if (!line || line.done) throw new Error(this.failure);
-    const { value, error } = JSON.parse(line.value);
-    if (error) throw new Error(error);
-    return value;
+  async describeTool(spec: string): Promise<{ description: string; parameters: JsonObject }> {
+    const described = await this.ask("describe", spec).catch((error: unknown) => {
+      throw new UserError(`Cannot load the tool ${spec}: ${messageOf(error)}`);
+    });
+    return described as { description: string; parameters: JsonObject };
+  }
+
+  callTool(spec: string, input: unknown): Promise<unknown> {
+    return this.ask("tool", spec, { input }).catch((error: unknown) => {
+      throw this.hasEnded ? new UserError(`The tool ${spec} failed: ${this.failure}.`) : error;
+    });
+  }
+
+  private async ask(kind: string, spec: string, more: JsonObject = {}): Promise<unknown> {
+    const id = ++this.requests;
+    const reply = await new Promise<{ value: unknown; error?: string } | undefined>((settle) => {
+      if (this.hasEnded) return settle(undefined);
+      this.pending.set(id, settle);
+      this.channel.write(`${JSON.stringify({ id, kind, function: locateFunction(spec), ...more })}\n`, () => {});
+    });
+    if (!reply) throw new Error(this.failure);
+    if (reply.error) throw new Error(reply.error);
+    return reply.value;
+  }
+
+  private end(): void {
+    this.hasEnded = true;
+    for (const settle of this.pending.values()) settle();
+    this.pending.clear();
   }
 
   [Symbol.dispose](): void {

@@ -10,7 +10,7 @@ import type { LoadedTask } from "../registry.js";
 import type { Score, TaskInput } from "../task.js";
 import { type Call, callTask, describe, inTime, type Response, TimeUp } from "./call.js";
 import { Hints } from "./hints.js";
-import { functionName, PythonRewards } from "./python.js";
+import { functionName, PythonProcess } from "./python.js";
 import { SingleCalls, type Values } from "./single-calls.js";
 import { watchReads } from "./stray-reads.js";
 import { RewardThread } from "./thread.js";
@@ -57,7 +57,7 @@ export class Scorer implements Disposable {
   private readonly ending = new AbortController();
   private readonly singles = new SingleCalls((call) => this.start(call));
   private thread?: RewardThread;
-  private python?: PythonRewards;
+  private process?: PythonProcess;
 
   constructor(
     private readonly settings: RewardSettings,
@@ -70,6 +70,12 @@ export class Scorer implements Disposable {
     if ((settings.rewardWeights?.length ?? this.functions.length) !== this.functions.length) {
       throw new UserError("--reward-weights needs one weight for each of --reward-funcs.");
     }
+  }
+
+  /** It starts when it is first asked for, and serves Python tools too. */
+  get python(): PythonProcess {
+    this.process ??= new PythonProcess();
+    return this.process;
   }
 
   /** Starts what the tasks' rewards run in, so that a reward that cannot run is found before the model loads. */
@@ -93,8 +99,7 @@ export class Scorer implements Disposable {
       }
     }
     await this.thread?.ready;
-    if (this.functions.length > 0) this.python ??= new PythonRewards();
-    for (const spec of this.functions) await this.python?.load(spec);
+    for (const spec of this.functions) await this.python.load(spec);
   }
 
   /** Starts the rewards that take one sample, while other responses are still sampled. `score` collects their values. */
@@ -126,7 +131,7 @@ export class Scorer implements Disposable {
     for (const [i, call] of calls.entries()) record(call, must(results[i]));
     for (const spec of this.functions) {
       const call = { name: functionName(spec), isBatch: true, responses };
-      const compute = (): unknown => this.inTime(must(this.python).call(spec, responses, progress), call);
+      const compute = (): unknown => this.inTime(this.python.call(spec, responses, progress), call);
       record(call, await valuesOf(call, compute));
     }
     return responses.map((response) => this.total(response, Object.fromEntries(must(rewards.get(response)))));
@@ -180,6 +185,6 @@ export class Scorer implements Disposable {
     this.slots.clearQueue();
     this.ending.abort();
     this.thread?.[Symbol.dispose]();
-    this.python?.[Symbol.dispose]();
+    this.process?.[Symbol.dispose]();
   }
 }

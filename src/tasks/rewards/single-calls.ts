@@ -26,8 +26,10 @@ export class SingleCalls {
   /** `isEarly` is set while the sampler still runs. */
   private find(name: string, response: Response, isEarly: boolean): Started {
     const { source, sample } = response;
-    const { row: _, ...written } = sample;
-    const [holder, key] = isPure(source.task, name) ? [source, JSON.stringify([name, written])] : [response, name];
+    // Equal turns may still leave an environment in different states.
+    const isShared = isPure(source.task, name) && sample.state === undefined;
+    const written = [name, sample.completion, sample.thought, response.turns];
+    const [holder, key] = isShared ? [source, JSON.stringify(written)] : [response, name];
     const known = this.started.get(holder) ?? new Map<string, Started>();
     this.started.set(holder, known);
     const found = known.get(key);

@@ -1,6 +1,6 @@
 /** GRPO as the training loop sees it: it hands each step its parts, and turns the result into lines for the logs. */
 import type { Workload } from "../../policy/memory.js";
-import { largestShape, stagesFor, treeSize } from "../../rollout/stages.js";
+import { largestShape, stagesOf, treeSize } from "../../rollout/stages.js";
 import { type JsonObject, validate } from "../../util/files.js";
 import { largest } from "../../util/numbers.js";
 import type { Method, StepRecord } from "../method.js";
@@ -17,7 +17,9 @@ type GrpoInputs = RolloutInputs & Pick<ScoringInputs, "scorer">;
 
 export function grpoWorkload({ settings, prompts }: GrpoInputs): Workload {
   const shape = largestShape(settings);
-  const sizes = prompts.sections.map((sections) => treeSize(stagesFor(sections, settings, ...shape)));
+  const sizes = prompts.sections.map((sections) =>
+    treeSize(stagesOf({ sections, agent: prompts.agent }, settings, shape)),
+  );
   return {
     needsReference: settings.beta > 0,
     shape,

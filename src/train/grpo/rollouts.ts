@@ -6,7 +6,7 @@ import { rewardGroup, varianceComponents } from "../../objective/variance/compon
 import type { Vocabulary } from "../../rollout/branches.js";
 import type { PromptTree } from "../../rollout/responses.js";
 import type { TreeShape } from "../../rollout/sampler.js";
-import { largestShape, levelLimits } from "../../rollout/stages.js";
+import { largestShape, limitsOf } from "../../rollout/stages.js";
 import { leaves } from "../../rollout/tree.js";
 import type { Inputs } from "../inputs/read-inputs.js";
 import type { StepRecord } from "../method.js";
@@ -92,7 +92,7 @@ export class Rollouts {
 
     // Without a KL term, a node with no advantage has no gradient of its own.
     const hasGradient = (term: Term): boolean => settings.beta > 0 || term.advantage !== 0;
-    const terms = termsOf(trees, settings, levelLimits(settings)).map((group) => group.filter(hasGradient));
+    const terms = termsOf(trees, settings, limitsOf(prompts, settings)).map((group) => group.filter(hasGradient));
     return { terms, metrics, prompts: sampled.map(({ prompt }) => prompt.position) };
   }
 }

@@ -3,7 +3,7 @@ import { penaliseLength } from "../../objective/length-penalty.js";
 import type { Vocabulary } from "../../rollout/branches.js";
 import { type PromptTree, responsesOf, scoreTrees } from "../../rollout/responses.js";
 import type { Sampler } from "../../rollout/sampler.js";
-import { levelLimits } from "../../rollout/stages.js";
+import { limitsOf } from "../../rollout/stages.js";
 import type { Scorer } from "../../tasks/rewards/scorer.js";
 import { sum } from "../../util/numbers.js";
 import { unlessAborted } from "../../util/turns.js";
@@ -40,7 +40,9 @@ export function treeScorer({ settings, scorer, chat }: ScoringInputs, step: numb
         signal,
       );
       if (settings.softPunishCache > 0) {
-        for (const { tree } of trees) penaliseLength(tree, sum(levelLimits(settings)), settings.softPunishCache);
+        for (const { prompt, tree } of trees) {
+          penaliseLength(tree, sum(limitsOf(prompt.task, settings)), settings.softPunishCache);
+        }
       }
       return [...trees];
     },

@@ -12,7 +12,10 @@ export function wallClock(date: Date): string {
 
 /** The checksums to store. They are held against those of the run that is resumed, if it has any. */
 export function checkedOrigins({ settings, stored, resumed, notify }: Inputs): NonNullable<RunConfig["origins"]> {
-  const modules = [settings.task, ...(settings.rewardFuncs ?? []).map((spec) => spec.replace(/:[^:]*$/, ""))];
+  const modules = [
+    settings.task,
+    ...[...(settings.rewardFuncs ?? []), ...(settings.tools ?? [])].map((spec) => spec.replace(/:[^:]*$/, "")),
+  ];
   const files = modules.filter((path): path is string => /\.\w+$/.test(path ?? "") && existsSync(path ?? ""));
   const code = Object.fromEntries(files.map((path) => [path, checksumOf(path)]));
   // A Hub model is pinned by its commit.

@@ -1,11 +1,13 @@
 /** What `sft` teaches: each row's `completion`, the task's demonstration, or a run's successes. */
+import type { ToolSchema } from "../../chat/call-formats.js";
+import { type Message, quoteAll } from "../../chat/message.js";
 import type { Size } from "../../images/picture.js";
 import type { TargetSequence } from "../../objective/terms.js";
 import type { Prompt } from "../../rollout/responses.js";
 import { moveCoordinates } from "../../tasks/coordinates.js";
-import { toMessages } from "../../tasks/messages.js";
-import { opening } from "../../tasks/sections.js";
-import { blame, blameAsync, UserError } from "../../util/errors.js";
+import { afterPrompt, toMessages } from "../../tasks/messages.js";
+import { openedIn, opening } from "../../tasks/sections.js";
+import { blame, blameAsync, must, UserError } from "../../util/errors.js";
 import { range } from "../../util/numbers.js";
 import type { Inputs } from "../inputs/read-inputs.js";
 
@@ -21,32 +23,70 @@ function inFrame(text: string, { frame }: Prompt, from: Size | undefined): strin
   return frame && from ? moveCoordinates(text, from, frame, 0) : text;
 }
 
-async function responseText(prompt: Prompt): Promise<string> {
-  const { data, row, task, started, place, images } = prompt;
-  const written = data.completion;
-  const own = Array.isArray(written) ? blame(place, () => toMessages(written)).at(-1)?.content : written;
-  const text: unknown = own ?? (await blameAsync(place, () => task.task.demonstration?.(row)));
-  if (typeof text !== "string") {
+/** The model's turns, and in an episode the replies between them. */
+async function writtenTurns({ data, row, task, place, messages }: Prompt): Promise<Message[]> {
+  const written: unknown = data.completion ?? (await blameAsync(place, () => task.task.demonstration?.(row)));
+  if (typeof written === "string") return [{ role: "assistant", content: written }];
+  if (!Array.isArray(written)) {
     throw new UserError(`${place}: sft needs a "completion" string in the row, or a task with a demonstration.`);
   }
-  const [tag, trimmed] = [started.trim(), text.trimStart()];
-  return inFrame(tag && trimmed.startsWith(tag) ? trimmed.slice(tag.length).trimStart() : text, prompt, images[0]);
+  const all = blame(place, () => toMessages(written));
+  const turns = afterPrompt(all, messages);
+  return turns.length > 0 ? turns : all.slice(-1);
 }
 
-function example(prompt: Prompt, text: string, { chat, settings, stored }: Inputs): TargetSequence {
-  const { sections } = prompt.task;
+function turnTokens(text: string, started: string, { task }: Prompt, { chat, settings }: Inputs): number[] {
+  const [tag, trimmed] = [started.trim(), text.trimStart()];
+  const rest = tag && trimmed.startsWith(tag) ? trimmed.slice(tag.length).trimStart() : text;
   // Guided sampling writes each opening tag by itself, so the model is taught those same tokens.
-  const pieces = settings.tags === "guided" ? text.split(new RegExp(`(${sections.map(opening).join("|")})`)) : [text];
-  const response = pieces.flatMap((piece) => chat.tokenizer.encodeQuoted((quote) => quote(piece)));
-  const tokens = [...prompt.tokens, ...response, ...chat.stopIds.slice(0, 1)];
-  const { contextLength: context } = stored.files.architecture;
-  if (tokens.length > context) {
+  const pieces =
+    settings.tags === "guided" ? rest.split(new RegExp(`(${task.sections.map(opening).join("|")})`)) : [rest];
+  return pieces.flatMap((piece) => chat.tokenizer.encodeQuoted((quote) => quote(piece)));
+}
+
+const NO_TOOLS: readonly ToolSchema[] = [];
+
+/**
+ * The tokens are joined as the sampler joins them, and only the model's own are taught. `from` is the frame of the
+ * coordinates in the turns.
+ */
+function example(prompt: Prompt, turns: readonly Message[], from: Size | undefined, inputs: Inputs): TargetSequence {
+  const { chat } = inputs;
+  const { task, messages, place } = prompt;
+  if (!task.agent?.schemas.length && turns.some((turn) => turn.tool_calls?.length)) {
+    throw new UserError(`${place}: the completion calls tools, and the task has none. Give it tools, or pass --tools.`);
+  }
+  const dialogue = chat.dialogue(task.agent?.schemas ?? NO_TOOLS);
+  const [tokens, positions, replies]: [number[], number[], Message[]] = [[...prompt.tokens], [], []];
+  let { started } = prompt;
+  for (const turn of turns) {
+    if (positions.length > 0 && turn.role !== "assistant") {
+      replies.push(turn);
+      continue;
+    }
+    if (positions.length > 0) {
+      if (replies.length === 0) throw new UserError(`${place}: two turns of the assistant have no reply between them.`);
+      const added = blame(place, () => dialogue.between(replies.splice(0), messages));
+      started = openedIn(chat.tokenizer.decode(added), must(task.sections[0]));
+      for (const token of added) tokens.push(token);
+    }
+    const shown = { ...turn, content: inFrame(turn.content, prompt, from) };
+    const own = blame(place, () => {
+      // What the template writes around a call is its own markup, and what the row wrote stays text.
+      const write = (quote: (text: string) => string): string =>
+        dialogue.write(quoteAll(shown, quote) as Message, messages);
+      const isPlain = !turn.tool_calls?.length && !turn.reasoning_content;
+      return isPlain ? turnTokens(shown.content, started, prompt, inputs) : chat.tokenizer.encodeQuoted(write);
+    });
+    for (const token of [...own, ...chat.stopIds.slice(0, 1)]) positions.push(tokens.push(token) - 1);
+  }
+  if (tokens.length > chat.contextLength) {
     throw new UserError(
-      `${prompt.place}: prompt and completion have ${tokens.length} tokens, over the model's ${context}.`,
+      `${place}: prompt and completion have ${tokens.length} tokens, over the model's ${chat.contextLength}.`,
     );
   }
-  if (tokens.length === prompt.tokens.length) throw new UserError(`${prompt.place}: the completion is empty.`);
-  return { tokens, views: prompt.views, positions: range(tokens.length - prompt.tokens.length, prompt.tokens.length) };
+  if (positions.length === 0) throw new UserError(`${place}: the completion is empty.`);
+  return { tokens, views: prompt.views, positions };
 }
 
 /** A demonstration for an image may take a search, so only this many are made before training. */
@@ -58,12 +98,20 @@ export async function demonstrationsOf(inputs: Inputs): Promise<Demonstrations> 
   async function at(position: number): Promise<TargetSequence> {
     const success = successes?.[position];
     const prompt = success ? inputs.encode(rows.dataset.row(success.row)) : prompts.at(position);
-    return example(prompt, success ? inFrame(success.text, prompt, success.frame) : await responseText(prompt), inputs);
+    if (success) {
+      const turns = success.turns ?? [{ role: "assistant", content: success.text }];
+      // A node's text starts after what the template wrote.
+      return example(success.turns ? prompt : { ...prompt, started: "" }, turns, success.frame, inputs);
+    }
+    const turns = await writtenTurns(prompt);
+    // Version 1 taught the text of the last message alone.
+    const last = [{ role: "assistant", content: must(turns.at(-1)).content }];
+    return example(prompt, inputs.settings.behaviourVersion === 1 ? last : turns, prompt.images[0], inputs);
   }
   let longest = 0;
   for (const position of range(prompts.largestView > 0 ? Math.min(count, SEARCHED) : count)) {
     const { tokens, positions } = await at(position);
-    longest = Math.max(longest, tokens.length, prompts.longest + positions.length);
+    longest = Math.max(longest, tokens.length, prompts.longest + tokens.length - must(positions[0]));
   }
   return { count, longest, at };
 }

@@ -1,5 +1,6 @@
 /** The successful responses of an earlier run, which CoT-SFT learns from. */
 import { join } from "node:path";
+import type { Message } from "../../chat/message.js";
 import { numberedLines } from "../../data/text.js";
 import type { Size } from "../../images/picture.js";
 import type { Selection } from "../../prompts/dataset.js";
@@ -13,6 +14,8 @@ import { blame, UserError } from "../../util/errors.js";
 export interface Success {
   row: number;
   text: string;
+  /** If it is an episode. */
+  turns?: Message[];
   /** The frame of the coordinates in the text, if it has any. */
   frame?: Size;
 }
@@ -21,7 +24,7 @@ function isSuccess(leaf: TreeNode | undefined): boolean {
   return leaf?.finish === "eos" && (accuracyOf(leaf as Score) ?? 0) >= 1 && (leaf.rewards?.format ?? 1) >= 1;
 }
 
-/** The distinct responses that ended their turn, were right and, where the task has a format reward, earned it. */
+/** The distinct responses that ended their turn, were right and, where the task has a format reward, earned it, and had no failed call. */
 export async function successesOf(folder: string, { dataset, indices }: Selection): Promise<Success[]> {
   const config = new RunFolder(folder).config();
   if (config?.command !== "train") throw new UserError(`--from-run ${folder} is not the folder of a train run.`);
@@ -34,7 +37,9 @@ export async function successesOf(folder: string, { dataset, indices }: Selectio
       const { row, tree, frame } = JSON.parse(line) as { row: number; tree: Tree; frame?: Size };
       for (const nodes of allowed.has(row) ? leafPaths(tree) : []) {
         const text = nodes.map((node) => node.text).join("");
-        if (isSuccess(nodes.at(-1))) found.set(`${row} ${text}`, { row, text, frame });
+        const turns = nodes.flatMap((node) => node.messages ?? []);
+        if (!isSuccess(nodes.at(-1)) || turns.some((turn) => turn.is_error)) continue;
+        found.set(`${row} ${text}`, { row, text, frame, ...(turns.length > 0 && { turns }) });
       }
     });
   }
