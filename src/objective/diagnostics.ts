@@ -59,7 +59,6 @@ function episodeMetrics(responses: readonly TreeNode[][]): Metrics {
 /** The trees must have their rewards and advantages. `sections` has each tree's tags. */
 export function rolloutMetrics(trees: readonly Tree[], sections: readonly (readonly string[])[]): Metrics {
   const responses = trees.flatMap(leafPaths);
-  const isSplit = trees[0]?.children[0]?.children !== undefined;
   const metrics: Metrics = {
     ...rewardMetrics(trees.map((tree) => leaves(tree) as Score[])),
     entropy: entropyOf(trees.flatMap(levels).flat()),
@@ -74,10 +73,13 @@ export function rolloutMetrics(trees: readonly Tree[], sections: readonly (reado
       : [];
   });
   if (unclosed.length > 0) metrics["thoughts/unclosed_ratio"] = share(unclosed, Boolean);
-  if (!isSplit) return metrics;
-  metrics.inconsistency_rate = share(responses, (path) => must(path[0]).advantage * must(path.at(-1)).advantage < 0);
-  for (const [depth, name] of levelNames(must(responses[0]).length).entries()) {
-    const nodes = trees.flatMap((tree) => levels(tree)[depth] ?? []);
+  // In a mix, the trees of a task with no tags have one level.
+  const split = trees.filter((tree) => tree.children[0]?.children !== undefined);
+  if (split.length === 0) return metrics;
+  const branched = split.flatMap(leafPaths);
+  metrics.inconsistency_rate = share(branched, (path) => must(path[0]).advantage * must(path.at(-1)).advantage < 0);
+  for (const [depth, name] of levelNames(must(branched[0]).length).entries()) {
+    const nodes = split.flatMap((tree) => levels(tree)[depth] ?? []);
     metrics[`${name}/mean_length`] = mean(nodes.map(sampledCount));
     metrics[`${name}/entropy`] = entropyOf(nodes);
   }

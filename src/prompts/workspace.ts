@@ -48,6 +48,8 @@ export class Workspace implements Disposable {
     const tasks = await loadTasks(task ?? settings.task, { ...settings, ...rewards, ...taskSettings.parse(settings) });
     const own = tasks.named?.origin === "built-in" ? undefined : tasks.named?.task;
     for (const message of strayKeys(own)) notify({ type: "warning", message });
+    // A task with no tags has no thought, and the chat template, the limits and the run's config must know that too.
+    if (tasks.named?.sections.length === 1) settings.think = false;
     const keepOriginals = rewards.rewardFuncs !== undefined && behaviourVersion > 1;
     const choice = {
       conditions: conditionsOf(settings.where),

@@ -1,7 +1,7 @@
 /** A response as a list of stages, which is all that the sampler knows of thoughts, answers and tags. */
 
 import type { ObjectiveSettings, ResponseSettings } from "../config/schema.js";
-import { closing, opening, PROSE } from "../tasks/sections.js";
+import { closing, hasTags, opening } from "../tasks/sections.js";
 import { must, UserError } from "../util/errors.js";
 import { range, sum } from "../util/numbers.js";
 
@@ -28,7 +28,7 @@ type ShapeSettings = Pick<
 /** Of the answer's tokens, those kept back for the last section when guided sections come before it. */
 const LAST_SECTION_TOKENS = 32;
 
-const guidedOpening = (section: string): string | undefined => (section === PROSE ? undefined : opening(section));
+const guidedOpening = (section: string): string | undefined => (hasTags(section) ? opening(section) : undefined);
 
 /** Each is written as TEXT=N. */
 function breaksOf({ breaks }: Pick<ShapeSettings, "breaks">): { text: string; branches: number }[] {

@@ -20,7 +20,7 @@ const taskShape = z
       system: z.string().optional(),
       sections: z
         .array(z.string().regex(/^[\w-]+$/, 'expected a name such as "think", without brackets'))
-        .min(2)
+        .refine((names) => names.length !== 1, "expected two or more, or [] for a response with no tags")
         .optional(),
       schema: z.object({ parse: callable }).optional(),
       metrics: callable.optional(),

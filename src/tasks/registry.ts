@@ -38,17 +38,24 @@ export interface LoadedTask extends BuiltInParts {
 export interface Tasks {
   /** The one task of all rows, if one was named. */
   named: LoadedTask | undefined;
-  forRow(row: JsonObject): LoadedTask;
+  /** Readies a task that a manifest names, so that `forRow` can be given it as `chosen`. */
+  load(source: string): Promise<LoadedTask>;
+  forRow(row: JsonObject, chosen?: string): LoadedTask;
 }
 
 function loaded(task: Task, origin: LoadedTask["origin"], name: string, options: TaskOptions): LoadedTask {
-  if (options.responseForm === "reasoning" && task.sections && !task.sections.includes(PROSE)) {
+  if (options.responseForm === "reasoning" && task.sections?.length && !task.sections.includes(PROSE)) {
     throw new UserError(
       `The task ${name} has tags of its own (${task.sections.join(", ")}). ` +
         "--response-form reasoning is for math, code, chat, and tasks that set no sections.",
     );
   }
   const sections = sectionsIn(options, task.sections);
+  if (task.sections?.length === 0 && sections.length === 1 && (options.breaks || options.answers === "auto")) {
+    throw new UserError(
+      `The task ${name} has no tags to split a response at, so it takes neither --breaks nor --answers auto.`,
+    );
+  }
   return { task, origin, name, sections, answersAfterCut: options.behaviourVersion === 1 };
 }
 
@@ -75,15 +82,23 @@ export async function loadTasks(
   const choice = source ?? (options.rewardFuncs ? "chat" : undefined);
   const named = choice === undefined ? undefined : await loadTask(choice, options);
   const made = new Map<string, LoadedTask>();
-  function forRow(row: JsonObject): LoadedTask {
+  async function load(source: string): Promise<LoadedTask> {
+    const task = made.get(source) ?? (await loadTask(source, options));
+    if (!made.has(task.name)) made.set(task.name, task);
+    made.set(source, must(made.get(task.name)));
+    return must(made.get(source));
+  }
+  function forRow(row: JsonObject, chosen?: string): LoadedTask {
     if (named) return named;
+    if (chosen !== undefined) return must(made.get(chosen));
     const type = fieldOf(row, "question_type");
-    if (typeof type !== "string") throw new Error('--task is required, since the row has no "question_type"');
+    if (typeof type !== "string") throw new UserError('--task is required, since the row has no "question_type"');
     // The paper's files add the data set's name, as in trajectory-sharerobot.
     const name = [...BUILT_IN.keys()].find((known) => `${type.trim().toLowerCase()}-`.startsWith(`${known}-`));
-    if (!name) throw new Error(`the question_type "${type}" is none of: ${NAMES}`);
+    if (!name)
+      throw new Error(`the question_type "${type}" is none of: ${NAMES}. A manifest's "tasks" can add your own`);
     if (!made.has(name)) made.set(name, builtIn(name, options));
     return must(made.get(name));
   }
-  return { named, forRow };
+  return { named, load, forRow };
 }

@@ -6,12 +6,17 @@ import { finalBoxes } from "./boxes.js";
 export const DEFAULT_SECTIONS: readonly string[] = ["think", "answer"];
 /** A last section that has no tags: all that follows the thought. The space keeps the name apart from any task's. */
 export const PROSE = "untagged prose";
+/** The same for a task that has no tags. Its answer is all of that text, where prose may mark one with a box. */
+const PLAIN = "untagged text";
+
+export const hasTags = (section: string): boolean => section !== PROSE && section !== PLAIN;
 
 /** A task's sections in this run: a reasoning model has its own, and with no thought only the last is left. */
 export function sectionsIn(
   { think, responseForm }: Pick<TaskSettings, "think" | "responseForm">,
   tagged: readonly string[] = DEFAULT_SECTIONS,
 ): string[] {
+  if (tagged.length === 0) return think && responseForm === "reasoning" ? ["think", PLAIN] : [PLAIN];
   return (responseForm === "reasoning" ? ["think", PROSE] : tagged).slice(think ? 0 : -1);
 }
 
@@ -24,7 +29,7 @@ export function openedIn(text: string, section: string): string {
 }
 
 export function tagsOf(sections: readonly string[]): string[] {
-  return sections.filter((section) => section !== PROSE).flatMap((section) => [opening(section), closing(section)]);
+  return sections.filter(hasTags).flatMap((section) => [opening(section), closing(section)]);
 }
 
 /** Each section once and in order, with only white space around and between them. Prose must not be empty. */
@@ -85,6 +90,7 @@ export function splitResponse(
       ? [completion.slice(0, cut), completion.slice(cut)]
       : [completion.slice(0, end), completion.slice(end + closing(first).length)];
   const bare = (text: string, section: string): string => text.replace(opening(section), "").trim();
+  if (last === PLAIN) return { thought: bare(thought, first), answer: rest.trim() };
   const marked = last === PROSE ? finalBoxes(rest) : lastSection(completion, last);
   return { thought: bare(thought, first), answer: marked ?? bare(rest, last) };
 }

@@ -51,7 +51,10 @@ export interface Task<Row = AnyRow> {
   /** Gives the total in place of the weighted sum. */
   combine?(rewards: Score["rewards"]): number | null;
   system?: string;
-  /** The response's tags, in order. The tree splits where the first closes. Default: ["think", "answer"]. */
+  /**
+   * The response's tags, in order. The tree splits where the first closes. Default: ["think", "answer"]. With [], a
+   * response has no tags and no thought, and all of it is the answer.
+   */
   sections?: string[];
   /** Checks each row before the model loads, and returns it as the task wants it. A Zod schema fits. */
   schema?: { parse(row: unknown): Row };
@@ -83,7 +86,7 @@ export interface Task<Row = AnyRow> {
 /** A task as a user may give it: one with `batchRewards` needs no `rewards`. */
 export type TaskInput<Row = AnyRow> = Omit<Task<Row>, "rewards"> & Partial<Pick<Task<Row>, "rewards">>;
 
-export type TaskOptions = TaskSettings & { unsafeNoSandbox: boolean };
+export type TaskOptions = TaskSettings & { unsafeNoSandbox: boolean; breaks?: unknown; answers?: unknown };
 
 /** What only our own tasks can do. */
 export interface BuiltInParts<Row = AnyRow> {

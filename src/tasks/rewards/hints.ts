@@ -20,7 +20,7 @@ function formHint({ sections }: LoadedTask, responses: readonly Response[]): str
   if (sections.length > 1 && !responses.some(({ sample }) => sample.completion.includes(end))) {
     return (
       `There is no ${end} in ${looked}, so no thought closes${isEmpty ? " and the answer that rewards read is empty" : ""}. ` +
-      "If responses are not meant to have a thought, pass --no-think. Otherwise ask for the tags in the prompt, " +
+      "If responses are not meant to have a thought, pass --no-think, or give the task `sections: []` if they have no tags at all. Otherwise ask for the tags in the prompt, " +
       "and when sampling try --tags guided or more --max-thought-tokens."
     );
   }

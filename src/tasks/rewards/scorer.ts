@@ -56,7 +56,8 @@ export class Scorer implements Disposable {
   private readonly hints: Hints;
   private readonly ending = new AbortController();
   private readonly singles = new SingleCalls((call) => this.start(call));
-  private thread?: RewardThread;
+  /** One for each task module, by its path. */
+  private readonly threads = new Map<string, RewardThread>();
   private process?: PythonProcess;
 
   constructor(
@@ -92,13 +93,14 @@ export class Scorer implements Disposable {
       if (twice) throw new UserError(`Two rewards are named "${twice}".`);
       await prepare?.();
       this.ending.signal.throwIfAborted();
-      if (origin === "module") {
-        this.thread ??= new RewardThread(name, this.settings.rewardTimeout, (call, read) =>
+      if (origin === "module" && !this.threads.has(name)) {
+        const thread = new RewardThread(name, this.settings.rewardTimeout, (call, read) =>
           this.hints.strayRead(call.responses, read),
         );
+        this.threads.set(name, thread);
+        await thread.ready;
       }
     }
-    await this.thread?.ready;
     for (const spec of this.functions) await this.python.load(spec);
   }
 
@@ -151,8 +153,8 @@ export class Scorer implements Disposable {
   }
 
   private run(call: Call): unknown {
-    const { task, origin } = must(call.responses[0]).source.task;
-    if (origin === "module") return must(this.thread).call(call);
+    const { task, origin, name } = must(call.responses[0]).source.task;
+    if (origin === "module") return must(this.threads.get(name)).call(call);
     const result = callTask(
       task,
       call.name,
@@ -184,7 +186,7 @@ export class Scorer implements Disposable {
   [Symbol.dispose](): void {
     this.slots.clearQueue();
     this.ending.abort();
-    this.thread?.[Symbol.dispose]();
+    for (const thread of this.threads.values()) thread[Symbol.dispose]();
     this.process?.[Symbol.dispose]();
   }
 }

@@ -11,7 +11,7 @@ export function wallClock(date: Date): string {
 }
 
 /** The checksums to store. They are held against those of the run that is resumed, if it has any. */
-export function checkedOrigins({ settings, stored, resumed, notify }: Inputs): NonNullable<RunConfig["origins"]> {
+export function checkedOrigins({ settings, rows, stored, resumed, notify }: Inputs): NonNullable<RunConfig["origins"]> {
   const modules = [
     settings.task,
     ...[...(settings.rewardFuncs ?? []), ...(settings.tools ?? [])].map((spec) => spec.replace(/:[^:]*$/, "")),
