@@ -7,7 +7,7 @@ import { blame, UserError } from "../util/errors.js";
 import { type JsonObject, jsonObject, readJson, validate } from "../util/files.js";
 import { range } from "../util/numbers.js";
 import type { ToolSchema } from "./call-formats.js";
-import { Dialogue, type Rendering } from "./dialogue.js";
+import { Dialogue, type Rendering, turnEnd } from "./dialogue.js";
 import { partsOf, withImages, withPlaceholders } from "./images.js";
 import { type Message, otherFields, quoteAll } from "./message.js";
 import { asTransformersLoads } from "./sentencepiece.js";
@@ -103,6 +103,9 @@ export function openChat(files: ModelFiles, tags: readonly string[], settings: C
       return template?.render(given, more, opensTurn) ?? messages.map(({ content }) => content).join("\n\n");
     },
   };
+  // Gemma's and Phi's turns do not end with the tokenizer's EOS.
+  const ending = isOlderRun || !template ? undefined : turnEnd(rendering, stopIds);
+  if (ending !== undefined) stopIds.unshift(...stopIds.splice(stopIds.indexOf(ending), 1));
   const dialogues = new WeakMap<readonly ToolSchema[], Dialogue>();
   function dialogue(tools: readonly ToolSchema[]): Dialogue {
     const known = dialogues.get(tools) ?? new Dialogue(rendering, tools);

@@ -56,6 +56,17 @@ function toolsPreface(tools: readonly ToolSchema[]): string {
   );
 }
 
+/** The stop token that the template writes first after the model's turn. */
+export function turnEnd({ render, tokenizer }: Rendering, stopIds: readonly number[]): number | undefined {
+  try {
+    const [, after = ""] = render([QUESTION, { role: "assistant", content: MARK }], {}, false).split(MARK);
+    return tokenizer.encode(after).find((id) => stopIds.includes(id));
+  } catch {
+    // A template may refuse this conversation and still serve the rows' own.
+    return undefined;
+  }
+}
+
 export class Dialogue {
   /** Where the template takes the schemas. With "nowhere", they go in the system message as text. */
   readonly listing: "variable" | "system field" | "nowhere" = "variable";

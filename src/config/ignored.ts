@@ -11,12 +11,20 @@ const isGreedyEval = (s: JsonObject): boolean => Array.isArray(s.passAt) && s.pa
 
 const splitsResults = (s: JsonObject): boolean => Array.isArray(s.branchAfter) && s.branchAfter.includes("result");
 
+const VLLM_BOUNDS = "vllmImportanceSamplingMode vllmImportanceSamplingClipMax vllmImportanceSamplingClipMin";
+
 const RULES: Rule[] = [
   ["answers scaleThoughts branchAfter", (s) => s.algorithm === "grpo", "with --algorithm grpo"],
   ["maxThoughtTokens", (s) => s.think === false, "with --no-think"],
   ["answers scaleThoughts", (s) => s.think === false && !splitsResults(s), "with --no-think"],
   ["answers", (s) => s.breaks && !splitsResults(s), "with --breaks"],
   ["autoBudget autoMaxAnswers autoPromptCost", (s) => s.answers !== "auto", "without --answers auto"],
+  [
+    `vllmServerBaseUrl vllmServerTimeout vllmAdapterFolder ${VLLM_BOUNDS}`,
+    (s) => s.useVllm === false,
+    "without --use-vllm",
+  ],
+  [VLLM_BOUNDS, (s) => s.vllmImportanceSamplingCorrection === false, "with --no-vllm-importance-sampling-correction"],
   ["loraR loraAlpha loraDropout loraTargetModules", (s) => s.usePeft === false, "with --no-use-peft"],
   ["cispoCap", (s) => s.lossType !== "cispo", "without --loss-type cispo"],
   ["epsilon epsilonHigh", (s) => s.lossType === "cispo", "with --loss-type cispo, whose bound is --cispo-cap"],

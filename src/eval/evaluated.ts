@@ -9,7 +9,7 @@ export function evaluatedRows(
   { set, isSampled = false }: { set?: string; isSampled?: boolean } = {},
 ): (() => EvaluatedRow)[] {
   return groups.flatMap((group, position) =>
-    group.map(({ sample: { completion, answer, reward, rewards, messages: all } }, sample) => () => {
+    group.map(({ sample: { completion, answer, reward, rewards, messages: all = [] } }, sample) => () => {
       const { index: row, place, data, messages, task } = prompts.row(position);
       const which = { ...(set && { set }), row, ...(isSampled && { sample }) };
       const episode = task.agent && { turns: all.slice(messages.length).map((turn) => ({ ...turn })) };

@@ -26,7 +26,7 @@ export interface Prompts {
   largestView: number;
   /** The tags of each task that they have. */
   sections: (readonly string[])[];
-  /** Present if their responses are episodes. */
+  /** Present if some of their responses are episodes. */
   agent?: Agent;
   at(position: number): Prompt;
   /** The row alone, which takes no encoding. */
@@ -203,7 +203,7 @@ export function encodePrompts({ dataset, indices }: Selection, context: PromptCo
     longest: skipped.length > 0 ? limit : longest,
     largestView,
     sections,
-    agent: first.task.agent,
+    agent: [...dataset.tasks].find((task) => task.agent)?.agent,
     at: (position) => encode(must(kept[position])),
     row: (position) => dataset.row(must(kept[position])),
   };

@@ -3,7 +3,8 @@ import { type ResponseSettings, type RewardSettings, rewardSettings, taskSetting
 import { type Source, sourcesIn } from "../data/sources.js";
 import { conditionsOf, type Where } from "../data/where.js";
 import { resultSplits } from "../rollout/stages.js";
-import { openAgent } from "../tasks/agents/open-agent.js";
+import type { Agent } from "../tasks/agents/agent.js";
+import { type AgentSettings, openAgent } from "../tasks/agents/open-agent.js";
 import { strayKeys } from "../tasks/module.js";
 import { type LoadedTask, loadTasks, OBJECT_TASK, type Tasks } from "../tasks/registry.js";
 import { Scorer } from "../tasks/rewards/scorer.js";
@@ -31,6 +32,7 @@ export function withTaskName(options: { task?: string | object }): Record<string
 /** A command's tasks, data sets and scorer, which hold files, threads and processes until it ends. */
 export class Workspace implements Disposable {
   private readonly datasets: Dataset[] = [];
+  private readonly agents = new Map<LoadedTask, Agent | undefined>();
 
   private constructor(
     private readonly reading: Reading,
@@ -61,8 +63,10 @@ export class Workspace implements Disposable {
       { tasks, columns, systemPrompt, ...choice, seed, behaviourVersion, keepOriginals, notify },
       new Scorer(rewards, notify),
     );
+    // `score` writes no prompts and has no such settings, so it starts no tools.
+    if (behaviourVersion === 1 || settings.toolTimeout === undefined) return workspace;
     try {
-      if (behaviourVersion > 1) await workspace.addAgent(settings);
+      await workspace.addAgents({ ...settings, toolTimeout: settings.toolTimeout });
     } catch (error) {
       workspace[Symbol.dispose]();
       throw error;
@@ -70,22 +74,26 @@ export class Workspace implements Disposable {
     return workspace;
   }
 
-  /** `score` writes no prompts and has no such settings, so it starts no tools. */
-  private async addAgent({
-    tools,
-    toolTimeout,
-    branchAfter,
-    maxTurns = 1,
-    thoughts,
-  }: WorkspaceSettings): Promise<void> {
-    if (toolTimeout === undefined) return;
-    const { named } = this.tasks;
-    if (tools && !named) throw new UserError("--tools needs --task or --reward-funcs.");
-    if (named) named.agent = await openAgent(named, { tools, toolTimeout }, () => this.scorer.python);
-    const results = thoughts === undefined ? 0 : resultSplits({ branchAfter });
-    if (results > 0 && !named?.agent) throw new UserError("--branch-after result needs a task with tools or respond.");
-    if (results >= maxTurns)
-      throw new UserError(`--branch-after lists ${results} results, which needs --max-turns ${results + 1} or more.`);
+  /** Gives its tools to the task that was named, and to each that a manifest loads later. */
+  private async addAgents(settings: WorkspaceSettings & AgentSettings): Promise<void> {
+    const { tasks, agents } = this;
+    const { named, load } = tasks;
+    const equip = async (task: LoadedTask): Promise<LoadedTask> => {
+      if (!agents.has(task)) agents.set(task, await openAgent(task, settings, () => this.scorer.python));
+      return Object.assign(task, { agent: agents.get(task) });
+    };
+    if (settings.tools && !named) throw new UserError("--tools needs --task or --reward-funcs.");
+    if (named) await equip(named);
+    else tasks.load = async (source) => equip(await load(source));
+
+    const results = settings.thoughts === undefined ? 0 : resultSplits(settings);
+    if (results > 0 && !named?.agent)
+      throw new UserError("--branch-after result needs a --task with tools or respond.");
+    if (results >= (settings.maxTurns ?? 1)) {
+      throw new UserError(
+        `--branch-after splits after ${results} results, which needs --max-turns ${results + 1} or more.`,
+      );
+    }
   }
 
   get tasks(): Tasks {
@@ -113,7 +121,7 @@ export class Workspace implements Disposable {
   }
 
   [Symbol.dispose](): void {
-    this.tasks.named?.agent?.[Symbol.dispose]();
+    for (const agent of this.agents.values()) agent?.[Symbol.dispose]();
     this.scorer[Symbol.dispose]();
     for (const dataset of this.datasets) dataset[Symbol.dispose]();
   }

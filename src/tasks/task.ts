@@ -22,10 +22,13 @@ export interface Sample<Row = AnyRow> {
   /** The size of each of the row's images, upright and before any resizing. */
   images: Size[];
   /** The whole conversation: the prompt, the model's turns, and what tools and `respond` said. */
-  messages: Message[];
+  messages?: Message[];
   /** What the episode left of the task's `environment`. */
   state?: Untyped;
 }
+
+/** What a reward is always given. A program that makes a sample by itself may leave `messages` out. */
+export type WholeSample<Row = AnyRow> = Sample<Row> & { messages: Message[] };
 
 /** `true` and `false` count as 1 and 0; `null` abstains. */
 export type RewardValue = number | boolean | null;
@@ -60,8 +63,8 @@ export interface Task<Row = AnyRow> {
   schema?: { parse(row: unknown): Row };
   /** More figures for an evaluation. */
   metrics?(samples: (Sample<Row> & Score)[]): Record<string, number>;
-  /** The response that `sft` teaches for a row with no `completion` of its own: text, or an episode's turns. */
-  demonstration?(row: Row): string | WrittenMessage[] | Promise<string | WrittenMessage[]>;
+  /** The response that `sft` teaches for a row with no `completion` of its own. */
+  demonstration?(row: Row): string | Promise<string>;
   /** What the model may call, by name. */
   tools?: Record<string, Tool<Row>>;
   /** Servers whose tools the model may call too, by name. */
@@ -84,7 +87,12 @@ export interface Task<Row = AnyRow> {
 }
 
 /** A task as a user may give it: one with `batchRewards` needs no `rewards`. */
-export type TaskInput<Row = AnyRow> = Omit<Task<Row>, "rewards"> & Partial<Pick<Task<Row>, "rewards">>;
+export interface TaskInput<Row = AnyRow> extends Omit<Task<Row>, "rewards" | "batchRewards" | "demonstration"> {
+  rewards?: Record<string, (sample: WholeSample<Row>) => RewardValue | Promise<RewardValue>>;
+  batchRewards?: Record<string, (samples: WholeSample<Row>[]) => RewardValue[] | Promise<RewardValue[]>>;
+  /** Text, or an episode's turns. */
+  demonstration?(row: Row): string | WrittenMessage[] | Promise<string | WrittenMessage[]>;
+}
 
 export type TaskOptions = TaskSettings & { unsafeNoSandbox: boolean; breaks?: unknown; answers?: unknown };
 
@@ -102,7 +110,7 @@ export interface BuiltInParts<Row = AnyRow> {
 export type BuiltIn<Row = AnyRow> = (options: TaskOptions) => Task<Row> & BuiltInParts<Row>;
 
 /** Returns the task as it is; it only adds types. */
-export function defineTask<Row = AnyRow>(task: Task<Row>): Task<Row>;
+export function defineTask<Row = AnyRow>(task: TaskInput<Row> & Required<Pick<TaskInput<Row>, "rewards">>): Task<Row>;
 export function defineTask<Row = AnyRow>(task: TaskInput<Row>): TaskInput<Row>;
 export function defineTask<Row>(task: TaskInput<Row>): TaskInput<Row> {
   return task;

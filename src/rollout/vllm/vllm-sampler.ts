@@ -6,9 +6,10 @@ import { setMaxListeners } from "node:events";
 import type { ResponseSettings, SamplingSettings } from "../../config/schema.js";
 import { must, UserError } from "../../util/errors.js";
 import { keyedInteger } from "../../util/random.js";
+import { unlessAborted } from "../../util/turns.js";
 import { type Branch, type Continuation, TreeBuilder, type Vocabulary } from "../branches.js";
+import { treeRequest } from "../requests.js";
 import type { Sampler } from "../sampler.js";
-import { stagesFor } from "../stages.js";
 import type { CompletionRequest, ServedAdapter, VllmServer } from "./vllm-server.js";
 
 /** The server's limit for one request. */
@@ -65,7 +66,7 @@ export function vllmSampler(sampling: VllmSampling): Sampler {
       // The server gives no entropy, but the mean of −log p over drawn tokens estimates it.
       const next = branch.builder.append(branch, { token, logprob: must(logprobs[i]), entropy: -must(logprobs[i]) });
       feed.push(...next.feed);
-      if (next.branches[0] !== branch) return { branches: next.branches, feed };
+      if (next.branches[0] !== branch) return { ...next, feed };
     }
     return { branches: [branch], feed };
   }
@@ -78,8 +79,9 @@ export function vllmSampler(sampling: VllmSampling): Sampler {
       const signal = AbortSignal.any([ended.signal, ...(sampling.signal ? [sampling.signal] : [])]);
       setMaxListeners(0, signal);
 
-      async function grow(read: readonly number[], { branches, feed }: Continuation): Promise<void> {
+      async function grow(read: readonly number[], { branches, feed, later }: Continuation): Promise<void> {
         const context = [...read, ...feed];
+        if (later) return grow(context, await unlessAborted(later, signal));
         await Promise.all(
           branches.map(async (branch) => {
             const { tokens, logprobs } = await server.complete(
@@ -95,8 +97,8 @@ export function vllmSampler(sampling: VllmSampling): Sampler {
       try {
         return await Promise.all(
           prompts.map(async (prompt) => {
-            const stages = stagesFor(prompt.task.sections, settings, ...shape);
-            const { tree, ...start } = new TreeBuilder(stages, vocabulary).start({ ...prompt, stages });
+            const request = treeRequest(prompt, shape, settings, vocabulary);
+            const { tree, ...start } = new TreeBuilder(request.stages, vocabulary).start(request);
             await grow([], start);
             onTree?.({ prompt, tree });
             return { prompt, tree };

@@ -5,7 +5,7 @@ import type { Drawing } from "../../images/picture.js";
 import { UserError } from "../../util/errors.js";
 import type { JsonObject } from "../../util/files.js";
 import type { LoadedTask } from "../registry.js";
-import type { AnyRow, Message, Sample, TaskInput } from "../task.js";
+import type { AnyRow, Message, Sample, TaskInput, WholeSample } from "../task.js";
 
 /** A row that has been checked. */
 export interface TaskRow {
@@ -26,7 +26,7 @@ export const imageSizes = ({ images }: TaskRow): Sample["images"] =>
 
 export interface Response {
   source: TaskRow;
-  sample: Sample;
+  sample: WholeSample;
   tokens: number[];
   /** The sampled tokens alone, decoded without special tokens, which is the completion that TRL gives a reward. */
   plainText?(): string;
@@ -62,6 +62,6 @@ export function inTime(work: unknown, call: Call, seconds: number, signal: Abort
   });
 }
 
-export function callTask(task: TaskInput, name: string, isBatch: boolean, samples: Sample[]): unknown {
-  return isBatch ? task.batchRewards?.[name]?.(samples) : task.rewards?.[name]?.(samples[0] as Sample);
+export function callTask(task: TaskInput, name: string, isBatch: boolean, samples: WholeSample[]): unknown {
+  return isBatch ? task.batchRewards?.[name]?.(samples) : task.rewards?.[name]?.(samples[0] as WholeSample);
 }

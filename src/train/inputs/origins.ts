@@ -13,7 +13,7 @@ export function wallClock(date: Date): string {
 /** The checksums to store. They are held against those of the run that is resumed, if it has any. */
 export function checkedOrigins({ settings, rows, stored, resumed, notify }: Inputs): NonNullable<RunConfig["origins"]> {
   const modules = [
-    settings.task,
+    ...Array.from(rows.dataset.tasks, ({ name }) => name),
     ...[...(settings.rewardFuncs ?? []), ...(settings.tools ?? [])].map((spec) => spec.replace(/:[^:]*$/, "")),
   ];
   const files = modules.filter((path): path is string => /\.\w+$/.test(path ?? "") && existsSync(path ?? ""));
