@@ -28,6 +28,7 @@ async function grow(script, { sections = THINK, started = "", answersAfterCut = 
     started,
     key: [],
     row: {},
+    messages: [],
     images: [],
     task: { sections, answersAfterCut },
   };
