@@ -2,7 +2,7 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { z } from "zod";
-import { type Architecture, HEAD, HEAD_MODULE, weightShapes } from "../models/architecture.js";
+import { type Architecture, HEAD, weightShapes } from "../models/architecture.js";
 import type { Decoder } from "../models/decoder.js";
 import { familyOf } from "../models/families.js";
 import { merged } from "../nn/lora.js";
@@ -139,17 +139,11 @@ export function loadWeights(engine: Engine, stored: StoredWeights, dtype?: DType
 }
 
 /** The weights under the publisher's names, or else under those that they were read with. */
-function writeWeights(
-  path: string,
-  files: ModelFiles,
-  model: Decoder,
-  dtype: "float32" | "bfloat16",
-  extra: Weights,
-): void {
+function writeWeights(path: string, files: ModelFiles, model: Decoder, dtype: "float32" | "bfloat16"): void {
   const { rename, published, unused } = files.architecture;
   const listed = files.listed ?? [];
   const readAs = new Map(listed.map(([name]) => [rename?.(name) ?? name, name]));
-  const own = Object.entries({ ...model.weights, ...extra }).map(([name, weight]) => {
+  const own = Object.entries(model.weights).map(([name, weight]) => {
     const lora = name.endsWith(".weight") ? model.adapter?.layers[name.slice(0, -".weight".length)] : undefined;
     return [published?.(name) ?? readAs.get(name) ?? name, { weight, lora }] as const;
   });
@@ -177,19 +171,10 @@ function untied(config: JsonObject): JsonObject {
 
 /** Writes a folder that Transformers loads, with the adapter, if there is one, merged in. */
 export function writeModel(folder: string, files: ModelFiles, model: Decoder, dtype: "float32" | "bfloat16"): void {
-  const { head } = model.architecture;
-  // An adapter on a tied head leaves the embedding as it was, so the two part.
-  const hasOwnHead = head === HEAD || model.adapter?.layers[HEAD_MODULE] !== undefined;
-  writeWeights(
-    join(folder, WEIGHTS_FILE),
-    files,
-    model,
-    dtype,
-    hasOwnHead ? { [HEAD]: must(model.weights[head]) } : {},
-  );
+  writeWeights(join(folder, WEIGHTS_FILE), files, model, dtype);
   // Transformers 4 reads torch_dtype, and 5 reads dtype.
   writeJson(join(folder, "config.json"), {
-    ...(hasOwnHead ? untied(files.config) : files.config),
+    ...(model.architecture.head === HEAD ? untied(files.config) : files.config),
     dtype,
     torch_dtype: dtype,
   });

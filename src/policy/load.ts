@@ -5,12 +5,12 @@ import { ADAPTER_CONFIG, loadAdapter, openAdapter, readAdapterConfig, type Store
 import { HubUnreachable } from "../hub/client.js";
 import { findWeights, listWeights, loadWeights, type ModelFiles, modelIn, type StoredWeights } from "../hub/model.js";
 import { openRepository, type Repository, requireFile } from "../hub/repository.js";
-import { HEAD } from "../models/architecture.js";
+import { HEAD, HEAD_MODULE } from "../models/architecture.js";
 import { Decoder } from "../models/decoder.js";
 import { levelLimits } from "../rollout/stages.js";
 import type { Engine } from "../runtime/engine.js";
 import type { Owner } from "../tensor/scope.js";
-import { UserError } from "../util/errors.js";
+import { must, UserError } from "../util/errors.js";
 import type { Notify } from "../util/events.js";
 import { sum } from "../util/numbers.js";
 import { resolveSource } from "./source.js";
@@ -64,27 +64,30 @@ export async function openSource(
   return { files, adapter: source.adapter, dropsHead: settings.behaviourVersion === 1 };
 }
 
-/** Fetches the weights and checks them against the architecture, all without the engine. */
-export async function findPolicy({ files: opened, adapter, dropsHead }: Source, notify: Notify): Promise<StoredPolicy> {
-  const isDropped = (name: string): boolean => Boolean(dropsHead) && name === HEAD && opened.architecture.head !== HEAD;
-  const listed = (await listWeights(opened.repository)).filter(([name]) => !isDropped(name));
-  const weights = await findWeights({ ...opened, listed });
-  const architecture = weights.has(HEAD) ? { ...opened.architecture, head: HEAD } : opened.architecture;
+/** Fetches the weights and checks them against the architecture, all without the engine. `files` gains their list. */
+export async function findPolicy({ files, adapter, dropsHead }: Source, notify: Notify): Promise<StoredPolicy> {
+  const isDropped = (name: string): boolean => Boolean(dropsHead) && name === HEAD && files.architecture.head !== HEAD;
+  files.listed = (await listWeights(files.repository)).filter(([name]) => !isDropped(name));
+  const weights = await findWeights(files);
+  const architecture = weights.has(HEAD) ? { ...files.architecture, head: HEAD } : files.architecture;
+  const head = weights.get(architecture.head);
   return {
-    files: { ...opened, architecture, listed },
-    adapter:
-      adapter === undefined
-        ? undefined
-        : await openAdapter(adapter, architecture, notify, weights.get(architecture.head)),
+    files: { ...files, architecture },
+    adapter: adapter === undefined ? undefined : await openAdapter(adapter, architecture, notify, head),
     weights,
   };
 }
 
 export function loadPolicy(engine: Engine, { files, weights, adapter }: StoredPolicy, owner: Owner): Decoder {
+  const { architecture } = files;
+  const loaded = owner.keep(() => loadWeights(engine, weights));
+  const layers = adapter && owner.keep(() => loadAdapter(adapter, engine.device));
+  if (!layers?.layers[HEAD_MODULE]) return new Decoder(engine, architecture, loaded, layers);
+  // An adapter on a tied head leaves the embedding as it was, so for an export the two are different weights.
   return new Decoder(
     engine,
-    files.architecture,
-    owner.keep(() => loadWeights(engine, weights)),
-    adapter && owner.keep(() => loadAdapter(adapter, engine.device)),
+    { ...architecture, head: HEAD },
+    { ...loaded, [HEAD]: must(loaded[architecture.head]) },
+    layers,
   );
 }
