@@ -126,7 +126,7 @@ export function openChat(files: ModelFiles, tags: readonly string[], settings: C
       const text = continues(messages) ? template.unfinished(quoted, more) : template.render(quoted, more);
       if (!vision || images.length === 0) return text;
       const [slot, waiting] = [tokenizer.decode([vision.slotId]), [...images]];
-      return text.replaceAll(slot, () => waiting.shift()?.text(slot) ?? slot);
+      return text.replaceAll(vision.placeholder ?? slot, (found) => waiting.shift()?.text(slot) ?? found);
     });
     const outside = tokens.find((id) => id >= architecture.vocabSize);
     if (outside !== undefined) throw new UserError(`the token ${outside} is outside the model's vocabulary.`);

@@ -1,0 +1,19 @@
+# Teaches Granite 350M to solve word problems with a calculator. docs/agents.md has the results.
+model: ibm-granite/granite-4.0-350m
+task: examples/calculator.ts
+out: runs/calculator
+
+# Four first turns, and two continuations of each after its result.
+thoughts: 4
+answers: 2
+branch_after: [result]
+max_turns: 2
+max_answer_tokens: 48
+max_result_tokens: 64
+
+prompts_per_step: 4
+max_steps: 20
+beta: 0
+learning_rate: 2e-4
+lr_scheduler_type: linear
+lora_r: 16
