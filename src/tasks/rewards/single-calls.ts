@@ -27,7 +27,7 @@ export class SingleCalls {
   private find(name: string, response: Response, isEarly: boolean): Started {
     const { source, sample } = response;
     // Equal turns may still leave an environment in different states.
-    const isShared = isPure(source.task, name) && sample.state === undefined;
+    const isShared = isPure(source.task, name) && !("state" in sample);
     const written = [name, sample.completion, sample.thought, response.turns];
     const [holder, key] = isShared ? [source, JSON.stringify(written)] : [response, name];
     const known = this.started.get(holder) ?? new Map<string, Started>();
