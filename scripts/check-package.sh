@@ -12,6 +12,16 @@ case "${1:-}" in
   *) echo "Usage: $0 [--git]" >&2 && exit 2 ;;
 esac
 
+# The packed file must need no compiler. So it gets a cache that has libtorch, to save the download, and no module.
+if [ $# = 0 ]; then
+  for torch in "${GRPO_MA_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/grpo-ma}"/libtorch-*/torch; do
+    copy="$project/cache/$(basename "$(dirname "$torch")")/torch"
+    mkdir -p "$copy" && ln -s "$torch/lib" "$torch/include" "$copy"
+  done
+  unset LIBTORCH
+  export GRPO_MA_CACHE="$project/cache" CXX=no-compiler PIP_NO_INDEX=1
+fi
+
 cd "$project"
 echo '{ "private": true, "type": "module" }' >package.json
 npm install --no-audit --no-fund --prefer-offline "${source:?npm pack failed}"
@@ -29,6 +39,7 @@ END
 small=(--model model --task task.ts --data rows.jsonl --max-steps 2 --max-thought-tokens 6 --max-answer-tokens 4)
 npx --no-install grpo-ma train "${small[@]}" --out run
 test -s run/checkpoint-2/adapter_model.safetensors
+npx --no-install grpo-ma export --model run --format gguf --out model.gguf
 
 cat >main.ts <<'END'
 import { evaluate, type TrainOptions, train } from "grpo-ma";
@@ -50,4 +61,4 @@ cat >tsconfig.json <<'END'
 END
 "$root/node_modules/.bin/tsc"
 node main.js
-echo "The package installs, trains and imports with its types."
+echo "The package installs, trains, exports and imports with its types."

@@ -6,10 +6,10 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/empty.h>
 #include <dlfcn.h>
-#include <malloc.h>
 #include <torch/csrc/autograd/autograd.h>
 
 #include "guards.h"
+#include "platform.h"
 #include "values.h"
 
 namespace bridge {
@@ -147,9 +147,7 @@ bool hasCudaKernel(Call call) {
 }
 
 Napi::Object init(Napi::Env env, Napi::Object exports) {
-  // Keep freed activations in the heap: faulting fresh pages in for each one costs as much as using them.
-  mallopt(M_MMAP_THRESHOLD, 32 << 20);
-  mallopt(M_TRIM_THRESHOLD, -1);
+  platform::keepFreedMemory();
   env.SetInstanceData(new State);
   define(exports, "findOperator", findOperator);
   define(exports, "callOperator", callOperator);
@@ -157,7 +155,7 @@ Napi::Object init(Napi::Env env, Napi::Object exports) {
   define(exports, "toBytes", toBytes);
   define(exports, "free", [](Call c) { for (int64_t handle : toVector(c[0], toInteger)) state(c).handles.remove(handle); });
   define(exports, "liveTensors", [](Call c) { return double(state(c).handles.size()); });
-  define(exports, "releaseMemory", [](Call) { malloc_trim(0); });
+  define(exports, "releaseMemory", [](Call) { platform::releaseFreedMemory(); });
   define(exports, "shape", [](Call c) { return numbers(c.Env(), tensor(c, 0).sizes()); });
   define(exports, "dtype", [](Call c) { return dtypeName(tensor(c, 0).scalar_type()); });
   define(exports, "device", [](Call c) { return tensor(c, 0).device().str(); });

@@ -17,6 +17,7 @@
 #include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
+#include "../bridge/platform.h"
 #include "../bridge/values.h"
 
 namespace bridge {
@@ -69,7 +70,7 @@ int listenOn(const std::string& address, uint16_t port) {
   addrinfo* found = nullptr;
   TORCH_CHECK(getaddrinfo(address.c_str(), std::to_string(port).c_str(), &hints, &found) == 0, address, " is no address");
   const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owned(found, freeaddrinfo);
-  const int on = 1, file = socket(found->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  const int on = 1, file = platform::privateSocket(found->ai_family);
   if (file >= 0 && setsockopt(file, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) == 0 &&
       bind(file, found->ai_addr, found->ai_addrlen) == 0 && listen(file, SOMAXCONN) == 0) {
     return file;

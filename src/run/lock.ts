@@ -2,7 +2,8 @@
 import { spawnSync } from "node:child_process";
 import { closeSync, openSync } from "node:fs";
 import { join } from "node:path";
-import { blame, UserError } from "../util/errors.js";
+import { lockingOpenFlags } from "../runtime/platform.js";
+import { messageOf, UserError } from "../util/errors.js";
 import type { Notify } from "../util/events.js";
 import { LOCK_FILE } from "./format.js";
 
@@ -10,14 +11,21 @@ export class RunLock implements Disposable {
   private file?: number;
 
   take(folder: string, notify: Notify): void {
-    this.file ??= blame(`Cannot write to ${folder}`, () => openSync(join(folder, LOCK_FILE), "a"));
+    const inUse = new UserError(`Another process is running in ${folder}. Stop it, or choose another --out.`);
+    const locking = lockingOpenFlags();
+    try {
+      this.file ??= openSync(join(folder, LOCK_FILE), locking ?? "a");
+    } catch (error) {
+      if ((error as NodeJS.ErrnoException).code === "EAGAIN") throw inUse;
+      throw new UserError(`Cannot write to ${folder}: ${messageOf(error)}`, { cause: error });
+    }
+    if (locking) return;
     // Node has no flock(2). The lock belongs to the open file, so it outlasts the program that takes it for us.
     const { status, stderr, error } = spawnSync("flock", ["-n", "3"], {
       stdio: ["ignore", "ignore", "pipe", this.file],
       encoding: "utf8",
     });
-    if (status === 1 && !stderr)
-      throw new UserError(`Another process is running in ${folder}. Stop it, or choose another --out.`);
+    if (status === 1 && !stderr) throw inUse;
     if (status !== 0) {
       notify({
         type: "warning",

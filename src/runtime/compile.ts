@@ -1,6 +1,6 @@
-/** Builds native/ against a libtorch, into a cache folder named after everything that goes into it. */
+/** Gives native/ as modules for a libtorch: the packed ones, or compiled. Each is cached under a hash of all that goes into it. */
 import { createHash } from "node:crypto";
-import { mkdirSync, readdirSync, readFileSync, rmSync } from "node:fs";
+import { copyFileSync, existsSync, mkdirSync, readdirSync, readFileSync, rmSync } from "node:fs";
 import { createRequire } from "node:module";
 import { dirname, join, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
@@ -9,32 +9,16 @@ import type { Notify } from "../util/events.js";
 import { writeText } from "../util/files.js";
 import { cachedFolder, isFolder } from "../util/folders.js";
 import type { Libtorch } from "./libtorch.js";
+import { type Platform, platformOf } from "./platform.js";
 import { engineCache, runTool, toolWorks } from "./tools.js";
 
 const NATIVE = fileURLToPath(new URL("../../native", import.meta.url));
-const COMMON = ["-std=c++20", "-fPIC", "-fopenmp", "-fvisibility=hidden", "-w", "-Wfatal-errors"];
+const COMMON = ["-std=c++20", "-fPIC", "-fvisibility=hidden", "-w", "-Wfatal-errors"];
 const GLUE = ["-O1", "-DNAPI_VERSION=8", "-DNAPI_CPP_EXCEPTIONS"];
 const KERNEL = ["-O3", "-fno-math-errno", "-ffp-contract=fast"];
-/** The kernels are compiled once for each, and chosen at run time. Every 64-bit Arm has NEON. */
-const INSTRUCTION_SETS: Record<string, string[][]> = {
-  x64: [
-    ["-mavx2", "-mfma"],
-    ["-mavx512f", "-mfma"],
-  ],
-  arm64: [[]],
-};
-const NEEDS = "It needs C++20 and OpenMP: install g++ 12 or later and set CXX to it.";
 
 function compiler(): string {
   return process.env.CXX || "c++";
-}
-
-async function requireCompiler(): Promise<void> {
-  if (await toolWorks(compiler(), ["--version"])) return;
-  throw new UserError(
-    `The engine is built once with a C++20 compiler, but "${compiler()}" does not run. ` +
-      "Install g++ 12 or later (apt install g++), or set CXX to a compiler.",
-  );
 }
 
 /** A Node-API module. Its files are relative to native/. */
@@ -44,61 +28,90 @@ interface Module {
   title: string;
   files: string[];
   flags: string[];
+  /** Folders of headers, beside libtorch's and Node's. */
+  includes: string[];
   libraries: string[];
   /** Headers that libtorch's own include, and that can be empty. */
   blanks: string[];
-  needs: string;
+  /** What it takes beside a compiler. */
+  needs?: string;
 }
 
-async function build(torch: Libtorch, module: Module, folder: string): Promise<void> {
+async function build(torch: Libtorch, module: Module, output: string): Promise<void> {
+  const { compileFlags, linkFlags, instructionSets, origin } = torch.platform;
   const require = createRequire(import.meta.url);
-  const scratch = join(folder, "scratch");
+  const scratch = join(dirname(output), "scratch");
   const includes = [
     scratch,
     join(torch.folder, "include"),
     join(dirname(require.resolve("node-api-headers")), "include"),
     dirname(require.resolve("node-addon-api")),
+    ...module.includes,
   ].map((path) => `-I${path}`);
+  // Error messages name source files, and a packed module should not tell where it was built.
+  const unplaced = [dirname(NATIVE), dirname(torch.folder)].map((path) => `-ffile-prefix-map=${path}=.`);
   mkdirSync(scratch);
   for (const header of module.blanks) writeText(join(scratch, header), "");
   const sources = module.files.filter((file) => file.endsWith(".cpp"));
   const isKernel = (source: string): boolean => source.startsWith("kernels/");
   // The linker keeps the first copy of an inline function, which must be one that any processor can run.
   const units = [
-    ...sources
-      .filter((source) => !isKernel(source))
-      .map((source) => ({ source, flags: [...GLUE, ...includes, ...module.flags] })),
+    ...sources.filter((source) => !isKernel(source)).map((source) => ({ source, flags: [...GLUE, ...module.flags] })),
     ...sources
       .filter(isKernel)
-      .flatMap((source) =>
-        (INSTRUCTION_SETS[process.arch] ?? []).map((set) => ({ source, flags: [...KERNEL, ...set] })),
-      ),
+      .flatMap((source) => instructionSets.map((set) => ({ source, flags: [...KERNEL, ...set] }))),
   ];
   const objects = await Promise.all(
     units.map(async ({ source, flags }, i) => {
-      await runTool(compiler(), [...COMMON, ...flags, "-c", join(NATIVE, source), "-o", join(scratch, `${i}.o`)]);
+      const files = ["-c", join(NATIVE, source), "-o", join(scratch, `${i}.o`)];
+      await runTool(compiler(), [...COMMON, ...compileFlags, ...flags, ...includes, ...unplaced, ...files]);
       return join(scratch, `${i}.o`);
     }),
   );
   const lib = join(torch.folder, "lib");
-  const libraries = [`-L${lib}`, "-Xlinker", "-rpath", "-Xlinker", lib, ...module.libraries, "-ltorch_cpu", "-lc10"];
-  const output = join(folder, `${module.name}.node`);
-  await runTool(compiler(), ["-shared", "-fopenmp", ...objects, ...libraries, "-o", output]);
+  const runPath = ["-Xlinker", "-rpath", "-Xlinker", torch.isPinned ? `${origin}/../lib` : lib];
+  const libraries = [`-L${lib}`, ...runPath, ...module.libraries, "-ltorch_cpu", "-lc10"];
+  await runTool(compiler(), ["-shared", ...objects, ...libraries, ...linkFlags, "-o", output]);
   rmSync(scratch, { recursive: true });
 }
 
-/** Returns the path of the module. */
+/** `id` is a module's name and hash, so that one built from other sources is never taken. */
+export function prebuiltPath(platform: Platform, id: string): string {
+  return resolve(NATIVE, "../prebuilt", platform.name, `${id}.node`);
+}
+
+/** False if there is none, or if this system's C or C++ library is too old for it. */
+async function takePrebuilt({ platform }: Libtorch, id: string, output: string, notify: Notify): Promise<boolean> {
+  if (!existsSync(prebuiltPath(platform, id))) return false;
+  copyFileSync(prebuiltPath(platform, id), output);
+  if (platform !== platformOf()) return true;
+  const load = "try { require(process.argv[1]) } catch (error) { console.log(error.message) }";
+  const fault = await runTool(process.execPath, ["-e", load, output]).catch(messageOf);
+  if (fault) notify({ type: "warning", message: `The packed module ${id} does not load here: ${fault.trim()}` });
+  return !fault;
+}
+
+/** Returns the path of the module. For the pinned libtorch it lies beside lib/, which it finds wherever the cache is. */
 async function compile(torch: Libtorch, module: Module, notify: Notify): Promise<string> {
+  const { folder: own, isPinned, version, platform } = torch;
+  const { compilerAdvice, ...toolchain } = platform;
   const digest = createHash("sha256").update(
-    JSON.stringify([torch, process.arch, COMMON, GLUE, KERNEL, INSTRUCTION_SETS, module.flags]),
+    JSON.stringify([isPinned || [own, module.includes], version, toolchain, COMMON, GLUE, KERNEL, module.flags]),
   );
   for (const file of module.files) digest.update(readFileSync(join(NATIVE, file)));
-  const folder = resolve(engineCache(), `${module.name}-${digest.digest("hex").slice(0, 16)}`);
-  await cachedFolder(folder, notify, async (target) => {
-    await requireCompiler();
+  const id = `${module.name}-${digest.digest("hex").slice(0, 16)}`;
+  const folder = await cachedFolder(resolve(isPinned ? own : engineCache(), id), notify, async (target) => {
+    const output = join(target, `${module.name}.node`);
+    if (await takePrebuilt(torch, id, output, notify)) return;
+    if (!(await toolWorks(compiler(), ["--version"]))) {
+      throw new UserError(
+        `This copy has to compile ${module.title}, but "${compiler()}" does not run. ${compilerAdvice}`,
+      );
+    }
     notify({ type: "note", message: `Compiling ${module.title}, once (about a minute).` });
-    await build(torch, module, target).catch((error: unknown) => {
-      throw new UserError(`"${compiler()}" could not build ${module.title}. ${module.needs}\n${messageOf(error)}`);
+    await build(torch, module, output).catch((error: unknown) => {
+      const advice = [compilerAdvice, module.needs].join(" ").trim();
+      throw new UserError(`"${compiler()}" could not build ${module.title}. ${advice}\n${messageOf(error)}`);
     });
   });
   return join(folder, `${module.name}.node`);
@@ -114,11 +127,11 @@ export function compileBridge(torch: Libtorch, notify: Notify): Promise<string> 
   const module = {
     name: "bridge",
     title: "the bridge to libtorch",
-    files: nativeFiles(process.arch in INSTRUCTION_SETS ? /^(?!distributed\/|cuda\/)/ : /^bridge\//),
+    files: nativeFiles(/^(?!distributed\/|cuda\/)/),
     flags: [],
-    libraries: ["-ldl"],
+    includes: [],
+    libraries: [],
     blanks: [],
-    needs: NEEDS,
   };
   return compile(torch, module, notify);
 }
@@ -127,7 +140,7 @@ const GLOO_HEADERS = ["algorithm", "common/error", "context", "rendezvous/store"
 /** All that CUDA's headers need of <nv/target>, which is in no wheel that torch installs: code for the host. */
 const HOST_TARGET = "-DNV_IF_ELSE_TARGET(target,device,...)=__VA_ARGS__";
 
-/** pip puts CUDA's and NCCL's headers beside torch. NVIDIA's wheels leave out crt/, which Triton's has. */
+/** CUDA's and NCCL's headers lie beside torch. Where pip installed that, only Triton's wheel has crt/. */
 function cudaIncludes(torch: Libtorch): string[] {
   const nvidia = resolve(torch.folder, "../nvidia");
   const wheels = isFolder(nvidia) ? readdirSync(nvidia).sort() : [];
@@ -135,23 +148,19 @@ function cudaIncludes(torch: Libtorch): string[] {
     ...wheels.map((wheel) => join(nvidia, wheel, "include")),
     resolve(torch.folder, "../triton/backends/nvidia/include"),
     resolve(process.env.CUDA_HOME || "/usr/local/cuda", "include"),
-  ].map((path) => `-I${path}`);
+  ];
 }
 
 export function compileCollectives(torch: Libtorch, nccl: boolean, notify: Notify): Promise<string> {
   const module = {
-    name: "collectives",
+    name: nccl ? "nccl" : "collectives",
     title: "the collectives for several ranks",
-    files: nativeFiles(/^distributed\/|^bridge\/values/),
-    flags: [
-      "-DUSE_DISTRIBUTED",
-      "-DUSE_C10D_GLOO",
-      `-I${join(torch.folder, "include/torch/csrc/api/include")}`,
-      ...(nccl ? ["-DUSE_C10D_NCCL", HOST_TARGET, ...cudaIncludes(torch)] : []),
-    ],
+    files: nativeFiles(/^distributed\/|^bridge\/(values|platform)/),
+    flags: ["-DUSE_DISTRIBUTED", "-DUSE_C10D_GLOO", ...(nccl ? ["-DUSE_C10D_NCCL", HOST_TARGET] : [])],
+    includes: [join(torch.folder, "include/torch/csrc/api/include"), ...(nccl ? cudaIncludes(torch) : [])],
     libraries: nccl ? ["-ltorch_cuda", "-lc10_cuda"] : [],
     blanks: [...GLOO_HEADERS.map((name) => `gloo/${name}.h`), "nv/target"],
-    needs: nccl ? `${NEEDS} With your own LIBTORCH, set CUDA_HOME to a CUDA that has nccl.h.` : NEEDS,
+    needs: nccl ? "With your own LIBTORCH, set CUDA_HOME to a CUDA that has nccl.h." : undefined,
   };
   return compile(torch, module, notify);
 }
@@ -161,10 +170,11 @@ export function compileGraphs(torch: Libtorch, notify: Notify): Promise<string> 
     name: "graphs",
     title: "the module for CUDA graphs",
     files: nativeFiles(/^cuda\/|^bridge\/values/),
-    flags: [HOST_TARGET, ...cudaIncludes(torch)],
+    flags: [HOST_TARGET],
+    includes: cudaIncludes(torch),
     libraries: ["-ltorch_cuda", "-lc10_cuda"],
     blanks: ["nv/target"],
-    needs: `${NEEDS} With your own LIBTORCH, set CUDA_HOME to its CUDA.`,
+    needs: "With your own LIBTORCH, set CUDA_HOME to its CUDA.",
   };
   return compile(torch, module, notify);
 }

@@ -37,7 +37,6 @@ export function loadedLibtorch(): Promise<Libtorch> {
 }
 
 async function load(cuda: boolean, localSize: number, notify: Notify): Promise<Libtorch> {
-  if (process.platform !== "linux") throw new UserError("grpo-ma runs models on Linux only. On Windows, use WSL 2.");
   const torch = await findLibtorch(cuda, notify);
   const path = await compileBridge(torch, notify);
   setBridge(

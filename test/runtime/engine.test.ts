@@ -1,17 +1,22 @@
-import { describe, it } from "vitest";
+import { symlinkSync } from "node:fs";
+import { basename, dirname, join } from "node:path";
+import { afterEach, describe, expect, it, vi } from "vitest";
+import { findLibtorch } from "../../src/runtime/libtorch.js";
+import { platformOf } from "../../src/runtime/platform.js";
+import { Sandbox } from "../../src/tasks/code/sandbox.js";
+import { silent } from "../../src/util/events.js";
 import { expectShortError, trainArgs } from "../support/commands.js";
 import { scratch } from "../support/files.js";
 
 describe("setting the engine up says what to install or set", () => {
   const fresh = () => ({ GRPO_MA_CACHE: scratch(), LIBTORCH: "" });
 
-  it("without pip", () => {
-    expectShortError(trainArgs(scratch()), /pip.*set PYTHON.*LIBTORCH/, { ...fresh(), PYTHON: "no-such-python" });
-  });
-
   it("without a package index", () => {
     const offline = { PIP_NO_INDEX: "1", PIP_FIND_LINKS: scratch() };
-    expectShortError(trainArgs(scratch()), /pip.*(PIP_INDEX_URL|set PYTHON)/, { ...fresh(), ...offline });
+    expectShortError(trainArgs(scratch()), /Cannot find torch-.*\n.*PIP_INDEX_URL.*LIBTORCH/, {
+      ...fresh(),
+      ...offline,
+    });
   });
 
   it("with a wrong LIBTORCH", () => {
@@ -19,11 +24,33 @@ describe("setting the engine up says what to install or set", () => {
   });
 
   it("without a compiler", async () => {
-    const { folder } = await (await import("../../src/runtime/libtorch.js")).findLibtorch(false, () => {});
+    const { folder } = await findLibtorch(false, silent);
     expectShortError(trainArgs(scratch()), /Install g\+\+.*CXX/, {
       ...fresh(),
       LIBTORCH: folder,
       CXX: "no-such-compiler",
     });
   });
+});
+
+afterEach(() => {
+  vi.unstubAllEnvs();
+  vi.restoreAllMocks();
+});
+
+it.skipIf(process.env.LIBTORCH)("asks for the CUDA build on a machine whose cache has only the CPU's", async () => {
+  const [cached, cache] = [dirname((await findLibtorch(false, silent)).folder), scratch()];
+  symlinkSync(cached, join(cache, basename(cached)));
+  vi.stubEnv("GRPO_MA_CACHE", cache).stubEnv("PIP_NO_INDEX", "1").stubEnv("PIP_FIND_LINKS", scratch());
+  const notes = [];
+  await findLibtorch(false, (event) => notes.push(event.message));
+  await expect(findLibtorch(true, (event) => notes.push(event.message))).rejects.toThrow("Cannot find torch");
+  expect(notes).toEqual([expect.stringContaining("with CUDA")]);
+});
+
+it("says what a platform lacks", async () => {
+  expect(() => platformOf("win32-x64")).toThrow("WSL 2");
+  expect(() => platformOf("darwin-x64")).toThrow("Node for arm64");
+  vi.spyOn(process, "platform", "get").mockReturnValue("darwin");
+  await expect(new Sandbox(true).verify()).rejects.toThrow("needs Linux");
 });

@@ -4,6 +4,7 @@ import { existsSync, readFileSync } from "node:fs";
 import { availableParallelism, tmpdir } from "node:os";
 import type { Writable } from "node:stream";
 import pLimit from "p-limit";
+import { requireLinux } from "../../runtime/platform.js";
 import { must, UserError } from "../../util/errors.js";
 
 const PYTHON = "/usr/bin/python3";
@@ -51,6 +52,7 @@ export class Sandbox {
 
   /** Throws, saying what to install, unless programs can be run. */
   async verify(): Promise<void> {
+    requireLinux("The code task's sandbox");
     if (!existsSync(PYTHON)) throw new UserError(`The code task needs ${PYTHON} (apt install python3).`);
     const { ok, errors } = await this.run({ mode: "parse", candidates: [""] });
     if (ok) return;

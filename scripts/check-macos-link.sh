@@ -1,0 +1,30 @@
+#!/usr/bin/env bash
+# On Linux, compiles and links the engine against PyTorch's wheel for Apple silicon. It runs nothing, and keeps nothing:
+# Zig links a C++ library of its own, so modules for users are built on a Mac.
+# It needs ZIG (pip install ziglang has one) and llvm-nm.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+work="$(mktemp -d)"
+trap 'rm -rf "$work"' EXIT
+
+cat >"$work/c++" <<END
+#!/bin/sh
+exec "${ZIG:-zig}" c++ -target aarch64-macos.14.0 -g0 "\$@"
+END
+chmod +x "$work/c++"
+npm run --silent build
+cp -r dist native scripts package.json "$work"
+ln -s "$PWD/node_modules" "$work"
+CXX="$work/c++" GRPO_MA_CACHE="$work/cache" node "$work/scripts/prebuild.mjs" darwin-arm64
+
+# The link lets any symbol wait until the module is loaded. Only Node's own and those of the wheel's OpenMP may.
+nm="${NM:-llvm-nm}"
+"$nm" --defined-only --extern-only --just-symbol-name "$work"/cache/*/torch/lib/libomp.dylib >"$work/openmp"
+for module in "$work"/prebuilt/darwin-arm64/*.node; do
+  "$nm" -m "$module" >"$work/symbols"
+  grep -q 'external _napi_register_module_v1' "$work/symbols"
+  if awk '/dynamically looked up/ { print $(NF - 3) }' "$work/symbols" | grep -v '^_napi_' | grep -vxFf "$work/openmp"; then
+    echo "Nothing defines these symbols of $(basename "$module")." >&2 && exit 1
+  fi
+  echo "$(basename "$module") links, with $(grep -cE 'from lib(torch_cpu|c10)' "$work/symbols") symbols from libtorch."
+done
