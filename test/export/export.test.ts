@@ -124,6 +124,8 @@ describe("GGUF", () => {
   const otherSplit = { "tokenizer.json": { pre_tokenizer: { type: "Whitespace" } } };
   it.each([
     [() => ({ model: fixture("idefics3", "model") }), 'does not cover the architecture "idefics3"'],
+    [() => ({ model: fixture("smollm3", "model") }), "every fourth layer"],
+    [() => ({ model: fixture("qwen3_moe", "model") }), "dense layers"],
     [() => ({ model: edited(model, otherSplit) }), "does not know: Whitespace"],
     [() => ({ model, format: "safetensors", saveDtype: "q8_0" }), "needs --format gguf"],
   ])("refuses by name, and writes nothing: %#", async (options, message) => {

@@ -1,14 +1,19 @@
 import { execFile, execFileSync } from "node:child_process";
-import { existsSync, readFileSync } from "node:fs";
+import { readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { promisify } from "node:util";
 import { gguf } from "@huggingface/gguf";
 import { describe, expect, it } from "vitest";
 import { openChat } from "../../src/chat/chat.js";
 import { openModel } from "../../src/hub/model.js";
+import { writeTensors } from "../../src/hub/safetensors.js";
 import { exportModel, generate } from "../../src/index.js";
+import { weightShapes } from "../../src/models/architecture.js";
+import { bridge } from "../../src/tensor/bridge.js";
+import { scope } from "../../src/tensor/scope.js";
+import { op } from "../../src/tensor/tensor.js";
 import { silent } from "../../src/util/events.js";
-import { edited, fixture, scratch } from "../support/files.js";
+import { edited, fixture, json, scratch } from "../support/files.js";
 import { freePort, LLAMA_CPP, llamaServer, served } from "../support/llama-cpp.js";
 import { largestGap, load, sequenceLogProbs } from "../support/models.js";
 
@@ -47,9 +52,52 @@ async function expectAlike(source, prompts, saveDtype = "float32") {
 }
 
 describe.skipIf(!LLAMA_CPP)("llama.cpp gives our token ids and our greedy text", () => {
-  it.each(["llama", "qwen2", "qwen3"])("for a small random %s with its adapter", (family) => {
-    const adapter = [fixture(family, "adapter")].find(existsSync);
-    return expectAlike({ model: fixture(family, "model"), adapter, systemPrompt: SYSTEM }, ["hello", "What is 2 + 2?"]);
+  const PROMPTS = ["hello", "What is 2 + 2?"];
+  const noWindow = { sliding_window: null };
+  const even = { linear_key_head_dim: 8, linear_value_head_dim: 8 };
+
+  it.each([
+    ["llama", {}],
+    ["qwen2", {}],
+    ["qwen3", {}],
+    [
+      "qwen3",
+      { rope_parameters: { rope_type: "yarn", factor: 4, rope_theta: 100, original_max_position_embeddings: 64 } },
+    ],
+    ["granite", {}],
+    ["granitemoehybrid", {}],
+    ["granitemoehybrid", { position_embedding_type: "nope" }],
+    ["mistral", noWindow],
+    ["phi3", noWindow],
+    ["gemma3_text", {}],
+  ])("for a small random %s with its adapter, and %j", (family, config) => {
+    const model = edited(fixture(family, "model"), { "config.json": config });
+    return expectAlike({ model, adapter: fixture(family, "adapter"), systemPrompt: SYSTEM }, PROMPTS);
+  });
+
+  it("with an adapter on a tied head", () => {
+    const model = edited(fixture("phi3", "model"), { "config.json": noWindow });
+    return expectAlike({ model, adapter: fixture("phi3", "head") }, PROMPTS);
+  });
+
+  // These fixtures have shapes that no published model has, and that llama.cpp cannot express.
+  it.each([
+    [
+      "smollm3",
+      { num_hidden_layers: 5, layer_types: null, no_rope_layers: [1, 1, 1, 0, 1], use_sliding_window: false },
+    ],
+    ["qwen3_moe", { mlp_only_layers: [] }],
+    ["qwen3_5_text", even],
+    ["qwen3_5", { text_config: { ...json(fixture("qwen3_5", "model"), "config.json").text_config, ...even } }],
+  ])("for a small random %s of the published shape", async (family, config) => {
+    const model = edited(fixture(family, "model"), { "config.json": config });
+    const shapes = weightShapes((await openModel(model, undefined, silent)).architecture);
+    bridge().seed("cpu", 1);
+    scope(() => {
+      const weights = Array.from(shapes, ([name, shape]) => [name, op("randn", shape, "float32").mul(0.4)]);
+      writeTensors(join(model, "model.safetensors"), new Map(weights));
+    });
+    await expectAlike({ model, systemPrompt: SYSTEM }, PROMPTS);
   });
 
   it("with linear RoPE and no chat template", () => {

@@ -47,17 +47,23 @@ export function planGguf(
     files.repository.id,
   );
 
+  const whole: Render = (messages) =>
+    jinja.render(
+      messages.map(({ role, content }) => ({
+        role,
+        content: files.architecture.vision ? [{ type: "text", text: content }] : content,
+      })),
+    );
+
   // llama.cpp and Ollama add the BOS themselves, so they may do so only where the template has it.
   const [opener] = tokenizer.opening();
-  const sample = blame("The chat template", () => jinja.render([{ role: "user", content: "Hello" }]));
+  const sample = blame("The chat template", () => whole([{ role: "user", content: "Hello" }]));
   const bos = tokenizer.encode(sample)[0] === opener ? opener : undefined;
-  const render: Render = (messages) =>
-    jinja.render(messages).slice(bos === undefined ? 0 : tokenizer.decode([bos]).length);
+  const render: Render = (messages) => whole(messages).slice(bos === undefined ? 0 : tokenizer.decode([bos]).length);
   const metadata = {
     "general.architecture": text(family.name),
-    "general.name": text(basename(stem)),
     ...Object.fromEntries(Object.entries(family.keys).map(([key, value]) => [`${family.name}.${key}`, value])),
-    ...vocabularyOf(files, chat, bos),
+    ...vocabularyOf(files, chat, bos, basename(stem)),
     "tokenizer.chat_template": text(template),
     "grpo_ma.system_prompt": usage.systemPrompt === undefined ? undefined : text(usage.systemPrompt),
   };
@@ -68,7 +74,7 @@ export function planGguf(
     const partial = `${out}.${randomUUID()}.partial`;
     blame(`Cannot create ${out}`, () => mkdirSync(dirname(out), { recursive: true }));
     try {
-      await writeGguf(partial, metadata, ggufTensors(family, files.architecture, model), saveDtype);
+      await writeGguf(partial, metadata, ggufTensors(family, model), saveDtype);
       writeText(modelfilePath, modelfile(names.model, render, stops, usage));
       writeText(cardPath, modelCard(basename(stem), files, usage, saveDtype, names));
       renameSync(partial, out);

@@ -1,81 +1,159 @@
 /** What llama.cpp calls each family, and what it must be told of a config.json. */
 import type { ModelFiles } from "../../hub/model.js";
-import { ropeFrequencies } from "../../models/rope-config.js";
-import { UserError } from "../../util/errors.js";
+import { windowOf } from "../../models/architecture.js";
 import type { JsonObject } from "../../util/files.js";
-import { f32, type Metadata, text, u32 } from "./gguf-file.js";
+import { range } from "../../util/numbers.js";
+import {
+  type Describe,
+  decoder,
+  type GgufFamily,
+  headDimOf,
+  interleavedDecoder,
+  periodOf,
+  ropeOf,
+  unsupported,
+} from "./gguf-decoder.js";
+import { f32, flag, u32 } from "./gguf-file.js";
+import { qwen35 } from "./gguf-qwen3_5.js";
 
-/** Of a config.json that its family has accepted. */
-type Config = Record<string, number> & JsonObject;
-
-export interface GgufFamily {
-  name: string;
-  /** Without the family's name before them. */
-  keys: Metadata;
-  /** Set where llama.cpp turns neighbours in a head, and Transformers its two halves. */
-  interleavedHeadDim?: number;
-  /** Vectors that follow from the config, by their names in the file. */
-  constants?: Record<string, number[]>;
-  /** How llama.cpp will differ from Transformers on this model. */
-  caveat?: string;
+function ignoredWindow(c: JsonObject, contextLength: number, byDefault?: number): string | undefined {
+  const window = windowOf(c, "config.json", byDefault) ?? Infinity;
+  if (window >= contextLength) return undefined;
+  return `llama.cpp ignores this family's sliding window, so its results will differ after ${window} tokens.`;
 }
 
-const headDimOf = (c: Config): number => c.head_dim ?? Number(c.hidden_size) / Number(c.num_attention_heads);
+const granite: Describe = (c, architecture) =>
+  interleavedDecoder("granite", c, architecture, {
+    embedding_scale: f32(Number(c.embedding_multiplier ?? 1)),
+    residual_scale: f32(Number(c.residual_multiplier ?? 1)),
+    logit_scale: f32(Number(c.logits_scaling ?? 1)),
+    "attention.scale": f32(Number(c.attention_multiplier ?? 1)),
+    // llama.cpp reads this as whether Granite has RoPE at all.
+    "rope.scaling.finetuned": flag(c.model_type === "granite" || c.position_embedding_type === "rope"),
+  });
 
-function ropeOf(c: Config): { type: string; theta: number } & Config {
-  const nested = (c.rope_scaling ?? c.rope_parameters ?? {}) as Config;
-  const type = String(nested.rope_type ?? nested.type ?? "default");
-  return { ...nested, type, theta: nested.rope_theta ?? c.rope_theta ?? 10000 } as ReturnType<typeof ropeOf>;
-}
+const granitemoehybrid: Describe = (c, architecture) =>
+  granite({ ...c, intermediate_size: c.shared_intermediate_size ?? 1024 }, architecture);
 
-function unsupported(what: string): never {
-  throw new UserError(`GGUF export does not cover ${what}. Export the model with --format safetensors.`);
-}
+const mistral: Describe = (c, architecture) => ({
+  ...interleavedDecoder("llama", { num_key_value_heads: 8, ...c }, architecture),
+  caveat: ignoredWindow(c, architecture.contextLength, 4096),
+});
 
-function decoder(name: string, c: Config, { contextLength, vocabSize }: ModelFiles["architecture"]): GgufFamily {
-  const [rope, headDim] = [ropeOf(c), headDimOf(c)];
-  const keys: Metadata = {
-    vocab_size: u32(vocabSize),
-    context_length: u32(contextLength),
-    embedding_length: u32(Number(c.hidden_size)),
-    block_count: u32(Number(c.num_hidden_layers)),
-    feed_forward_length: u32(Number(c.intermediate_size)),
-    "attention.head_count": u32(Number(c.num_attention_heads)),
-    "attention.head_count_kv": u32(Number(c.num_key_value_heads ?? c.num_attention_heads)),
-    "attention.key_length": u32(headDim),
-    "attention.value_length": u32(headDim),
-    "attention.layer_norm_rms_epsilon": f32(c.rms_norm_eps ?? 1e-6),
-    "rope.dimension_count": u32(headDim),
-    "rope.freq_base": f32(rope.theta),
-  };
-  if (rope.type === "default") return { name, keys };
-  if (rope.type === "linear") {
-    return {
-      name,
-      keys: { ...keys, "rope.scaling.type": text("linear"), "rope.scaling.factor": f32(Number(rope.factor)) },
-    };
+const smollm3: Describe = (c, architecture) => {
+  const listed = c.no_rope_layers as number[] | undefined;
+  const hasRope = (i: number): boolean => Boolean(listed?.[i] ?? (i + 1) % Number(c.no_rope_layer_interval ?? 4));
+  if (range(architecture.blocks.length).some((i) => hasRope(i) === ((i + 1) % 4 === 0))) {
+    unsupported("a SmolLM3 that leaves RoPE out elsewhere than in every fourth layer");
   }
-  if (rope.type !== "llama3" || name !== "llama")
-    unsupported(`the RoPE type "${rope.type}" in a ${c.model_type} model`);
-  // llama.cpp divides each plain frequency by its entry here.
-  const slowings = ropeFrequencies(c, headDim, "config.json").map(
-    (slowed, i) => rope.theta ** ((-2 * i) / headDim) / slowed,
-  );
-  return { name, keys, constants: { "rope_freqs.weight": slowings } };
-}
+  const slides = (c.layer_types as string[] | undefined)?.includes("sliding_attention") ?? c.use_sliding_window;
+  if (c.mlp_bias) unsupported("mlp_bias in smollm3");
+  return {
+    ...interleavedDecoder("smollm3", { num_key_value_heads: 4, rope_theta: 2e6, ...c }, architecture),
+    caveat: slides ? ignoredWindow(c, architecture.contextLength) : undefined,
+  };
+};
 
-type Describe = (c: Config, architecture: ModelFiles["architecture"]) => GgufFamily;
+/** llama.cpp takes LongRoPE's long factors when it is started with more than the original context. */
+const phi3: Describe = (c, architecture) => {
+  const rope = ropeOf(c);
+  const plain = rope.long_factor ? { ...rope, rope_scaling: {} } : c;
+  const family = decoder("phi3", { rms_norm_eps: 1e-5, ...plain }, architecture);
+  const caveat = ignoredWindow(c, architecture.contextLength);
+  if (headDimOf(c) * Number(c.num_attention_heads) !== c.hidden_size) unsupported("a Phi with a head_dim of its own");
+  if (!rope.long_factor) return { ...family, caveat };
+  const original = Number(c.original_max_position_embeddings ?? 4096);
+  const stated = Number(c.max_position_embeddings ?? 4096);
+  const factor = Math.max(1, Number(rope.factor ?? stated / original));
+  const sharpness = Number(rope.attention_factor ?? Math.sqrt(1 + Math.log(factor) / Math.log(original)));
+  return {
+    ...family,
+    keys: {
+      ...family.keys,
+      context_length: u32(stated),
+      "rope.scaling.original_context_length": u32(original),
+      "rope.scaling.attn_factor": f32(sharpness),
+    },
+    constants: {
+      "rope_factors_long.weight": rope.long_factor as number[],
+      "rope_factors_short.weight": rope.short_factor as number[],
+    },
+    caveat:
+      `${caveat ?? ""} For texts of up to ${original} tokens, start llama.cpp with -c ${original} or less: a larger context changes RoPE.`.trim(),
+  };
+};
+
+const GEMMA = {
+  hidden_size: 2304,
+  intermediate_size: 9216,
+  num_attention_heads: 8,
+  num_key_value_heads: 4,
+  head_dim: 256,
+};
+
+const gemma3: Describe = (config, architecture) => {
+  const c: JsonObject = { ...GEMMA, ...config };
+  const byKind = (c.rope_parameters ?? {}) as Record<string, JsonObject | undefined>;
+  const rope_scaling = { rope_theta: c.rope_theta ?? 1e6, ...byKind.full_attention, ...(c.rope_scaling as JsonObject) };
+  const local = ropeOf({ rope_theta: c.rope_local_base_freq ?? 1e4, rope_scaling: byKind.sliding_attention });
+  if (local.rope_type !== "default") unsupported("stretched RoPE in Gemma's sliding layers");
+  const full = (c.layer_types as string[] | undefined)?.map((kind) => kind === "full_attention");
+  const keys = {
+    "attention.sliding_window": u32(windowOf(c, "config.json", 4096) ?? architecture.contextLength),
+    "attention.sliding_window_pattern": u32(
+      full ? periodOf(full, "full layers") : Number(c.sliding_window_pattern ?? 6),
+    ),
+    "rope.freq_base_swa": f32(Number(local.rope_theta)),
+  };
+  // llama.cpp has the published models' scale of attention built in. Any other goes into the queries' norm.
+  const assumed =
+    architecture.blocks.length === 62 ? architecture.hiddenSize / Number(c.num_attention_heads) : headDimOf(c);
+  const correction = Math.sqrt(Math.floor(assumed) / Number(c.query_pre_attn_scalar ?? 256));
+  return {
+    ...decoder("gemma3", { ...c, rope_scaling }, architecture, keys),
+    modules: {
+      post_attention_layernorm: "post_attention_norm",
+      pre_feedforward_layernorm: "ffn_norm",
+      post_feedforward_layernorm: "post_ffw_norm",
+    },
+    // Gemma stores each norm's gain less 1.
+    adjust: (name, weight) =>
+      name.includes("_norm.") ? weight.add(1).mul(name.includes("q_norm") ? correction : 1) : weight,
+  };
+};
+
+const qwen3_moe: Describe = (c, architecture) => {
+  const experts = Number(c.num_experts ?? c.num_local_experts ?? 128);
+  const hasDense = [...architecture.modules.linears.keys()].some((name) => name.endsWith(".mlp.up_proj"));
+  if (hasDense || !c.norm_topk_prob) unsupported("a Qwen3-MoE with dense layers, or without norm_topk_prob");
+  return decoder("qwen3moe", { num_key_value_heads: 4, ...c }, architecture, {
+    expert_count: u32(experts),
+    expert_used_count: u32(Number(c.num_experts_per_tok ?? 8)),
+    expert_feed_forward_length: u32(Number(c.moe_intermediate_size ?? 768)),
+  });
+};
 
 const FAMILIES = new Map<unknown, Describe>(
   Object.entries<Describe>({
-    llama: (c, architecture) => ({ ...decoder("llama", c, architecture), interleavedHeadDim: headDimOf(c) }),
+    gemma3,
+    gemma3_text: gemma3,
+    granite,
+    granitemoehybrid,
+    llama: (c, architecture) => interleavedDecoder("llama", c, architecture),
+    mistral,
+    phi3,
     qwen2: (c, architecture) => decoder("qwen2", c, architecture),
     qwen3: (c, architecture) => decoder("qwen3", c, architecture),
+    qwen3_5: qwen35,
+    qwen3_5_text: qwen35,
+    qwen3_moe,
+    smollm3,
   }),
 );
 
 export function ggufFamilyOf({ config, architecture }: ModelFiles): GgufFamily {
   const describe = FAMILIES.get(config.model_type);
   if (!describe) unsupported(`the architecture "${config.model_type}", only ${[...FAMILIES.keys()].join(", ")}`);
-  return describe(config as Config, architecture);
+  const family = describe((config.text_config ?? config) as JsonObject, architecture);
+  return architecture.vision ? { ...family, caveat: "The GGUF has no vision tower, so it reads text only." } : family;
 }

@@ -1,55 +1,74 @@
 /** A model's weights under llama.cpp's names and in its layout, with the adapter merged in. */
-import type { Architecture } from "../../models/architecture.js";
 import type { Decoder } from "../../models/decoder.js";
 import { merged } from "../../nn/lora.js";
-import { type Tensor, tensor } from "../../tensor/tensor.js";
-import { UserError } from "../../util/errors.js";
-import type { GgufFamily } from "./gguf-families.js";
+import { concat, type Tensor, tensor } from "../../tensor/tensor.js";
+import { must } from "../../util/errors.js";
+import { range } from "../../util/numbers.js";
+import { type GgufFamily, unsupported } from "./gguf-decoder.js";
 import type { GgufTensor } from "./gguf-file.js";
 
-const IN_BLOCK: Record<string, string> = {
+/** A module with several names holds their rows one after the other. */
+const IN_BLOCK: Record<string, string | string[]> = {
   input_layernorm: "attn_norm",
   "self_attn.q_proj": "attn_q",
   "self_attn.k_proj": "attn_k",
   "self_attn.v_proj": "attn_v",
+  "self_attn.qkv_proj": "attn_qkv",
   "self_attn.o_proj": "attn_output",
   "self_attn.q_norm": "attn_q_norm",
   "self_attn.k_norm": "attn_k_norm",
   post_attention_layernorm: "ffn_norm",
   "mlp.gate_proj": "ffn_gate",
   "mlp.up_proj": "ffn_up",
+  "mlp.gate_up_proj": "ffn_up",
   "mlp.down_proj": "ffn_down",
+  "shared_mlp.input_linear": ["ffn_gate", "ffn_up"],
+  "shared_mlp.output_linear": "ffn_down",
+  "mlp.gate": "ffn_gate_inp",
+  "mlp.experts.0.gate_proj": "ffn_gate_exps",
+  "mlp.experts.0.up_proj": "ffn_up_exps",
+  "mlp.experts.0.down_proj": "ffn_down_exps",
 };
 
-function ggufName(name: string, { embedding, head }: Architecture): string {
-  if (name === embedding) return "token_embd.weight";
-  if (name === head) return "output.weight";
-  const [, block, module = "", kind] = name.match(/\.layers\.(\d+)\.(.+)\.(weight|bias)$/) ?? [];
-  if (block === undefined && name.endsWith(".norm.weight")) return "output_norm.weight";
-  if (IN_BLOCK[module]) return `blk.${block}.${IN_BLOCK[module]}.${kind}`;
-  throw new UserError(`GGUF has no place for the weight ${name}. Export the model with --format safetensors.`);
+function ggufNames(name: string, family: GgufFamily, { architecture }: Decoder): string[] {
+  if (name === architecture.embedding) return ["token_embd.weight"];
+  if (name === architecture.head) return ["output.weight"];
+  // The tower is left out, and the first expert stands for all.
+  if (architecture.vision?.modules.shapes.has(name) || /\.experts\.[1-9]/.test(name)) return [];
+  const [, block, module = "", kind = ""] = name.match(/\.layers\.(\d+)\.(.+?)(\.weight|\.bias)?$/) ?? [];
+  if (block === undefined && name.endsWith(".norm.weight")) return ["output_norm.weight"];
+  const names = family.modules?.[module] ?? IN_BLOCK[module] ?? unsupported(`the weight ${name}`);
+  return [names].flat().map((own) => `blk.${block}.${own}${kind}`);
 }
 
-/** Moves a head's rows i and i + headDim/2 next to each other. */
-function interleaved(weight: Tensor, headDim: number): Tensor {
-  return weight.reshape(weight.size(0) / headDim, 2, headDim / 2, -1).permute(0, 2, 1, 3);
-}
+export function ggufTensors(family: GgufFamily, model: Decoder): GgufTensor[] {
+  function trained(source: string): Tensor {
+    const lora = source.endsWith(".weight") ? model.adapter?.layers[source.slice(0, -".weight".length)] : undefined;
+    const weight = must(model.weights[source]);
+    return lora ? merged(weight, lora) : weight.to("float32");
+  }
 
-export function ggufTensors(family: GgufFamily, architecture: Architecture, model: Decoder): GgufTensor[] {
   const constants = Object.entries(family.constants ?? {}).map(([name, values]) => ({
     name,
     shape: [values.length],
     make: () => tensor(values, "float32", "cpu"),
   }));
-  const weights = Object.entries(model.weights).map(([source, weight]): GgufTensor => {
-    const name = ggufName(source, architecture);
-    const lora = source.endsWith(".weight") ? model.adapter?.layers[source.slice(0, -".weight".length)] : undefined;
-    const make = (): Tensor => {
-      const whole = lora ? merged(weight, lora) : weight;
-      const headDim = /\.attn_[qk]\./.test(name) ? family.interleavedHeadDim : undefined;
-      return headDim ? interleaved(whole, headDim) : whole;
-    };
-    return { name, shape: weight.shape, make };
-  });
+  const weights = Object.entries(model.weights).flatMap(([source, { shape }]) =>
+    ggufNames(source, family, model).map((name, part, parts): GgufTensor => {
+      if (name.includes("_exps.")) {
+        const experts = range(Number(family.keys.expert_count?.value)).map((i) =>
+          source.replace(".experts.0.", `.experts.${i}.`),
+        );
+        return { name, shape: [experts.length, ...shape], make: () => concat(experts.map(trained)) };
+      }
+      const rows = must(shape[0]) / parts.length;
+      const make = (): Tensor => {
+        const weight = trained(source).narrow(0, part * rows, rows);
+        return family.adjust?.(name, weight) ?? weight;
+      };
+      // A convolution's middle axis is of size 1, and llama.cpp has none.
+      return { name, shape: [rows, ...shape.slice(1).slice(-1)], staysWide: /ffn_gate_inp|conv1d/.test(name), make };
+    }),
+  );
   return [...constants, ...weights];
 }

@@ -74,8 +74,15 @@ function scoresOf(tokens: readonly string[], { merges }: Bpe): number[] {
   return tokens.map((token) => -(ranks.get(token) ?? ranks.size));
 }
 
+/** Phi-3's control tokens swallow the white space after them. llama.cpp tells that from "phi3" in the model's name. */
+function nameFor(name: string, { added_tokens }: TokenizerFile): string {
+  const has = (content: string): boolean => added_tokens.some((token) => token.content === content);
+  const isPhi3 = added_tokens.some((token) => token.rstrip) && ["</s>", "<unk>", "<s>", "<|endoftext|>"].every(has);
+  return isPhi3 ? `${name} (phi3)` : name.replace(/(phi)-?3/gi, "$1 3");
+}
+
 /** `bos` is the token that starts every prompt, if one does. */
-export function vocabularyOf(files: ModelFiles, chat: Chat, bos: number | undefined): Metadata {
+export function vocabularyOf(files: ModelFiles, chat: Chat, bos: number | undefined, modelName: string): Metadata {
   const place = must(files.companions["tokenizer.json"]);
   const config = tokenizerConfig(files);
   const file = asTransformersLoads(readTokenizerFile(place), config, files.config.model_type);
@@ -133,5 +140,8 @@ export function vocabularyOf(files: ModelFiles, chat: Chat, bos: number | undefi
       Object.entries(ids).map(([name, id]) => [`${name}_token_id`, id === undefined ? id : u32(id)]),
     ),
   };
-  return Object.fromEntries(Object.entries(keys).map(([key, value]) => [`tokenizer.ggml.${key}`, value]));
+  return {
+    "general.name": text(nameFor(modelName, file)),
+    ...Object.fromEntries(Object.entries(keys).map(([key, value]) => [`tokenizer.ggml.${key}`, value])),
+  };
 }

@@ -1,0 +1,99 @@
+/** What llama.cpp must be told of any decoder. */
+import type { Architecture } from "../../models/architecture.js";
+import { ropeFrequencies, ropeParameters } from "../../models/rope-config.js";
+import type { Tensor } from "../../tensor/tensor.js";
+import { UserError } from "../../util/errors.js";
+import type { JsonObject } from "../../util/files.js";
+import { range } from "../../util/numbers.js";
+import { f32, type Metadata, text, u32 } from "./gguf-file.js";
+
+export interface GgufFamily {
+  name: string;
+  /** Without the family's name before them. */
+  keys: Metadata;
+  /** Names of a block's modules that are not the usual ones. */
+  modules?: Record<string, string>;
+  /** Changes a weight's values or their order. `name` is llama.cpp's. */
+  adjust?(name: string, weight: Tensor): Tensor;
+  /** Vectors that follow from the config, by their names in the file. */
+  constants?: Record<string, readonly number[]>;
+  /** How llama.cpp will differ from Transformers on this model. */
+  caveat?: string;
+}
+
+/** `config` is the language model's, and its family has accepted it. */
+export type Describe = (config: JsonObject, architecture: Architecture) => GgufFamily;
+
+export function unsupported(what: string): never {
+  throw new UserError(`GGUF export does not cover ${what}. Export the model with --format safetensors.`);
+}
+
+export const headDimOf = (c: JsonObject): number =>
+  Number(c.head_dim ?? Math.floor(Number(c.hidden_size) / Number(c.num_attention_heads)));
+
+export function ropeOf(c: JsonObject): JsonObject {
+  const nested = ropeParameters(c, "config.json");
+  return { rope_theta: 10000, ...c, ...nested, rope_type: nested.rope_type ?? nested.type ?? "default" };
+}
+
+/** The n for which every n-th layer, and no other, is marked. llama.cpp knows no other pattern. */
+export function periodOf(marked: readonly boolean[], what: string): number {
+  const period = marked.indexOf(true) + 1 || marked.length + 1;
+  return marked.every((is, i) => is === ((i + 1) % period === 0)) ? period : unsupported(`uneven gaps between ${what}`);
+}
+
+const YARN_DETAILS = ["attention_factor", "mscale", "mscale_all_dim", "beta_fast", "beta_slow"];
+
+function stretchOf(name: string, c: JsonObject, turned: number): Pick<GgufFamily, "keys" | "constants"> {
+  const rope = ropeOf(c);
+  const original = Number(rope.original_max_position_embeddings ?? rope.max_position_embeddings);
+  const scaling = {
+    "rope.scaling.type": text(String(rope.rope_type)),
+    "rope.scaling.factor": f32(Number(rope.factor)),
+  };
+  const isPlainYarn = rope.factor && rope.truncate !== false && !YARN_DETAILS.some((key) => rope[key]);
+  if (rope.rope_type === "default") return { keys: {} };
+  if (rope.rope_type === "linear") return { keys: scaling };
+  if (rope.rope_type === "yarn" && isPlainYarn) {
+    return { keys: { ...scaling, "rope.scaling.original_context_length": u32(original) } };
+  }
+  if (rope.rope_type !== "llama3" || name !== "llama") unsupported(`this RoPE of type "${rope.rope_type}" in ${name}`);
+  // llama.cpp divides each plain frequency by its entry here.
+  const slowed = ropeFrequencies(c, turned, "config.json");
+  const slowings = range(turned / 2).map((i) => Number(rope.rope_theta) ** ((-2 * i) / turned) / Number(slowed[i]));
+  return { keys: {}, constants: { "rope_freqs.weight": slowings } };
+}
+
+export function decoder(name: string, c: JsonObject, architecture: Architecture, own: Metadata = {}): GgufFamily {
+  const [rope, headDim] = [ropeOf(c), headDimOf(c)];
+  const turned = Math.floor(headDim * Number(rope.partial_rotary_factor ?? 1));
+  const stretch = stretchOf(name, c, turned);
+  const keys = {
+    vocab_size: u32(architecture.vocabSize),
+    context_length: u32(architecture.contextLength),
+    embedding_length: u32(architecture.hiddenSize),
+    block_count: u32(architecture.blocks.length),
+    feed_forward_length: u32(Number(c.intermediate_size)),
+    "attention.head_count": u32(Number(c.num_attention_heads)),
+    "attention.head_count_kv": u32(Number(c.num_key_value_heads ?? c.num_attention_heads)),
+    "attention.key_length": u32(headDim),
+    "attention.value_length": u32(headDim),
+    "attention.layer_norm_rms_epsilon": f32(Number(c.rms_norm_eps ?? 1e-6)),
+    "rope.dimension_count": u32(turned),
+    "rope.freq_base": f32(Number(rope.rope_theta)),
+  };
+  if (c.attention_bias && !["llama", "granite", "qwen2"].includes(name)) unsupported(`attention_bias in ${name}`);
+  return { name, keys: { ...keys, ...stretch.keys, ...own }, constants: stretch.constants };
+}
+
+/** For these families llama.cpp turns neighbours in a head, and Transformers rows i and i + headDim/2. */
+export function interleavedDecoder(...[name, c, ...rest]: Parameters<typeof decoder>): GgufFamily {
+  const headDim = headDimOf(c);
+  return {
+    ...decoder(name, c, ...rest),
+    adjust: (stored, weight) =>
+      /\.attn_[qk]\./.test(stored)
+        ? weight.reshape(weight.size(0) / headDim, 2, headDim / 2, -1).permute(0, 2, 1, 3)
+        : weight,
+  };
+}
