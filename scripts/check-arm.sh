@@ -28,7 +28,10 @@ END
 chmod +x node
 cat >vitest.config.mjs <<END
 process.execPath = "$work/node";
-export default { oxc: { target: "es2022" }, test: { maxWorkers: 1, testTimeout: 1_800_000, execArgv: ["--expose-gc"] } };
+export default {
+  oxc: { target: "es2022" },
+  test: { maxWorkers: 1, testTimeout: 600_000, execArgv: ["--expose-gc"], setupFiles: "test/support/emulated.ts" },
+};
 END
 
 cd "$root"
