@@ -2,7 +2,7 @@
 import { relative } from "node:path";
 import { inspect } from "node:util";
 import type { Exported } from "../commands/export.js";
-import type { Evaluation, Generation, Inspection, Plan, Report, RunResult, Scores } from "../index.js";
+import type { Evaluation, Generation, Inspection, Message, Plan, Report, RunResult, Scores } from "../index.js";
 import { comparisonTables } from "../report/comparison.js";
 import type { TreeNode } from "../rollout/tree.js";
 import { gigabytes } from "../util/numbers.js";
@@ -40,9 +40,16 @@ export function evaluationText({ rows, metrics, samples = [] }: Evaluation): str
 }
 
 /** Responses to one message are printed as text, and those to a task's rows as JSON Lines. */
+const turnText = ({ role, content, tool_calls = [] }: Message): string =>
+  `${role}: ${[content, ...tool_calls.map((call) => JSON.stringify(call.function))].filter(Boolean).join("\n")}`;
+
 export function generationText(generations: Generation[], options: { prompt?: unknown }): string[] {
   if (!options.prompt) return generations.map((generation) => JSON.stringify(generation));
-  return [generations.map(({ completion }) => printable(completion)).join("\n\n---\n\n")];
+  return [
+    generations
+      .map(({ completion, messages }) => printable(messages?.map(turnText).join("\n") ?? completion))
+      .join("\n\n---\n\n"),
+  ];
 }
 
 export function exportText({ out, worse }: Exported): string[] {

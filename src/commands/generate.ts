@@ -18,7 +18,7 @@ import { trainedSystemPrompt } from "../prompts/system-message.js";
 import { Workspace } from "../prompts/workspace.js";
 import { leafPaths, responseOf } from "../rollout/responses.js";
 import { type LoadedTask, OBJECT_TASK } from "../tasks/registry.js";
-import type { AnyRow, TaskInput } from "../tasks/task.js";
+import type { AnyRow, Message, TaskInput } from "../tasks/task.js";
 import { Owner } from "../tensor/scope.js";
 import { blameAsync, must, UserError } from "../util/errors.js";
 import { type Hooks, silent, withHooks } from "../util/events.js";
@@ -32,10 +32,12 @@ export interface Generation {
   /** The row's number, from 0. */
   row: number;
   completion: string;
+  /** If the task has tools or `respond`: the whole episode. */
+  messages?: Message[];
 }
 
 /** A message typed by hand gets the system prompt that the model's run had, unless another task is named. */
-function systemPromptOf(
+export function systemPromptOf(
   options: { model?: string; adapter?: string; task?: unknown },
   task: LoadedTask,
 ): string | undefined {
@@ -62,6 +64,7 @@ function oneMessage(
     longest: prompt.tokens.length,
     largestView,
     sections: [task.sections],
+    agent: task.agent,
     at: () => prompt,
     row: () => prompt,
   };
@@ -100,10 +103,10 @@ async function sampleResponses<Row>(options: GenerateOptions<Row>, hooks: Hooks)
   using owner = new Owner();
   const job = (await loadForSampling(settings, workspace.tags(), encode, owner, hooks)).jobFor(settings);
   const groups = await respond(job, settings.samples, "generate", (trees) =>
-    trees.map(({ prompt, tree }) => ({
-      row: prompt.index,
-      completion: responseOf(prompt, must(leafPaths(tree)[0]), job.vocabulary).sample.completion,
-    })),
+    trees.map(({ prompt, tree }) => {
+      const { completion, messages } = responseOf(prompt, must(leafPaths(tree)[0]), job.vocabulary).sample;
+      return { row: prompt.index, completion, ...(prompt.task.agent && { messages }) };
+    }),
   );
   return groups.flat();
 }

@@ -48,12 +48,12 @@ export function resolveSource(settings: SourceSettings, notify: Notify = silent)
 /** How a run's model was asked and how it answered, which is the form that it has learnt. */
 export const RESPONSE_SETTINGS =
   `think responseForm systemPrompt chatTemplateKwargs tags maxThoughtTokens maxAnswerTokens
-  minPixels maxPixels`.split(/\s+/);
+  minPixels maxPixels maxTurns maxResultTokens`.split(/\s+/);
 
 const INHERITED = [
   ...RESPONSE_SETTINGS,
   ...`task columns badRows algorithm rewardFuncs rewardWeights sceneSize maskThreshold trajectoryStart urdfs breaks
-  behaviourVersion`.split(/\s+/),
+  behaviourVersion tools branchAfter`.split(/\s+/),
 ];
 
 /** Where the run that `model` or `adapter` comes from would be, if either is a folder. */
@@ -77,6 +77,6 @@ export function trainedWith(
   if (!config) return {};
   const stored = storedSettings(config);
   const keepsTask = options.task === undefined || options.task === config.task;
-  const keys = INHERITED.filter((key) => keepsTask || !/^(reward|columns)/.test(key));
+  const keys = INHERITED.filter((key) => keepsTask || !/^(reward|columns|tools|branchAfter)/.test(key));
   return given(Object.fromEntries(keys.map((key) => [key, stored[key]])), command);
 }

@@ -1,7 +1,6 @@
 /** An emulator's arithmetic is hundreds of times slower, so property tests take fewer and smaller cases there. */
 import { vi } from "vitest";
 
-
 vi.mock("fast-check", async (original) => {
   const [MOST_RUNS, LARGEST] = [25, 150];
   const real = (await original()).default;

@@ -83,6 +83,7 @@ function locatePaths(asked: Asked): Partial<Settings<"sft">> {
     data: data.length > 1 ? data : data[0],
     evalData: sets[0]?.[0] ? Object.fromEntries(sets) : sets[0]?.[1],
     rewardFuncs: asked.rewardFuncs?.map(locateFunction),
+    tools: asked.tools?.map(locateFunction),
     fromRun: "fromRun" in asked && asked.fromRun ? resolve(asked.fromRun) : undefined,
     urdfs: asked.urdfs && resolve(asked.urdfs),
     out: resolve(asked.out),
@@ -178,7 +179,9 @@ function checkShape({ breaks, think, algorithm, ...settings }: Settings<"train">
   const splits = think && algorithm === "grpo-ma";
   if (breaks && !splits)
     throw new UserError("--breaks splits responses, so it takes neither --no-think nor --algorithm grpo.");
-  if (settings.answers === "auto" && (breaks || !splits || settings.thoughts < 2)) {
+  const { branchAfter } = settings;
+  const splitsOnce = branchAfter?.includes("result") ? branchAfter.length === 1 && algorithm === "grpo-ma" : splits;
+  if (settings.answers === "auto" && (breaks || !splitsOnce || settings.thoughts < 2)) {
     throw new UserError(
       "--answers auto needs two or more thoughts, and none of --breaks, --no-think and --algorithm grpo.",
     );
