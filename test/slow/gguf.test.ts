@@ -92,7 +92,7 @@ describe.skipIf(!LLAMA_CPP)("llama.cpp gives our token ids and our greedy text",
   ])("for a small random %s of the published shape", async (family, config) => {
     const model = edited(fixture(family, "model"), { "config.json": config });
     const shapes = weightShapes((await openModel(model, undefined, silent)).architecture);
-    bridge().seed("cpu", 1);
+    bridge().seed("cpu", 2);
     scope(() => {
       const weights = Array.from(shapes, ([name, shape]) => [name, op("randn", shape, "float32").mul(0.4)]);
       writeTensors(join(model, "model.safetensors"), new Map(weights));
