@@ -38,9 +38,9 @@ def schema_of(hint: Any) -> dict:
 def describe(function: Callable) -> dict:
     """The docstring is in Google's style. An argument's text may end in (choices: ["a", "b"])."""
     description, *sections = re.split(r"^(Args|Returns|Raises):", inspect.getdoc(function) or "", flags=re.M)
-    listed = dict(zip(sections[::2], sections[1::2])).get("Args", "")
+    titled = dict(zip(sections[::2], sections[1::2]))
     signature, hints = inspect.signature(function).parameters, get_type_hints(function)
-    _, *pieces = re.split(rf"^\s*({'|'.join(signature) or '(?!)'})(?: \([^)]*\))?:", listed, flags=re.M)
+    _, *pieces = re.split(rf"^\s*({'|'.join(signature) or '(?!)'})(?: \([^)]*\))?:", titled.get("Args", ""), flags=re.M)
     notes = {name: " ".join(text.split()) for name, text in zip(pieces[::2], pieces[1::2])}
     properties = {}
     for name in signature:
@@ -54,7 +54,10 @@ def describe(function: Callable) -> dict:
             properties[name]["description"] = note
     required = [name for name, parameter in signature.items() if parameter.default is parameter.empty]
     parameters = {"type": "object", "properties": properties, **({"required": required} if required else {})}
-    return {"description": description.strip(), "parameters": parameters}
+    described = {"description": description.strip(), "parameters": parameters}
+    if "return" in hints:
+        described["return"] = {**schema_of(hints["return"]), **({"description": titled["Returns"].strip()} if "Returns" in titled else {})}
+    return described
 
 
 @cache

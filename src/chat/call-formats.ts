@@ -4,7 +4,7 @@ import type { JsonObject } from "../util/files.js";
 /** A tool as chat templates take it. */
 export interface ToolSchema {
   type: "function";
-  function: { name: string; description?: string; parameters: JsonObject };
+  function: { name: string; description?: string; parameters: JsonObject; return?: JsonObject };
 }
 
 /** A call as the model wrote it. One that cannot be read has a `fault`, and its text for arguments. */

@@ -21,6 +21,8 @@ export interface Chat {
   hasTemplate: boolean;
   /** The model's whole input, up to where its reply starts. */
   prompt(messages: readonly Message[], images?: readonly ImagePlan[], tools?: readonly ToolSchema[]): number[];
+  /** A conversation whose last turn has ended, for a model that judges it. With no template, its texts are joined. */
+  transcript(messages: readonly Message[]): number[];
   /** How an episode with these tools, or with none, goes from turn to turn. */
   dialogue(tools: readonly ToolSchema[]): Dialogue;
   contextLength: number;
@@ -133,8 +135,26 @@ export function openChat(files: ModelFiles, tags: readonly string[], settings: C
     return template ? tokens : [...tokenizer.opening(), ...tokens];
   }
 
+  function transcript(messages: readonly Message[]): number[] {
+    return tokenizer.encodeQuoted((quote) => {
+      const quoted = messages.map((message) => forTemplate({ ...message, images: undefined }, quote));
+      return template?.render(quoted, {}, false) ?? quoted.map(({ content }) => content).join("");
+    });
+  }
+
   const bannedIds = range(architecture.vocabSize).filter((id) => !tokenizer.has(id) || media.has(id));
   const unreadKwargs = Object.keys(chatTemplateKwargs).filter((key) => !template?.reads(key));
   const [hasTemplate, { contextLength }] = [template !== undefined, architecture];
-  return { tokenizer, hasTemplate, prompt, dialogue, contextLength, continues, unreadKwargs, stopIds, bannedIds };
+  return {
+    tokenizer,
+    hasTemplate,
+    prompt,
+    transcript,
+    dialogue,
+    contextLength,
+    continues,
+    unreadKwargs,
+    stopIds,
+    bannedIds,
+  };
 }

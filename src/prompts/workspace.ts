@@ -1,3 +1,5 @@
+import { z } from "zod";
+import { machine } from "../config/machine-settings.js";
 import { given } from "../config/resolve.js";
 import { type ResponseSettings, type RewardSettings, rewardSettings, taskSettings } from "../config/schema.js";
 import { type Source, sourcesIn } from "../data/sources.js";
@@ -61,7 +63,7 @@ export class Workspace implements Disposable {
     };
     const workspace = new Workspace(
       { tasks, columns, systemPrompt, ...choice, seed, behaviourVersion, keepOriginals, notify },
-      new Scorer(rewards, notify),
+      new Scorer(rewards, notify, z.object(machine).parse(settings)),
     );
     // `score` writes no prompts and has no such settings, so it starts no tools.
     if (behaviourVersion === 1 || settings.toolTimeout === undefined) return workspace;

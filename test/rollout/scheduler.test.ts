@@ -14,11 +14,13 @@ const vocabulary = {
 };
 
 /** A draw follows from the branch's key and from all that its stream has in the cache. */
-function run(requests, size, prefillTokens, choices) {
+async function run(requests, size, prefillTokens, choices) {
   const table = new PageTable(size);
   const scheduler = new Scheduler(requests, vocabulary, table, prefillTokens);
   const [slots, trees, passes] = [[], [], []];
-  for (let batch = scheduler.next(); batch; batch = scheduler.next()) {
+  for (let waiting = scheduler.waiting; waiting; waiting = scheduler.waiting) {
+    await waiting;
+    const batch = scheduler.next() ?? { slots: [], layout: { spans: [] }, drawing: [] };
     for (const { per, from, to, count } of table.takeCopies()) {
       if (per === "token") for (let i = 0; i < count; i++) slots[to + i] = slots[from + i];
     }
@@ -41,9 +43,21 @@ function run(requests, size, prefillTokens, choices) {
   return { trees, passes };
 }
 
+/** Each sibling gets a reply of its own length after a wait of its own, or none. */
+const episodeOf = (path) => ({
+  started: "",
+  fork: (count) => Array.from({ length: count }, (_, i) => episodeOf([...path, i])),
+  async exchange(response, _, limit) {
+    const chance = keyedInteger([...path, ...response]);
+    for (let wait = 0; wait < chance % 40; wait++) await null;
+    if (!limit || chance % 7 === 0) return { messages: [], completion: "" };
+    return { messages: [], tokens: Array(chance % 2 === 0 ? limit : 3).fill(5), next: episodeOf(path) };
+  },
+});
+
 const upTo = (max) => fc.integer({ min: 1, max });
 
-it("gives each tree as if it were alone, in any cache that holds one, and takes every page back", () => {
+it("gives each tree as if it were alone, in any cache that holds one, and takes every page back", async () => {
   const prompt = fc.array(fc.tuple(upTo(2), upTo(20)), { minLength: 1, maxLength: 3 });
   const stage = fc.record({
     branches: upTo(3),
@@ -51,21 +65,30 @@ it("gives each tree as if it were alone, in any cache that holds one, and takes 
     opening: fc.constantFrom("", "<a>"),
     end: fc.constant("</abcdef>"),
     closes: fc.boolean(),
+    reply: fc.constantFrom(undefined, 20),
   });
   const cases = [fc.array(prompt, { minLength: 1, maxLength: 8 }), fc.array(stage, { minLength: 1, maxLength: 3 })];
-  const property = (prompts, stages, pageSize, share, prefillTokens, choices) => {
+  const property = async (prompts, [first, ...later], pageSize, share, prefillTokens, choices) => {
+    const stages = [{ ...first, reply: undefined }, ...later];
+    const startEpisode = later.some(({ reply }) => reply) ? () => episodeOf([]) : undefined;
     const tokensOf = (runs) => runs.flatMap(([token, count]) => Array(count).fill(token));
-    const requests = prompts.map((runs, i) => ({ tokens: tokensOf(runs), started: "", stages, key: [i] }));
+    const requests = prompts.map((runs, i) => ({
+      tokens: tokensOf(runs),
+      started: "",
+      stages,
+      key: [i],
+      startEpisode,
+    }));
     const demands = requests.map((request) => demandOfTree(request, pageSize));
     const most = (part) => Math.floor(Math.max(...demands.map((demand) => demand[part])) * (1 + share / 4));
-    const alone = requests.map(
-      (request) => run([request], { pageSize: 999, pages: 999, sequences: 99 }, 999, choices).trees[0],
-    );
-    expect(
-      run(requests, { pageSize, pages: most("pages"), sequences: most("rows") * 4 }, prefillTokens, choices).trees,
-    ).toEqual(alone);
+    const alone = [];
+    for (const request of requests) {
+      alone.push(...(await run([request], { pageSize: 999, pages: 999, sequences: 99 }, 999, choices)).trees);
+    }
+    const size = { pageSize, pages: most("pages"), sequences: most("rows") * (1 + 3 * (share % 2)) };
+    expect((await run(requests, size, prefillTokens, choices)).trees).toEqual(alone);
   };
-  fc.assert(fc.property(...cases, upTo(9), fc.nat(8), upTo(40), fc.constantFrom(3, 40), property), {
+  await fc.assert(fc.asyncProperty(...cases, upTo(9), fc.nat(8), upTo(40), fc.constantFrom(3, 40), property), {
     seed: 1,
     numRuns: 80,
   });
@@ -73,15 +96,15 @@ it("gives each tree as if it were alone, in any cache that holds one, and takes 
 
 const single = (tokens, i, limit) => ({ tokens, started: "", stages: [{ branches: 1, limit }], key: [i] });
 
-it("gives a finished branch's place to a waiting prompt, while a long one goes on", () => {
+it("gives a finished branch's place to a waiting prompt, while a long one goes on", async () => {
   const requests = [50, 3, 3, 3].map((limit, i) => single([i + 1], i, limit));
-  const { passes } = run(requests, { pageSize: 4, pages: 99, sequences: 2 }, 99, 2 ** 40);
+  const { passes } = await run(requests, { pageSize: 4, pages: 99, sequences: 2 }, 99, 2 ** 40);
   expect(passes.filter(({ decoding }) => decoding)).toHaveLength(49);
   expect(passes.findIndex(({ whole }) => whole === 3)).toBeLessThan(10);
 });
 
-it("reads an opening that prompts share once, and a long prompt in pieces", () => {
+it("reads an opening that prompts share once, and a long prompt in pieces", async () => {
   const requests = [1, 2, 3].map((last, i) => single([...Array(100).fill(9), last], i, 1));
-  const { passes } = run(requests, { pageSize: 16, pages: 99, sequences: 9 }, 40, 2 ** 40);
+  const { passes } = await run(requests, { pageSize: 16, pages: 99, sequences: 9 }, 40, 2 ** 40);
   expect(passes.map(({ tokens }) => tokens)).toEqual([40, 40, 20, 3]);
 });

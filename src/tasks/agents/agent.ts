@@ -5,14 +5,18 @@ import pTimeout from "p-timeout";
 import type { ToolSchema, WrittenCall } from "../../chat/call-formats.js";
 import type { Message } from "../../chat/message.js";
 import { messageOf, UserError } from "../../util/errors.js";
+import type { JsonObject } from "../../util/files.js";
 import type { Task } from "../task.js";
 import type { InputSchema } from "./input-schema.js";
 import { textOfParts } from "./mcp.js";
 import { type RunHook, States } from "./states.js";
 import type { Situation, Tool, ToolContext, Untyped } from "./tool.js";
 
+/** The key of what a Python tool returns, which Transformers shows the model too. */
+export const RETURNS = Symbol("returns");
+
 export interface ReadyTool extends InputSchema {
-  tool: Tool;
+  tool: Tool & { [RETURNS]?: JsonObject };
 }
 
 const [CALL, CALLER] = [new Script("work()"), createContext({})];
@@ -52,7 +56,12 @@ export class Agent implements Disposable {
   ) {
     this.schemas = Array.from(tools, ([name, { tool, parameters }]) => ({
       type: "function",
-      function: { name, description: tool.description ?? "", parameters },
+      function: {
+        name,
+        description: tool.description ?? "",
+        parameters,
+        ...(tool[RETURNS] && { return: tool[RETURNS] }),
+      },
     }));
     this.states = task.environment && new States(task.environment);
   }

@@ -8,10 +8,10 @@ import { readJson, validate } from "../../util/files.js";
 import { callable } from "../module.js";
 import type { LoadedTask } from "../registry.js";
 import { functionName, type PythonProcess } from "../rewards/python.js";
-import { Agent, type ReadyTool } from "./agent.js";
+import { Agent, RETURNS, type ReadyTool } from "./agent.js";
 import { inputSchemaOf } from "./input-schema.js";
 import { mcpServers, mcpTools } from "./mcp.js";
-import type { McpServer, Tool } from "./tool.js";
+import type { McpServer } from "./tool.js";
 
 export type AgentSettings = Pick<ResponseSettings, "tools" | "toolTimeout">;
 
@@ -29,12 +29,10 @@ const agentShape = z.object({
     .optional(),
 });
 
-async function pythonTool(spec: string, python: PythonProcess): Promise<[string, Tool]> {
-  const { description, parameters } = await python.describeTool(spec);
-  return [
-    functionName(spec),
-    { description, inputSchema: parameters, execute: (input) => python.callTool(spec, input) },
-  ];
+async function pythonTool(spec: string, python: PythonProcess): Promise<[string, ReadyTool["tool"]]> {
+  const { description, parameters: inputSchema, return: returns } = await python.describeTool(spec);
+  const execute = (input: unknown): Promise<unknown> => python.callTool(spec, input);
+  return [functionName(spec), { description, inputSchema, execute, [RETURNS]: returns }];
 }
 
 /** Undefined for a task whose response is one turn. */

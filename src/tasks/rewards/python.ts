@@ -1,21 +1,30 @@
 /** Python reward functions and tools, written as for TRL, in one process that lives as long as the run. */
 import { type ChildProcess, spawn } from "node:child_process";
-import { resolve } from "node:path";
+import { existsSync } from "node:fs";
+import { basename, resolve } from "node:path";
 import { createInterface } from "node:readline";
 import type { Duplex } from "node:stream";
 import { fileURLToPath } from "node:url";
+import type { ToolSchema } from "../../chat/call-formats.js";
 import { messageOf, UserError } from "../../util/errors.js";
 import type { JsonObject } from "../../util/files.js";
 import type { Response } from "./call.js";
 import { pythonArguments } from "./python-arguments.js";
 
+type Described = Omit<ToolSchema["function"], "name">;
+
 const SERVER = fileURLToPath(new URL("../../../python/rewards.py", import.meta.url));
 
-export const functionName = (spec: string): string => spec.slice(spec.lastIndexOf(":") + 1);
+/** Any other entry of --reward-funcs is a reward model. */
+export const isFunction = (spec: string): boolean => spec.includes(":");
 
-/** The same function, or file of MCP servers, named so that it is found from any working folder. */
+/** As in TRL, a model goes by the last part of its id. */
+export const functionName = (spec: string): string =>
+  isFunction(spec) ? spec.slice(spec.lastIndexOf(":") + 1) : basename(spec);
+
+/** The same function, model or file of MCP servers, named so that it is found from any working folder. */
 export function locateFunction(spec: string): string {
-  if (spec.endsWith(".json")) return resolve(spec);
+  if (!isFunction(spec)) return existsSync(spec) ? resolve(spec) : spec;
   const source = spec.slice(0, spec.lastIndexOf(":"));
   return source.endsWith(".py") ? `${resolve(source)}:${functionName(spec)}` : spec;
 }
@@ -59,11 +68,11 @@ export class PythonProcess implements Disposable {
     return this.ask("reward", spec, { arguments: pythonArguments(responses), state });
   }
 
-  async describeTool(spec: string): Promise<{ description: string; parameters: JsonObject }> {
+  async describeTool(spec: string): Promise<Described> {
     const described = await this.ask("describe", spec).catch((error: unknown) => {
       throw new UserError(`Cannot load the tool ${spec}: ${messageOf(error)}`);
     });
-    return described as { description: string; parameters: JsonObject };
+    return described as Described;
   }
 
   callTool(spec: string, input: unknown): Promise<unknown> {

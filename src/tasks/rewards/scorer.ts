@@ -2,15 +2,16 @@
 import { setMaxListeners } from "node:events";
 import { inspect } from "node:util";
 import pLimit, { type LimitFunction } from "p-limit";
-import type { RewardSettings } from "../../config/schema.js";
-import { blame, messageOf, must, UserError } from "../../util/errors.js";
+import type { MachineSettings, RewardSettings } from "../../config/schema.js";
+import { blame, blameAsync, messageOf, must, UserError } from "../../util/errors.js";
 import { type Notify, silent } from "../../util/events.js";
 import { sum } from "../../util/numbers.js";
 import type { LoadedTask } from "../registry.js";
 import type { Score, TaskInput } from "../task.js";
 import { type Call, callTask, describe, inTime, type Response, TimeUp } from "./call.js";
 import { Hints } from "./hints.js";
-import { functionName, PythonProcess } from "./python.js";
+import { functionName, isFunction, PythonProcess } from "./python.js";
+import type { RewardModel } from "./reward-model.js";
 import { SingleCalls, type Values } from "./single-calls.js";
 import { watchReads } from "./stray-reads.js";
 import { RewardThread } from "./thread.js";
@@ -58,11 +59,14 @@ export class Scorer implements Disposable {
   private readonly singles = new SingleCalls((call) => this.start(call));
   /** One for each task module, by its path. */
   private readonly threads = new Map<string, RewardThread>();
+  private readonly models = new Map<string, RewardModel>();
   private process?: PythonProcess;
 
   constructor(
     private readonly settings: RewardSettings,
-    notify: Notify = silent,
+    private readonly notify: Notify = silent,
+    /** Where reward models run. */
+    private readonly machine: MachineSettings = { device: "auto", dtype: "auto" },
   ) {
     this.hints = new Hints(notify);
     setMaxListeners(Infinity, this.ending.signal);
@@ -101,7 +105,17 @@ export class Scorer implements Disposable {
         await thread.ready;
       }
     }
-    for (const spec of this.functions) await this.python.load(spec);
+    for (const spec of this.functions) await (isFunction(spec) ? this.python.load(spec) : this.loadModel(spec));
+  }
+
+  private async loadModel(id: string): Promise<void> {
+    if (this.models.has(id)) return;
+    const { RewardModel } = await import("./reward-model.js");
+    const model = await blameAsync(`--reward-funcs ${id} has no :FUNCTION, and does not load as a reward model`, () =>
+      RewardModel.open(id, this.machine, this.notify),
+    );
+    if (this.ending.signal.aborted) model[Symbol.dispose]();
+    else this.models.set(id, model);
   }
 
   /** Starts the rewards that take one sample, while other responses are still sampled. `score` collects their values. */
@@ -133,7 +147,9 @@ export class Scorer implements Disposable {
     for (const [i, call] of calls.entries()) record(call, must(results[i]));
     for (const spec of this.functions) {
       const call = { name: functionName(spec), isBatch: true, responses };
-      const compute = (): unknown => this.inTime(this.python.call(spec, responses, progress), call);
+      const compute = (): unknown =>
+        this.models.get(spec)?.score(responses, this.ending.signal) ??
+        this.inTime(this.python.call(spec, responses, progress), call);
       record(call, await valuesOf(call, compute));
     }
     return responses.map((response) => this.total(response, Object.fromEntries(must(rewards.get(response)))));
@@ -187,6 +203,7 @@ export class Scorer implements Disposable {
     this.slots.clearQueue();
     this.ending.abort();
     for (const thread of this.threads.values()) thread[Symbol.dispose]();
+    for (const model of this.models.values()) model[Symbol.dispose]();
     this.process?.[Symbol.dispose]();
   }
 }

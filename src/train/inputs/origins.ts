@@ -3,6 +3,7 @@ import { existsSync } from "node:fs";
 import { checksumOf } from "../../run/checksum.js";
 import type { RunConfig } from "../../run/format.js";
 import { UserError } from "../../util/errors.js";
+import { isFolder } from "../../util/folders.js";
 import type { Inputs } from "./read-inputs.js";
 
 /** With no time zone, so that `new Date` gives a chat template the same day wherever the run is resumed. */
@@ -16,7 +17,9 @@ export function checkedOrigins({ settings, rows, stored, resumed, notify }: Inpu
     ...Array.from(rows.dataset.tasks, ({ name }) => name),
     ...[...(settings.rewardFuncs ?? []), ...(settings.tools ?? [])].map((spec) => spec.replace(/:[^:]*$/, "")),
   ];
-  const files = modules.filter((path): path is string => /\.\w+$/.test(path ?? "") && existsSync(path ?? ""));
+  const files = modules.filter(
+    (path): path is string => /\.\w+$/.test(path ?? "") && existsSync(path ?? "") && !isFolder(path ?? ""),
+  );
   const code = Object.fromEntries(files.map((path) => [path, checksumOf(path)]));
   // A Hub model is pinned by its commit.
   const shards = new Set(Array.from(stored.weights.values(), ({ path }) => path));

@@ -1,0 +1,70 @@
+/** The sampler's episodes, with scripted turns, against flat Transformers and PEFT and against TRL with its tools. */
+import { expect, it } from "vitest";
+import { adapterTensors } from "../../src/hub/adapter.js";
+import { Decoder } from "../../src/models/decoder.js";
+import { mapAdapter } from "../../src/nn/lora.js";
+import { assignAdvantages } from "../../src/objective/advantages.js";
+import { rolloutMetrics } from "../../src/objective/diagnostics.js";
+import { policyLoss } from "../../src/objective/loss.js";
+import { termsOf } from "../../src/objective/terms.js";
+import { byTerm, microBatches } from "../../src/policy/micro-batches.js";
+import { backwardPass, logProbsOf } from "../../src/policy/passes.js";
+import { leafPaths } from "../../src/rollout/responses.js";
+import { limitsOf } from "../../src/rollout/stages.js";
+import { scope } from "../../src/tensor/scope.js";
+import { chatOf } from "../support/chats.js";
+import { scripted } from "../support/episodes.js";
+import { fixture, json, storedFloats } from "../support/files.js";
+import { engine, load, relativeError } from "../support/models.js";
+
+const CASES = {
+  tree: { think: true, thoughts: 2, answers: 2, branchAfter: ["thought", "result"], maxTurns: 3 },
+  "trl-grpo": { algorithm: "grpo", thoughts: 4 },
+  "trl-dapo": { algorithm: "grpo", thoughts: 4 },
+};
+
+it.each(Object.entries(CASES))("%s has its peer's tokens, loss and gradient", async (name, shape) => {
+  const { episodes, loss, callFrequency, ...peer } = json(fixture("episodes/expected.json"))[name];
+  const model = fixture("qwen2/model");
+  const { tokenizer } = await chatOf(model);
+  const say = ([k, m = 0, n = 0], turn) =>
+    episodes[name === "tree" ? 4 * k + 2 * m + n : k].turns[turn].flatMap((text) => tokenizer.encode(text));
+  const task = { respond: () => (name === "tree" ? "Sure?" : null) };
+  const tools = [`${fixture("episodes/tools.py")}:add`];
+  const { tree, prompt, settings } = await scripted(task, say, { ...shape, ...peer.settings, tools });
+  const paths = leafPaths(tree);
+  expect(paths.map((path) => [tree, ...path].flatMap(({ tokens }) => tokens))).toEqual(
+    episodes.map(({ tokens }) => tokens),
+  );
+  for (const [i, path] of paths.entries()) Object.assign(path.at(-1), { reward: episodes[i].reward, rewards: {} });
+  assignAdvantages(tree, settings);
+  expect(rolloutMetrics([tree], [prompt.task.sections])["tools/call_frequency"]).toBe(callFrequency ?? 1);
+
+  const terms = termsOf([tree], settings, limitsOf(prompt.task, settings));
+  const [start, reference] = await Promise.all(
+    ["adapter", "reference"].map((adapter) => load({ model, adapter: fixture("qwen2", adapter) })),
+  );
+  const [whole] = microBatches(terms, { most: 1e9, enough: 1e9 });
+  expect(whole.layout.tokens.length).toBeLessThan(episodes.flatMap(({ tokens }) => tokens).length / 2);
+  for (const [term, values] of byTerm(whole, logProbsOf(reference, whole, settings.temperature)))
+    term.reference = values;
+  const wanted = storedFloats(fixture(`episodes/gradient-${name}.safetensors`));
+  for (const most of [1e9, 500]) {
+    scope(() => {
+      const adapter = mapAdapter(start.adapter, (matrix) => matrix.leaf());
+      const policy = new Decoder(engine, start.architecture, start.weights, adapter);
+      let total = 0;
+      for (const batch of microBatches(terms, { most, enough: most })) {
+        backwardPass(policy, batch, settings, (logProbs) => {
+          const part = policyLoss(logProbs, batch.terms, settings).loss;
+          total += part.item();
+          return part;
+        });
+      }
+      expect(total).toBeCloseTo(loss, 4);
+      for (const [key, leaf] of adapterTensors(adapter)) {
+        expect(relativeError(leaf.grad().numbers(), wanted[key]), key).toBeLessThan(1e-4);
+      }
+    });
+  }
+});
