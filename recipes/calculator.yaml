@@ -14,6 +14,6 @@ max_result_tokens: 64
 prompts_per_step: 4
 max_steps: 20
 beta: 0
-learning_rate: 2e-4
+learning_rate: 3e-5
 lr_scheduler_type: linear
 lora_r: 16
