@@ -42,7 +42,7 @@ export function suggestion(written: string, names: readonly string[], show = (na
 
 function refusal(problems: readonly string[]): UserError {
   const heading = problems.length > 1 ? [`The settings have ${problems.length} problems:`] : [];
-  return new UserError([...heading, ...problems].join("\n- "));
+  return new UserError([...heading, ...problems].join("\n- "), { code: "BAD_OPTION" });
 }
 
 export function refuseIfAny(problems: readonly string[]): void {

@@ -6,22 +6,26 @@ import { UserError } from "../util/errors.js";
 /** An error object may be thrown more than once, and must not gather the advice of each time. */
 const originals = new WeakMap<Error, string>();
 
-/**
- * Adds a line to the error's own message, since callers tell errors apart by their identity, class and fields.
- * Returns false for what has no message to add to.
- */
-export function addAdvice(error: unknown, advice: string): boolean {
-  if (!(error instanceof Error)) return false;
+export const messageBeforeAdvice = (error: Error): string => originals.get(error) ?? error.message;
+
+/** Changes the error in place, since callers tell errors apart by their identity, class and fields. False if it is frozen. */
+export function setMessage(error: Error, text: string): boolean {
   const { message, stack } = error;
-  if (!originals.has(error)) originals.set(error, message);
-  const advised = `${originals.get(error)}\n${advice}`;
+  if (text === message) return true;
   const set = (key: string, value: unknown): boolean =>
     Reflect.defineProperty(error, key, { value, writable: true, configurable: true });
   set(
     "stack",
-    stack?.replace(`${message}\n`, () => `${advised}\n`),
+    stack?.replace(`${message}\n`, () => `${text}\n`),
   );
-  return set("message", advised);
+  return set("message", text);
+}
+
+/** Adds a line to the error's own message. Returns false for what has no message to add to. */
+export function addAdvice(error: unknown, advice: string): boolean {
+  if (!(error instanceof Error)) return false;
+  originals.set(error, messageBeforeAdvice(error));
+  return setMessage(error, `${originals.get(error)}\n${advice}`);
 }
 
 export function whatIsKept(run: RunFolder): string {
@@ -36,5 +40,5 @@ export function isDiskFull(error: unknown): boolean {
 
 export function diskFull(run: RunFolder, cause: unknown): UserError {
   const advice = `${whatIsKept(run)}; free some space and pass --resume.`;
-  return new UserError(`The disk that holds ${run.path} is full. ${advice}`, { cause });
+  return new UserError(`The disk that holds ${run.path} is full. ${advice}`, { cause, code: "DISK_FULL" });
 }

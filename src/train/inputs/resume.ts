@@ -10,7 +10,7 @@ import type { JsonObject } from "../../util/files.js";
 /** Settings that may differ on resuming: how far to go, how often to look, and what machine does the work. */
 const FREE = new Set(
   `out resume maxSteps numTrainEpochs evalSteps saveSteps saveMinutes saveTotalLimit device dtype threads memoryGb microBatchTokens
-  metricForBestModel greaterIsBetter rewardTimeout rewardConcurrency unsafeNoSandbox data evalData fromRun
+  metricForBestModel greaterIsBetter rewardTimeout toolTimeout rewardConcurrency unsafeNoSandbox data evalData fromRun
   reportTo rankTimeout useVllm vllmServerBaseUrl vllmServerTimeout vllmAdapterFolder`.split(/\s+/),
 );
 
@@ -22,10 +22,14 @@ export function earlierRun(
   const { out } = options;
   if (typeof out !== "string" || new RunFolder(out).isUnused()) return undefined;
   const config = new RunFolder(out).config();
-  if (!config) throw new UserError(`${out} already exists and is not a run folder. Choose another --out.`);
-  if (!options.resume) throw new UserError(`${out} already holds a run. Pass --resume, or choose another --out.`);
+  if (!config)
+    throw new UserError(`${out} already exists and is not a run folder. Choose another --out.`, { code: "OUT_EXISTS" });
+  if (!options.resume)
+    throw new UserError(`${out} already holds a run. Pass --resume, or choose another --out.`, { code: "OUT_EXISTS" });
   if (config.command !== command)
-    throw new UserError(`${out} was made by ${config.command}, so ${command} cannot resume it.`);
+    throw new UserError(`${out} was made by ${config.command}, so ${command} cannot resume it.`, {
+      code: "CANNOT_RESUME",
+    });
   return config;
 }
 
@@ -45,7 +49,9 @@ export function withEarlier(options: JsonObject, earlier: RunConfig): JsonObject
 export function checkSameRun(earlier: RunConfig, now: RunConfig, out: string): void {
   const refuse = (difference: string): never => {
     const route = newestCheckpoint(out) ? ` To train its weights further in a new run, pass --model ${out} too.` : "";
-    throw new UserError(`Cannot resume ${out}: ${difference}. Put that back, or choose another --out.${route}`);
+    throw new UserError(`Cannot resume ${out}: ${difference}. Put that back, or choose another --out.${route}`, {
+      code: "CANNOT_RESUME",
+    });
   };
   const before: JsonObject = resolveSettings(earlier.command, storedSettings(earlier));
   for (const key of settingNames(now.command)) {
@@ -59,7 +65,7 @@ export function checkSameRun(earlier: RunConfig, now: RunConfig, out: string): v
 
 /** What differs from machine to machine. */
 const LOCAL = new Set(
-  `out model adapter task data evalData fromRun rewardFuncs urdfs device threads memoryGb microBatchTokens digests
+  `out model adapter task data evalData fromRun rewardFuncs tools urdfs device threads memoryGb microBatchTokens digests
   startedAt origins vllmServerBaseUrl vllmAdapterFolder`.split(/\s+/),
 );
 
