@@ -1,4 +1,4 @@
-/** The YAML manifest of the paper's code: a list of files, each with a sampling strategy. */
+/** The YAML manifest of the paper's code: a list of files, each with a sampling strategy. It can also name their tasks. */
 import { dirname, resolve } from "node:path";
 
 import { z } from "zod";
@@ -6,34 +6,49 @@ import { samplingStrategy } from "../config/data-settings.js";
 import { silent } from "../util/events.js";
 import { parseYaml, readText } from "../util/files.js";
 import { readFileRows } from "./formats.js";
-import type { ReadOptions, SourceRow } from "./row.js";
+import { fieldOf, type ReadOptions, type SourceRow } from "./row.js";
 import { sampleOf } from "./sampling.js";
 
-const manifest = z.object({
-  datasets: z
-    .array(
-      z.object({
-        json_path: z.string(),
-        data_root: z.string().nullish(),
-        sampling_strategy: samplingStrategy.nullish(),
-      }),
-    )
-    .min(1),
+const taskName = z.string().trim().min(1);
+const entry = z.object({
+  json_path: z.string(),
+  data_root: z.string().nullish(),
+  sampling_strategy: samplingStrategy.nullish(),
+  task: taskName.nullish(),
 });
+const manifest = z.object({ tasks: z.record(z.string(), taskName).nullish(), datasets: z.array(entry).min(1) });
+/** Runs of behaviour version 1 read no tasks from a manifest, whatever it held under those keys. */
+const olderManifest = z.object({ datasets: z.array(entry.omit({ task: true })).min(1) });
 
+async function* readEntry(
+  { json_path, data_root, sampling_strategy: strategy }: z.output<typeof entry>,
+  number: number,
+  base: string,
+  options: ReadOptions,
+): AsyncGenerator<SourceRow> {
+  const file = resolve(base, json_path);
+  const folder = data_root ? resolve(base, data_root) : undefined;
+  if (!strategy || strategy === "all") return yield* readFileRows(file, options, folder);
+  let count = 0;
+  for await (const _ of readFileRows(file, { ...options, notify: silent })) count++;
+  const chosen = new Set(sampleOf(strategy, count, ["manifest", options.seed, number], options.behaviourVersion));
+  let index = 0;
+  for await (const row of readFileRows(file, options, folder)) if (chosen.has(index++)) yield row;
+}
+
+/** Only the manifest gives a module's path. A row can just pick among its names, so that data never chooses code to run. */
 export async function* readManifest(path: string, options: ReadOptions): AsyncGenerator<SourceRow> {
-  const { datasets } = parseYaml(readText(path), manifest, path);
-  for (const [entry, { json_path, data_root, sampling_strategy: strategy }] of datasets.entries()) {
-    const file = resolve(dirname(path), json_path);
-    const folder = data_root ? resolve(dirname(path), data_root) : undefined;
-    if (!strategy || strategy === "all") {
-      yield* readFileRows(file, options, folder);
-      continue;
+  const schema = options.behaviourVersion === 1 ? olderManifest : manifest;
+  const { tasks, datasets } = parseYaml<z.output<typeof manifest>>(readText(path), schema, path);
+  const plain = (name: unknown): string => String(name).trim().toLowerCase();
+  // A built-in task's name has no dot or slash.
+  const located = (task: string): string => (/[./]/.test(task) ? resolve(dirname(path), task) : task);
+  const byName = new Map(Object.entries(tasks ?? {}).map(([name, task]) => [plain(name), located(task)]));
+  for (const [number, one] of datasets.entries()) {
+    const ofAll = one.task ? (byName.get(plain(one.task)) ?? located(one.task)) : undefined;
+    for await (const row of readEntry(one, number, dirname(path), options)) {
+      row.task = ofAll ?? (tasks ? byName.get(plain(fieldOf(row.data, "question_type") ?? "")) : undefined);
+      yield row;
     }
-    let count = 0;
-    for await (const _ of readFileRows(file, { ...options, notify: silent })) count++;
-    const chosen = new Set(sampleOf(strategy, count, ["manifest", options.seed, entry], options.behaviourVersion));
-    let index = 0;
-    for await (const row of readFileRows(file, options, folder)) if (chosen.has(index++)) yield row;
   }
 }

@@ -12,6 +12,8 @@ export interface SourceRow {
   place: string;
   /** What the row's relative paths start from. Absent for a generated row. */
   folder?: string;
+  /** The task that a manifest gives the row: a built-in name, or a module's absolute path. */
+  task?: string;
   /** Present if `keepOriginals` asked for it, and the format says more than `data` can. */
   original?: Original;
   /** Gets the files that the row names. */
@@ -75,7 +77,7 @@ export function fieldOf(row: JsonObject, name: string): unknown {
 export function noField(row: JsonObject, name: string): Error {
   if (fieldOf(row, name) === null) return new Error(`"${name}" is null`);
   const fields = Object.keys(row).slice(0, 12).join(", ") || "none";
-  return new Error(`the row has no "${name}"; its fields are ${fields}. --columns can map them`);
+  return new UserError(`the row has no "${name}"; its fields are ${fields}. --columns can map them`);
 }
 
 /** Lets `row.question` read a column headed "Question". The aliases are not listed among the row's keys. */

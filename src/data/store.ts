@@ -17,7 +17,7 @@ export class RowStore implements Disposable {
   private written = 0;
   private file?: number;
   /** Where what rows share with their neighbours changes, oldest first. */
-  private readonly runs: { from: number; folder?: string; features?: Features }[] = [];
+  private readonly runs: { from: number; folder?: string; task?: string; features?: Features }[] = [];
 
   get count(): number {
     return this.starts.length - 1;
@@ -28,9 +28,11 @@ export class RowStore implements Disposable {
     return this.hash.copy().digest("hex");
   }
 
-  add({ data, place, folder, original }: SourceRow): void {
+  add({ data, place, folder, task, original }: SourceRow): void {
     const [last, features] = [this.runs.at(-1), original?.features];
-    if (folder !== last?.folder || features !== last?.features) this.runs.push({ from: this.count, folder, features });
+    if (folder !== last?.folder || task !== last?.task || features !== last?.features) {
+      this.runs.push({ from: this.count, folder, task, features });
+    }
     const text = blame(place, () => JSON.stringify(data));
     if (text.length > MAX_ROW_BYTES) throw tooLarge(place);
     const start = must(this.starts.at(-1));
@@ -61,8 +63,19 @@ export class RowStore implements Disposable {
     if (start >= this.written) this.held.copy(record, 0, start - this.written);
     else readSync(must(this.file), record, 0, record.length, start);
     const [place = "", text = "", json] = record.toString().split("\0");
-    const { folder, features } = this.runs.findLast(({ from }) => from <= index) ?? {};
-    return { folder, place, data: JSON.parse(text), original: json && features ? { json, features } : undefined };
+    const { folder, task, features } = this.runAt(index) ?? {};
+    return { folder, task, place, data: JSON.parse(text), original: json && features ? { json, features } : undefined };
+  }
+
+  /** By bisection, since the task can change with every row of a mix. */
+  private runAt(index: number): (typeof this.runs)[number] | undefined {
+    let [low, high] = [0, this.runs.length];
+    while (low < high) {
+      const middle = (low + high) >>> 1;
+      if (must(this.runs[middle]).from <= index) low = middle + 1;
+      else high = middle;
+    }
+    return this.runs[low - 1];
   }
 
   private spill(end: number): void {

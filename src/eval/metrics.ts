@@ -1,3 +1,4 @@
+import { parse } from "node:path";
 import type { Metrics } from "../objective/diagnostics.js";
 import type { LoadedTask } from "../tasks/registry.js";
 import { accuracyOf, present, rewardNames } from "../tasks/reward-values.js";
@@ -49,6 +50,12 @@ function ownMetrics(task: Task, samples: (Sample & Score)[]): Metrics {
   });
 }
 
+/** A module goes by its file's name, unless another task of the mix has that too. */
+function labelOf({ name }: LoadedTask, tasks: ReadonlySet<LoadedTask>): string {
+  const namesakes = [...tasks].filter((other) => parse(other.name).name === parse(name).name);
+  return namesakes.length > 1 ? name : parse(name).name;
+}
+
 /** The mean of each reward and of their total, and the tasks' own metrics, which carry their task's name in a mix. */
 export function taskMetrics(scored: readonly Scored[]): Metrics {
   const samples = scored.map(({ sample }) => sample);
@@ -62,7 +69,8 @@ export function taskMetrics(scored: readonly Scored[]): Metrics {
       task.task,
       scored.filter((one) => one.task === task).map(({ sample }) => sample),
     );
-    for (const [name, value] of Object.entries(own)) metrics[tasks.size > 1 ? `${task.name}/${name}` : name] = value;
+    for (const [name, value] of Object.entries(own))
+      metrics[tasks.size > 1 ? `${labelOf(task, tasks)}/${name}` : name] = value;
   }
   return metrics;
 }

@@ -32,12 +32,12 @@ function promptOf(task: Task, row: AnyRow): unknown {
 }
 
 export function checkRow(
-  { data, place, folder = "." }: SourceRow,
+  { data, place, folder = ".", task: chosen }: SourceRow,
   index: number,
   { tasks, systemPrompt }: Reading,
 ): Omit<TaskRow, "images"> & { sources: (Encoded | Drawing)[] } {
   return blame(place, () => {
-    const loaded = tasks.forRow(withAliases(data));
+    const loaded = tasks.forRow(withAliases(data), chosen);
     const { task } = loaded;
     let row: AnyRow;
     try {

@@ -1,5 +1,6 @@
 /** A data set, read once and checked row by row, before the model loads. */
 import { statSync } from "node:fs";
+import { basename } from "node:path";
 import { mapColumns } from "../data/columns.js";
 import { type SourceRow, sourceRow } from "../data/row.js";
 import { sampleOf } from "../data/sampling.js";
@@ -9,10 +10,11 @@ import { RowFilter } from "../data/where.js";
 import { asDrawing, measureImage } from "../images/decode.js";
 import type { Size } from "../images/picture.js";
 import { textOf } from "../tasks/messages.js";
+import { strayKeys } from "../tasks/module.js";
 import type { LoadedTask } from "../tasks/registry.js";
 import type { TaskRow } from "../tasks/rewards/call.js";
 import type { PythonRow } from "../tasks/rewards/python-arguments.js";
-import { blame, blameAsync, must, UserError } from "../util/errors.js";
+import { blame, blameAsync, must, UserError, withCode } from "../util/errors.js";
 import { range } from "../util/numbers.js";
 import { keyedInteger } from "../util/random.js";
 import { type CheckedRow, checkRow, type Reading } from "./check-row.js";
@@ -32,6 +34,8 @@ export class Dataset implements Disposable {
   readonly keys: number[] = [];
   /** Of the rows that have images. */
   readonly imageSizes = new Map<number, Size[]>();
+  /** The tasks that manifests have named. */
+  private readonly mixed = new Set<string>();
   private readonly unknownFields = new UnknownFields();
 
   constructor(private readonly reading: Reading) {}
@@ -66,11 +70,13 @@ export class Dataset implements Disposable {
     split: "train" | "test",
     { limit = Infinity, keyed = false } = {},
   ): Promise<void> {
-    if (sources.length === 0) await this.readRows("The generated data", () => this.generated(split), limit, keyed);
-    for (const source of sources) {
-      if (this.count >= limit) break;
-      await this.readRows(nameOfSource(source), () => readSource(source, { ...this.reading, split }), limit, keyed);
-    }
+    await withCode("BAD_DATA", async () => {
+      if (sources.length === 0) await this.readRows("The generated data", () => this.generated(split), limit, keyed);
+      for (const source of sources) {
+        if (this.count >= limit) break;
+        await this.readRows(nameOfSource(source), () => readSource(source, { ...this.reading, split }), limit, keyed);
+      }
+    });
     for (const name of this.unknownFields.names) {
       this.reading.notify({ type: "warning", message: `The task's prompt reads "${name}", which no row has.` });
     }
@@ -87,6 +93,7 @@ export class Dataset implements Disposable {
     const [before, filter, skipped] = [this.count, new RowFilter(conditions, columns), new SkippedRows()];
     for await (const row of await open()) {
       if (!filter.keeps(row.data)) continue;
+      if (row.task !== undefined && !this.mixed.has(row.task)) await this.loadTask(row.task, name);
       if (row.fetch) await row.fetch();
       const index = this.count;
       try {
@@ -122,6 +129,18 @@ export class Dataset implements Disposable {
     );
   }
 
+  private async loadTask(source: string, manifest: string): Promise<void> {
+    const { tasks, notify } = this.reading;
+    this.mixed.add(source);
+    if (tasks.named) {
+      const message = `${manifest} names the task ${source}, which is not used, since ${tasks.named.name} is the task of all rows.`;
+      return notify({ type: "warning", message });
+    }
+    const { task, origin } = await withCode("BAD_TASK", () => blameAsync(manifest, () => tasks.load(source)));
+    if (origin === "module")
+      for (const fault of strayKeys(task)) notify({ type: "warning", message: `${source}: ${fault}` });
+  }
+
   private generated(split: "train" | "test"): SourceRow[] {
     const task = this.reading.tasks.named?.task;
     if (!task?.generate) throw new UserError("--data is required, unless --task names a task that generates its rows.");
@@ -138,6 +157,8 @@ export class Dataset implements Disposable {
       ? { ...row, data: asBadRow(() => blame(row.place, () => mapColumns(row.data, columns))) }
       : row;
     this.store.add(mapped);
+    // Without its folder, which may differ between ranks and from one launch to the next.
+    if (row.task !== undefined && !this.reading.tasks.named) this.store.digestAlso(` ${basename(row.task)}`);
     const checked = asBadRow(() => checkRow(mapped, this.count - 1, this.reading));
     const bytes = this.promptBytes(checked);
     if (checked.sources.length === 0 && !checked.task.check) return void this.record(checked, bytes, keyed);
