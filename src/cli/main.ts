@@ -1,25 +1,24 @@
 #!/usr/bin/env node
 import { createRequire } from "node:module";
 import { InvalidArgumentError, type Command as Parser, program } from "commander";
+import { compare } from "../commands/compare.js";
 import { doctor } from "../commands/doctor.js";
+import { evaluate } from "../commands/eval.js";
+import { exportModel } from "../commands/export.js";
+import { generate } from "../commands/generate.js";
+import { init } from "../commands/init.js";
+import { inspect } from "../commands/inspect.js";
+import { plan } from "../commands/plan.js";
+import { report } from "../commands/report.js";
+import { score } from "../commands/score.js";
+import { sft } from "../commands/sft.js";
+import { train } from "../commands/train.js";
 import type { Command } from "../config/schema.js";
 import { launch } from "../distributed/launch.js";
-import {
-  compare,
-  evaluate,
-  exportModel,
-  generate,
-  type Hooks,
-  inspect,
-  type ProgressEvent,
-  plan,
-  report,
-  score,
-  sft,
-  train,
-  UserError,
-} from "../index.js";
+import { shellWord } from "../rollout/vllm/serve-command.js";
 import { rankEnvironment } from "../runtime/rank-environment.js";
+import { UserError } from "../util/errors.js";
+import type { Hooks, ProgressEvent } from "../util/events.js";
 import type { JsonObject } from "../util/files.js";
 import { addFlags } from "./arguments.js";
 import { diagnosisText } from "./diagnosis.js";
@@ -99,6 +98,15 @@ program
     "Fine-tune Hugging Face language and vision models with GRPO-MA: K thoughts a prompt, M answers a thought.",
   )
   .version(createRequire(import.meta.url)("../../package.json").version);
+program
+  .command("init")
+  .description("Write a small task, its data and a recipe, to start from")
+  .argument("[folder]", "Where to write them", ".")
+  .action((folder: string) => {
+    const written = `Wrote ${init(folder).join(", ")}. To train:`;
+    const move = folder === "." ? [] : [`  cd ${shellWord(folder)}`];
+    exitWith(0, process.stdout, [written, ...move, "  grpo-ma train recipe.yaml"].map(printable));
+  });
 define("train", "Fine-tune a model on a task's rewards", train, runText);
 define("sft", "Fine-tune a model on written responses", sft, runText);
 define("eval", "Score a model: greedy accuracy, and pass@k", evaluate, evaluationText);

@@ -1,0 +1,39 @@
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import { expect, it } from "vitest";
+import { score, train } from "../../src/index.js";
+import { lines } from "../support/files.js";
+import { collector, contentOf, letters, smallRun } from "../support/runs.js";
+
+const task = { ...letters, sections: [] };
+
+it("gives rewards the whole response as the answer, with no hint about tags", async () => {
+  const { messages, onProgress } = collector();
+  const completions = ['{"a": "\\boxed{1}"}', "<think>a</think><answer>b</answer>"];
+  const predictions = completions.map((text) => ({ row: 0, completion: ` ${text}\n` }));
+  const { samples } = await score({ task, data: [{ question: "a" }], predictions, withText: true }, { onProgress });
+  expect(samples.map(({ thought, answer }) => [thought, answer])).toEqual(completions.map((text) => ["", text]));
+  expect(messages).toEqual([]);
+});
+
+it("lets a reasoning model think before such an answer", async () => {
+  const predictions = [{ row: 0, completion: "<think>a</think>\n\n[1]" }];
+  const options = { task, data: [{ question: "a" }], predictions, withText: true, responseForm: "reasoning" };
+  expect((await score(options)).samples).toMatchObject([{ thought: "a", answer: "[1]" }]);
+});
+
+it("trains as --no-think does, writes no tag even when guided, and resumes", async () => {
+  const { messages, onProgress } = collector();
+  const options = smallRun({ task, tags: "guided", answers: undefined, maxThoughtTokens: undefined });
+  await train({ ...options, maxSteps: 1 }, { onProgress });
+  expect(messages.join()).not.toMatch(/think|tag/);
+  const run = await train({ ...options, resume: true });
+  const flagged = await train(smallRun({ think: false }));
+  expect(contentOf(run)[0]).toEqual(contentOf(flagged)[0]);
+  expect(lines(run.out, "rollouts.jsonl")).toEqual(lines(flagged.out, "rollouts.jsonl"));
+  expect(JSON.parse(readFileSync(join(run.out, "config.json"), "utf8")).think).toBe(false);
+});
+
+it("refuses to split a response that has no tags", async () => {
+  await expect(train(smallRun({ task, answers: "auto" }))).rejects.toThrow("has no tags to split a response at");
+});
