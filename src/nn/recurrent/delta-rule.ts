@@ -30,23 +30,48 @@ function mapInputs({ q, k, v, g, beta }: DeltaInputs, change: (x: Tensor) => Ten
   return { q: change(q), k: change(k), v: change(v), g: change(g), beta: change(beta) };
 }
 
-/** One token of each of some sequences, whose states are at `rows` of the pool. */
-function step({ q, k, v, g, beta }: DeltaInputs, pool: Tensor, rows: Tensor): Tensor {
-  const decayed = pool.indexSelect(rows).mul(g.exp());
-  const state = op("addcmul", decayed, transposed(k), v.sub(matmul(k, decayed)).mul(beta));
-  op("index_copy_", pool, 0, rows, state);
+/** One token of each of some sequences. It changes `state`, which is [sequences, H, key size, value size]. */
+function step({ q, k, v, g, beta }: DeltaInputs, state: Tensor): Tensor {
+  op("mul_.Tensor", state, g.exp());
+  op("addcmul_", state, transposed(k), v.sub(matmul(k, state)).mul(beta));
   return matmul(q, state);
 }
 
+/** The same for the states at these rows of the pool, all at once. */
+function stepTogether(inputs: DeltaInputs, pool: Tensor, rows: Tensor): Tensor {
+  const state = pool.indexSelect(rows);
+  const output = step(inputs, state);
+  op("index_copy_", pool, 0, rows, state);
+  return output;
+}
+
+/** On a CPU, one state at a time and where it lies, so that it stays in the processor's cache between the steps. */
+function stepInTurn({ layout }: Frame, { states }: Sampling): DeltaRule {
+  const rows = layout.spans.flatMap(({ count }, i) => range(count).map(() => must(states[i])));
+  return (inputs, pool) =>
+    concat(
+      rows.map((row, token) =>
+        scope(() =>
+          step(
+            mapInputs(inputs, (x) => x.narrow(0, token, 1)),
+            must(pool).narrow(0, row, 1),
+          ),
+        ),
+      ),
+    );
+}
+
 /** Decoding: the first token of every span, then the second of those that have one, and so on. */
-export function stepwise({ engine, layout }: Frame, { states }: Sampling, upload: Upload): () => DeltaRule {
+export function stepwise(frame: Frame, sampling: Sampling, upload: Upload): () => DeltaRule {
+  const [{ engine, layout }, { states }] = [frame, sampling];
+  if (engine.device === "cpu") return () => stepInTurn(frame, sampling);
   const spans = placed(layout.spans).map((span, i) => ({ ...span, state: must(states[i]) }));
   const tokens = layout.tokens.length;
   if (spans.length === tokens) {
     const uploaded = upload.indices(states);
     return () => {
       const rows = uploaded();
-      return (inputs, pool) => step(inputs, must(pool), rows);
+      return (inputs, pool) => stepTogether(inputs, must(pool), rows);
     };
   }
   const order: number[] = [];
@@ -66,7 +91,7 @@ export function stepwise({ engine, layout }: Frame, { states }: Sampling, upload
     return (inputs, pool) =>
       concat(
         sent.map(([own, rows]) =>
-          step(
+          stepTogether(
             mapInputs(inputs, (x) => x.indexSelect(own)),
             must(pool),
             rows,
