@@ -1,7 +1,7 @@
 import { UserError } from "../util/errors.js";
 import type { JsonObject } from "../util/files.js";
 import type { Family } from "./architecture.js";
-import { gemma3_text } from "./gemma3.js";
+import { gemma3, gemma3_text } from "./gemma3.js";
 import { granite, granitemoehybrid } from "./granite.js";
 import { idefics3 } from "./idefics3.js";
 import { llama } from "./llama.js";
@@ -18,6 +18,7 @@ import { smollm3 } from "./smollm3.js";
 /** By `model_type`. */
 export const FAMILIES = new Map<unknown, Family>(
   Object.entries({
+    gemma3,
     gemma3_text,
     granite,
     granitemoehybrid,

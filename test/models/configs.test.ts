@@ -62,6 +62,8 @@ it.each([
   ["gemma3_text", { attn_logit_softcapping: 50 }, "attn_logit_softcapping"],
   ["gemma3_text", { final_logit_softcapping: 30 }, "final_logit_softcapping"],
   ["gemma3_text", { use_bidirectional_attention: true }, "use_bidirectional_attention"],
+  ["gemma3", { quantization_config: { bits: 4 } }, "quantization_config"],
+  ["gemma3", { mm_tokens_per_image: 9 }, "mm_tokens_per_image"],
   ["qwen3_5_text", { layer_types: ["full_attention"] }, "layer_types"],
   ["qwen3_5_text", { attn_output_gate: false }, "attn_output_gate"],
   ["qwen3_5", { quantization_config: { quant_method: "fp8" } }, "quantization_config"],

@@ -9,7 +9,7 @@ export const TEXT_FAMILIES = [
   ...FAMILIES,
   ..."granite granitemoehybrid mistral phi3 smollm3 gemma3_text qwen3_5_text qwen3_moe".split(" "),
 ];
-export const VISION_FAMILIES = ["qwen2_5_vl", "idefics3", "qwen3_vl", "qwen3_5"];
+export const VISION_FAMILIES = ["qwen2_5_vl", "idefics3", "qwen3_vl", "qwen3_5", "gemma3"];
 export const fixture = (...parts) => join(import.meta.dirname, "../fixtures", ...parts);
 export const supportFile = (name) => join(import.meta.dirname, name);
 export const json = (...parts) => JSON.parse(readFileSync(join(...parts), "utf8"));
