@@ -12,7 +12,8 @@ import type { DType } from "../tensor/bridge.js";
 import { scope } from "../tensor/scope.js";
 import { must, UserError } from "../util/errors.js";
 import type { Notify } from "../util/events.js";
-import { type JsonObject, jsonObject, readJson, writeJson } from "../util/files.js";
+import { type JsonObject, jsonObject, readJson, readText, writeText } from "../util/files.js";
+import { editedConfig } from "./edit-config.js";
 import { openRepository, type Repository, requireFile } from "./repository.js";
 import { checkTensors, listTensors, readTensor, type StoredTensor, writeTensors } from "./safetensors.js";
 import { sameValues } from "./same-values.js";
@@ -40,6 +41,7 @@ export type Companions = Partial<Record<(typeof COMPANIONS | typeof VISION_COMPA
 export interface ModelFiles {
   repository: Repository;
   config: JsonObject;
+  configText: string;
   architecture: Architecture;
   /** Paths of the tokenizer's and the processor's files, and the generation config. */
   companions: Companions;
@@ -62,7 +64,8 @@ export async function openModel(id: string, revision: string | undefined, notify
 
 /** `id` names the model in errors. */
 export async function modelIn(repository: Repository, id: string, longestSequence?: number): Promise<ModelFiles> {
-  const config = readJson(await requireFile(repository, "config.json"), jsonObject);
+  const path = await requireFile(repository, "config.json");
+  const config = readJson(path, jsonObject);
   const family = familyOf(config, `${id}/config.json`);
   const names = [...COMPANIONS, ...(config.vision_config ? VISION_COMPANIONS : [])];
   const found = await Promise.all(names.map(async (name) => [name, await repository.find(name)]));
@@ -71,6 +74,7 @@ export async function modelIn(repository: Repository, id: string, longestSequenc
   return {
     repository,
     config,
+    configText: readText(path),
     architecture: family(config, `${id}/config.json`, { processor, longestSequence }),
     companions,
   };
@@ -172,12 +176,14 @@ function untied(config: JsonObject): JsonObject {
 /** Writes a folder that Transformers loads, with the adapter, if there is one, merged in. */
 export function writeModel(folder: string, files: ModelFiles, model: Decoder, dtype: "float32" | "bfloat16"): void {
   writeWeights(join(folder, WEIGHTS_FILE), files, model, dtype);
+  const hasOwnHead = model.architecture.head === HEAD;
   // Transformers 4 reads torch_dtype, and 5 reads dtype.
-  writeJson(join(folder, "config.json"), {
-    ...(model.architecture.head === HEAD ? untied(files.config) : files.config),
+  const change = (config: JsonObject): JsonObject => ({
+    ...(hasOwnHead ? untied(config) : config),
     dtype,
     torch_dtype: dtype,
   });
+  writeText(join(folder, "config.json"), editedConfig(files.configText, change));
   for (const [name, path] of Object.entries(files.companions)) {
     writeFileSync(join(folder, name), readFileSync(must(path)), { flush: true });
   }

@@ -91,6 +91,13 @@ it("ties a head that is stored as a copy or alone, and keeps one that differs, b
   expect([namesIn(out), json(out, "config.json").tie_word_embeddings]).toEqual([namesIn(model), false]);
 });
 
+it("exports a config's numbers as they were written, since Transformers tells 0.0 from 0", async () => {
+  const model = fixture("granitemoehybrid", "model");
+  const { out } = await exportModel({ model, out: scratch("merged") });
+  expect(readFileSync(join(out, "config.json"), "utf8")).toMatch(/"time_step_limit": \[\s*0\.0,/);
+  expect(json(out, "config.json")).toEqual({ ...json(model, "config.json"), dtype: "float32", torch_dtype: "float32" });
+});
+
 it("reads experts in stacks, and PEFT's all-linear adapter on those", async () => {
   const { tokens, settings, base, stacked } = expected("qwen3_moe");
   const model = edited(fixture("qwen3_moe", "model"), {
