@@ -2,9 +2,11 @@
 import { existsSync, readFileSync } from "node:fs";
 import { describe, expect, it } from "vitest";
 import { openModel } from "../../src/hub/model.js";
+import { weightShapes } from "../../src/models/architecture.js";
 import { FAMILIES } from "../../src/models/families.js";
 import { openSource } from "../../src/policy/load.js";
 import { silent } from "../../src/util/events.js";
+import { sum } from "../../src/util/numbers.js";
 import { edited, expected, fixture, json, TEXT_FAMILIES, VISION_FAMILIES } from "../support/files.js";
 import { ENGINES, largestGap, load, sequenceLogProbs } from "../support/models.js";
 import { promptsOf, tailLogProbs } from "../support/vision.js";
@@ -38,6 +40,16 @@ describe.each(ALL.filter((family) => existsSync(fixture(family, "variants.json")
     },
   );
 });
+
+it.each(json(fixture("published.json")))(
+  "finds as many weights in $name as Transformers does",
+  ({ config, parameters }) => {
+    const shapes = weightShapes(FAMILIES.get(config.model_type)(config, "config.json", { processor: {} }));
+    expect(sum(Array.from(shapes.values(), (shape) => shape.reduce((product, size) => product * size)))).toBe(
+      parameters,
+    );
+  },
+);
 
 it("keeps LongRoPE's short factors within their context, until the limits ask for more", async () => {
   const limits = { model: fixture("phi3", "model"), algorithm: "grpo-ma", think: true, maxAnswerTokens: 48 };

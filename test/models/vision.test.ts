@@ -3,8 +3,10 @@ import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, it, vi } from "vitest";
 import { adapterTensors } from "../../src/hub/adapter.js";
+import { train } from "../../src/index.js";
 import { Decoder } from "../../src/models/decoder.js";
 import { fitSize } from "../../src/models/qwen-vision.js";
+import { TILE_QUERIES } from "../../src/nn/attention/tiles.js";
 import { mapAdapter } from "../../src/nn/lora.js";
 import { assignAdvantages } from "../../src/objective/advantages.js";
 import { policyLoss } from "../../src/objective/loss.js";
@@ -15,7 +17,7 @@ import { sampleTrees } from "../../src/rollout/local-sampler.js";
 import { stagesFor } from "../../src/rollout/stages.js";
 import { paths } from "../../src/rollout/tree.js";
 import { scope } from "../../src/tensor/scope.js";
-import { edited, expected, fixture, json, storedFloats, VISION_FAMILIES } from "../support/files.js";
+import { edited, expected, fixture, json, lines, scratch, storedFloats, VISION_FAMILIES } from "../support/files.js";
 import { ENGINES, keptOf, largestGap, load, relativeError, stock, testOwner } from "../support/models.js";
 import { imageFeatures, promptsOf, tailLogProbs, WHOLE } from "../support/vision.js";
 
@@ -251,3 +253,46 @@ it.skipIf(!DATA)("fills Qwen2.5-VL's own chat template", async () => {
     `<|im_start|>system\nYou are a helpful assistant.<|im_end|>\n<|im_start|>user\n${image(8)}${image(6)}Which?<|im_end|>\n<|im_start|>assistant\n`,
   );
 });
+
+it.each(["detection", "trajectory", "manipulation"])(
+  "tells Qwen3-VL to answer %s in thousandths of each side",
+  async (task) => {
+    const options = {
+      model: fixture("qwen3_vl", "model"),
+      task,
+      thoughts: 2,
+      answers: 1,
+      promptsPerStep: 1,
+      maxSteps: 1,
+      loraR: 2,
+      evalRows: 1,
+    };
+    const { out } = await train({
+      ...options,
+      out: scratch("run"),
+      device: "cpu",
+      sceneSize: 64,
+      maxThoughtTokens: 2,
+      maxAnswerTokens: 2,
+    });
+    expect(lines(out, "rollouts.jsonl")[0].frame).toEqual({ width: 1000, height: 1000 });
+    expect(lines(out, "examples.jsonl")[0].messages.at(-1).content).toContain("1000 across and 1000 down");
+  },
+);
+
+it.skipIf(ENGINES.length < 2)(
+  "keeps Gemma's windows and images whole where plain attention cuts a long prompt into tiles",
+  async () => {
+    const model = fixture("gemma3", "model");
+    const content = [
+      { type: "text", text: "ab ".repeat(165) },
+      { type: "image" },
+      { type: "text", text: "c".repeat(90) },
+    ];
+    const { prompts } = await promptsOf(model, [{ prompt: [{ role: "user", content }], images: ["wide.png"] }]);
+    const [{ start, count }] = prompts[0].views;
+    expect([start < TILE_QUERIES, start + count > TILE_QUERIES]).toEqual([true, true]);
+    const under = async ([, on]) => tailLogProbs(await load({ model }, on), prompts, expected("gemma3").tail, 1);
+    expect(largestGap(await under(ENGINES[0]), await under(ENGINES[1]))).toBeLessThan(1e-5);
+  },
+);

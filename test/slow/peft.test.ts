@@ -1,19 +1,27 @@
 import { execFileSync } from "node:child_process";
 import { expect, it } from "vitest";
 import { exportModel, train } from "../../src/index.js";
-import { expected, FAMILIES, fixture, scratch } from "../support/files.js";
+import { expected, fixture, scratch, TEXT_FAMILIES } from "../support/files.js";
 import { largestGap, load, sequenceLogProbs } from "../support/models.js";
 import { smallRun } from "../support/runs.js";
 
+const CASES = [
+  ...TEXT_FAMILIES.map((family) => [family, {}]),
+  ["qwen3", { loraTargetModules: ["v_proj", "layers.1.mlp.up_proj"] }],
+  ["qwen2", { loraTargetModules: ["all-linear", "lm_head"], loraR: 4 }],
+  ["qwen3_moe", { loraTargetModules: ["all-linear", "gate", "gate_proj", "up_proj", "down_proj"], loraR: 4 }],
+  ["qwen3_moe", { adapter: fixture("qwen3_moe", "stacked") }],
+];
+
 it.runIf(process.env.GRPO_MA_PYTHON)(
   "writes checkpoints and exports that PEFT and Transformers compute alike",
+  { timeout: 120_000 },
   async () => {
-    const { tokens } = expected("llama");
+    const { tokens } = expected("mistral");
     const folders = [];
-    for (const family of FAMILIES) {
+    for (const [family, changes] of CASES) {
       const model = fixture(family, "model");
-      const loraTargetModules = family === "qwen3" ? ["v_proj", "layers.1.mlp.up_proj"] : undefined;
-      const { checkpoint } = await train(smallRun({ model, loraTargetModules, maxSteps: 5 }));
+      const { checkpoint } = await train(smallRun({ model, learningRate: 0.01, ...changes }));
       const { out } = await exportModel({ model: checkpoint, out: scratch("merged") });
       folders.push([checkpoint, checkpoint, model], [out, checkpoint, model]);
     }
@@ -21,8 +29,11 @@ it.runIf(process.env.GRPO_MA_PYTHON)(
     folders.push([full, full, fixture("qwen2", "model")]);
     const args = ["test/support/peer.py", JSON.stringify(tokens), ...folders.map(([folder]) => folder)];
     const theirs = JSON.parse(execFileSync(process.env.GRPO_MA_PYTHON, args, { encoding: "utf8", stdio: "pipe" }));
-    for (const [i, [, trained, base]] of folders.entries()) {
-      expect(largestGap(sequenceLogProbs(await load({ model: trained }), tokens), theirs[i])).toBeLessThan(1e-4);
+    for (const [i, [folder, trained, base]] of folders.entries()) {
+      expect(
+        largestGap(sequenceLogProbs(await load({ model: trained }), tokens), theirs[i]),
+        `${base} ${folder}`,
+      ).toBeLessThan(1e-4);
       expect(largestGap(sequenceLogProbs(await load({ model: base }), tokens), theirs[i])).toBeGreaterThan(0.01);
     }
   },

@@ -8,14 +8,19 @@ import { ENGINES, expectSameTokens, largestGap, load, sequenceLogProbs } from ".
 
 bridge().setThreads(2);
 
-it("matches Transformers on the pretrained SmolLM2-135M-Instruct", { timeout: 480_000 }, async ({ skip }) => {
-  const { model, chats, tokens, base } = json(fixture("smollm2.json"));
+/** The larger ones download 1.4 GB, so they run only on request. */
+const FILES = ["smollm2.json", ...(process.env.GRPO_MA_TEST_LARGE ? ["smollm2-360m.json", "granite-350m.json"] : [])];
+
+it.for(FILES)("matches Transformers on the pretrained model of %s", { timeout: 480_000 }, async (file, { skip }) => {
+  const { model, chats, tokens, base } = json(fixture(file));
   await openModel(model, undefined, silent).catch((error) => {
     skip(error instanceof UserError && /Hub|download|OFFLINE/.test(error.message), error.message);
     throw error;
   });
   await expectSameTokens(model, chats);
-  for (const [, engine] of ENGINES) {
-    expect(largestGap(sequenceLogProbs(await load({ model }, engine), tokens), base)).toBeLessThan(1e-3);
+  for (const [name, engine] of ENGINES) {
+    const gap = largestGap(sequenceLogProbs(await load({ model }, engine), tokens), base);
+    if (process.env.GRPO_MA_TEST_LARGE) console.log(`${model}, ${name}: ${gap}`);
+    expect(gap).toBeLessThan(1e-3);
   }
 });

@@ -25,11 +25,13 @@ def log_probs(image: str, question: str, tail: list[int], folder: str) -> list[f
     processor.image_processor = AutoImageProcessor.from_pretrained(base, backend="pil")
     content = [{"type": "image"}, {"type": "text", "text": question}]
     text = processor.apply_chat_template([{"role": "user", "content": content}], add_generation_prompt=True)
-    inputs = processor(text=[text], images=[[Image.open(image)]], return_tensors="pt")
+    inputs = processor(text=[text], images=[[Image.open(image)]], return_tensors="pt", add_special_tokens=False)
     ids = torch.cat([inputs["input_ids"], torch.tensor([tail])], 1)
     pixels = {key: value for key, value in inputs.items() if key.startswith(("pixel", "image"))}
     if "image_grid_thw" in pixels:
         pixels["mm_token_type_ids"] = (ids == slot).int()
+    if model.config.model_type == "gemma3":
+        pixels["token_type_ids"] = (ids == slot).int()
     logits = model(input_ids=ids, **pixels).logits[0, -len(tail) - 1 : -1]
     return logits.log_softmax(-1).gather(-1, torch.tensor(tail)[:, None])[:, 0].tolist()
 
