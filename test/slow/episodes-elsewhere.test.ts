@@ -42,7 +42,7 @@ it("gives one process's episodes and gradient on two ranks that divide a tree, a
 
 it("sends a server each turn's whole context as ids, so that its samples are the policy's", async () => {
   const model = eagerModel();
-  const mock = await mockVllm({ model });
+  const mock = await mockVllm({ model, logprobs: "raw" });
   const shape = {
     think: false,
     maxThoughtTokens: undefined,
