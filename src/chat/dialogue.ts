@@ -138,7 +138,13 @@ export class Dialogue {
     let start = 0;
     while (start < opened.length && opened[start] === whole[start]) start++;
     const end = Math.max(...this.chat.stopTexts.map((stop) => whole.lastIndexOf(stop)));
-    return whole.slice(start, end >= start ? end : undefined);
+    const text = whole.slice(start, end >= start ? end : undefined);
+    if (
+      this.tools.length > 0 ||
+      ((adapted.tool_calls as ToolCall[] | undefined) ?? []).every((call) => text.includes(call.function.name))
+    )
+      return text;
+    throw new UserError("the chat template does not write calls of tools. Give the task its tools, or pass --tools.");
   }
 
   /** All that stands between the token that ended a turn and the model's next turn: the replies, and their framing. */

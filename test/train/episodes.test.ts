@@ -82,6 +82,11 @@ it("sft teaches a written episode's own turns alone, in the template's form", as
   const [model, data] = [toolModel(), dataFile([{ question: "Sum?", completion }])];
   const { out } = await sft({ model, task, data, out: scratch("run"), think: false, maxSteps: 1, promptsPerStep: 1 });
 
+  const unlisted = { task: { ...task, tools: {} }, data, think: false, maxSteps: 1 };
+  await expect(sft({ ...unlisted, model: fixture("qwen2/model"), out: scratch("run") })).rejects.toThrow(
+    /not write calls/,
+  );
+
   const { tokenizer, prompt } = await chatOf(model);
   const parameters = {
     type: "object",

@@ -53,9 +53,6 @@ const NO_TOOLS: readonly ToolSchema[] = [];
 function example(prompt: Prompt, turns: readonly Message[], from: Size | undefined, inputs: Inputs): TargetSequence {
   const { chat } = inputs;
   const { task, messages, place } = prompt;
-  if (!task.agent?.schemas.length && turns.some((turn) => turn.tool_calls?.length)) {
-    throw new UserError(`${place}: the completion calls tools, and the task has none. Give it tools, or pass --tools.`);
-  }
   const dialogue = chat.dialogue(task.agent?.schemas ?? NO_TOOLS);
   const [tokens, positions, replies]: [number[], number[], Message[]] = [[...prompt.tokens], [], []];
   let { started } = prompt;
