@@ -36,10 +36,6 @@ export default defineTask<{ question: string }>({
   rewards: { accuracy: ({ completion }) => (completion.match(/[a-z]/g)?.length ?? 0) / (completion.length || 1) },
 });
 END
-small=(--model model --task task.ts --data rows.jsonl --max-steps 2 --max-thought-tokens 6 --max-answer-tokens 4)
-npx --no-install grpo-ma train "${small[@]}" --out run
-test -s run/checkpoint-2/adapter_model.safetensors
-npx --no-install grpo-ma export --model run --format gguf --out model.gguf
 
 cat >main.ts <<'END'
 import { evaluate, type TrainOptions, train } from "grpo-ma";
@@ -61,4 +57,15 @@ cat >tsconfig.json <<'END'
 END
 "$root/node_modules/.bin/tsc"
 node main.js
+
+# The guide's path, with no code but the task file.
+mkdir guide && cd guide
+npx --no-install grpo-ma init
+npx --no-install grpo-ma inspect recipe.yaml --model ../model --max-answer-tokens 4 >/dev/null
+npx --no-install grpo-ma train recipe.yaml --model ../model --max-answer-tokens 4 --max-steps 1
+npx --no-install grpo-ma eval --model runs/people --out rows.jsonl
+test "$(wc -l <rows.jsonl)" = 20
+npx --no-install grpo-ma export --model runs/people --out people-model
+npx --no-install grpo-ma export --model runs/people --format gguf --out people.gguf
+npx --no-install grpo-ma generate --model people-model --prompt hello --no-think --max-answer-tokens 4
 echo "The package installs, trains, exports and imports with its types."
