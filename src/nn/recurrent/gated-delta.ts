@@ -109,8 +109,8 @@ export function gatedDeltaNet(modules: Modules, sizes: DeltaSizes): Sublayer {
       const { recall, rule } = pass.input(tree);
       const [qkv, gate, b, a] = inProj(pass, x) as [Tensor, Tensor, Tensor, Tensor];
       const inputs = scope(() => {
-        const weights = filter(pass).to(x.dtype).permute(1, 2, 0);
-        const mixed = op("silu", recall(qkv, cache?.pool(lastInputs)).mul(weights).sum(1)).to("float32");
+        const weights = filter(pass).to("float32").permute(1, 2, 0);
+        const mixed = op("silu", recall(qkv, cache?.pool(lastInputs)).mul(weights).sum(1));
         const [both, v] = ops("split_with_sizes", mixed, [keysSize, valuesSize], 1) as [Tensor, Tensor];
         const steps = op("softplus", a.to("float32").add(stepBias(pass)));
         return {
