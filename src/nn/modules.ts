@@ -143,7 +143,12 @@ export class Modules {
   offsetRmsNorm(name: string, size: number, eps: number): Layer {
     const [key, weight] = [this.named(`${name}.weight`), this.weight(`${name}.weight`, [size])];
     this.offsets.push(key);
-    return (network, x) => rmsNorm(network.engine, x, network.fused?.gains[key] ?? gainOf(weight(network)), eps);
+    return (network, x) => {
+      const ready = network.fused?.gains[key];
+      if (ready) return rmsNorm(network.engine, x, ready, eps);
+      // In bf16, adding 1 rounds away a small weight's last digits, and with them small updates to it.
+      return rmsNorm(network.engine, x.to("float32"), gainOf(weight(network)), eps).to(x.dtype);
+    };
   }
 
   layerNorm(name: string, size: number, eps: number): Layer {
