@@ -6,7 +6,7 @@ import type { SamplingSettings, Settings } from "../config/schema.js";
 import { ALONE, type Ranks } from "../distributed/ranks.js";
 import { withProvenPaths } from "../policy/fast-paths.js";
 import { findPolicy, loadPolicy, openSource, type Source } from "../policy/load.js";
-import { planSampling } from "../policy/memory.js";
+import { planSampling } from "../policy/memory/memory-plan.js";
 import { trainedWith } from "../policy/source.js";
 import type { PromptContext, Prompts } from "../prompts/encode.js";
 import { withTaskName } from "../prompts/workspace.js";

@@ -4,7 +4,7 @@ import { Head } from "../nn/head.js";
 import type { Layout } from "../nn/layout.js";
 import type { Adapter } from "../nn/lora.js";
 import { type Fused, gainOf, type Network, type Weights } from "../nn/modules.js";
-import { Pass, type PassInput, type Sampling } from "../nn/pass.js";
+import { type Lineage, Pass, type PassInput, type Sampling } from "../nn/pass.js";
 import type { Engine } from "../runtime/engine.js";
 import { bridge } from "../tensor/bridge.js";
 import { type Owner, scope } from "../tensor/scope.js";
@@ -14,7 +14,7 @@ import { must } from "../util/errors.js";
 import { range } from "../util/numbers.js";
 import { type Architecture, HEAD_MODULE } from "./architecture.js";
 
-export interface PassOptions {
+export interface PassOptions extends Lineage {
   sampling?: Sampling;
   /** LoRA's dropout. The seed fixes the masks, so a recomputed layer repeats them. */
   dropout?: { rate: number; seed: number };
@@ -73,7 +73,13 @@ export class Decoder implements Network {
     const inputs = this.inputs.map((input) => [input.key, input.stage({ engine, layout, sampling }, upload)] as const);
     const kept = upload.indices(rows);
     return () => {
-      const pass = new Pass(this, new Map(inputs.map(([key, make]) => [key, make()])), sampling?.cache, dropout?.rate);
+      const pass = new Pass(
+        this,
+        new Map(inputs.map(([key, make]) => [key, make()])),
+        sampling?.cache,
+        dropout?.rate,
+        options,
+      );
       return {
         layers: blocks.length,
         first: () => scope(embed),

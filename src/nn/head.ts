@@ -51,6 +51,8 @@ export class Head {
   }
 
   private chosen(hidden: Tensor, tokens: Tensor): Tensor {
+    const { engine, weight, lora, temperature } = this;
+    if (engine.kernels && !lora) return op("grpo_ma::chosen_log_probs", hidden, weight, tokens, 1 / temperature);
     return this.distribution(hidden).gather(tokens.reshape(-1, 1)).reshape(-1);
   }
 

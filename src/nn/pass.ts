@@ -1,6 +1,8 @@
 import type { Engine } from "../runtime/engine.js";
+import type { Tensor } from "../tensor/tensor.js";
 import type { Upload } from "../tensor/upload.js";
 import { must } from "../util/errors.js";
+import type { Handoff } from "./block.js";
 import type { Cache } from "./cache.js";
 import type { Layout } from "./layout.js";
 import type { Adapter } from "./lora.js";
@@ -16,6 +18,16 @@ export interface Sampling {
   states: number[];
   /** Whether the spans are a few sampled tokens each, and not pieces of prompts. */
   decoding: boolean;
+}
+
+/** For each handoff, what the passes before have handed on: all of their tokens', or the last one's state. */
+export type Inherited = ReadonlyMap<Handoff, readonly Tensor[]>;
+
+/** In training, a prefix may have passes of its own. Inherited keys then follow a layout's own. */
+export interface Lineage {
+  inherited?: Inherited;
+  /** Set in a pass over one sequence that others go on from. */
+  handOn?(handoff: Handoff, tensor: Tensor): void;
 }
 
 /** A pass before any tensor is made for it. */
@@ -45,6 +57,7 @@ export class Pass implements Network {
     private readonly inputs: ReadonlyMap<unknown, unknown>,
     readonly cache?: Cache,
     readonly loraDropout?: number,
+    readonly lineage: Lineage = {},
   ) {
     this.engine = engine;
     this.weights = weights;

@@ -1,84 +1,189 @@
-/** Cuts a step's sequences into micro-batches, in each of which every shared token stands once. */
-
-import { type Layout, TokenTrie, type TrieNode } from "../nn/layout.js";
+/**
+ * Cuts a step's sequences into micro-batches, in which every shared token stands once. A tree that is too large for one
+ * pass becomes a trunk, such as its prompt, and children that go on from that trunk's end. No tensors here.
+ */
+import { type Layout, type PlacedView, positionsOf, TokenTrie } from "../nn/layout.js";
 import type { TargetSequence } from "../objective/terms.js";
 import { must } from "../util/errors.js";
+import { range, sum } from "../util/numbers.js";
 
 export interface MicroBatch<T extends TargetSequence> {
+  /** Those whose predictions are made in its own pieces. */
   terms: T[];
-  layout: Layout;
-  /** The distinct predictions: `tokens[i]` is to follow row `rows[i]` of the layout. */
+  /** A pass each. There are several only along one sequence, and each goes on from the one before. */
+  pieces: Layout[];
+  /** The distinct predictions: `tokens[i]` is to follow row `rows[i]` of the pieces, counted through all of them. */
   rows: number[];
   tokens: number[];
   /** The prediction for each position of each term, in order. */
   picks: number[];
+  children: MicroBatch<T>[];
 }
 
 export interface BatchLimits {
-  /** A tree that is larger is split into parts, each with its own copy of the prefix. One path is never split. */
+  /** The most tokens in a pass, but that an image's view is never cut. */
   most: number;
-  /** A batch of this size takes no further tree, since a larger one would be no faster. */
+  /** A larger pass would be no faster, so trees are parted at their forks down to this size. */
   enough: number;
 }
 
-/** The tokens that the model must read: the last one to be scored predicts nothing. */
-const inputOf = (term: TargetSequence): number[] => term.tokens.slice(0, term.positions.at(-1));
+/** A shorter prefix is computed again with each part of its tree, which costs less than a pass of its own. */
+const SHORTEST_TRUNK = 16;
 
-function pack<T extends TargetSequence>(terms: T[]): MicroBatch<T> {
-  const trie = new TokenTrie();
-  const places = terms.map((term) => trie.add(inputOf(term), term.views));
-  const batch: MicroBatch<T> = { terms, layout: trie.layout(), rows: [], tokens: [], picks: [] };
+/** The tokens from `startOf` up to `endOf` predict the term's. The last one to be scored predicts nothing. */
+const startOf = (term: TargetSequence): number => must(term.positions[0]) - 1;
+const endOf = (term: TargetSequence): number => must(term.positions.at(-1));
+
+function viewsIn({ views = [] }: TargetSequence, from: number, to: number): PlacedView[] {
+  return views
+    .filter(({ start }) => start >= from && start < to)
+    .map((view) => ({ ...view, start: view.start - from }));
+}
+
+/** The view that a cut before this token would go through. */
+const viewAt = ({ views }: TargetSequence, at: number): PlacedView | undefined =>
+  views?.find(({ start, count }) => start < at && at < start + count);
+
+function add(trie: TokenTrie, term: TargetSequence, from: number, to = endOf(term)): ReturnType<TokenTrie["add"]> {
+  return trie.add(term.tokens.slice(from, to), viewsIn(term, from, to));
+}
+
+/** The trie's layout after the first `from` tokens of `term`, whose keys follow the layout's own. */
+function layoutAfter(trie: TokenTrie, term: TargetSequence, from: number): Layout {
+  const layout = trie.layout();
+  if (from === 0) return layout;
+  const offset = must(positionsOf(from + 1, term.views ?? [])[from]);
+  const inherited = { start: trie.size, count: from };
+  return {
+    ...layout,
+    positions: layout.positions.map((position) => position + offset),
+    spans: layout.spans.map(({ count, keys }) => ({ count, keys: [inherited, ...keys] })),
+  };
+}
+
+/** `rowOf` gives the row that holds a term's token. */
+function predictions<T extends TargetSequence>(
+  terms: T[],
+  rowOf: (term: number, token: number) => number,
+): Omit<MicroBatch<T>, "pieces" | "children"> {
+  const found = { terms, rows: [] as number[], tokens: [] as number[], picks: [] as number[] };
   const seen = new Map<string, number>();
   for (const [t, term] of terms.entries()) {
     for (const position of term.positions) {
-      const before: TrieNode = must(places[t]?.[position - 1]);
-      const token = must(term.tokens[position]);
-      const key = `${before.index} ${token}`;
+      const [row, token] = [rowOf(t, position - 1), must(term.tokens[position])];
+      const key = `${row} ${token}`;
       if (!seen.has(key)) {
-        seen.set(key, batch.rows.length);
-        batch.rows.push(before.index);
-        batch.tokens.push(token);
+        seen.set(key, found.rows.push(row) - 1);
+        found.tokens.push(token);
       }
-      batch.picks.push(must(seen.get(key)));
+      found.picks.push(must(seen.get(key)));
     }
   }
-  return batch;
+  return found;
 }
 
-function tokensIn(terms: readonly TargetSequence[]): number {
+/** So that each piece's predictions lie together. */
+function inOrderOfRows<Found extends Pick<MicroBatch<never>, "rows" | "tokens" | "picks">>(found: Found): Found {
+  const { rows, tokens, picks } = found;
+  const order = range(rows.length).sort((a, b) => must(rows[a]) - must(rows[b]));
+  const placeOf = new Map(order.map((from, to) => [from, to]));
+  const sorted = (values: number[]): number[] => order.map((i) => must(values[i]));
+  return { ...found, rows: sorted(rows), tokens: sorted(tokens), picks: picks.map((pick) => must(placeOf.get(pick))) };
+}
+
+function onePass<T extends TargetSequence>(terms: T[], from: number): MicroBatch<T> {
   const trie = new TokenTrie();
-  for (const term of terms) trie.add(inputOf(term), term.views);
-  return trie.size;
+  const nodes = terms.map((term) => add(trie, term, from));
+  const pieces = [layoutAfter(trie, must(terms[0]), from)];
+  return { ...predictions(terms, (t, token) => must(nodes[t]?.[token - from]).index), pieces, children: [] };
+}
+
+/** The tokens from `from` up to `cut`, which all the terms share. */
+function trunk<T extends TargetSequence>(terms: T[], from: number, cut: number, limits: BatchLimits): MicroBatch<T> {
+  const first = must(terms[0]);
+  const size = Math.ceil((cut - from) / Math.ceil((cut - from) / limits.most));
+  const pieces: Layout[] = [];
+  for (let at = from; at < cut; ) {
+    const view = viewAt(first, at + size);
+    const [trie, to] = [new TokenTrie(), Math.min(cut, view ? view.start + view.count : at + size)];
+    add(trie, first, at, to);
+    pieces.push(layoutAfter(trie, first, at));
+    at = to;
+  }
+  const [own, later] = [terms.filter((term) => endOf(term) <= cut), terms.filter((term) => endOf(term) > cut)];
+  const children = batchesAfter(later, cut, limits);
+  return { ...inOrderOfRows(predictions(own, (_, token) => token - from)), pieces, children };
+}
+
+/** Whether the term lies along `first` up to the cut, and has all its predictions on one side of that. */
+function sharesUpTo(first: TargetSequence, term: TargetSequence, from: number, cut: number): boolean {
+  const end = Math.min(cut, endOf(term));
+  const keys = (each: TargetSequence): string => JSON.stringify(viewsIn(each, from, end).map(({ key }) => key));
+  return (
+    (end === endOf(term) || startOf(term) >= cut) &&
+    range(end - from, from).every((i) => term.tokens[i] === first.tokens[i]) &&
+    keys(term) === keys(first)
+  );
+}
+
+/** `terms` are depth first, and share their first `from` tokens. */
+function batchesAfter<T extends TargetSequence>(
+  terms: readonly T[],
+  from: number,
+  limits: BatchLimits,
+): MicroBatch<T>[] {
+  const size = Math.min(limits.most, limits.enough);
+  const batches: MicroBatch<T>[] = [];
+  let open = { terms: [] as T[], trie: new TokenTrie() };
+  for (let at = 0; at < terms.length; ) {
+    // A subtree: all that shares what comes before this term or, where that is too little, the term itself.
+    const first = must(terms[at]);
+    const before = viewAt(first, startOf(first))?.start ?? startOf(first);
+    const cut = before - from >= SHORTEST_TRUNK ? before : endOf(first);
+    const subtree = { terms: [] as T[], trie: new TokenTrie() };
+    for (let term = terms[at]; term && sharesUpTo(first, term, from, cut); term = terms[++at]) {
+      subtree.terms.push(term);
+      add(subtree.trie, term, from);
+      add(open.trie, term, from);
+    }
+    if (open.trie.size <= size) {
+      open.terms.push(...subtree.terms);
+      continue;
+    }
+    if (open.terms.length > 0) batches.push(onePass(open.terms, from));
+    const hasForks = subtree.terms.every((term) => endOf(term) - from < subtree.trie.size);
+    const isSplit = subtree.trie.size > (hasForks ? size : limits.most);
+    if (isSplit) batches.push(trunk(subtree.terms, from, cut, limits));
+    open = isSplit ? { terms: [], trie: new TokenTrie() } : subtree;
+  }
+  return open.terms.length > 0 ? [...batches, onePass(open.terms, from)] : batches;
 }
 
 /** `trees` holds each tree's terms, depth first. */
-export function microBatches<T extends TargetSequence>(
-  trees: readonly T[][],
-  { most, enough }: BatchLimits,
-): MicroBatch<T>[] {
-  const parts: T[][] = [[]];
-  let trie = new TokenTrie();
-  const close = (): void => {
-    if (trie.size > 0) parts.push([]);
-    trie = new TokenTrie();
-  };
-  for (const terms of trees) {
-    if (trie.size >= enough || trie.size + tokensIn(terms) > most) close();
-    for (const term of terms) {
-      const added = trie.missing(inputOf(term), term.views);
-      if (added > 0 && trie.size + added > most) close();
-      trie.add(inputOf(term), term.views);
-      parts.at(-1)?.push(term);
-    }
-  }
-  return parts.filter((terms) => terms.length > 0).map(pack);
+export function microBatches<T extends TargetSequence>(trees: readonly T[][], limits: BatchLimits): MicroBatch<T>[] {
+  return batchesAfter(trees.flat(), 0, limits);
 }
 
-/** Cuts values in the order of `picks` into one list for each term. */
+/** The batch, and then all below it. */
+export function partsOf<T extends TargetSequence>(batch: MicroBatch<T>): MicroBatch<T>[] {
+  return [batch, ...batch.children.flatMap(partsOf)];
+}
+
+export function piecesOf(batches: readonly MicroBatch<TargetSequence>[]): Layout[] {
+  return batches.flatMap(partsOf).flatMap((part) => part.pieces);
+}
+
+/** Of its own pieces. */
+export const tokensOf = ({ pieces }: MicroBatch<TargetSequence>): number =>
+  sum(pieces.map(({ tokens }) => tokens.length));
+
+/** Cuts values for the terms of the batch, and then of all below it, into one list for each term. */
 export function byTerm<T extends TargetSequence>(batch: MicroBatch<T>, values: readonly number[]): [T, number[]][] {
   let at = 0;
-  return batch.terms.map((term) => {
-    at += term.positions.length;
-    return [term, values.slice(at - term.positions.length, at)];
-  });
+  return partsOf(batch)
+    .flatMap((part) => part.terms)
+    .map((term) => {
+      at += term.positions.length;
+      return [term, values.slice(at - term.positions.length, at)];
+    });
 }

@@ -1,20 +1,27 @@
 /** The model that is being trained, and its passes over all of a step's sequences. */
 import type { Settings } from "../config/schema.js";
 import { ImageFeatures } from "../models/image-features.js";
+import type { View } from "../nn/layout.js";
 import type { TargetSequence } from "../objective/terms.js";
 import { isOutOfMemory } from "../runtime/engine.js";
 import type { Tensor } from "../tensor/tensor.js";
 import { must, UserError } from "../util/errors.js";
 import type { Notify } from "../util/events.js";
-import { largest } from "../util/numbers.js";
+import { largest, sum } from "../util/numbers.js";
 import { keyedInteger } from "../util/random.js";
 import { nextTurn } from "../util/turns.js";
 import type { Learner } from "./learner.js";
-import type { MemoryPlan } from "./memory.js";
-import { byTerm, type MicroBatch, microBatches } from "./micro-batches.js";
-import { backwardPass, logProbsOf } from "./passes.js";
+import type { MemoryPlan } from "./memory/memory-plan.js";
+import { byTerm, type MicroBatch, microBatches, piecesOf } from "./micro-batches.js";
+import { backwardPasses, forwardPasses, type Passes } from "./passes.js";
 
 type PolicySettings = Pick<Settings<"sft">, "seed" | "loraDropout" | "trainVisionTower">;
+
+/** Smaller passes would save no memory that matters. */
+const FEWEST_TOKENS = 32;
+
+const viewsOf = (batches: readonly MicroBatch<TargetSequence>[]): View[] =>
+  piecesOf(batches).flatMap(({ views = [] }) => views);
 
 export class Policy {
   /** Of the step under way, which clears them when it ends. Sampler, reference and policy share them. */
@@ -37,44 +44,58 @@ export class Policy {
     return this.inMicroBatches(trees, async (batches) => {
       const found: [T, number[]][] = [];
       for (const batch of batches) {
-        const features = await this.images.compute(reference, batch.layout.views ?? []);
-        found.push(...byTerm(batch, logProbsOf(reference, batch, temperature, { features })));
-        await nextTurn(this.process.signal);
+        const features = await this.images.compute(reference, viewsOf([batch]));
+        found.push(...byTerm(batch, await this.run(forwardPasses(reference, batch, temperature, { features }))));
       }
       return found;
     });
   }
 
-  /** Leaves the gradient of `lossOf`, summed over the micro-batches, on the trained weights, and returns each one's tally. */
+  /** Leaves the gradient of `lossOf`, summed over the micro-batches, on the trained weights, and returns each part's tally and the tokens read. */
   backward<T extends TargetSequence, Tally>(
     step: number,
     trees: readonly T[][],
     temperature: number,
     lossOf: (logProbs: Tensor, batch: MicroBatch<T>) => { loss: Tensor; tally: Tally },
-  ): Promise<Tally[]> {
+  ): Promise<{ tallies: Tally[]; tokens: number }> {
     const { settings, memory, images } = this;
     const { policy } = this.learner;
     return this.inMicroBatches(trees, async (batches) => {
       const tallies: Tally[] = [];
-      const views = batches.flatMap((batch) => batch.layout.views ?? []);
+      const views = viewsOf(batches);
       const features = await images.compute(policy, views);
       for (const [index, batch] of batches.entries()) {
-        const recompute = this.hasRunOut || memory.recomputes(batch.layout);
+        const recompute = this.hasRunOut || memory.recomputes(batch);
         const seed = keyedInteger(["dropout", settings.seed, step, index + batches.length * this.process.rank]);
         const dropout = settings.loraDropout > 0 ? { rate: settings.loraDropout, seed } : undefined;
-        backwardPass(policy, batch, { temperature, recompute, dropout, features }, (logProbs) => {
-          const { loss, tally } = lossOf(logProbs, batch);
-          tallies.push(tally);
-          return loss;
-        });
-        await nextTurn(this.process.signal);
+        const options = { temperature, recompute, dropout, features, trunkTokens: memory.trunkTokens };
+        await this.run(
+          backwardPasses(policy, batch, options, (logProbs, part) => {
+            const { loss, tally } = lossOf(logProbs, part);
+            tallies.push(tally);
+            return loss;
+          }),
+        );
       }
       await images.backward(
         new Set(views.map(({ key }) => key)),
         (tokens) => this.hasRunOut || memory.recomputesTower(tokens),
       );
-      return tallies;
+      return { tallies, tokens: sum(piecesOf(batches).map(({ tokens }) => tokens.length)) };
     });
+  }
+
+  private async run<Result>(passes: Passes<Result>): Promise<Result> {
+    try {
+      for (;;) {
+        const { done, value } = passes.next();
+        await nextTurn(this.process.signal);
+        if (done) return value;
+      }
+    } finally {
+      // After an abort, this frees what the passes hold.
+      passes.return(undefined as Result);
+    }
   }
 
   /** When memory runs out, the work starts again in micro-batches of half the size, and the run keeps to those. */
@@ -83,8 +104,8 @@ export class Policy {
     work: (batches: MicroBatch<T>[]) => Promise<Result>,
   ): Promise<Result> {
     const limits = this.memory.microBatch;
-    const tokensOf = (batches: readonly MicroBatch<T>[]): number =>
-      largest(batches.map(({ layout }) => layout.tokens.length));
+    const largestOf = (batches: readonly MicroBatch<T>[]): number =>
+      largest(piecesOf(batches).map(({ tokens }) => tokens.length));
     for (let batches = microBatches(trees, limits); ; ) {
       try {
         return await work(batches);
@@ -92,10 +113,10 @@ export class Policy {
         if (!isOutOfMemory(error)) throw error;
         this.learner.optimizer.clearGradients();
         this.images.clear();
-        const tokens = tokensOf(batches);
-        limits.most = Math.floor(tokens / 2);
+        const tokens = largestOf(batches);
+        limits.most = Math.max(FEWEST_TOKENS, Math.floor(tokens / 2));
         batches = microBatches(trees, limits);
-        if (this.hasRunOut && tokensOf(batches) >= tokens) {
+        if (this.hasRunOut && largestOf(batches) >= tokens) {
           const remedy = "Lower --max-thought-tokens or --max-prompt-tokens, or free some of the device's memory";
           throw new UserError(`There is not enough memory for a pass over ${tokens} tokens. ${remedy}.`, {
             cause: error,

@@ -163,3 +163,12 @@ export function zeros(shape: readonly number[], dtype: DType, device: string): T
 export function concat(tensors: readonly Tensor[], axis = 0): Tensor {
   return op("cat", tensors, axis);
 }
+
+/** One backward pass from several outputs, each with its gradient. */
+export function backwardFrom(pairs: readonly [output: Tensor, gradient: Tensor][]): void {
+  if (pairs.length > 0)
+    bridge().backward(
+      pairs.map(([output]) => output),
+      pairs.map(([, gradient]) => gradient),
+    );
+}

@@ -1,7 +1,7 @@
 /** The loop that `train` and `sft` share: step, log, evaluate, save. */
 
 import { checkAgreement } from "../distributed/agreement.js";
-import type { Workload } from "../policy/memory.js";
+import type { Workload } from "../policy/memory/memory-plan.js";
 import type { RunConfig } from "../run/format.js";
 import { RunFolder } from "../run/run-folder.js";
 import { messageOf, must } from "../util/errors.js";

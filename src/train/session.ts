@@ -3,7 +3,7 @@ import type { SamplingSettings } from "../config/schema.js";
 import { joinRanks, type Ranks } from "../distributed/ranks.js";
 import { withProvenPaths } from "../policy/fast-paths.js";
 import { createLearner, type Learner } from "../policy/learner.js";
-import { type MemoryInputs, type MemoryPlan, planTraining, type Workload } from "../policy/memory.js";
+import { type MemoryInputs, type MemoryPlan, planTraining, type Workload } from "../policy/memory/memory-plan.js";
 import { Policy } from "../policy/policy.js";
 import type { Vocabulary } from "../rollout/branches.js";
 import { GREEDY, type LocalSampling, localSampler } from "../rollout/local-sampler.js";

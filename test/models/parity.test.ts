@@ -32,7 +32,7 @@ function treeGradient(
   policy,
   reference,
   trained,
-  { most = 1e9, recompute = false, reused = false },
+  { most = 1e9, trunkTokens = 0, recompute = false, reused = false },
 ) {
   for (const tree of trees) assignAdvantages(tree, { scaleRewards: "group", scaleThoughts: "group" });
   const terms = termsOf(
@@ -51,8 +51,8 @@ function treeGradient(
     for (const [term, values] of under(reference)) term.reference = values;
     for (const [term, values] of reused ? under(policy) : [])
       term.old = values.map((lp, i) => lp + drifts.get(term)[i]);
-    backwardPass(policy, batch, { temperature: settings.temperature, recompute }, (logProbs) => {
-      const { loss } = policyLoss(logProbs, batch.terms, settings);
+    backwardPass(policy, batch, { temperature: settings.temperature, recompute, trunkTokens }, (logProbs, part) => {
+      const { loss } = policyLoss(logProbs, part.terms, settings);
       total += loss.item();
       return loss;
     });
@@ -103,11 +103,12 @@ describe.each(TEXT_FAMILIES)("%s", (family) => {
     it.each([
       ["in one micro-batch", {}],
       ["with recomputation", { recompute: true, most: 85 }],
+      ["with prefixes in pieces of their own", { most: 25, trunkTokens: 45 }],
       ...(isThorough
         ? [
             ["a tree at a time", { most: 150 }],
             ["with trees split", { most: 85 }],
-            ["sharing nothing", { most: 1 }],
+            ["a token at a time", { most: 1 }],
             ["with clipping", { reused: true }],
           ]
         : []),

@@ -11,7 +11,7 @@ import { mapAdapter } from "../../src/nn/lora.js";
 import { assignAdvantages } from "../../src/objective/advantages.js";
 import { policyLoss } from "../../src/objective/loss.js";
 import { termsOf } from "../../src/objective/terms.js";
-import { byTerm, microBatches } from "../../src/policy/micro-batches.js";
+import { byTerm, microBatches, piecesOf } from "../../src/policy/micro-batches.js";
 import { backwardPass, logProbsOf } from "../../src/policy/passes.js";
 import { sampleTrees } from "../../src/rollout/local-sampler.js";
 import { stagesFor } from "../../src/rollout/stages.js";
@@ -31,15 +31,27 @@ async function treeGradient(family, { policy, reference, trained }, { most = 1e9
   const [images, { temperature }] = [imageFeatures(tower ? policy : undefined), settings];
   let loss = 0;
   for (const batch of microBatches(terms, { most, enough: most })) {
-    const frozen = { features: await images.compute(reference, batch.layout.views) };
+    const frozen = {
+      features: await images.compute(
+        reference,
+        piecesOf([batch]).flatMap(({ views }) => views),
+      ),
+    };
     for (const [term, values] of byTerm(batch, logProbsOf(reference, batch, temperature, frozen)))
       term.reference = values;
     backwardPass(
       policy,
       batch,
-      { temperature, recompute, features: await images.compute(policy, batch.layout.views) },
-      (logProbs) => {
-        const part = policyLoss(logProbs, batch.terms, settings).loss;
+      {
+        temperature,
+        recompute,
+        features: await images.compute(
+          policy,
+          piecesOf([batch]).flatMap(({ views }) => views),
+        ),
+      },
+      (logProbs, { terms }) => {
+        const part = policyLoss(logProbs, terms, settings).loss;
         loss += part.item();
         return part;
       },
@@ -145,7 +157,12 @@ describe.each(VISION_FAMILIES)("%s", (family) => {
         own.map((term) => ({ ...term, views: prompts[i].views })),
       );
       const [batch] = microBatches(terms, WHOLE);
-      const trainers = logProbsOf(policy, batch, 1, { features: await images.compute(policy, batch.layout.views) });
+      const trainers = logProbsOf(policy, batch, 1, {
+        features: await images.compute(
+          policy,
+          piecesOf([batch]).flatMap(({ views }) => views),
+        ),
+      });
       const samplers = grown.flatMap(paths).flatMap((path) => path.at(-1).logprobs.filter((value) => value !== null));
       expect(largestGap(samplers, trainers)).toBeLessThan(1e-4);
       expect(chat.bannedIds).toContain(policy.architecture.vision.slotId);
@@ -163,7 +180,11 @@ describe.each(VISION_FAMILIES)("%s", (family) => {
   it("shares nothing past the start of two images of one size", async () => {
     const twins = ["grey.jpg", "palette.png", "grey.jpg"].map((name) => ({ question: "hello", images: [name] }));
     const { prompts } = await promptsOf(model, twins);
-    const [{ layout }] = microBatches(
+    const [
+      {
+        pieces: [layout],
+      },
+    ] = microBatches(
       prompts.map(({ tokens, views }) => [{ tokens, views, positions: [tokens.length - 1] }]),
       WHOLE,
     );

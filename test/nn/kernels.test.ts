@@ -1,12 +1,14 @@
 /** Our kernels against libtorch's own operators, forward and backward, at awkward sizes. */
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
-import { attentionFor } from "../../src/nn/attention/self-attention.js";
+import { kernelAttention } from "../../src/nn/attention/kernel-attention.js";
+import { plainAttention } from "../../src/nn/attention/plain-attention.js";
+import { Head } from "../../src/nn/head.js";
 import { linear, rmsNorm, rotationBy, swiglu } from "../../src/nn/layers.js";
 import { TokenTrie } from "../../src/nn/layout.js";
 import { bridge } from "../../src/tensor/bridge.js";
 import { scope } from "../../src/tensor/scope.js";
-import { fromBytes, op } from "../../src/tensor/tensor.js";
+import { fromBytes, op, tensor } from "../../src/tensor/tensor.js";
 import { Upload } from "../../src/tensor/upload.js";
 import { range } from "../../src/util/numbers.js";
 import { engine, stock } from "../support/models.js";
@@ -63,6 +65,19 @@ describe.runIf(engine.kernels)("kernels", () => {
     );
   });
 
+  it("the head's log-probabilities", () => {
+    holds([upTo(40), upTo(70), upTo(3000), fc.constantFrom(1, 0.6)], (rows, size, vocabulary, temperature) => {
+      const tokens = tensor(
+        range(rows).map((i) => (i * 997 + vocabulary - 1) % vocabulary),
+        "int64",
+        "cpu",
+      );
+      expectSame([normal(rows, size), normal(vocabulary, size)], (on, x, weight) =>
+        new Head(on, weight, temperature).chosen(x, tokens),
+      );
+    });
+  });
+
   it("norm, gate and rotation", () => {
     holds([upTo(90), upTo(5), upTo(40)], (rows, heads, half) => {
       const x = normal(rows, heads, 2 * half);
@@ -85,7 +100,10 @@ describe.runIf(engine.kernels)("kernels", () => {
       const inputs = [kvHeads * group, kvHeads, kvHeads].map((heads) => normal(trie.size, heads, headDim));
       expectSame(inputs, (on, q, k, v) => {
         const upload = new Upload();
-        const attend = attentionFor(on)({ engine: on, layout }, upload, { heads: kvHeads * group, kvHeads });
+        const attend = (on.kernels ? kernelAttention : plainAttention)({ engine: on, layout }, upload, {
+          heads: kvHeads * group,
+          kvHeads,
+        });
         upload.send("cpu");
         return attend()(q, k, v);
       });

@@ -78,8 +78,8 @@ it.each(
         new Decoder(engine, start.architecture, start.weights, adapter),
         batch,
         { temperature: 0.7 },
-        (logProbs) => {
-          const { loss, clipped } = policyLoss(logProbs, batch.terms, settings);
+        (logProbs, part) => {
+          const { loss, clipped } = policyLoss(logProbs, part.terms, settings);
           [total, clips] = [total + loss.item(), clips + clipped.sum().item()];
           return loss;
         },

@@ -154,6 +154,7 @@ const indexed = () => [...floats([3, 4]), 0, anyTensor([2], "int64"), ...floats(
 /** Chance alone would seldom make these fit. */
 const EXAMPLES = {
   "grpo_ma::attend": () => [...floats([2, 2, 8], [2, 1, 8], [2, 1, 8]), ints(0, 2, 0, 1), ints(0, 2)],
+  "grpo_ma::chosen_log_probs": () => [...floats([3, 8], [9, 8]), anyTensor([3], "int64"), 2],
   "grpo_ma::linear": () => [...floats([3, 8], [9, 8], [2, 8], [9, 2]), 2],
   scaled_dot_product_attention: () => {
     const [q, k, v, mask] = [2, 1, 1]

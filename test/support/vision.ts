@@ -2,7 +2,7 @@ import { onTestFinished } from "vitest";
 import { openChat } from "../../src/chat/chat.js";
 import { openModel } from "../../src/hub/model.js";
 import { ImageFeatures } from "../../src/models/image-features.js";
-import { microBatches } from "../../src/policy/micro-batches.js";
+import { microBatches, piecesOf } from "../../src/policy/micro-batches.js";
 import { logProbsOf } from "../../src/policy/passes.js";
 import { encodePrompt } from "../../src/prompts/encode.js";
 import { silent } from "../../src/util/events.js";
@@ -34,6 +34,9 @@ export async function tailLogProbs(model, prompts, tail, temperature) {
     { tokens: [...tokens, ...tail], views, positions: range(tail.length, tokens.length) },
   ]);
   const [batch] = microBatches(terms, WHOLE);
-  const features = await imageFeatures().compute(model, batch.layout.views);
+  const features = await imageFeatures().compute(
+    model,
+    piecesOf([batch]).flatMap(({ views }) => views),
+  );
   return logProbsOf(model, batch, temperature, { features });
 }

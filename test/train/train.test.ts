@@ -98,7 +98,8 @@ describe("training", () => {
     };
     const [whole, split] = [await train(smallRun(start)), await train(smallRun({ ...start, microBatchTokens: 1 }))];
     const [a, b] = [whole, split].map(({ out }) => lines(out, "metrics.jsonl")[0]);
-    expect(b.num_tokens).toBeGreaterThan(2 * a.num_tokens);
+    // Only prefixes too short for a pass of their own are read again.
+    expect([b.num_tokens > a.num_tokens, b.num_tokens < 1.5 * a.num_tokens]).toEqual([true, true]);
     expect(b.grad_norm / a.grad_norm).toBeCloseTo(1, 5);
     expect(relativeError(adapterOf(split), adapterOf(whole))).toBeLessThan(1e-5);
   });
@@ -108,15 +109,15 @@ describe("training", () => {
     // Each run of a block in a training pass seeds its dropout, and each training run seeds LoRA's start.
     const seeds = vi.spyOn(bridge(), "seed");
     const roomy = adapterOf(await train(smallRun(long)));
-    expect(seeds).toHaveBeenCalledTimes(1 + 4);
-    const refusal = await train(smallRun({ ...long, memoryGb: 0.505 })).catch((error) => error.message);
+    const blocksRun = seeds.mock.calls.length - 1;
+    const refusal = await train(smallRun({ ...long, memoryGb: 0.305 })).catch((error) => error.message);
     expect(refusal).toMatch(/needs about .* for a pass over \d+ tokens.*Lower --micro-batch-tokens/);
     let tightest: unknown;
-    for (let memoryGb = 0.51; !tightest && memoryGb < 0.6; memoryGb += 0.004) {
+    for (let memoryGb = 0.31; !tightest && memoryGb < 0.4; memoryGb += 0.004) {
       tightest = await train(smallRun({ ...long, memoryGb })).catch(() => undefined);
     }
     expect(adapterOf(tightest)).toEqual(roomy);
-    expect(seeds).toHaveBeenCalledTimes(1 + 4 + 1 + 2 * 4);
+    expect(seeds).toHaveBeenCalledTimes(2 + 3 * blocksRun);
     seeds.mockRestore();
   });
 

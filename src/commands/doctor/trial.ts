@@ -70,7 +70,8 @@ class TinyTrainer implements Disposable {
   /** Each group is one pass. */
   step(groups: readonly Term[][]): void {
     for (const batch of groups.flatMap((group) => microBatches([group], WHOLE))) {
-      const loss = (logProbs: Tensor): Tensor => policyLoss(logProbs, batch.terms, SETTINGS).loss;
+      const loss = (logProbs: Tensor, { terms }: { terms: Term[] }): Tensor =>
+        policyLoss(logProbs, terms, SETTINGS).loss;
       backwardPass(this.model, batch, { temperature: 1, recompute: false }, loss);
     }
     this.optimizer.step(SETTINGS.learningRate);

@@ -74,10 +74,14 @@ export function selfAttention(modules: Modules, sizes: AttentionSizes, options: 
     activations: ((heads + kvHeads) * (headNorm ? 3 : 2) + (gated ? 2 * heads : 0)) * headDim,
     sight: window || wholeViews ? { window, wholeViews } : undefined,
     forward(pass, x, onto) {
-      const { cache } = pass;
+      const { cache, lineage } = pass;
       const { attend, slots, readsPages } = pass.input(tree);
       const withEarlier = (handoff: Handoff, own: Tensor): Tensor => {
-        if (!cache) return own;
+        if (!cache) {
+          lineage.handOn?.(handoff, own);
+          const inherited = lineage.inherited?.get(handoff);
+          return inherited ? concat([own, ...inherited]) : own;
+        }
         const pool = op("index_copy_", cache.pool(handoff), 0, slots, own);
         return readsPages ? cache.pages(handoff) : pool;
       };

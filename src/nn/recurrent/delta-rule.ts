@@ -18,8 +18,17 @@ import { type Chunk, chunksOf } from "./lineage.js";
 /** q and k are [T, H, 1, key size], v is [T, H, 1, value size], and g and beta are [T, H, 1, 1]. */
 export type DeltaInputs = Record<"q" | "k" | "v" | "g" | "beta", Tensor>;
 
-/** Gives [T, H × value size] or the same numbers in another shape. `pool` has a sampler's states, which it updates. */
-export type DeltaRule = (inputs: DeltaInputs, pool?: Tensor) => Tensor;
+/** How a state comes into a pass, and leaves it. */
+export interface Carried {
+  /** A sampler's, with a row for each sequence, which the pass updates. */
+  pool?: Tensor;
+  /** In training: the one that the passes before left, and where to leave this pass's last. */
+  first?: Tensor;
+  handOn?(last: Tensor): void;
+}
+
+/** Gives [T, H × value size] or the same numbers in another shape. */
+export type DeltaRule = (inputs: DeltaInputs, carried: Carried) => Tensor;
 
 const matmul = (a: Tensor, b: Tensor): Tensor => op("matmul", a, b);
 const transposed = (x: Tensor): Tensor => x.permute(0, 1, 3, 2);
@@ -71,7 +80,7 @@ export function stepwise(frame: Frame, sampling: Sampling, upload: Upload): () =
     const uploaded = upload.indices(states);
     return () => {
       const rows = uploaded();
-      return (inputs, pool) => stepTogether(inputs, must(pool), rows);
+      return (inputs, { pool }) => stepTogether(inputs, must(pool), rows);
     };
   }
   const order: number[] = [];
@@ -88,7 +97,7 @@ export function stepwise(frame: Frame, sampling: Sampling, upload: Upload): () =
   const uploadedOrder = upload.indices(order);
   return () => {
     const [sent, back] = [steps.map(([own, rows]) => [own(), rows()] as const), uploadedOrder()];
-    return (inputs, pool) =>
+    return (inputs, { pool }) =>
       concat(
         sent.map(([own, rows]) =>
           stepTogether(
@@ -184,34 +193,39 @@ export function chunked({ engine, sampling }: Frame, parents: readonly number[],
   }
   const back = upload.indices(order);
 
-  return () => (inputs, pool) => {
-    const padded = mapInputs(inputs, (x) => concat([x, zeros([1, ...x.shape.slice(1)], "float32", engine.device)]));
-    const heads = inputs.v.size(1);
-    const waiting = new Map(
-      sizes.map(({ size, counts, rows, isAhead }) => {
-        const own = rows();
-        const gathered = mapInputs(padded, (x) =>
-          x.indexSelect(own).reshape(-1, size, heads, x.size(3)).permute(0, 2, 1, 3),
-        );
-        return [size, prepare(gathered, isAhead()).map((x) => ops("split_with_sizes", x, counts, 0))];
-      }),
-    );
-    let states = pool ?? zeros([1, heads, inputs.k.size(3), inputs.v.size(3)], "float32", engine.device);
-    const outputs: Tensor[] = [];
-    for (const { groups, saved } of levels) {
-      const before = states;
-      const level = scope(() => {
-        const results = groups.map(({ size, from }) =>
-          advance(must(waiting.get(size)).map((parts) => must(parts.shift())) as Prepared, before.indexSelect(from())),
-        );
-        const after = joined(results.map(({ state }) => state));
-        if (saved) op("index_copy_", must(pool), 0, saved.to(), after.indexSelect(saved.from()));
-        return { outputs: results.map(({ output }) => output), after };
-      });
-      if (before !== pool) before.free();
-      states = level.after;
-      outputs.push(...level.outputs);
-    }
-    return joined(outputs).indexSelect(back());
-  };
+  return () =>
+    (inputs, { pool, first, handOn }) => {
+      const padded = mapInputs(inputs, (x) => concat([x, zeros([1, ...x.shape.slice(1)], "float32", engine.device)]));
+      const heads = inputs.v.size(1);
+      const waiting = new Map(
+        sizes.map(({ size, counts, rows, isAhead }) => {
+          const own = rows();
+          const gathered = mapInputs(padded, (x) =>
+            x.indexSelect(own).reshape(-1, size, heads, x.size(3)).permute(0, 2, 1, 3),
+          );
+          return [size, prepare(gathered, isAhead()).map((x) => ops("split_with_sizes", x, counts, 0))];
+        }),
+      );
+      let states = pool ?? first ?? zeros([1, heads, inputs.k.size(3), inputs.v.size(3)], "float32", engine.device);
+      const outputs: Tensor[] = [];
+      for (const { groups, saved } of levels) {
+        const before = states;
+        const level = scope(() => {
+          const results = groups.map(({ size, from }) =>
+            advance(
+              must(waiting.get(size)).map((parts) => must(parts.shift())) as Prepared,
+              before.indexSelect(from()),
+            ),
+          );
+          const after = joined(results.map(({ state }) => state));
+          if (saved) op("index_copy_", must(pool), 0, saved.to(), after.indexSelect(saved.from()));
+          return { outputs: results.map(({ output }) => output), after };
+        });
+        if (before !== pool && before !== first) before.free();
+        states = level.after;
+        outputs.push(...level.outputs);
+      }
+      handOn?.(states);
+      return joined(outputs).indexSelect(back());
+    };
 }

@@ -10,7 +10,7 @@ import { swiglu } from "../layers.js";
 import type { Modules } from "../modules.js";
 import { SCRATCH_STATE } from "../pages.js";
 import type { Frame, PassInput } from "../pass.js";
-import { chunked, type DeltaRule, stepwise } from "./delta-rule.js";
+import { type Carried, chunked, type DeltaRule, stepwise } from "./delta-rule.js";
 import { CHUNK, history, parentsOf } from "./lineage.js";
 
 export interface DeltaSizes {
@@ -26,14 +26,16 @@ export interface DeltaSizes {
 
 const L2_EPS = 1e-6;
 
-/** From [T, C], each token with those before it, as [T, taps, C]. `pool` has a sampler's last inputs, which it updates. */
-type Recall = (x: Tensor, pool?: Tensor) => Tensor;
+/** From [T, C], each token with those before it, as [T, taps, C]. */
+type Recall = (x: Tensor, carried: Carried) => Tensor;
 
 function recalling({ engine, layout, sampling }: Frame, parents: number[], taps: number, upload: Upload): () => Recall {
   const [tokens, tail] = [parents.length, taps - 1];
-  // In training nothing comes before the pass, so one row of zeros stands for all of it.
+  // In training the same inputs come before every span that has no parent in the pass.
   const rows = range(tokens).flatMap((token) => history(parents, token, taps, tail));
-  const windows = upload.indices(sampling ? rows : rows.map((row) => Math.min(row, tokens)));
+  const windows = upload.indices(
+    sampling ? rows : rows.map((row) => (row < tokens ? row : tokens + ((row - tokens) % tail))),
+  );
   const spans = placed(layout.spans);
   // A recorded graph must serve any number of spans.
   const sequences = range(sampling?.decoding && engine.graphs ? tokens : spans.length);
@@ -44,13 +46,14 @@ function recalling({ engine, layout, sampling }: Frame, parents: number[], taps:
   };
   return () => {
     const [own, states, tails] = [windows(), cached?.states(), cached?.tails()];
-    return (x, pool) => {
+    return (x, { pool, first, handOn }) => {
       const channels = x.size(1);
       const before = pool
         ? pool.indexSelect(must(states)).reshape(-1, channels)
-        : zeros([1, channels], x.dtype, engine.device);
+        : (first ?? zeros([tail, channels], x.dtype, engine.device));
       const all = concat([x, before]);
       if (pool) op("index_copy_", pool, 0, states, all.indexSelect(must(tails)).reshape(-1, tail, channels));
+      handOn?.(concat([before, x]).narrow(0, tokens, tail).on(engine.device, x.dtype, true));
       return all.indexSelect(own).reshape(tokens, taps, channels);
     };
   };
@@ -105,12 +108,17 @@ export function gatedDeltaNet(modules: Modules, sizes: DeltaSizes): Sublayer {
     inputs: [tree],
     activations: (taps + 3) * channels + 4 * valuesSize + heads * inChunks,
     forward(pass, x, onto) {
-      const { cache, engine } = pass;
+      const { cache, engine, lineage } = pass;
+      const carried = (handoff: Handoff): Carried => ({
+        pool: cache?.pool(handoff),
+        first: lineage.inherited?.get(handoff)?.[0],
+        handOn: lineage.handOn && ((tensor) => lineage.handOn?.(handoff, tensor)),
+      });
       const { recall, rule } = pass.input(tree);
       const [qkv, gate, b, a] = inProj(pass, x) as [Tensor, Tensor, Tensor, Tensor];
       const inputs = scope(() => {
         const weights = filter(pass).to("float32").permute(1, 2, 0);
-        const mixed = op("silu", recall(qkv, cache?.pool(lastInputs)).mul(weights).sum(1));
+        const mixed = op("silu", recall(qkv, carried(lastInputs)).mul(weights).sum(1));
         const [both, v] = ops("split_with_sizes", mixed, [keysSize, valuesSize], 1) as [Tensor, Tensor];
         const steps = op("softplus", a.to("float32").add(stepBias(pass)));
         return {
@@ -120,7 +128,7 @@ export function gatedDeltaNet(modules: Modules, sizes: DeltaSizes): Sublayer {
           beta: op("sigmoid", b.to("float32")).reshape(-1, heads, 1, 1),
         };
       });
-      const read = scope(() => rule(inputs, cache?.pool(state))).to(x.dtype);
+      const read = scope(() => rule(inputs, carried(state))).to(x.dtype);
       const normed = norm(pass, read.reshape(-1, valueDim)).reshape(-1, valuesSize);
       return outProj(pass, swiglu(engine, gate, normed), onto);
     },

@@ -15,7 +15,7 @@ export function parentsOf({ tokens, spans }: Layout, isSampling: boolean): numbe
   const parents = range(tokens.length, -1);
   for (const [i, { start, count, keys }] of placed(spans).entries()) {
     const last = isSampling ? undefined : firstKeys(keys, keyCount(keys) - count).at(-1);
-    parents[start] = last ? last.start + last.count - 1 : ~i;
+    parents[start] = last && last.start < tokens.length ? last.start + last.count - 1 : ~i;
   }
   return parents;
 }

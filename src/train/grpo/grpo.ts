@@ -1,5 +1,5 @@
 /** GRPO as the training loop sees it: it hands each step its parts, and turns the result into lines for the logs. */
-import type { Workload } from "../../policy/memory.js";
+import type { Workload } from "../../policy/memory/memory-plan.js";
 import { largestShape, stagesOf, treeSize } from "../../rollout/stages.js";
 import { type JsonObject, validate } from "../../util/files.js";
 import { largest } from "../../util/numbers.js";

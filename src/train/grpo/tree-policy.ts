@@ -19,7 +19,6 @@ import type { Rollout } from "./grpo-state.js";
 interface Tally {
   loss: number;
   clipped: number;
-  tokens: number;
   levels: { scored: number; kl: number }[];
 }
 
@@ -42,21 +41,33 @@ export class TreePolicy {
     const [terms, depth] = [this.ownTerms(rollout), levelLimits(settings).length];
     if (settings.beta > 0) await this.addReference(terms);
 
-    const own = await policy.backward(this.step, terms, settings.temperature, (logProbs, batch) => {
-      const { loss, kl, clipped } = lossOf(logProbs, batch.terms);
-      const levels = range(depth).map(() => ({ scored: 0, kl: 0 }));
-      for (const [term, values] of byTerm(batch, kl?.numbers() ?? [])) {
-        must(levels[term.level]).scored += term.positions.length;
-        must(levels[term.level]).kl += sum(values);
-      }
-      const tally = { loss: loss.item(), clipped: clipped.sum().item(), tokens: batch.layout.tokens.length, levels };
-      return { loss, tally: { ...tally, logProbs: byTerm(batch, logProbs.numbers()) } };
-    });
+    const { tallies: own, tokens } = await policy.backward(
+      this.step,
+      terms,
+      settings.temperature,
+      (logProbs, batch) => {
+        const { loss, kl, clipped } = lossOf(logProbs, batch.terms);
+        const levels = range(depth).map(() => ({ scored: 0, kl: 0 }));
+        for (const [term, values] of byTerm(batch, kl?.numbers() ?? [])) {
+          must(levels[term.level]).scored += term.positions.length;
+          must(levels[term.level]).kl += sum(values);
+        }
+        const tally = { loss: loss.item(), clipped: clipped.sum().item(), levels };
+        return { loss, tally: { ...tally, logProbs: byTerm(batch, logProbs.numbers()) } };
+      },
+    );
     for (const [term, values] of own.flatMap(({ logProbs }) => logProbs)) term.old ??= values;
-    const tallies = (await ranks.gather(own.map(({ logProbs: _, ...tally }): Tally => tally))).flat();
-    this.tokens = sum(tallies.map(({ tokens }) => tokens));
+    const all = await ranks.gather({ tokens, tallies: own.map(({ logProbs: _, ...tally }): Tally => tally) });
+    this.tokens = sum(all.map((part) => part.tokens));
     if (this.step % settings.numIterations !== 0) rollout.terms = await this.rejoined(terms);
-    return { ...lossMetrics(tallies, depth, settings.beta > 0), ...(settings.useVllm && (await this.mismatch(terms))) };
+    return {
+      ...lossMetrics(
+        all.flatMap((part) => part.tallies),
+        depth,
+        settings.beta > 0,
+      ),
+      ...(settings.useVllm && (await this.mismatch(terms))),
+    };
   }
 
   /** How far the server's log-probabilities are from ours, over all ranks. */

@@ -35,15 +35,15 @@ export class Sft implements Method {
       if (i % ranks.size === ranks.rank) trees.push([await this.demonstrations.at(item)]);
     }
     const targets = sum(await ranks.gather(sum(trees.map(([sequence]) => must(sequence).positions.length))));
-    const own = await policy.backward(step, trees, 1, (logProbs, batch) => {
+    const own = await policy.backward(step, trees, 1, (logProbs) => {
       const loss = logProbs.sum().div(-targets);
-      return { loss, tally: { loss: loss.item(), tokens: batch.layout.tokens.length } };
+      return { loss, tally: loss.item() };
     });
-    const all = (await ranks.gather(own)).flat();
+    const all = await ranks.gather(own);
     const update = await optimizer.step(step);
 
     this.tokens += sum(all.map((part) => part.tokens));
-    const [loss, epoch] = [sum(all.map((part) => part.loss)), (step * size) / this.demonstrations.count];
+    const [loss, epoch] = [sum(all.flatMap((part) => part.tallies)), (step * size) / this.demonstrations.count];
     return { metrics: { loss, epoch, num_tokens: this.tokens, ...update } };
   }
 }

@@ -1,0 +1,136 @@
+import type { Architecture } from "../../models/architecture.js";
+import { TOWER_PATCHES } from "../../models/image-features.js";
+import { TILE_QUERIES } from "../../nn/attention/tiles.js";
+import type { Handoff } from "../../nn/block.js";
+import { chunkTokens } from "../../nn/head.js";
+import type { SamplingLimits } from "../../rollout/local-sampler.js";
+import type { Engine } from "../../runtime/engine.js";
+import { largest, sum } from "../../util/numbers.js";
+
+import type { PassSize } from "./pass-size.js";
+
+/** Node and libtorch, or CUDA's workspaces; and the tokenizer, for each of its tokens. */
+const RUNTIME_BYTES = { cpu: 0.3e9, gpu: 0.5e9, token: 1000 };
+/** The heap cannot reuse every hole that freed tensors leave. */
+const SLACK = 1.25;
+/** A recurrent layer holds a state this many times over while it updates it. */
+const STATE_COPIES = 3;
+
+export function countOf(tensors: Iterable<{ shape: readonly number[] }>): number {
+  return sum(Array.from(tensors, ({ shape }) => shape.reduce((product, size) => product * size, 1)));
+}
+
+/** The bytes that each kind of work takes beside the weights. The estimates lean high. */
+export class Estimates {
+  readonly runtime: number;
+  private readonly itemBytes: number;
+  /** How many linear layers have LoRA by default. */
+  private readonly adapted: number;
+
+  constructor(
+    readonly engine: Engine,
+    private readonly architecture: Architecture,
+  ) {
+    this.itemBytes = engine.dtype === "float32" ? 4 : 2;
+    this.adapted = [...architecture.modules.linears.keys()].filter(
+      (name) => !architecture.onRequest?.test(name),
+    ).length;
+    const { cpu, gpu, token } = RUNTIME_BYTES;
+    this.runtime = engine.device === "cpu" ? cpu + token * architecture.vocabSize : gpu;
+  }
+
+  /** What one block saves for its backward pass, for one token. Stock operators save more than the kernels do. */
+  private block(rank: number): number {
+    const { blocks } = this.architecture;
+    const numbers = largest(blocks.map((block) => block.activations)) + (rank * this.adapted) / blocks.length;
+    return numbers * this.itemBytes * (this.engine.kernels ? 1 : 1.65);
+  }
+
+  /** What blocks hand on, for each token or for each branch. */
+  handoff(per: Handoff["per"]): number {
+    const handoffs = this.architecture.blocks
+      .flatMap((block) => block.handoffs)
+      .filter((handoff) => handoff.per === per);
+    return sum(handoffs.map((handoff) => countOf([handoff]) * (handoff.dtype ? 4 : this.itemBytes)));
+  }
+
+  /** The same for one of the layers that have any. */
+  private inOneLayer(per: Handoff["per"]): number {
+    const layers = this.architecture.blocks.filter(({ handoffs }) => handoffs.some((handoff) => handoff.per === per));
+    return this.handoff(per) / Math.max(1, layers.length);
+  }
+
+  /** Windows and image tokens that see each other put every query under a mask of their own kind, the prompt's too. */
+  private sighted(tokens: number, path: number): { masks: number; keys: number } {
+    const { engine, architecture } = this;
+    const sights = architecture.blocks.flatMap(({ sight }) =>
+      sight && (!engine.flash || sight.wholeViews) ? [sight] : [],
+    );
+    const kinds = engine.kernels ? 0 : new Set(sights.map(({ window }) => window)).size;
+    return {
+      masks: kinds * tokens * path * (3 + this.itemBytes),
+      keys: kinds && Math.ceil(tokens / TILE_QUERIES) * path,
+    };
+  }
+
+  /** The masks of so many queries with so many keys each: as bytes on the host and the device, and as numbers. */
+  private masks(queries: number, keys: number): number {
+    return this.engine.kernels || this.engine.flash ? 0 : queries * keys * (3 + this.itemBytes);
+  }
+
+  /** A sampler's pass beside its cache: over a piece of a prompt, or over so many rows with so many cached tokens. */
+  sampling({ rows, cachedTokens, prefillTokens }: SamplingLimits, longestPath: number): number {
+    const { engine, architecture } = this;
+    const { vocabSize, hiddenSize } = architecture;
+    const tokens = Math.min(prefillTokens, rows * longestPath);
+    const gathered = engine.flash || engine.kernels ? 0 : this.inOneLayer("token") * cachedTokens;
+    const layers =
+      Math.max(tokens, rows) * this.block(0) +
+      this.masks(tokens, longestPath) +
+      this.sighted(tokens, longestPath).masks +
+      gathered +
+      STATE_COPIES * rows * this.inOneLayer("branch");
+    // A draw holds a row of logits in five forms, one of them fp64.
+    const draws = Math.min(rows, chunkTokens(engine)) * vocabSize * 24;
+    const wideHead = this.itemBytes === 2 && !engine.wideProduct ? 4 * vocabSize * hiddenSize : 0;
+    return SLACK * Math.max(layers, draws) + wideHead + rows * this.handoff("branch");
+  }
+
+  /** A forward and backward pass. `rank` is LoRA's, or 0 when every weight is trained. */
+  pass(
+    { tokens, keys, pairs, inherited, recomputed, path, nodes }: PassSize,
+    most: number,
+    rank: number,
+    recompute: boolean,
+  ): number {
+    const { blocks, hiddenSize, vocabSize } = this.architecture;
+    const inputs = blocks.length * hiddenSize * this.itemBytes;
+    const [sighted, states] = [this.sighted(tokens, path), STATE_COPIES * nodes * this.inOneLayer("branch")];
+    const block = tokens * this.block(rank) + (keys + inherited + sighted.keys) * this.inOneLayer("token") + states;
+    const kept = recompute ? block + tokens * inputs : blocks.length * block;
+    const head =
+      4 *
+      vocabSize *
+      (this.logitCopies() * Math.min(tokens, chunkTokens(this.engine)) + (rank === 0 ? 2 * hiddenSize : 0));
+    const piece = Math.min(recomputed, most);
+    const again = 2 * piece * this.block(rank) + this.masks(piece < recomputed ? piece : 0, recomputed);
+    // What a trunk hands on has a gradient of its own size.
+    const trunks = recomputed * inputs + 2 * inherited * this.handoff("token");
+    return SLACK * (trunks + Math.max(kept + block + head + this.masks(pairs, 1) + sighted.masks, again));
+  }
+
+  private logitCopies(): number {
+    return this.engine.kernels ? 1 : 4;
+  }
+
+  /** The vision tower on views of so many tokens: with no gradient, or with activations recomputed or stored. */
+  tower(tokens: number, mode: "frozen" | "recomputed" | "stored"): number {
+    const { vision } = this.architecture;
+    if (!vision || tokens === 0) return 0;
+    // A layer's input is about a thirtieth of what the layer makes.
+    const layers = { frozen: 1, recomputed: 2 + vision.layers / 30, stored: 1 + vision.layers }[mode];
+    return (
+      SLACK * layers * Math.max(tokens, TOWER_PATCHES / vision.patchesPerToken) * vision.activations * this.itemBytes
+    );
+  }
+}
