@@ -1,5 +1,3 @@
-/** Runs each arm in a process of its own, one at a time, and prints Markdown tables. docs/performance.md explains them. */
-import { execFileSync } from "node:child_process";
 import { existsSync, readFileSync } from "node:fs";
 import { availableParallelism, cpus } from "node:os";
 import { join } from "node:path";
@@ -8,39 +6,35 @@ import { openModel } from "../dist/hub/model.js";
 import { must } from "../dist/util/errors.js";
 import { silent } from "../dist/util/events.js";
 import { writeJson } from "../dist/util/files.js";
-import { buildFolder } from "../dist/util/folders.js";
 import { floorSeconds, type Machine } from "./floor.js";
+import { printHeadlines } from "./headlines.js";
+import { FOLDER, modelOf, output, python, runScript, typicalStep } from "./processes.js";
 import { type Arm, type Job, type Result, WORKLOADS, type Workload } from "./workloads.js";
 
-const FOLDER = "runs/bench";
 const names = new Option("--workloads <names...>").choices([...Object.keys(WORKLOADS), "ranks"]);
 const {
   workloads,
   device,
   peer: askedPeer,
   resume,
+  short,
+  gsm8k,
 } = program
   .addOption(names.default(["reference", "long-prompt", "eight-prompts", "vision", "ranks"]))
   .addOption(new Option("--device <device>").choices(["cpu", "cuda"]).default("cpu"))
   .addOption(
     new Option("--peer <name>", "What runs beside us (default: trl if it is installed)").choices(["trl", "peft"]),
   )
+  .option("--short", "Only the headline ratios, from one interleaved run on the CPU")
+  .option("--gsm8k <file>", "With --short: GSM8K's JSON Lines, to add a step of a pretrained model on real prompts")
   .option("--resume", `Use the results already in ${FOLDER}/results, and measure only the others`)
   .parse()
-  .opts<{ workloads: string[]; device: string; peer?: string; resume?: boolean }>();
+  .opts<{ workloads: string[]; device: string; peer?: string; resume?: boolean; short?: boolean; gsm8k?: string }>();
 const threads = availableParallelism();
 
-function output(command: string, ...args: string[]): string {
-  return execFileSync(command, args, { encoding: "utf8", stdio: ["ignore", "pipe", "inherit"] }).trim();
-}
-
-const python = output("bash", "scripts/peers.sh");
 const FIND_PEER =
   "import importlib.util as u; print('trl' if u.find_spec('trl') and u.find_spec('datasets') else 'peft')";
 const peer = askedPeer ?? output(python, "-c", FIND_PEER);
-const runScript = (name: string, input: object): string =>
-  output("node_modules/.bin/jiti", `bench/${name}`, JSON.stringify(input));
-
 function measure(name: string, job: Job): Result {
   const path = join(FOLDER, "results", `${device}-${name}-${job.name.replace(/\W+/g, "-")}.json`);
   if (!resume || !existsSync(path)) {
@@ -53,18 +47,6 @@ function measure(name: string, job: Job): Result {
     writeJson(path, JSON.parse(printed));
   }
   return JSON.parse(readFileSync(path, "utf8"));
-}
-
-function typicalStep({ steps }: Result): Result["steps"][number] {
-  const counted = steps.slice(steps.length > 1 ? 1 : 0).sort((a, b) => a.total - b.total);
-  return must(counted[Math.floor(counted.length / 2)]);
-}
-
-async function modelOf(shape: string): Promise<string> {
-  const model = join(FOLDER, shape);
-  if (!existsSync(model))
-    await buildFolder(model, (folder) => void output(python, "bench/make_model.py", shape, folder));
-  return model;
 }
 
 /** Ranks of one thread each, on the reference workload. */
@@ -145,4 +127,6 @@ async function report(name: string, { arms, ...workload }: Workload, machine: Ma
 const machine: Machine = JSON.parse(runScript("machine.ts", { device, threads }));
 const rates = `${(machine.flops / 1e9).toFixed(0)} GFLOP/s, ${(machine.bandwidth / 1e9).toFixed(1)} GB/s`;
 console.log(`${cpus()[0]?.model}, ${threads} threads, Node ${process.versions.node}, device ${device}: ${rates}`);
-for (const name of workloads) await (name === "ranks" ? reportRanks() : report(name, must(WORKLOADS[name]), machine));
+if (short) await printHeadlines(threads, gsm8k);
+for (const name of short ? [] : workloads)
+  await (name === "ranks" ? reportRanks() : report(name, must(WORKLOADS[name]), machine));

@@ -20,13 +20,13 @@ from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, Auto
 class Clock(TrainerCallback):
     """Records the seconds of each step, and those of them spent in `generate`."""
 
-    def __init__(self, model: Any, cuda: bool, prompt_tokens: int) -> None:
+    def __init__(self, model: Any, cuda: bool, prompt_tokens: int | None) -> None:
         self.steps: list[dict[str, float]] = []
         self.cuda = cuda
         generate = model.generate
 
         def timed(*args: Any, **kwargs: Any) -> Any:
-            assert kwargs["input_ids"].shape[1] == prompt_tokens
+            assert prompt_tokens in (None, kwargs["input_ids"].shape[1])
             start = self.now()
             result = generate(*args, **kwargs)
             self.sample += self.now() - start

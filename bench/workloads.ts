@@ -33,16 +33,27 @@ export interface Result {
   steps: ({ total: number; sample: number } & Record<string, number>)[];
   peakBytes: number;
   version?: string;
+  /** Of a response, where it is not fixed. */
+  meanLength?: number;
+}
+
+/** One step of plain GRPO on real prompts, with responses that end where the model ends them. */
+export interface RealJob {
+  model: string;
+  rows: { question: string; answer: string }[];
+  samples: number;
+  tokens: number;
+  threads: number;
 }
 
 export const RANK = 64;
 
-function ours(thoughts: number, answers: number, memoryGb?: number): Arm {
+export function ours(thoughts: number, answers: number, memoryGb?: number): Arm {
   const algorithm = answers === 1 ? "grpo" : "grpo-ma";
   return { name: `T${thoughts}A${answers}`, trainer: "ours", algorithm, thoughts, answers, memoryGb, steps: 1 };
 }
 
-function trl(generations: number, microBatch: number, recompute = false): Arm {
+export function trl(generations: number, microBatch: number, recompute = false): Arm {
   const name = `TRL ${generations}, micro-batch ${microBatch}${recompute ? ", checkpointing" : ""}`;
   return { name, trainer: "trl", generations, microBatch, recompute, steps: 1 };
 }
