@@ -57,7 +57,7 @@ function stepTogether(inputs: DeltaInputs, pool: Tensor, rows: Tensor): Tensor {
 /** On a CPU, one state at a time and where it lies, so that it stays in the processor's cache between the steps. */
 function stepInTurn({ layout }: Frame, { states }: Sampling): DeltaRule {
   const rows = layout.spans.flatMap(({ count }, i) => range(count).map(() => must(states[i])));
-  return (inputs, pool) =>
+  return (inputs, { pool }) =>
     concat(
       rows.map((row, token) =>
         scope(() =>
