@@ -12,7 +12,7 @@ max_answer_tokens: 48
 max_result_tokens: 64
 
 prompts_per_step: 4
-max_steps: 20
+max_steps: 12
 beta: 0
 learning_rate: 3e-5
 lr_scheduler_type: linear

@@ -43,7 +43,9 @@ function checkFolder(out: string): void {
   // A kill may have left a part of the first study.json.
   const isUnused = isVacant(out) || (isFolder(out) && readdirSync(out).every((name) => name.startsWith(STUDY_FILE)));
   if (!readStudy(out) && !isUnused) {
-    throw new UserError(`${out} already exists and is not a comparison's folder. Choose another --out.`);
+    throw new UserError(`${out} already exists and is not a comparison's folder. Choose another --out.`, {
+      code: "OUT_EXISTS",
+    });
   }
 }
 

@@ -37,7 +37,7 @@ export interface Evaluation {
 
 /** Fails before the model loads if the file would replace another, or has no folder to go in. */
 function checkOut(out: string): void {
-  if (existsSync(out)) throw new UserError(`${out} already exists. Choose another --out.`);
+  if (existsSync(out)) throw new UserError(`${out} already exists. Choose another --out.`, { code: "OUT_EXISTS" });
   blame(`Cannot write ${out}`, () => mkdirSync(dirname(out), { recursive: true }));
 }
 
@@ -58,9 +58,10 @@ async function scoreModel<Row>(options: EvaluateOptions<Row>, hooks: Hooks): Pro
   warnOfIgnored(options, settings, hooks.onProgress);
   const ks = settings.passAt.length > 0 || !settings.samples ? settings.passAt : [...new Set([1, settings.samples])];
   const samples = settings.samples ?? largest(ks);
-  if (largest(ks) > samples) throw new UserError(`pass@${largest(ks)} needs --samples of at least ${largest(ks)}.`);
+  if (largest(ks) > samples)
+    throw new UserError(`pass@${largest(ks)} needs --samples of at least ${largest(ks)}.`, { code: "BAD_OPTION" });
   if (settings.pictures && !isVacant(settings.pictures))
-    throw new UserError(`${settings.pictures} already exists. Choose another --pictures.`);
+    throw new UserError(`${settings.pictures} already exists. Choose another --pictures.`, { code: "OUT_EXISTS" });
   if (settings.out && !rankEnvironment()?.rank) checkOut(settings.out);
   const notify = hooks.onProgress ?? silent;
   using workspace = await Workspace.open(settings, options.task, notify);

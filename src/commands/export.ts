@@ -54,7 +54,8 @@ function planFolder({ out, saveDtype }: Settings<"export">, files: ModelFiles, u
 export function exportModel(options: ExportOptions, hooks: Hooks = {}): Promise<Exported> {
   return withHooks(hooks, async ({ onProgress: notify = silent }) => {
     const settings = resolveSettings("export", options);
-    if (!isVacant(settings.out)) throw new UserError(`${settings.out} already exists. Choose another --out.`);
+    if (!isVacant(settings.out))
+      throw new UserError(`${settings.out} already exists. Choose another --out.`, { code: "OUT_EXISTS" });
     if (settings.format !== "gguf" && /\.gguf$/i.test(settings.out)) {
       notify({ type: "warning", message: `${settings.out} will be a folder. For a GGUF file, pass --format gguf.` });
     }

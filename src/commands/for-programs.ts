@@ -4,8 +4,6 @@ import { messageBeforeAdvice, setMessage } from "../train/failure.js";
 import { UserError } from "../util/errors.js";
 import type { Hooks, ProgressEvent } from "../util/events.js";
 
-const NAMES_OPTIONS = false;
-
 /** The paths and other texts in a call's options. Rows lie deeper, and messages quote what they show of them. */
 function textsIn(value: unknown, depth = 2): string[] {
   if (typeof value === "string") return [value];
@@ -24,7 +22,6 @@ function foreignTextOf(error: unknown): string {
 
 /** Wraps a function whose last argument, at `hooksAt`, is its hooks. A rejection keeps its identity, class and fields. */
 export function forPrograms<F extends (...values: never[]) => Promise<unknown>>(run: F, hooksAt = 1): F {
-  if (!NAMES_OPTIONS) return run;
   const wrapped = async (...values: unknown[]): Promise<unknown> => {
     const [inputs, hooks] = [Array.from({ length: hooksAt }, (_, i) => values[i]), (values[hooksAt] ?? {}) as Hooks];
     const reword = (message: string, ...others: string[]): string =>

@@ -79,9 +79,10 @@ async function sampleResponses<Row>(options: GenerateOptions<Row>, hooks: Hooks)
   const settings = settingsWithDefaults("generate", options);
   warnOfIgnored(options, settings, hooks.onProgress);
   const [{ prompt, data, task }, notify] = [settings, hooks.onProgress ?? silent];
-  if (prompt && data) throw new UserError("Give --prompt or --data, not both.");
-  if (!prompt && !data && !task) throw new UserError("Give --prompt, or a --task whose rows to answer.");
-  if (settings.image && !prompt) throw new UserError("--image goes with --prompt.");
+  if (prompt && data) throw new UserError("Give --prompt or --data, not both.", { code: "BAD_OPTION" });
+  if (!prompt && !data && !task)
+    throw new UserError("Give --prompt, or a --task whose rows to answer.", { code: "BAD_OPTION" });
+  if (settings.image && !prompt) throw new UserError("--image goes with --prompt.", { code: "BAD_OPTION" });
   const paths = [settings.image ?? []].flat().map((path) => locateImage(path, "."));
   const images = await blameAsync("--image", () =>
     Promise.all(paths.map(async (path) => asDrawing(path, await measureImage(path)))),

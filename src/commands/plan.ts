@@ -132,7 +132,9 @@ function repeatsOf(group: RewardGroup, answers: number): (number | null)[][] {
 async function pilotPlan<Row>(options: PlanOptions<Row>, hooks: Hooks): Promise<Plan> {
   const { trees, covarianceTrees, stepSeconds, ...asked } = resolveSettings("plan", withTaskName(options));
   if (!asked.think || asked.breaks)
-    throw new UserError("plan chooses K and M for trees of two levels, so it takes neither --no-think nor --breaks.");
+    throw new UserError("plan chooses K and M for trees of two levels, so it takes neither --no-think nor --breaks.", {
+      code: "BAD_OPTION",
+    });
   const shape = {
     thoughts: Math.max(2, asked.thoughts),
     answers: Math.max(2, asked.answers === "auto" ? 4 : asked.answers),
@@ -146,6 +148,10 @@ async function pilotPlan<Row>(options: PlanOptions<Row>, hooks: Hooks): Promise<
     resume: false,
   };
   using inputs = await readInputs("train", { ...given(options, "train"), ...pilot }, hooks);
+  if (!inputs.settings.think)
+    throw new UserError("plan chooses K and M for trees of two levels, and this task has no tags.", {
+      code: "BAD_TASK",
+    });
   warnOfIgnored(options, inputs.settings, hooks.onProgress);
   using session = await Session.open(inputs, grpoWorkload(changed(inputs, { thoughts: 2 * shape.thoughts })));
   const groups = await sampleGroups(inputs, session, "pilot", trees, shape);

@@ -14,7 +14,9 @@ import { readText, validate } from "../util/files.js";
 import { userCache } from "../util/folders.js";
 
 /** The Hub gave no usable answer, which says nothing about whether the file exists. */
-export class HubUnreachable extends UserError {}
+export class HubUnreachable extends UserError {
+  override code: UserError["code"] = "HUB_UNREACHABLE";
+}
 
 /** The Hub wants a token, or a better one. */
 export class HubRefusal extends UserError {}

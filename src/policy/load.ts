@@ -10,7 +10,7 @@ import { Decoder } from "../models/decoder.js";
 import { levelLimits } from "../rollout/stages.js";
 import type { Engine } from "../runtime/engine.js";
 import type { Owner } from "../tensor/scope.js";
-import { must, UserError } from "../util/errors.js";
+import { must, UserError, withCode } from "../util/errors.js";
 import type { Notify } from "../util/events.js";
 import { sum } from "../util/numbers.js";
 import { resolveSource } from "./source.js";
@@ -54,26 +54,34 @@ export async function openSource(
   notify: Notify,
 ): Promise<Source> {
   let source = resolveSource(settings, notify);
-  const open = (): Promise<Repository> => openRepository(source.model, source.revision, "config.json", notify);
+  const open = (): Promise<Repository> =>
+    withCode("BAD_MODEL", () => openRepository(source.model, source.revision, "config.json", notify));
   const repository = await open().catch(async (error: unknown) => {
     source = await hubAdapter(source, error, notify);
     return open();
   });
   const response = settings.maxAnswerTokens === undefined ? 0 : sum(levelLimits(settings as ResponseSettings));
-  const files = await modelIn(repository, source.model, (settings.maxPromptTokens ?? 1) + response);
+  const files = await withCode("BAD_MODEL", () =>
+    modelIn(repository, source.model, (settings.maxPromptTokens ?? 1) + response),
+  );
   return { files, adapter: source.adapter, dropsHead: settings.behaviourVersion === 1 };
 }
 
 /** Fetches the weights and checks them against the architecture, all without the engine. `files` gains their list. */
 export async function findPolicy({ files, adapter, dropsHead }: Source, notify: Notify): Promise<StoredPolicy> {
   const isDropped = (name: string): boolean => Boolean(dropsHead) && name === HEAD && files.architecture.head !== HEAD;
-  files.listed = (await listWeights(files.repository)).filter(([name]) => !isDropped(name));
-  const weights = await findWeights(files);
+  files.listed = (await withCode("BAD_MODEL", () => listWeights(files.repository))).filter(
+    ([name]) => !isDropped(name),
+  );
+  const weights = await withCode("BAD_MODEL", () => findWeights(files));
   const architecture = weights.has(HEAD) ? { ...files.architecture, head: HEAD } : files.architecture;
   const head = weights.get(architecture.head);
   return {
     files: { ...files, architecture },
-    adapter: adapter === undefined ? undefined : await openAdapter(adapter, architecture, notify, head),
+    adapter:
+      adapter === undefined
+        ? undefined
+        : await withCode("BAD_MODEL", () => openAdapter(adapter, architecture, notify, head)),
     weights,
   };
 }

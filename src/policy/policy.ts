@@ -120,6 +120,7 @@ export class Policy {
           const remedy = "Lower --max-thought-tokens or --max-prompt-tokens, or free some of the device's memory";
           throw new UserError(`There is not enough memory for a pass over ${tokens} tokens. ${remedy}.`, {
             cause: error,
+            code: "OUT_OF_MEMORY",
           });
         }
         this.hasRunOut = true;

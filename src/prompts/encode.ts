@@ -116,6 +116,7 @@ export function overLimit({ place, tokens }: TaskRow & Partial<Prompt>, limit: n
   return new UserError(
     `${place}: the prompt has ${size}, over the limit of ${limit}. ` +
       "Raise --max-prompt-tokens, or pass --long-prompts skip.",
+    { code: "BAD_DATA" },
   );
 }
 
@@ -186,7 +187,8 @@ export function encodePrompts({ dataset, indices }: Selection, context: PromptCo
     else skipped.push(prompt.place);
     return prompt.tokens.length <= limit;
   });
-  if (kept.length === 0) throw new UserError(`Every prompt is over the limit of ${limit} tokens.`);
+  if (kept.length === 0)
+    throw new UserError(`Every prompt is over the limit of ${limit} tokens.`, { code: "BAD_DATA" });
   const first = encode(must(kept[0]));
   warnOfOpenThought(first, context);
   warnOfUnlistedTools(first, context);

@@ -11,7 +11,7 @@ import { strayKeys } from "../tasks/module.js";
 import { type LoadedTask, loadTasks, OBJECT_TASK, type Tasks } from "../tasks/registry.js";
 import { Scorer } from "../tasks/rewards/scorer.js";
 import { tagsOf } from "../tasks/sections.js";
-import { UserError } from "../util/errors.js";
+import { UserError, withCode } from "../util/errors.js";
 import type { Notify } from "../util/events.js";
 import type { Reading } from "./check-row.js";
 import { Dataset } from "./dataset.js";
@@ -49,7 +49,9 @@ export class Workspace implements Disposable {
   ): Promise<Workspace> {
     const { columns, systemPrompt, badRows, longPrompts, seed = 0, behaviourVersion = 2 } = settings;
     const rewards = rewardSettings.parse(settings);
-    const tasks = await loadTasks(task ?? settings.task, { ...settings, ...rewards, ...taskSettings.parse(settings) });
+    const tasks = await withCode("BAD_TASK", () =>
+      loadTasks(task ?? settings.task, { ...settings, ...rewards, ...taskSettings.parse(settings) }),
+    );
     const own = tasks.named?.origin === "built-in" ? undefined : tasks.named?.task;
     for (const message of strayKeys(own)) notify({ type: "warning", message });
     // A task with no tags has no thought, and the chat template, the limits and the run's config must know that too.

@@ -146,7 +146,7 @@ export async function sampleTrees(
       ) {
         throw new UserError(
           "There is not enough memory to sample from one prompt. Lower --thoughts, --answers or --max-thought-tokens.",
-          { cause: error },
+          { cause: error, code: "OUT_OF_MEMORY" },
         );
       }
       Object.assign(limits, halved);

@@ -11,7 +11,9 @@ export class RunLock implements Disposable {
   private file?: number;
 
   take(folder: string, notify: Notify): void {
-    const inUse = new UserError(`Another process is running in ${folder}. Stop it, or choose another --out.`);
+    const inUse = new UserError(`Another process is running in ${folder}. Stop it, or choose another --out.`, {
+      code: "OUT_EXISTS",
+    });
     const locking = lockingOpenFlags();
     try {
       this.file ??= openSync(join(folder, LOCK_FILE), locking ?? "a");

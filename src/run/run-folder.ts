@@ -53,7 +53,8 @@ export class RunFolder {
   create(config: RunConfig, lock: () => void): void {
     blame(`Cannot create the run folder ${this.path}`, () => mkdirSync(this.path, { recursive: true }));
     lock();
-    if (!this.isUnused()) throw new UserError(`Another run has begun in ${this.path}. Choose another --out.`);
+    if (!this.isUnused())
+      throw new UserError(`Another run has begun in ${this.path}. Choose another --out.`, { code: "OUT_EXISTS" });
     rmSync(join(this.path, TRACKERS_FILE), { force: true });
     this.rewind(config);
   }

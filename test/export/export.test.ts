@@ -127,7 +127,7 @@ describe("GGUF", () => {
     [() => ({ model: fixture("smollm3", "model") }), "every fourth layer"],
     [() => ({ model: fixture("qwen3_moe", "model") }), "dense layers"],
     [() => ({ model: edited(model, otherSplit) }), "does not know: Whitespace"],
-    [() => ({ model, format: "safetensors", saveDtype: "q8_0" }), "needs --format gguf"],
+    [() => ({ model, format: "safetensors", saveDtype: "q8_0" }), 'needs `format: "gguf"`'],
   ])("refuses by name, and writes nothing: %#", async (options, message) => {
     const out = scratch("m.gguf");
     await expect(exportModel({ format: "gguf", ...options(), out })).rejects.toThrow(message);

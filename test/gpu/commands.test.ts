@@ -23,7 +23,7 @@ describe("choosing the device", () => {
 
   it("refuses a GPU whose driver is too old, with the cure", async () => {
     standIn.versions = [12_040, 13_000];
-    await expect(train(smallRun({ device: "auto" }))).rejects.toThrow(/CUDA 12.4.*driver 580.*--device cpu/);
+    await expect(train(smallRun({ device: "auto" }))).rejects.toThrow(/CUDA 12.4.*driver 580.*`device: "cpu"`/);
   });
 });
 
@@ -79,7 +79,7 @@ describe("out of memory", () => {
     const onMetrics = () => {
       standIn.fault = refusing(isPassOver(1));
     };
-    await expect(train(run, { onMetrics })).rejects.toThrow(/not enough memory for a pass.*--resume/s);
+    await expect(train(run, { onMetrics })).rejects.toThrow(/not enough memory for a pass.*`resume: true`/s);
     standIn.reset();
     const hooks = collector();
     await train({ ...run, resume: true }, hooks);

@@ -149,7 +149,7 @@ describe("a server in trouble", () => {
     [{ enableLora: false }, {}, "without --enable-lora"],
     [{ allowsUpdating: false }, {}, "without VLLM_ALLOW_RUNTIME_LORA_UPDATING=1"],
     [{ maxLoraRank: 1 }, {}, "too low a --max-lora-rank"],
-    [{ isElsewhere: true }, {}, "--vllm-adapter-folder"],
+    [{ isElsewhere: true }, {}, "`vllmAdapterFolder`"],
     [{ maxModelLen: 8 }, {}, "too low a --max-model-len"],
     [{ key: "sesame" }, {}, "VLLM_API_KEY"],
     [{ logprobs: "raw" }, { temperature: 0.7 }, "--logprobs-mode processed_logprobs"],
@@ -175,8 +175,8 @@ describe("a server in trouble", () => {
 });
 
 it.each([
-  [{ usePeft: false, loraR: undefined }, "--no-use-peft"],
-  [{ topP: 0.9, temperature: 0.7 }, "--no-vllm-importance-sampling-correction"],
+  [{ usePeft: false, loraR: undefined }, "`usePeft: false`"],
+  [{ topP: 0.9, temperature: 0.7 }, "`vllmImportanceSamplingCorrection: false`"],
   [{ vllmImportanceSamplingClipMin: 3 }, "must be below"],
   [{ vllmServerBaseUrl: "localhost:8000" }, "such as http://localhost:8000"],
   [{ model: fixture("qwen2_5_vl", "model"), data: fixture("images/rows.jsonl") }, "text only"],

@@ -191,6 +191,6 @@ describe("a run folder", () => {
     });
     await train(options, collector());
     writeFileSync(image, readFileSync(fixture("images", "alpha.png")));
-    await expect(train({ ...options, maxSteps: 3 })).rejects.toThrow("the rows of --data have changed");
+    await expect(train({ ...options, maxSteps: 3 })).rejects.toThrow("the rows of `data` have changed");
   });
 });

@@ -95,7 +95,7 @@ it("a template that opens a thought which the task does not close gets a warning
   for (const form of [{}, FORM]) {
     const hooks = collector();
     await generate({ ...options, ...form, maxThoughtTokens: 2, maxAnswerTokens: 2 }, hooks);
-    expect(hooks.messages.join().includes("--response-form reasoning")).toBe(form !== FORM);
+    expect(hooks.messages.join().includes('`responseForm: "reasoning"`')).toBe(form !== FORM);
   }
 });
 

@@ -48,7 +48,7 @@ describe("an error after a whole step", () => {
       if (thrown) expect(error).toBe(thrown);
       else expect(error).toBeInstanceOf(UserError);
       expect(error.message).toMatch(
-        new RegExp(`^[^\n]*(down|mine)[^\n]*\nSaved step ${step}. Pass --resume to go on.$`),
+        new RegExp(`^[^\n]*(down|mine)[^\n]*\nSaved step ${step}. Pass \`resume: true\` to go on.$`),
       );
       const seen = collector();
       expect(contentOf(await train({ ...options, out, resume: true }, seen))).toEqual(whole);
@@ -73,7 +73,7 @@ describe("an error after a whole step", () => {
     ]) {
       const seen = collector();
       await expect(train(tiny(), { ...seen, ...hooks })).rejects.toBe(thrown);
-      expect(seen.messages).toContain("Saved step 1. Pass --resume to go on.");
+      expect(seen.messages).toContain("Saved step 1. Pass `resume: true` to go on.");
     }
     expect(reason.message).toBe("enough");
   });
@@ -217,14 +217,14 @@ describe("training from a run", () => {
   it("is suggested by a refused resume, inherits the response settings, and says which", async () => {
     const first = tiny({ maxSteps: 1, tags: "guided", systemPrompt: "Be brief.", resume: true });
     await train(first);
-    await expect(train({ ...first, beta: 0 })).rejects.toThrow(`pass --model ${first.out}`);
+    await expect(train({ ...first, beta: 0 })).rejects.toThrow(`pass \`model\` ${first.out}`);
     const seen = collector();
     const { task, data } = first;
     const next = { model: first.out, task, data, out: scratch("next"), maxSteps: 1, maxAnswerTokens: 1, beta: 0 };
     await train(next, seen);
     const inherited = { tags: "guided", systemPrompt: "Be brief.", maxThoughtTokens: 3, maxAnswerTokens: 1 };
     expect(json(next.out, "config.json")).toMatchObject(inherited);
-    expect(seen.messages[0].match(/--[\w-]+/g).sort()).toEqual(["--max-thought-tokens", "--system-prompt", "--tags"]);
+    expect(seen.messages[0].match(/(?<=`)\w+/g).sort()).toEqual(["maxThoughtTokens", "systemPrompt", "tags"]);
   });
 
   it("inherits nothing in a comparison that the first release began", async () => {
@@ -246,9 +246,9 @@ describe("training from a run", () => {
 it("warns of a setting that has no effect", async () => {
   const seen = collector();
   await train(tiny({ maxSteps: 1, algorithm: "grpo", answers: 2 }), seen);
-  expect(seen.messages).toContain("--answers has no effect with --algorithm grpo.");
+  expect(seen.messages).toContain('`answers` has no effect with `algorithm: "grpo"`.');
 });
 
 it("refuses an absurd number of prompts a step", async () => {
-  await expect(train(tiny({ promptsPerStep: 1e8 }))).rejects.toThrow("--prompts-per-step");
+  await expect(train(tiny({ promptsPerStep: 1e8 }))).rejects.toThrow("`promptsPerStep`");
 });

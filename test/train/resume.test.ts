@@ -79,9 +79,9 @@ describe("resuming", () => {
   it("refuses other settings and other rows, naming the difference, but takes moved rows", async () => {
     const options = smallRun({ resume: true });
     await train(options);
-    await expect(train({ ...options, beta: 0.1 })).rejects.toThrow("--beta was 0.04 and is now 0.1");
+    await expect(train({ ...options, beta: 0.1 })).rejects.toThrow("`beta` was 0.04 and is now 0.1");
     await expect(train({ ...options, data: dataFile(ROWS.slice(1)) })).rejects.toThrow(
-      "the rows of --data have changed",
+      "the rows of `data` have changed",
     );
     expect((await train({ ...options, data: dataFile(ROWS), maxSteps: 3 })).step).toBe(3);
   });

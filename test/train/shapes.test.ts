@@ -60,8 +60,8 @@ describe("--breaks", () => {
 
   it.each([
     [{ breaks: "</think>" }, "expected TEXT=N"],
-    [{ breaks: "a=2", algorithm: "grpo" }, "--breaks splits responses"],
-    [{ answers: "auto", think: false }, "--answers auto needs"],
+    [{ breaks: "a=2", algorithm: "grpo" }, "`breaks` splits responses"],
+    [{ answers: "auto", think: false }, '`answers: "auto"` needs'],
     [{ answers: "many" }, "a whole number from 1, or auto"],
   ])("refuses %o", async (changes, message) => {
     await expect(train(smallRun(changes))).rejects.toThrow(message);

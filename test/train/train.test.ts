@@ -22,7 +22,8 @@ describe("training", () => {
     ["GRPO-MA", {}],
     ["GRPO", { algorithm: "grpo", thoughts: 6 }],
     ["every weight", { usePeft: false }],
-    ["reused rollouts and dropout", { numIterations: 2, loraDropout: 0.1 }],
+    // As many rollouts as the others have.
+    ["reused rollouts and dropout", { numIterations: 2, loraDropout: 0.1, maxSteps: 120 }],
   ])("raises the reward with %s", async (_, changes) => {
     const rewards = (await metricsOf(smallRun({ maxSteps: 60, ...changes }))).map((line) => line.reward);
     expect(mean(rewards.slice(-10))).toBeGreaterThan(mean(rewards.slice(0, 4)) + 0.2);
@@ -111,7 +112,7 @@ describe("training", () => {
     const roomy = adapterOf(await train(smallRun(long)));
     const blocksRun = seeds.mock.calls.length - 1;
     const refusal = await train(smallRun({ ...long, memoryGb: 0.305 })).catch((error) => error.message);
-    expect(refusal).toMatch(/needs about .* for a pass over \d+ tokens.*Lower --micro-batch-tokens/);
+    expect(refusal).toMatch(/needs about .* for a pass over \d+ tokens.*Lower `microBatchTokens`/);
     let tightest: unknown;
     for (let memoryGb = 0.31; !tightest && memoryGb < 0.4; memoryGb += 0.004) {
       tightest = await train(smallRun({ ...long, memoryGb })).catch(() => undefined);
@@ -153,7 +154,7 @@ describe("training", () => {
     expect(first.kl).toBeLessThan(1e-7);
     expect(second.kl).toBeGreaterThan(1e-4);
     expect(json(options.out, "config.json")).toMatchObject({ loraR: 4, loraAlpha: 6 });
-    await expect(train({ ...options, out: scratch("run"), loraR: 8 })).rejects.toThrow("--lora-r differs");
+    await expect(train({ ...options, out: scratch("run"), loraR: 8 })).rejects.toThrow("`loraR` differs");
   });
 
   it("warns of flat groups, and makes no pass for them without a KL term", async () => {
@@ -161,8 +162,8 @@ describe("training", () => {
     const task = { ...letters, rewards: { zero: () => 0 } };
     const { out } = await train(smallRun({ task, maxSteps: 12, beta: 0 }), hooks);
     expect(hooks.messages).toEqual([
-      expect.stringMatching(/no thought closes.*--no-think/),
-      expect.stringMatching(/nothing to learn.*never closed.*--tags guided/),
+      expect.stringMatching(/no thought closes.*`think: false`/),
+      expect.stringMatching(/nothing to learn.*never closed.*`tags: "guided"`/),
     ]);
     expect(lines(out, "metrics.jsonl").at(-1)).toMatchObject({ loss: 0, grad_norm: 0, num_tokens: 0 });
   });
@@ -182,7 +183,7 @@ describe("training", () => {
 
   it("leaves no folder and no tensor when a run cannot start", async () => {
     const [options, live] = [smallRun({ memoryGb: 0.1 }), bridge().liveTensors()];
-    await expect(train(options)).rejects.toThrow(/weights and the optimizer.*--memory-gb/);
+    await expect(train(options)).rejects.toThrow(/weights and the optimizer.*`memoryGb`/);
     expect(existsSync(options.out)).toBe(false);
     const task = { ...letters, rewards: { broken: () => Number.NaN } };
     await expect(train(smallRun({ task }))).rejects.toThrow(/"broken" returned NaN on .*rows.jsonl, line \d/);

@@ -107,6 +107,7 @@ function spareMemory({ engine, runtime }: Estimates, held: Need, passing: readon
     throw new UserError(
       `This run needs about ${gigabytes(fixed + need.bytes)} for ${need.what}, and its memory budget is ` +
         `${gigabytes(engine.memoryBudget)}. ${need.remedy}, or raise --memory-gb if there is more.`,
+      { code: "OUT_OF_MEMORY" },
     );
   }
   return engine.memoryBudget - fixed;

@@ -49,7 +49,9 @@ export function describe({ name, responses }: Call): [who: string, where: string
 export class TimeUp extends UserError {
   constructor(call: Call, seconds: number) {
     const [who, where] = describe(call);
-    super(`${who} did not finish on ${where} within ${seconds} s. --reward-timeout sets the limit.`);
+    super(`${who} did not finish on ${where} within ${seconds} s. --reward-timeout sets the limit.`, {
+      code: "REWARD_TIMEOUT",
+    });
   }
 }
 

@@ -20,7 +20,9 @@ function checked(value: unknown, who: string, place: string): number | null {
   if (value === null) return null;
   if (typeof value === "boolean" || Number.isFinite(value)) return Number(value);
   const shown = inspect(value, { maxStringLength: 60, depth: 0 });
-  throw new UserError(`${who} returned ${shown} on ${place}. It must return a finite number, or null to abstain.`);
+  throw new UserError(`${who} returned ${shown} on ${place}. It must return a finite number, or null to abstain.`, {
+    code: "REWARD_FAILED",
+  });
 }
 
 /** One value for each of the call's responses. */
@@ -32,12 +34,13 @@ async function valuesOf(call: Call, compute: () => unknown): Promise<Values> {
   } catch (error) {
     throw error instanceof TimeUp
       ? error
-      : new UserError(`${who} failed on ${where}: ${messageOf(error)}`, { cause: error });
+      : new UserError(`${who} failed on ${where}: ${messageOf(error)}`, { cause: error, code: "REWARD_FAILED" });
   }
   const values = call.isBatch ? result : [result];
   if (!Array.isArray(values) || values.length !== call.responses.length) {
     throw new UserError(
       `${who} must return a list with one value for each of its ${call.responses.length} samples, on ${where}.`,
+      { code: "REWARD_FAILED" },
     );
   }
   return call.responses.map(({ source }, i) => checked(values[i], who, source.place));
@@ -73,7 +76,7 @@ export class Scorer implements Disposable {
     this.slots = pLimit(settings.rewardConcurrency);
     this.functions = settings.rewardFuncs ?? [];
     if ((settings.rewardWeights?.length ?? this.functions.length) !== this.functions.length) {
-      throw new UserError("--reward-weights needs one weight for each of --reward-funcs.");
+      throw new UserError("--reward-weights needs one weight for each of --reward-funcs.", { code: "BAD_OPTION" });
     }
   }
 
@@ -92,9 +95,11 @@ export class Scorer implements Disposable {
         ...this.functions.map(functionName),
       ];
       if (names.length === 0)
-        throw new UserError(`The task ${name} has no rewards. Give it some, or pass --reward-funcs.`);
+        throw new UserError(`The task ${name} has no rewards. Give it some, or pass --reward-funcs.`, {
+          code: "BAD_TASK",
+        });
       const twice = names.find((reward, i) => names.indexOf(reward) < i);
-      if (twice) throw new UserError(`Two rewards are named "${twice}".`);
+      if (twice) throw new UserError(`Two rewards are named "${twice}".`, { code: "BAD_TASK" });
       await prepare?.();
       this.ending.signal.throwIfAborted();
       if (origin === "module" && !this.threads.has(name)) {

@@ -37,7 +37,9 @@ export class RewardThread implements Disposable {
       this.worker.on("message", (reply: Reply) => "ready" in reply && resolve());
       this.worker.on("error", reject).on("exit", () => reject(this.failure));
     }).catch((error: unknown) => {
-      throw new UserError(`The task ${path} does not load in a worker thread: ${messageOf(error)}`);
+      throw new UserError(`The task ${path} does not load in a worker thread: ${messageOf(error)}`, {
+        code: "BAD_TASK",
+      });
     });
   }
 

@@ -28,7 +28,9 @@ export function checkedOrigins({ settings, rows, stored, resumed, notify }: Inpu
   const before = resumed?.checkpoint && resumed.config.origins;
   if (before?.weights && before.weights !== weights) {
     const difference = `the weights of ${settings.model} have changed`;
-    throw new UserError(`Cannot resume ${settings.out}: ${difference}. Put them back, or choose another --out.`);
+    throw new UserError(`Cannot resume ${settings.out}: ${difference}. Put them back, or choose another --out.`, {
+      code: "CANNOT_RESUME",
+    });
   }
   for (const path of files.filter((file) => before && before.code[file] !== code[file])) {
     const message = `${path} has been edited since this run last trained, so later rewards may differ from earlier ones.`;

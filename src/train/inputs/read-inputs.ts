@@ -71,7 +71,7 @@ async function readRows(asked: Asked, workspace: Workspace): Promise<{ rows: Sel
     held.push([name || (validation ? "eval" : ""), everyRow(await workspace.read(source, "test", { limit }))]);
   }
   if (asked.evalSteps && held.length === 0)
-    throw new UserError("--eval-steps needs --eval-data or --validation-split.");
+    throw new UserError("--eval-steps needs --eval-data or --validation-split.", { code: "BAD_OPTION" });
   return { rows: train, held };
 }
 
@@ -178,12 +178,15 @@ async function gather<C extends FitCommand>(
 function checkShape({ breaks, think, algorithm, ...settings }: Settings<"train">): void {
   const splits = think && algorithm === "grpo-ma";
   if (breaks && !splits)
-    throw new UserError("--breaks splits responses, so it takes neither --no-think nor --algorithm grpo.");
+    throw new UserError("--breaks splits responses, so it takes neither --no-think nor --algorithm grpo.", {
+      code: "BAD_OPTION",
+    });
   const { branchAfter } = settings;
   const splitsOnce = branchAfter?.includes("result") ? branchAfter.length === 1 && algorithm === "grpo-ma" : splits;
   if (settings.answers === "auto" && (breaks || !splitsOnce || settings.thoughts < 2)) {
     throw new UserError(
       "--answers auto needs two or more thoughts, and none of --breaks, --no-think and --algorithm grpo.",
+      { code: "BAD_OPTION" },
     );
   }
 }

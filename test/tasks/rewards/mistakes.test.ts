@@ -81,8 +81,8 @@ it("an optional field, a column in another case, and copying or printing a row g
 
 describe("responses without the tags", () => {
   it.each([
-    [["4", "It is 4."], {}, /no <\/think> in the first 2 responses.*answer that rewards read is empty.*--no-think/],
-    [["<answer>4</answer>"], {}, /no thought closes\. .*--no-think/],
+    [["4", "It is 4."], {}, /no <\/think> in the first 2 responses.*answer that rewards read is empty.*`think: false`/],
+    [["<answer>4</answer>"], {}, /no thought closes\. .*`think: false`/],
     [["<think>4</think>", "<think>a</think><answer> </answer>"], {}, /^The answer that rewards read is empty/],
     [["4", RIGHT], {}, /^$/],
     [["4"], { think: false }, /^$/],
@@ -101,7 +101,7 @@ describe("responses without the tags", () => {
     ]) {
       const { messages, onProgress } = collector();
       await command(options, { onProgress });
-      expect(messages.filter((message) => message.includes("--no-think"))).toHaveLength(1);
+      expect(messages.filter((message) => message.includes("`think: false`"))).toHaveLength(1);
     }
   });
 });
