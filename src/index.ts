@@ -1,3 +1,4 @@
+/// <reference lib="esnext.disposable" preserve="true" />
 /** The library. What is exported here keeps working in every later release. */
 import { compare as compareArms } from "./commands/compare.js";
 import { doctor as diagnose } from "./commands/doctor.js";
@@ -32,6 +33,7 @@ export { answerAdvantageVariance, thoughtAdvantageVariance } from "./objective/v
 export { type SimulationOptions, simulateAdvantageVariance } from "./objective/variance/simulate.js";
 export type { Report } from "./report/write.js";
 export type { EvaluatedRow } from "./run/evaluated-rows.js";
+export type { RunResult } from "./run/run-result.js";
 export type { Environment, McpServer, Situation, Tool, ToolContext } from "./tasks/agents/tool.js";
 export {
   defineTask,
@@ -43,7 +45,6 @@ export {
   type TaskInput,
   type WholeSample,
 } from "./tasks/task.js";
-export type { RunResult } from "./train/recorder.js";
 export { type ErrorCode, UserError } from "./util/errors.js";
 export type { Hooks, ProgressEvent } from "./util/events.js";
 

@@ -1,10 +1,10 @@
 import { warnOfIgnored } from "../config/ignored.js";
 import type { SettingsInput } from "../config/schema.js";
+import type { RunResult } from "../run/run-result.js";
 import type { AnyRow, TaskInput } from "../tasks/task.js";
 import { Grpo, grpoWorkload } from "../train/grpo/grpo.js";
 import { readInputs } from "../train/inputs/read-inputs.js";
 import { fit } from "../train/loop.js";
-import type { RunResult } from "../train/recorder.js";
 import { type Hooks, withHooks } from "../util/events.js";
 
 export type TrainOptions<Row = AnyRow> = Omit<SettingsInput<"train">, "task"> & { task?: string | TaskInput<Row> };

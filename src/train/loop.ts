@@ -4,6 +4,7 @@ import { checkAgreement } from "../distributed/agreement.js";
 import type { Workload } from "../policy/memory/memory-plan.js";
 import type { RunConfig } from "../run/format.js";
 import { RunFolder } from "../run/run-folder.js";
+import type { RunResult } from "../run/run-result.js";
 import { messageOf, must } from "../util/errors.js";
 import { isHookFailure } from "../util/events.js";
 import type { JsonObject } from "../util/files.js";
@@ -13,7 +14,7 @@ import { checkedOrigins, wallClock } from "./inputs/origins.js";
 import type { Inputs } from "./inputs/read-inputs.js";
 import { sharedIdentity } from "./inputs/resume.js";
 import type { Method, StepRecord } from "./method.js";
-import { Recorder, type RunResult, resultOf } from "./recorder.js";
+import { Recorder, resultOf } from "./recorder.js";
 import { Session } from "./session.js";
 import { Stopwatch } from "./stopwatch.js";
 

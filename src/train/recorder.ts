@@ -3,7 +3,7 @@ import { join } from "node:path";
 import type { Metrics } from "../objective/diagnostics.js";
 import type { Learner } from "../policy/learner.js";
 import { writeReport } from "../report/write.js";
-import { type Worsening, worseningAt, worseningText } from "../run/baseline.js";
+import { worseningAt, worseningText } from "../run/baseline.js";
 import {
   checkpointName,
   checkpointSteps,
@@ -22,24 +22,13 @@ import {
 } from "../run/evaluated-rows.js";
 import type { Log, RunConfig } from "../run/format.js";
 import { RunFolder } from "../run/run-folder.js";
+import type { RunResult } from "../run/run-result.js";
 import { openTracker } from "../run/trackers/open-tracker.js";
 import type { Outcome, Tracker } from "../run/trackers/tracker.js";
 import type { JsonObject } from "../util/files.js";
 import type { RunEvaluation } from "./evaluation.js";
 import type { Inputs } from "./inputs/read-inputs.js";
 import type { StepRecord } from "./method.js";
-
-export interface RunResult {
-  out: string;
-  step: number;
-  /** The folder of the last checkpoint. */
-  checkpoint: string;
-  best?: { checkpoint: string; step: number; metric: string; value: number };
-  /** Present if even the best checkpoint scores worse than the model did before training. */
-  worse?: Worsening;
-  /** The lines of eval.jsonl. */
-  evaluations: Record<string, number | null>[];
-}
 
 export function resultOf(run: RunFolder, step: number): RunResult {
   const best = run.best();
