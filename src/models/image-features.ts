@@ -8,6 +8,7 @@ import { concat, type Tensor } from "../tensor/tensor.js";
 import { must } from "../util/errors.js";
 import { nextTurn } from "../util/turns.js";
 import type { Decoder } from "./decoder.js";
+import type { FeatureStore } from "./feature-store.js";
 
 /** Views go through the tower together up to this many patches. */
 export const TOWER_PATCHES = 2048;
@@ -39,14 +40,18 @@ export class ImageFeatures implements Disposable {
   constructor(
     private readonly learner?: Decoder,
     private readonly signal?: AbortSignal,
+    private readonly store?: FeatureStore,
   ) {}
 
   /** Makes the views' features, and returns a function that gives them by key. */
   async compute(model: Decoder, views: readonly View[]): Promise<(key: string) => Tensor> {
     const learns = model === this.learner;
     const known = learns ? this.trained : this.frozen;
-    const missing = new Map(views.filter(({ key }) => !known.has(key)).map((view) => [view.key, view]));
-    for (const group of groups(model, [...missing.values()])) {
+    const store = learns ? undefined : this.store;
+    const isNew = ({ key }: View): boolean => !known.has(key) && !store?.get(key);
+    const missing = [...new Map(views.filter(isNew).map((view) => [view.key, view])).values()];
+    // What is kept must not depend on its company in the tower, or a resumed run would round differently.
+    for (const group of store ? missing.map((view) => [view]) : groups(model, missing)) {
       const pictures = await this.picturesOf(group);
       const parts = this.owner.keep(() =>
         noGrad(() => {
@@ -61,11 +66,12 @@ export class ImageFeatures implements Disposable {
       for (const [i, view] of group.entries()) {
         if (learns) this.trained.set(view.key, { view, features: must(parts[i]) });
         else this.frozen.set(view.key, must(parts[i]));
+        store?.offer(view.key, must(parts[i]));
         if (!this.learner) this.pictures.delete(view.key);
       }
       await nextTurn(this.signal);
     }
-    return (key) => must(learns ? this.trained.get(key)?.features : this.frozen.get(key));
+    return (key) => must(learns ? this.trained.get(key)?.features : (this.frozen.get(key) ?? store?.get(key)));
   }
 
   /** Sends the gradient that has reached the features of these views on to the trained tower. */

@@ -1,5 +1,6 @@
 /** The model that is being trained, and its passes over all of a step's sequences. */
 import type { Settings } from "../config/schema.js";
+import { FeatureStore } from "../models/feature-store.js";
 import { ImageFeatures } from "../models/image-features.js";
 import type { View } from "../nn/layout.js";
 import type { TargetSequence } from "../objective/terms.js";
@@ -26,6 +27,8 @@ const viewsOf = (batches: readonly MicroBatch<TargetSequence>[]): View[] =>
 export class Policy {
   /** Of the step under way, which clears them when it ends. Sampler, reference and policy share them. */
   readonly images: ImageFeatures;
+  /** Absent if the tower is trained. */
+  readonly featureStore?: FeatureStore;
   /** Once memory has run out, the estimates are not trusted, and activations are always recomputed. */
   private hasRunOut = false;
 
@@ -35,7 +38,9 @@ export class Policy {
     private readonly settings: PolicySettings,
     private readonly process: { rank: number; signal: AbortSignal; notify: Notify },
   ) {
-    this.images = new ImageFeatures(settings.trainVisionTower ? learner.policy : undefined, process.signal);
+    if (!settings.trainVisionTower) this.featureStore = new FeatureStore(memory.featureBytes);
+    const trained = settings.trainVisionTower ? learner.policy : undefined;
+    this.images = new ImageFeatures(trained, process.signal, this.featureStore);
   }
 
   /** Each sequence with its log-probabilities under the reference. `trees` holds each tree's sequences, depth first. */
@@ -113,6 +118,7 @@ export class Policy {
         if (!isOutOfMemory(error)) throw error;
         this.learner.optimizer.clearGradients();
         this.images.clear();
+        this.featureStore?.[Symbol.dispose]();
         const tokens = largestOf(batches);
         limits.most = Math.max(FEWEST_TOKENS, Math.floor(tokens / 2));
         batches = microBatches(trees, limits);

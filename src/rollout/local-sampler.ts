@@ -1,6 +1,7 @@
 /** The sampler that runs in this process. Trees start as soon as there is room for them, and decode as one batch. */
 import type { ResponseSettings, SamplingSettings } from "../config/schema.js";
 import type { Decoder } from "../models/decoder.js";
+import type { FeatureStore } from "../models/feature-store.js";
 import { ImageFeatures } from "../models/image-features.js";
 import { Cache, pageSizeFor } from "../nn/cache.js";
 import { forward } from "../nn/chain.js";
@@ -38,6 +39,7 @@ export interface LocalSampling extends SamplingSettings {
   memory: SamplingLimits;
   /** Keeps the images' features for later passes. Without it they last for a pass. */
   images?: ImageFeatures;
+  featureStore?: FeatureStore;
   signal?: AbortSignal;
   notify?: Notify;
 }
@@ -85,7 +87,7 @@ async function decode(
 
   async function drawFrom(batch: Batch): Promise<Draw[][]> {
     const { layout, rows, drawing, decoding } = batch;
-    using passing = new ImageFeatures(undefined, signal);
+    using passing = new ImageFeatures(undefined, signal, sampling.featureStore);
     const features = await (sampling.images ?? passing).compute(sampling.model, layout.views);
     const recorder = decoding ? graphs : undefined;
     if (recorder) padToBucket(batch, cache.pageSize);
@@ -136,6 +138,7 @@ export async function sampleTrees(
       });
     } catch (error) {
       if (!isOutOfMemory(error)) throw error;
+      sampling.featureStore?.[Symbol.dispose]();
       const half = { cachedTokens: (size.pages * pageSize) / 2, rows: size.sequences / 2 };
       const halved = { ...half, prefillTokens: Math.max(pageSize, Math.floor(limits.prefillTokens / 2)) };
       const smaller = cacheSize(waiting, halved, pageSize);

@@ -88,13 +88,14 @@ export class Session implements Disposable {
     const shared = { ...drawing, vocabulary, settings, signal };
     return served
       ? vllmSampler({ ...shared, server: served.server, adapter: () => served.adapterOf(learner) })
-      : localSampler({ ...shared, ...local, model: learner.policy, notify });
+      : localSampler({ ...shared, ...local, model: learner.policy, featureStore: this.policy.featureStore, notify });
   }
 
   [Symbol.dispose](): void {
     this.served?.[Symbol.dispose]();
     this.ranks[Symbol.dispose]();
     this.policy.images[Symbol.dispose]();
+    this.policy.featureStore?.[Symbol.dispose]();
     this.learner.optimizer[Symbol.dispose]();
     this.owner[Symbol.dispose]();
     bridge().releaseMemory();

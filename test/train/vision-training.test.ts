@@ -4,8 +4,11 @@ import sharp from "sharp";
 import { describe, expect, it, vi } from "vitest";
 import { MARK_COLOURS } from "../../src/images/marks.js";
 import { evaluate, generate, sft, train } from "../../src/index.js";
+import { FeatureStore } from "../../src/models/feature-store.js";
 import { ImageFeatures } from "../../src/models/image-features.js";
 import { bridge } from "../../src/tensor/bridge.js";
+import { scope } from "../../src/tensor/scope.js";
+import { fromBytes } from "../../src/tensor/tensor.js";
 import { dataFile, expected, fixture, lines, scratch, storedFloats } from "../support/files.js";
 import { largestGap } from "../support/models.js";
 import { contentOf, letters, smallRun } from "../support/runs.js";
@@ -68,14 +71,37 @@ describe.each([
 describe("the tower", () => {
   const changed = (before, after) => Object.keys(after).filter((name) => largestGap(before[name], after[name]) > 0);
 
-  it("reads each image once a step while it is frozen, and leaves no tensor behind", async () => {
+  it("reads each image once a run while it is frozen, and leaves no tensor behind", async () => {
     const decoded = vi.spyOn(ImageFeatures.prototype, "picturesOf");
     const live = bridge().liveTensors();
-    const { checkpoint } = await train(visionRun({ maxSteps: 3 }));
-    expect(decoded.mock.calls.flatMap(([views]) => views)).toHaveLength(3 * 4);
+    const evalData = dataFile([{ question: "held out", image: fixture("images", "large.png") }]);
+    const options = { maxSteps: 3, evalData, evalSteps: 1 };
+    const kept = await train(visionRun(options));
+    const { checkpoint } = kept;
+    const keys = () => decoded.mock.calls.flatMap(([views]) => views.map(({ key }) => key));
+    const distinct = [...new Set(keys())];
+    expect(keys()).toEqual(distinct);
+
+    decoded.mockClear();
+    const full = vi.spyOn(FeatureStore.prototype, "offer").mockImplementation(() => {});
+    const again = await train(visionRun(options));
+    expect(keys()).toHaveLength(3 * 4 + 4);
+    expect(distinct.length).toBeLessThanOrEqual(4 + 1);
+    expect(storedFloats(join(again.checkpoint, "adapter_model.safetensors"))).toEqual(
+      storedFloats(join(checkpoint, "adapter_model.safetensors")),
+    );
+    full.mockRestore();
     decoded.mockRestore();
     expect(bridge().liveTensors()).toBe(live);
     expect(Object.keys(storedFloats(join(checkpoint, "adapter_model.safetensors"))).join()).not.toContain("visual");
+  });
+
+  it("keeps the first features that fit the budget", () => {
+    using store = new FeatureStore(40);
+    scope(() => {
+      for (const count of [6, 5, 4]) store.offer(`${count}`, fromBytes(new Float32Array(count), [count], "float32"));
+    });
+    expect(["6", "5", "4"].map((key) => store.get(key)?.count)).toEqual([6, undefined, 4]);
   });
 
   it.each([

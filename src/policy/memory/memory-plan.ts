@@ -25,6 +25,8 @@ const ENOUGH_ON_CPU = 512;
 /** A sampler gains no speed from more rows than these, or from more tokens of prompts in a pass. */
 const MOST_ROWS = { cpu: 192, gpu: 1024 };
 const PREFILL_TOKENS = { cpu: 512, gpu: 8192 };
+/** Image features may take half of what the work leaves free, up to this. */
+const MOST_FEATURE_BYTES = 4e9;
 
 interface Need {
   bytes: number;
@@ -142,6 +144,8 @@ export interface MemoryPlan {
   microBatch: BatchLimits;
   /** So many tokens of trunks keep their graphs while their children run. */
   trunkTokens: number;
+  /** For a frozen tower's features, from step to step. */
+  featureBytes: number;
   /** Whether a backward pass must compute its activations again, in the decoder or in the tower. */
   recomputes(batch: MicroBatch<TargetSequence>): boolean;
   recomputesTower(tokens: number): boolean;
@@ -196,6 +200,7 @@ export function planTraining(engine: Engine, inputs: MemoryInputs, workload: Wor
     evaluation: single.limitsWithin(spare),
     microBatch: { most, enough },
     trunkTokens,
+    featureBytes: recompute ? 0 : Math.min(MOST_FEATURE_BYTES, (spare - Math.max(passing, tower)) / 2),
     recomputes: (batch) => pass(sizeOf(engine, batch, trunkTokens), false) > spare,
     recomputesTower: (count) => bytes.tower(count, "stored") > spare,
     estimate: { weights, peak: budget - spare + passing, budget, recompute },
