@@ -69,7 +69,7 @@ CASTS: dict[str, Callable[[Any], Any]] = {
 
 
 def cast(value: Any, feature: Any) -> Any:
-    """The value that `datasets` gives in a column of this type. src/data/features.ts has the types."""
+    """The value that `datasets` gives in a column of this type. src/data/formats/features.ts has the types."""
     if value is None:
         return None
     if isinstance(feature, str):

@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { resolveSettings } from "../config/resolve.js";
 import type { Settings, SettingsInput } from "../config/schema.js";
-import { readJsonLines } from "../data/json.js";
+import { readJsonLines } from "../data/formats/json.js";
 import { nameOfSource, readArray, type Source } from "../data/sources.js";
 import { passRate, type Scored, scoredOn, taskMetrics } from "../eval/metrics.js";
 import { Workspace, withTaskName } from "../prompts/workspace.js";

@@ -1,18 +1,18 @@
 /** The settings of each command. The library's options, recipe files, the flags and their help all come from here. */
 import { z } from "zod";
-import { behaviour, rowArray, rowChoice, rows } from "./data-settings.js";
-import { exporting } from "./export-settings.js";
-import { fromZero, positive, sources, text, whole } from "./fields.js";
-import { builtInTasks, pixels } from "./image-settings.js";
-import { machine, microBatches, ranks } from "./machine-settings.js";
-import { lora, source } from "./model-settings.js";
-import { MOST_SAMPLES, objective, shape } from "./objective-settings.js";
-import { optimizer } from "./optimizer-settings.js";
-import { messages, prompts } from "./prompt-settings.js";
-import { form, responses, sampling } from "./response-settings.js";
-import { rewards } from "./reward-settings.js";
-import { evalCommand, evalRows, evaluation, run } from "./run-settings.js";
-import { vllmServer, vllmTraining } from "./vllm-settings.js";
+import { behaviour, rowArray, rowChoice, rows } from "./settings/data-settings.js";
+import { exporting } from "./settings/export-settings.js";
+import { fromZero, positive, sources, text, whole } from "./settings/fields.js";
+import { builtInTasks, pixels } from "./settings/image-settings.js";
+import { machine, microBatches, ranks } from "./settings/machine-settings.js";
+import { lora, source } from "./settings/model-settings.js";
+import { MOST_SAMPLES, objective, shape } from "./settings/objective-settings.js";
+import { optimizer } from "./settings/optimizer-settings.js";
+import { messages, prompts } from "./settings/prompt-settings.js";
+import { form, responses, sampling } from "./settings/response-settings.js";
+import { rewards } from "./settings/reward-settings.js";
+import { evalCommand, evalRows, evaluation, run } from "./settings/run-settings.js";
+import { vllmServer, vllmTraining } from "./settings/vllm-settings.js";
 
 /** The settings by topic, in the order in which --help shows them. */
 export const TOPICS: Record<string, z.ZodRawShape> = {

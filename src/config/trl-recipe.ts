@@ -2,10 +2,10 @@
 import { snakeCase } from "change-case";
 import { z } from "zod";
 import type { JsonObject } from "../util/files.js";
-import { fraction, text, whole } from "./fields.js";
 import { readingOf } from "./readings.js";
 import { given, schemaOf, takes } from "./resolve.js";
 import type { Command } from "./schema.js";
+import { fraction, text, whole } from "./settings/fields.js";
 import { HARMLESS, MISSING, TRL_DEFAULTS } from "./trl-keys.js";
 
 /** TRL's defaults for the factors of a batch. */

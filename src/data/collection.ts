@@ -6,7 +6,7 @@ import { type Listed, requireFile } from "../hub/repository.js";
 import { blame, UserError } from "../util/errors.js";
 import { parseYaml, readText } from "../util/files.js";
 import { attachmentFinder } from "./attachments.js";
-import { isDataFile, readFileRows } from "./formats.js";
+import { isDataFile, readFileRows } from "./formats/formats.js";
 import type { ReadOptions, SourceRow } from "./row.js";
 import { inOneFormat, matching, type Splits, splitsByAnyWord, splitsByName, withWord } from "./splits.js";
 

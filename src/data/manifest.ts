@@ -2,10 +2,10 @@
 import { dirname, resolve } from "node:path";
 
 import { z } from "zod";
-import { samplingStrategy } from "../config/data-settings.js";
+import { samplingStrategy } from "../config/settings/data-settings.js";
 import { silent } from "../util/events.js";
 import { parseYaml, readText } from "../util/files.js";
-import { readFileRows } from "./formats.js";
+import { readFileRows } from "./formats/formats.js";
 import { fieldOf, type ReadOptions, type SourceRow } from "./row.js";
 import { sampleOf } from "./sampling.js";
 

@@ -1,7 +1,7 @@
 import { UserError } from "../util/errors.js";
 import type { Notify } from "../util/events.js";
 import type { JsonObject } from "../util/files.js";
-import type { Original } from "./features.js";
+import type { Original } from "./formats/features.js";
 
 export const MAX_ROW_BYTES = 64e6;
 const MAX_DEPTH = 64;

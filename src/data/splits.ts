@@ -1,7 +1,7 @@
 /** Which of a data set's files make a split, by the rules of Hugging Face's `datasets`. Paths start from the data set's root. */
 import { posix } from "node:path";
 import picomatch from "picomatch";
-import { extensionOf, isDataFile, isImageIndex } from "./formats.js";
+import { extensionOf, isDataFile, isImageIndex } from "./formats/formats.js";
 
 export type Splits = Map<string, string[]>;
 

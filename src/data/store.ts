@@ -3,7 +3,7 @@ import { closeSync, openSync, readSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { blame, must } from "../util/errors.js";
-import type { Features } from "./features.js";
+import type { Features } from "./formats/features.js";
 import { MAX_ROW_BYTES, type SourceRow, tooLarge } from "./row.js";
 
 const HELD_BYTES = 2 ** 22;

@@ -2,7 +2,7 @@
 import { hash } from "node:crypto";
 import { statSync } from "node:fs";
 import { dirname, resolve } from "node:path";
-import type { VllmServerSettings } from "../config/vllm-settings.js";
+import type { VllmServerSettings } from "../config/settings/vllm-settings.js";
 import { openAdapter, type StoredAdapter } from "../hub/adapter.js";
 import type { Source } from "../policy/load.js";
 import { type ServedAdapter, VllmServer } from "../rollout/vllm/vllm-server.js";

@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { z } from "zod";
 import { type Architecture, HEAD, weightShapes } from "../models/architecture.js";
 import type { Decoder } from "../models/decoder.js";
-import { familyOf } from "../models/families.js";
+import { familyOf } from "../models/families/families.js";
 import { merged } from "../nn/lora.js";
 import type { Weights } from "../nn/modules.js";
 import type { Engine } from "../runtime/engine.js";

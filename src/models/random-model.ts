@@ -5,8 +5,8 @@ import type { Owner } from "../tensor/scope.js";
 import { op, type Tensor, zeros } from "../tensor/tensor.js";
 import { weightShapes } from "./architecture.js";
 import { Decoder } from "./decoder.js";
-import { mistral } from "./mistral.js";
-import { qwen2 } from "./qwen2.js";
+import { mistral } from "./families/mistral.js";
+import { qwen2 } from "./families/qwen2.js";
 
 /** Activations come out near 1, but queries are larger, so that what a token attends to shows in its output. */
 function randomWeight(name: string, shape: readonly number[]): Tensor {

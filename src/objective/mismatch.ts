@@ -1,5 +1,5 @@
 /** A server's kernels differ from the trainer's, so its samples are slightly off-policy. Importance weights correct that. */
-import type { VllmSettings } from "../config/vllm-settings.js";
+import type { VllmSettings } from "../config/settings/vllm-settings.js";
 import { must } from "../util/errors.js";
 import { largest, sum } from "../util/numbers.js";
 import type { Metrics } from "./diagnostics.js";

@@ -1,7 +1,7 @@
 import { z } from "zod";
-import { machine } from "../config/machine-settings.js";
 import { given } from "../config/resolve.js";
 import { type ResponseSettings, type RewardSettings, rewardSettings, taskSettings } from "../config/schema.js";
+import { machine } from "../config/settings/machine-settings.js";
 import { type Source, sourcesIn } from "../data/sources.js";
 import { conditionsOf, type Where } from "../data/where.js";
 import { resultSplits } from "../rollout/stages.js";

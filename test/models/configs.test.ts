@@ -3,7 +3,7 @@ import { existsSync, readFileSync } from "node:fs";
 import { describe, expect, it } from "vitest";
 import { openModel } from "../../src/hub/model.js";
 import { weightShapes } from "../../src/models/architecture.js";
-import { FAMILIES } from "../../src/models/families.js";
+import { FAMILIES } from "../../src/models/families/families.js";
 import { openSource } from "../../src/policy/load.js";
 import { silent } from "../../src/util/events.js";
 import { sum } from "../../src/util/numbers.js";

@@ -1,7 +1,7 @@
 /** The objectives beyond the default, and the paper's baselines. */
 import { describe, expect, it } from "vitest";
 import { z } from "zod";
-import { vllmTraining } from "../../src/config/vllm-settings.js";
+import { vllmTraining } from "../../src/config/settings/vllm-settings.js";
 import { adapterTensors } from "../../src/hub/adapter.js";
 import { Decoder } from "../../src/models/decoder.js";
 import { mapAdapter } from "../../src/nn/lora.js";

@@ -2,7 +2,7 @@
 import pLimit from "p-limit";
 import retry from "p-retry";
 import type { Agent } from "undici";
-import type { VllmServerSettings } from "../../config/vllm-settings.js";
+import type { VllmServerSettings } from "../../config/settings/vllm-settings.js";
 import { messageOf, UserError } from "../../util/errors.js";
 import type { Notify } from "../../util/events.js";
 

@@ -1,7 +1,7 @@
 /** A vLLM server as a run uses it: it checks the server, keeps the current adapter on it, and asks for tokens. */
 import { basename } from "node:path";
 import { z } from "zod";
-import type { VllmServerSettings } from "../../config/vllm-settings.js";
+import type { VllmServerSettings } from "../../config/settings/vllm-settings.js";
 import { must, UserError } from "../../util/errors.js";
 import type { Notify } from "../../util/events.js";
 import { type ServerNeeds, serveCommand, shellWord } from "./serve-command.js";

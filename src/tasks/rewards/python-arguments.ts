@@ -1,6 +1,6 @@
 /** What python/rewards.py needs to call a reward as TRL would. */
 import { keysTo } from "../../data/columns.js";
-import type { Features, Original } from "../../data/features.js";
+import type { Features, Original } from "../../data/formats/features.js";
 import { fieldOf } from "../../data/row.js";
 import type { Encoded } from "../../images/decode.js";
 import type { Drawing } from "../../images/picture.js";

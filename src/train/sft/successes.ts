@@ -1,7 +1,7 @@
 /** The successful responses of an earlier run, which CoT-SFT learns from. */
 import { join } from "node:path";
 import type { Message } from "../../chat/message.js";
-import { numberedLines } from "../../data/text.js";
+import { numberedLines } from "../../data/formats/text.js";
 import type { Size } from "../../images/picture.js";
 import type { Selection } from "../../prompts/dataset.js";
 import { leafPaths } from "../../rollout/responses.js";

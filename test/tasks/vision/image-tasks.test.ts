@@ -5,7 +5,7 @@ import sharp from "sharp";
 import { describe, expect, it } from "vitest";
 import { readRecipe } from "../../../src/config/recipe.js";
 import { resolveSettings } from "../../../src/config/resolve.js";
-import { affordanceRows } from "../../../src/data/affordance-folders.js";
+import { affordanceRows } from "../../../src/data/formats/affordance-folders.js";
 import { drawMarks, MARK_COLOURS } from "../../../src/images/marks.js";
 import { score } from "../../../src/index.js";
 import { moveCoordinates } from "../../../src/tasks/coordinates.js";

@@ -2,7 +2,7 @@
 import { LRUCache } from "lru-cache";
 import pLimit from "p-limit";
 import { z } from "zod";
-import { UMD_CLASSES } from "../../../data/affordance-folders.js";
+import { UMD_CLASSES } from "../../../data/formats/affordance-folders.js";
 import { isObject } from "../../../data/row.js";
 import { type Encoded, locateImage } from "../../../images/decode.js";
 import { checkEdges, type Mask, maskOf, union } from "../../../images/mask.js";

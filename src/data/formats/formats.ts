@@ -1,9 +1,9 @@
 import { dirname, resolve } from "node:path";
-import { UserError } from "../util/errors.js";
-import type { JsonObject } from "../util/files.js";
+import { UserError } from "../../util/errors.js";
+import type { JsonObject } from "../../util/files.js";
+import type { ReadOptions, SourceRow } from "../row.js";
 import { readJsonFile, readJsonLines } from "./json.js";
 import { readParquet } from "./parquet.js";
-import type { ReadOptions, SourceRow } from "./row.js";
 import { readTable } from "./table.js";
 
 const READERS = new Map(

@@ -1,11 +1,11 @@
 /** Granite 3 and 4: Llama's block with four multipliers. The hybrid type loads where all of its layers are attention. */
 import { z } from "zod";
-import { selfAttention } from "../nn/attention/self-attention.js";
-import { gatedMlp, type Mlp } from "../nn/mlp.js";
-import type { Modules } from "../nn/modules.js";
-import { preNormBlock } from "../nn/pre-norm.js";
-import { rotary } from "../nn/rope.js";
-import { type JsonObject, validate } from "../util/files.js";
+import { selfAttention } from "../../nn/attention/self-attention.js";
+import { gatedMlp, type Mlp } from "../../nn/mlp.js";
+import type { Modules } from "../../nn/modules.js";
+import { preNormBlock } from "../../nn/pre-norm.js";
+import { rotary } from "../../nn/rope.js";
+import { type JsonObject, validate } from "../../util/files.js";
 import {
   type Architecture,
   type Family,
@@ -13,7 +13,7 @@ import {
   stackBlocks,
   type TextConfig,
   textConfig,
-} from "./architecture.js";
+} from "../architecture.js";
 
 const multiplier = z.number().positive().default(1);
 const multipliers = z.object({

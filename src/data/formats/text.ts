@@ -2,8 +2,8 @@
 import { createReadStream } from "node:fs";
 import { pipeline, type Readable } from "node:stream";
 import { createGunzip } from "node:zlib";
-import { messageOf, UserError } from "../util/errors.js";
-import { MAX_ROW_BYTES, tooLarge } from "./row.js";
+import { messageOf, UserError } from "../../util/errors.js";
+import { MAX_ROW_BYTES, tooLarge } from "../row.js";
 
 const MAX_WHOLE_BYTES = 256e6;
 

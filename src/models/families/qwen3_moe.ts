@@ -1,8 +1,8 @@
 /** Qwen3-MoE: Qwen3's attention, with routed experts in place of most or all MLPs. */
 import { z } from "zod";
-import { routedExperts } from "../nn/experts.js";
-import { validate } from "../util/files.js";
-import { type Family, textConfig } from "./architecture.js";
+import { routedExperts } from "../../nn/experts.js";
+import { validate } from "../../util/files.js";
+import { type Family, textConfig } from "../architecture.js";
 import { qwen3Decoder } from "./qwen3.js";
 
 const size = z.int().positive();

@@ -3,16 +3,16 @@
  * model's first ones. It answers in thousandths of the image's sides.
  */
 import { z } from "zod";
-import type { Picture } from "../images/picture.js";
-import type { Chain } from "../nn/chain.js";
-import { linear } from "../nn/layers.js";
-import { type Layer, Modules, type Network } from "../nn/modules.js";
-import { scope } from "../tensor/scope.js";
-import { concat, op, type Tensor, tensor } from "../tensor/tensor.js";
-import { must } from "../util/errors.js";
-import { type JsonObject, jsonObject, validate } from "../util/files.js";
-import { range } from "../util/numbers.js";
-import { type Family, nestedText, type TextConfig, textConfig } from "./architecture.js";
+import type { Picture } from "../../images/picture.js";
+import type { Chain } from "../../nn/chain.js";
+import { linear } from "../../nn/layers.js";
+import { type Layer, Modules, type Network } from "../../nn/modules.js";
+import { scope } from "../../tensor/scope.js";
+import { concat, op, type Tensor, tensor } from "../../tensor/tensor.js";
+import { must } from "../../util/errors.js";
+import { type JsonObject, jsonObject, validate } from "../../util/files.js";
+import { range } from "../../util/numbers.js";
+import { type Family, nestedText, type TextConfig, textConfig } from "../architecture.js";
 import {
   gridPlan,
   LANGUAGE_MODEL,
@@ -24,10 +24,10 @@ import {
   TOWER,
   type TowerLayer,
   towerRope,
-} from "./qwen-vision.js";
+} from "../qwen-vision.js";
+import { ropeParameters } from "../rope-config.js";
+import { type Patch, patchPixels, THOUSANDTHS, type Vision } from "../vision.js";
 import { qwen3Decoder } from "./qwen3.js";
-import { ropeParameters } from "./rope-config.js";
-import { type Patch, patchPixels, THOUSANDTHS, type Vision } from "./vision.js";
 
 const NORM_EPS = 1e-6;
 /** 1,280 tokens, as for Qwen2.5-VL. The published models allow 16,384, which one photograph fills. */

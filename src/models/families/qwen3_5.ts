@@ -3,15 +3,15 @@
  * models have Qwen3-VL's tower, without its deep features.
  */
 import { z } from "zod";
-import { selfAttention } from "../nn/attention/self-attention.js";
-import { type Block, blockOf, type Sublayer } from "../nn/block.js";
-import { gatedMlp } from "../nn/mlp.js";
-import type { Modules } from "../nn/modules.js";
-import { gatedDeltaNet } from "../nn/recurrent/gated-delta.js";
-import { rotary } from "../nn/rope.js";
-import { type JsonObject, jsonObject, validate } from "../util/files.js";
-import { type Architecture, type Family, layerTypes, nestedText, stackBlocks, textConfig } from "./architecture.js";
-import { LANGUAGE_MODEL, nestedName, readProcessor } from "./qwen-vision.js";
+import { selfAttention } from "../../nn/attention/self-attention.js";
+import { type Block, blockOf, type Sublayer } from "../../nn/block.js";
+import { gatedMlp } from "../../nn/mlp.js";
+import type { Modules } from "../../nn/modules.js";
+import { gatedDeltaNet } from "../../nn/recurrent/gated-delta.js";
+import { rotary } from "../../nn/rope.js";
+import { type JsonObject, jsonObject, validate } from "../../util/files.js";
+import { type Architecture, type Family, layerTypes, nestedText, stackBlocks, textConfig } from "../architecture.js";
+import { LANGUAGE_MODEL, nestedName, readProcessor } from "../qwen-vision.js";
 import { interleavedAxes, qwen3Vision, towerConfig } from "./qwen3_vl.js";
 
 const DEFAULTS = { max_position_embeddings: 32768, num_key_value_heads: 4, head_dim: 256, partial_rotary_factor: 0.25 };

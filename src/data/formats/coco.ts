@@ -1,9 +1,9 @@
 /** COCO's instance files, as a row for each category in each image. */
 import { basename } from "node:path";
 import { z } from "zod";
-import { UserError } from "../util/errors.js";
-import { type JsonObject, validate } from "../util/files.js";
-import { isObject, type SourceRow, sourceRow } from "./row.js";
+import { UserError } from "../../util/errors.js";
+import { type JsonObject, validate } from "../../util/files.js";
+import { isObject, type SourceRow, sourceRow } from "../row.js";
 
 const id = z.union([z.number(), z.string()]).transform(String);
 const cocoFile = z.object({

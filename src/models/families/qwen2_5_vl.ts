@@ -1,16 +1,16 @@
 /** Qwen2.5-VL: Qwen2 with positions on three axes, and a tower that attends in windows. It answers in resized pixels. */
 import { z } from "zod";
-import type { Picture } from "../images/picture.js";
-import type { Chain } from "../nn/chain.js";
-import { linear } from "../nn/layers.js";
-import { gatedMlp } from "../nn/mlp.js";
-import { Modules, type Network } from "../nn/modules.js";
-import { scope } from "../tensor/scope.js";
-import { op, tensor } from "../tensor/tensor.js";
-import { must, UserError } from "../util/errors.js";
-import { type JsonObject, jsonObject, validate } from "../util/files.js";
-import { range, sum } from "../util/numbers.js";
-import type { Family } from "./architecture.js";
+import type { Picture } from "../../images/picture.js";
+import type { Chain } from "../../nn/chain.js";
+import { linear } from "../../nn/layers.js";
+import { gatedMlp } from "../../nn/mlp.js";
+import { Modules, type Network } from "../../nn/modules.js";
+import { scope } from "../../tensor/scope.js";
+import { op, tensor } from "../../tensor/tensor.js";
+import { must, UserError } from "../../util/errors.js";
+import { type JsonObject, jsonObject, validate } from "../../util/files.js";
+import { range, sum } from "../../util/numbers.js";
+import type { Family } from "../architecture.js";
 import {
   gridPlan,
   LANGUAGE_MODEL,
@@ -22,9 +22,9 @@ import {
   TOWER,
   type TowerLayer,
   towerRope,
-} from "./qwen-vision.js";
+} from "../qwen-vision.js";
+import { type Patch, patchPixels, type Vision } from "../vision.js";
 import { qwen2Config, qwen2Decoder } from "./qwen2.js";
-import { type Patch, patchPixels, type Vision } from "./vision.js";
 
 const NORM_EPS = 1e-6;
 /** The paper's limit, 1,280 tokens. The published models allow 16,384, which one photograph fills. */

@@ -4,7 +4,7 @@
  */
 import type { SchemaTree } from "hyparquet";
 import type { Node } from "jsonc-parser";
-import { must } from "../util/errors.js";
+import { must } from "../../util/errors.js";
 
 /** "json" is for values of mixed kinds, which stay as they are written. */
 type Scalar = "null" | "bool" | "int" | "float" | "decimal" | "string" | "bytes" | "date" | "time" | "utcTime" | "json";

@@ -3,15 +3,15 @@
  * The larger models have a SigLIP tower, and the tokens of an image all see each other.
  */
 import { z } from "zod";
-import { resize } from "../images/resize.js";
-import { type AttentionOptions, selfAttention } from "../nn/attention/self-attention.js";
-import { type Block, blockOf } from "../nn/block.js";
-import { gatedMlp } from "../nn/mlp.js";
-import { type Layer, Modules } from "../nn/modules.js";
-import { rotary } from "../nn/rope.js";
-import { op } from "../tensor/tensor.js";
-import { must } from "../util/errors.js";
-import { type JsonObject, jsonObject, validate } from "../util/files.js";
+import { resize } from "../../images/resize.js";
+import { type AttentionOptions, selfAttention } from "../../nn/attention/self-attention.js";
+import { type Block, blockOf } from "../../nn/block.js";
+import { gatedMlp } from "../../nn/mlp.js";
+import { type Layer, Modules } from "../../nn/modules.js";
+import { rotary } from "../../nn/rope.js";
+import { op } from "../../tensor/tensor.js";
+import { must } from "../../util/errors.js";
+import { type JsonObject, jsonObject, validate } from "../../util/files.js";
 import {
   type Architecture,
   type Family,
@@ -21,9 +21,9 @@ import {
   type TextConfig,
   textConfig,
   windowOf,
-} from "./architecture.js";
-import { siglip, siglipConfig } from "./siglip.js";
-import { pixelFields, THOUSANDTHS, type Vision } from "./vision.js";
+} from "../architecture.js";
+import { siglip, siglipConfig } from "../siglip.js";
+import { pixelFields, THOUSANDTHS, type Vision } from "../vision.js";
 
 /** The published configs of the vision models leave out all that equals these. */
 const DEFAULTS = {

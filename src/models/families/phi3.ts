@@ -1,10 +1,10 @@
 /** Phi-3, Phi-3.5, Phi-4 and Phi-4-mini: packed projections, and RoPE that may be LongRoPE and turn part of a head. */
-import { selfAttention } from "../nn/attention/self-attention.js";
-import { gatedMlp } from "../nn/mlp.js";
-import { preNormBlock } from "../nn/pre-norm.js";
-import { rotary } from "../nn/rope.js";
-import { type Family, stackBlocks, textConfig, windowOf } from "./architecture.js";
-import { ropeParameters } from "./rope-config.js";
+import { selfAttention } from "../../nn/attention/self-attention.js";
+import { gatedMlp } from "../../nn/mlp.js";
+import { preNormBlock } from "../../nn/pre-norm.js";
+import { rotary } from "../../nn/rope.js";
+import { type Family, stackBlocks, textConfig, windowOf } from "../architecture.js";
+import { ropeParameters } from "../rope-config.js";
 
 /** The first Phi-3 files call LongRoPE by these names. */
 const OLDER_NAMES: unknown[] = ["su", "yarn"];

@@ -1,9 +1,9 @@
 /** UMD and AGD20K come as folders with no list of rows. Their files' names say what each shows. */
 import { readdirSync } from "node:fs";
 import { join, resolve } from "node:path";
-import { readMatlabMask } from "../images/mask-files.js";
-import { blame, blameAsync } from "../util/errors.js";
-import type { SourceRow } from "./row.js";
+import { readMatlabMask } from "../../images/mask-files.js";
+import { blame, blameAsync } from "../../util/errors.js";
+import type { SourceRow } from "../row.js";
 
 /** UMD's classes, from 1 on, each with what the part is for. */
 export const UMD_CLASSES = {

@@ -1,9 +1,9 @@
 /** Mistral: Llama's block, in which every layer may attend within a sliding window. */
-import { selfAttention } from "../nn/attention/self-attention.js";
-import { gatedMlp } from "../nn/mlp.js";
-import { preNormBlock } from "../nn/pre-norm.js";
-import { rotary } from "../nn/rope.js";
-import { type Family, stackBlocks, textConfig, windowOf } from "./architecture.js";
+import { selfAttention } from "../../nn/attention/self-attention.js";
+import { gatedMlp } from "../../nn/mlp.js";
+import { preNormBlock } from "../../nn/pre-norm.js";
+import { rotary } from "../../nn/rope.js";
+import { type Family, stackBlocks, textConfig, windowOf } from "../architecture.js";
 
 export const mistral: Family = (config, place) => {
   const c = textConfig({ max_position_embeddings: 131072, num_key_value_heads: 8, ...config }, place);

@@ -1,8 +1,8 @@
-import { messageOf, UserError } from "../util/errors.js";
+import { messageOf, UserError } from "../../util/errors.js";
+import { isObject, type ReadOptions, type SourceRow, sourceRow } from "../row.js";
 import { cocoRows, isCoco } from "./coco.js";
 import { type Features, jsonOriginal, membersOf } from "./features.js";
 import { faultyLine, jsonTree, strictJson } from "./json-text.js";
-import { isObject, type ReadOptions, type SourceRow, sourceRow } from "./row.js";
 import { numberedLines, wholeText } from "./text.js";
 
 type Options = Pick<ReadOptions, "keepOriginals">;

@@ -1,6 +1,6 @@
-import { UserError } from "../util/errors.js";
-import type { JsonObject } from "../util/files.js";
-import type { Family } from "./architecture.js";
+import { UserError } from "../../util/errors.js";
+import type { JsonObject } from "../../util/files.js";
+import type { Family } from "../architecture.js";
 import { gemma3, gemma3_text } from "./gemma3.js";
 import { granite, granitemoehybrid } from "./granite.js";
 import { idefics3 } from "./idefics3.js";

@@ -1,11 +1,11 @@
 /** Llama 3, SmolLM2 and their kin. */
 
-import { selfAttention } from "../nn/attention/self-attention.js";
-import { gatedMlp } from "../nn/mlp.js";
-import { preNormBlock } from "../nn/pre-norm.js";
-import { rotary } from "../nn/rope.js";
-import type { JsonObject } from "../util/files.js";
-import { type Architecture, type Family, stackBlocks, textConfig } from "./architecture.js";
+import { selfAttention } from "../../nn/attention/self-attention.js";
+import { gatedMlp } from "../../nn/mlp.js";
+import { preNormBlock } from "../../nn/pre-norm.js";
+import { rotary } from "../../nn/rope.js";
+import type { JsonObject } from "../../util/files.js";
+import { type Architecture, type Family, stackBlocks, textConfig } from "../architecture.js";
 
 /** The language model under the module `prefix`, which a vision family chooses. */
 export function llamaDecoder(config: JsonObject, place: string, prefix: string): Architecture {

@@ -1,11 +1,11 @@
 /** SmolLM3: Llama's block, but some layers have no RoPE, and those may have a window. */
 import { z } from "zod";
-import { selfAttention } from "../nn/attention/self-attention.js";
-import { gatedMlp } from "../nn/mlp.js";
-import { preNormBlock } from "../nn/pre-norm.js";
-import { rotary } from "../nn/rope.js";
-import { validate } from "../util/files.js";
-import { type Family, layerTypes, stackBlocks, textConfig, windowOf } from "./architecture.js";
+import { selfAttention } from "../../nn/attention/self-attention.js";
+import { gatedMlp } from "../../nn/mlp.js";
+import { preNormBlock } from "../../nn/pre-norm.js";
+import { rotary } from "../../nn/rope.js";
+import { validate } from "../../util/files.js";
+import { type Family, layerTypes, stackBlocks, textConfig, windowOf } from "../architecture.js";
 
 const DEFAULTS = { max_position_embeddings: 32768, num_key_value_heads: 4, rope_theta: 2e6, tie_word_embeddings: true };
 

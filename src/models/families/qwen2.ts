@@ -1,11 +1,11 @@
 /** Qwen2 and Qwen2.5: queries, keys and values have a bias. */
 
-import { selfAttention } from "../nn/attention/self-attention.js";
-import { gatedMlp } from "../nn/mlp.js";
-import { preNormBlock } from "../nn/pre-norm.js";
-import { rotary } from "../nn/rope.js";
-import type { JsonObject } from "../util/files.js";
-import { type Architecture, type Family, stackBlocks, type TextConfig, textConfig } from "./architecture.js";
+import { selfAttention } from "../../nn/attention/self-attention.js";
+import { gatedMlp } from "../../nn/mlp.js";
+import { preNormBlock } from "../../nn/pre-norm.js";
+import { rotary } from "../../nn/rope.js";
+import type { JsonObject } from "../../util/files.js";
+import { type Architecture, type Family, stackBlocks, type TextConfig, textConfig } from "../architecture.js";
 
 export const qwen2Config = (config: JsonObject, place: string): TextConfig =>
   textConfig({ max_position_embeddings: 32768, ...config }, place);

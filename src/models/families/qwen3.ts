@@ -1,12 +1,12 @@
 /** Qwen3: each head's queries and keys are normalised. */
 
-import { selfAttention } from "../nn/attention/self-attention.js";
-import type { Block } from "../nn/block.js";
-import { gatedMlp } from "../nn/mlp.js";
-import type { Modules } from "../nn/modules.js";
-import { preNormBlock } from "../nn/pre-norm.js";
-import { rotary } from "../nn/rope.js";
-import { type Architecture, type Family, stackBlocks, type TextConfig, textConfig } from "./architecture.js";
+import { selfAttention } from "../../nn/attention/self-attention.js";
+import type { Block } from "../../nn/block.js";
+import { gatedMlp } from "../../nn/mlp.js";
+import type { Modules } from "../../nn/modules.js";
+import { preNormBlock } from "../../nn/pre-norm.js";
+import { rotary } from "../../nn/rope.js";
+import { type Architecture, type Family, stackBlocks, type TextConfig, textConfig } from "../architecture.js";
 
 interface Variant {
   hasBias: boolean;

@@ -3,16 +3,16 @@
  * them a frame of 1000 by 1000.
  */
 import { z } from "zod";
-import type { Size } from "../images/picture.js";
-import { crop, resize } from "../images/resize.js";
-import { Modules } from "../nn/modules.js";
-import { must } from "../util/errors.js";
-import { jsonObject, validate } from "../util/files.js";
-import { range } from "../util/numbers.js";
-import type { Family } from "./architecture.js";
+import type { Size } from "../../images/picture.js";
+import { crop, resize } from "../../images/resize.js";
+import { Modules } from "../../nn/modules.js";
+import { must } from "../../util/errors.js";
+import { jsonObject, validate } from "../../util/files.js";
+import { range } from "../../util/numbers.js";
+import type { Family } from "../architecture.js";
+import { siglip, siglipConfig } from "../siglip.js";
+import { type ImagePlan, type PixelLimits, pixelFields, THOUSANDTHS, type Vision } from "../vision.js";
 import { llamaDecoder } from "./llama.js";
-import { siglip, siglipConfig } from "./siglip.js";
-import { type ImagePlan, type PixelLimits, pixelFields, THOUSANDTHS, type Vision } from "./vision.js";
 
 const EDGE = "<fake_token_around_image>";
 

@@ -8,8 +8,8 @@ import { parquetHeader, readPage } from "hyparquet/src/column.js";
 import { convert, DEFAULT_PARSERS } from "hyparquet/src/convert.js";
 import { isFlatColumn } from "hyparquet/src/schema.js";
 import { compressors } from "hyparquet-compressors";
-import { must } from "../util/errors.js";
-import { sum } from "../util/numbers.js";
+import { must } from "../../util/errors.js";
+import { sum } from "../../util/numbers.js";
 
 /** The file's bytes from `start` to `end`. */
 export type Slice = (start: number, end: number) => ArrayBuffer;

@@ -1,8 +1,8 @@
 /** CSV and TSV as spreadsheets save them. Every cell stays text. */
 import { parse } from "csv-parse/sync";
-import { blame, must, UserError } from "../util/errors.js";
+import { blame, must, UserError } from "../../util/errors.js";
+import { MAX_ROW_BYTES, type ReadOptions, type SourceRow } from "../row.js";
 import { type Features, tableOriginal } from "./features.js";
-import { MAX_ROW_BYTES, type ReadOptions, type SourceRow } from "./row.js";
 import { checkDecimalMarks, type Line, warnOfFormulaErrors, withoutTotals } from "./sheet-checks.js";
 import { wholeText } from "./text.js";
 

@@ -1,6 +1,6 @@
 /** What spreadsheets add to a table, which would be misread as data. */
-import { UserError } from "../util/errors.js";
-import type { Notify } from "../util/events.js";
+import { UserError } from "../../util/errors.js";
+import type { Notify } from "../../util/events.js";
 
 export interface Line {
   cells: string[];

@@ -1,10 +1,10 @@
 import { closeSync, fstatSync, openSync, readSync } from "node:fs";
 import { buffer } from "node:stream/consumers";
 import { type AsyncBuffer, parquetMetadataAsync, parquetSchema } from "hyparquet";
-import { messageOf, UserError } from "../util/errors.js";
+import { messageOf, UserError } from "../../util/errors.js";
+import { plainValue, type ReadOptions, type SourceRow, sourceRow } from "../row.js";
 import { parquetFeatures } from "./features.js";
 import { openColumn, type Slice } from "./parquet-pages.js";
-import { plainValue, type ReadOptions, type SourceRow, sourceRow } from "./row.js";
 import { isGzipped, openBytes } from "./text.js";
 
 /** JSON has no infinity or NaN, but Python reads their names. */

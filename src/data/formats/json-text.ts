@@ -1,7 +1,7 @@
 /** What JSON.parse does not give: the NaN that Python writes, where each value stands, and the line of a fault. */
 import { createRequire } from "node:module";
 import type { Node } from "jsonc-parser";
-import { must } from "../util/errors.js";
+import { must } from "../../util/errors.js";
 
 /** Few runs need this parser, so it is loaded late. */
 const parser = (): typeof import("jsonc-parser") => createRequire(import.meta.url)("jsonc-parser");
