@@ -15,7 +15,8 @@ export const RENAMED = new Map(
 export const TRANSLATED = `num_generations max_completion_length max_prompt_length per_device_train_batch_size
   gradient_accumulation_steps generation_batch_size num_processes warmup_ratio bf16 torch_dtype use_cpu no_cuda
   dataset_config dataset_config_name dataset_train_split dataset_test_split dataset_prompt_column eval_strategy
-  evaluation_strategy resume_from_checkpoint vllm_mode vllm_server_host vllm_server_port`.split(/\s+/);
+  evaluation_strategy resume_from_checkpoint vllm_mode vllm_server_host vllm_server_port
+  max_tool_calling_iterations`.split(/\s+/);
 
 /** Keys that do not change what is learned, by the reason that they are not needed. */
 export const HARMLESS: [reason: string, keys: RegExp][] = [
@@ -50,7 +51,7 @@ export const HARMLESS: [reason: string, keys: RegExp][] = [
   ],
   [
     "they only tune features that are missing here",
-    /^(ref_model_\w+|sapo_\w+|vespo_\w+|entropy_(coef_\w+|target)|max_tool_calling_iterations|router_aux_loss_coef|truncation_mode)$/,
+    /^(ref_model_\w+|sapo_\w+|vespo_\w+|entropy_(coef_\w+|target)|router_aux_loss_coef|truncation_mode)$/,
   ],
 ];
 
@@ -78,7 +79,7 @@ export const MISSING: [keys: string, off: RegExp, advice: string][] = [
   ],
   ["multi_objective_aggregation", /^"sum_then_normalize"$/, "Rewards are summed, and then normalised."],
   ["train_sampling_strategy", /^"random"$/, "Rows are shuffled."],
-  ["reward_model_name_or_path", /^""$/, "Call the model from a function in reward_funcs."],
+  ["reward_model_name_or_path", /^""$/, "Name the model in reward_funcs."],
   ["chat_template chat_template_path eos_token pad_token", /^""$/, "Change it in a copy of the model's folder."],
   ["model_init_kwargs", /^\{\}$/, "Set dtype and revision by themselves."],
   ["datasets dataset_mixture dataset_configs", /^\[\]$/, "List the sources in data, as ORG/NAME:SUBSET:SPLIT."],

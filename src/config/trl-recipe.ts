@@ -124,6 +124,9 @@ export class Translation {
     const prompt = this.read("max_prompt_length", whole(1));
     if (prompt)
       this.derive("max_prompt_length", { maxPromptTokens: prompt, longPrompts: "skip" }, " No prompt is cut.");
+    // After the last round of calls, the model has one more turn.
+    const rounds = this.read("max_tool_calling_iterations", whole(0));
+    if (rounds !== undefined) this.derive("max_tool_calling_iterations", { maxTurns: rounds + 1 });
     const total = this.read("max_completion_length", whole(2));
     if (!total) return;
     const from = `max_completion_length: ${total}`;

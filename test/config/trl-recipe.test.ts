@@ -100,6 +100,10 @@ describe("a TRL recipe", () => {
     expect(read(`use_vllm: true\n${text}`, flags).settings).toMatchObject(wanted);
   });
 
+  it("allows one turn more than it allows rounds of tool calls", () => {
+    expect(read("max_tool_calling_iterations: 2").settings.maxTurns).toBe(3);
+  });
+
   it("has all its problems listed at once, with those of the flags", () => {
     const text = `load_in_4bit: true\nmin_p: 0.1\nloss_type: bnpo\nlerning_rate: 1\nzzz: 1\nnum_generations: many
 reward_funcs: [accuracy, format]\npush_to_hub: true`;
