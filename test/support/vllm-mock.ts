@@ -28,11 +28,11 @@ function logSoftmax(values) {
 }
 
 function nextLogProbs(model, tokens) {
-  const [{ layout, rows }] = microBatches([[{ tokens: [...tokens, 0], positions: [tokens.length] }]], {
+  const [{ pieces, rows }] = microBatches([[{ tokens: [...tokens, 0], positions: [tokens.length] }]], {
     most: 1e9,
     enough: 1e9,
   });
-  return noGrad(() => model.head(1).distribution(model.hidden(layout, rows)).numbers());
+  return noGrad(() => model.head(1).distribution(model.hidden(pieces[0], rows)).numbers());
 }
 
 function complete(model, tokenizer, request, flags) {
