@@ -45,7 +45,7 @@ it.each(Object.entries(CASES))("%s has its peer's tokens, loss and gradient", as
     ["adapter", "reference"].map((adapter) => load({ model, adapter: fixture("qwen2", adapter) })),
   );
   const [whole] = microBatches(terms, { most: 1e9, enough: 1e9 });
-  expect(whole.layout.tokens.length).toBeLessThan(episodes.flatMap(({ tokens }) => tokens).length / 2);
+  expect(whole.pieces[0].tokens.length).toBeLessThan(episodes.flatMap(({ tokens }) => tokens).length / 2);
   for (const [term, values] of byTerm(whole, logProbsOf(reference, whole, settings.temperature)))
     term.reference = values;
   const wanted = storedFloats(fixture(`episodes/gradient-${name}.safetensors`));
@@ -55,8 +55,8 @@ it.each(Object.entries(CASES))("%s has its peer's tokens, loss and gradient", as
       const policy = new Decoder(engine, start.architecture, start.weights, adapter);
       let total = 0;
       for (const batch of microBatches(terms, { most, enough: most })) {
-        backwardPass(policy, batch, settings, (logProbs) => {
-          const part = policyLoss(logProbs, batch.terms, settings).loss;
+        backwardPass(policy, batch, settings, (logProbs, { terms }) => {
+          const part = policyLoss(logProbs, terms, settings).loss;
           total += part.item();
           return part;
         });

@@ -2,9 +2,9 @@
 import { join } from "node:path";
 import { describe, expect, it } from "vitest";
 import { evaluate, sft, train } from "../../src/index.js";
-import { dataFile, FAMILIES, fixture, lines, storedFloats, VISION_FAMILIES } from "../support/files.js";
+import { FAMILIES, lines, storedFloats, VISION_FAMILIES } from "../support/files.js";
 import { device, relativeError } from "../support/models.js";
-import { collector, ROWS, smallRun } from "../support/runs.js";
+import { collector, familyRun } from "../support/runs.js";
 
 const moments = ({ checkpoint }) =>
   Object.entries(storedFloats(join(checkpoint, "optimizer.safetensors"))).flatMap(([name, values]) =>
@@ -12,20 +12,7 @@ const moments = ({ checkpoint }) =>
   );
 
 describe.runIf(process.env.GRPO_MA_TEST_DEVICE).each([...FAMILIES, ...VISION_FAMILIES])(`%s on ${device}`, (family) => {
-  const isVision = VISION_FAMILIES.includes(family);
-  const rows = isVision
-    ? lines(fixture("images/rows.jsonl")).map((row) => ({ ...row, image: row.image && fixture("images", row.image) }))
-    : ROWS;
-  const run = (changes) =>
-    smallRun({
-      model: fixture(family, "model"),
-      data: dataFile(rows.slice(0, 2).map((row) => ({ ...row, completion: "<think>hello</think>" }))),
-      trainVisionTower: isVision,
-      maxSteps: 1,
-      maxGradNorm: 0,
-      loraR: 2,
-      ...changes,
-    });
+  const run = (changes) => familyRun(family, { maxSteps: 1, maxGradNorm: 0, loraR: 2, ...changes });
 
   it("has the CPU's gradient in fp32", async () => {
     const ours = await train(run({ device, dtype: "float32" }));

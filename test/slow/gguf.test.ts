@@ -14,8 +14,9 @@ import { scope } from "../../src/tensor/scope.js";
 import { op } from "../../src/tensor/tensor.js";
 import { silent } from "../../src/util/events.js";
 import { edited, fixture, json, scratch } from "../support/files.js";
-import { freePort, LLAMA_CPP, llamaServer, served } from "../support/llama-cpp.js";
+import { LLAMA_CPP, llamaServer, served } from "../support/llama-cpp.js";
 import { largestGap, load, sequenceLogProbs } from "../support/models.js";
+import { freePort } from "../support/ranks.js";
 
 const OLLAMA = process.env.GRPO_MA_OLLAMA;
 const SYSTEM = 'Answer in "JSON", as {"a": {"b": 1}}.\nNo {% tags %}, {# notes #} or \\n. Café 😀';

@@ -1,9 +1,9 @@
 import { beforeEach, describe, expect, it, vi } from "vitest";
 import { evaluate, sft, train } from "../../src/index.js";
-import { dataFile, FAMILIES, fixture, lines, scratch, TEXT_FAMILIES, VISION_FAMILIES } from "../support/files.js";
+import { FAMILIES, scratch, TEXT_FAMILIES, VISION_FAMILIES } from "../support/files.js";
 import { gradientOf, oneStep } from "../support/gpu.js";
 import { relativeError } from "../support/models.js";
-import { collector, contentOf, ROWS, smallRun } from "../support/runs.js";
+import { collector, contentOf, familyRun } from "../support/runs.js";
 import { standIn } from "../support/stand-in.js";
 
 vi.mock("../../src/runtime/cuda.js", async () => {
@@ -30,16 +30,7 @@ beforeEach(() => {
 
 describe.each([...TEXT_FAMILIES, ...VISION_FAMILIES])("%s", (family) => {
   const isVision = VISION_FAMILIES.includes(family);
-  const rows = isVision
-    ? lines(fixture("images/rows.jsonl")).map((row) => ({ ...row, image: row.image && fixture("images", row.image) }))
-    : ROWS;
-  const run = (changes) =>
-    smallRun({
-      model: fixture(family, "model"),
-      data: dataFile(rows.slice(0, 2).map((row) => ({ ...row, completion: "<think>hello</think>" }))),
-      trainVisionTower: isVision,
-      ...changes,
-    });
+  const run = (changes) => familyRun(family, changes);
 
   // test/gpu/decoding.test.ts holds every text family's plain path to the CPU.
   const isThorough = isVision || FAMILIES.includes(family);

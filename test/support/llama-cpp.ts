@@ -1,20 +1,11 @@
 /** llama.cpp's own programs, from the folder that GRPO_MA_LLAMA_CPP names. */
 import { spawn } from "node:child_process";
-import { once } from "node:events";
-import { createServer } from "node:net";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { onTestFinished } from "vitest";
+import { freePort } from "./ranks.js";
 
 export const LLAMA_CPP = process.env.GRPO_MA_LLAMA_CPP;
-
-export async function freePort() {
-  const server = createServer().listen(0, "127.0.0.1");
-  await once(server, "listening");
-  const { port } = server.address();
-  await once(server.close(), "close");
-  return port;
-}
 
 /** Starts a server for the length of the test, and returns a function that posts JSON to it. */
 export async function served(command, args, env, port, healthPath) {

@@ -3,7 +3,7 @@ import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { keyedUniform } from "../../src/util/random.js";
 import letters from "../fixtures/letters.mjs";
-import { dataFile, file, fixture, lines, scratch } from "./files.js";
+import { dataFile, file, fixture, lines, scratch, VISION_FAMILIES } from "./files.js";
 
 export const ROWS = ["hello", "The sum is 12.", "a", "he llo user", "What is 2 + 2?"].map((question) => ({
   question,
@@ -65,3 +65,13 @@ export function smallCommand(changes = {}, command = "train") {
 /** The reward follows from the thought alone, or from the answer alone. */
 export const byPart = (part) => ({ ...letters, rewards: { accuracy: (sample) => keyedUniform([sample[part]]) } });
 export const longThoughts = { tags: "guided", thoughts: 4, maxThoughtTokens: 24, maxAnswerTokens: 2, loraR: 2 };
+
+/** A run on two rows that `sft` can read too. A vision family gets images, and trains its tower. */
+export function familyRun(family, changes) {
+  const isVision = VISION_FAMILIES.includes(family);
+  const rows = isVision
+    ? lines(fixture("images/rows.jsonl")).map((row) => ({ ...row, image: row.image && fixture("images", row.image) }))
+    : ROWS;
+  const data = dataFile(rows.slice(0, 2).map((row) => ({ ...row, completion: "<think>hello</think>" })));
+  return smallRun({ model: fixture(family, "model"), data, trainVisionTower: isVision, ...changes });
+}
