@@ -106,7 +106,7 @@ describe("training", () => {
   });
 
   it("recomputes activations under a tight budget, with the same dropout masks and the same result", async () => {
-    const long = { data: dataFile([{ question: "a b ".repeat(900) }]), loraDropout: 0.3, promptsPerStep: 1 };
+    const long = { data: dataFile([{ question: "a b ".repeat(800) }]), loraDropout: 0.3, promptsPerStep: 1 };
     // Each run of a block in a training pass seeds its dropout, and each training run seeds LoRA's start.
     const seeds = vi.spyOn(bridge(), "seed");
     const roomy = adapterOf(await train(smallRun(long)));

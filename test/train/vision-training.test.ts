@@ -137,7 +137,7 @@ it("answers one message about an image as it answers that row", async () => {
   const data = dataFile([{ question: "hello", image: fixture("images", "wide.png") }]);
   expect(await about("wide.png")).toEqual(await generate({ ...limits, task: letters, data }));
   expect(await about("tall.png")).not.toEqual(await about("wide.png"));
-  await expect(about("gone.png")).rejects.toThrow(/^--image: the image \S+ does not exist/);
+  await expect(about("gone.png")).rejects.toThrow(/^`image`: the image \S+ does not exist/);
 });
 
 it("holds no image after its batch", async () => {
