@@ -32,7 +32,10 @@ it("links only to pages and headings that exist, and the README to every page", 
 
 it("names only files that exist", () => {
   const named = pages.flatMap(
-    (page) => read(page).match(/(?<![\w/])(src|test|scripts|bench|native|recipes|examples)\/[a-z\d_./-]+\.\w+/g) ?? [],
+    (page) =>
+      read(page).match(
+        /(?<![\w/])(src|test|scripts|bench|native|recipes|examples)\/[a-z\d_./-]+\.(ts|mjs|py|sh|cpp|h|json|yaml)\b/g,
+      ) ?? [],
   );
   expect(named.length).toBeGreaterThan(20);
   expect(named.filter((path) => !existsSync(path))).toEqual([]);

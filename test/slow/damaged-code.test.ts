@@ -4,11 +4,11 @@ import { existsSync } from "node:fs";
 import { deflateSync } from "node:zlib";
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
-import { parseCodeRow } from "../../../src/tasks/code/code-rows.js";
-import { parsePythonLiteral } from "../../../src/tasks/code/python-literal.js";
-import { damaged, outcome, SEEDED } from "../../support/damage.js";
-import "../../support/models.js";
-import { scoresOf } from "../../support/tasks.js";
+import { parseCodeRow } from "../../src/tasks/code/code-rows.js";
+import { parsePythonLiteral } from "../../src/tasks/code/python-literal.js";
+import { damaged, outcome, SEEDED } from "../support/damage.js";
+import "../support/models.js";
+import { scoresOf } from "../support/tasks.js";
 
 describe("the code task's rows", () => {
   const LITERAL = String.raw`{'test_cases': [{'input': "a\n\x41\U0001F600", 'output': (1, -2.5e3, None)}], 'b': {1}}`;
