@@ -14,6 +14,8 @@ export function respell(settings: JsonObject): { values: JsonObject; trl: JsonOb
   const [values, trl, problems]: [JsonObject, JsonObject, string[]] = [{}, {}, []];
   for (const [written, value] of Object.entries(settings)) {
     const snake = snakeCase(written);
+    // A saved TRL config has null under the old name of a setting, beside the value under its new one.
+    if (value === null && RENAMED.has(snake)) continue;
     const key = RENAMED.get(snake) ?? camelCase(written, { mergeAmbiguousCharacters: true });
     if (known.includes(key)) {
       if (key in values) problems.push(`"${written}" is set twice, under two spellings.`);

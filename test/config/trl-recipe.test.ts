@@ -95,6 +95,7 @@ describe("a TRL recipe", () => {
       { useVllm: true, vllmServerBaseUrl: "http://localhost:81" },
     ],
     ["vllm_importance_sampling_cap: 2", {}, { useVllm: true, vllmImportanceSamplingClipMax: 2 }],
+    ["vllm_importance_sampling_cap: null", {}, { vllmImportanceSamplingClipMax: 3 }],
     ["vllm_importance_sampling_clip_max: null", {}, { vllmImportanceSamplingClipMax: null }],
   ])("with use_vllm, %j and the flags %j uses a server only if it means one", (text, flags, wanted) => {
     expect(read(`use_vllm: true\n${text}`, flags).settings).toMatchObject(wanted);

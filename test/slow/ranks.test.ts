@@ -3,8 +3,9 @@ import { execFileSync } from "node:child_process";
 import { readFileSync } from "node:fs";
 import { afterEach, beforeAll, describe, expect, it, vi } from "vitest";
 import { loadCollectives } from "../../dist/distributed/collectives.js";
-import { ALONE, joinRanks, rankEnvironment } from "../../dist/distributed/ranks.js";
+import { ALONE, joinRanks } from "../../dist/distributed/ranks.js";
 import { startEngine } from "../../dist/runtime/engine.js";
+import { rankEnvironment } from "../../dist/runtime/rank-environment.js";
 import { supportFile } from "../support/files.js";
 import { freePort, rankVariables, start } from "../support/ranks.js";
 

@@ -20,7 +20,7 @@ export const run = {
     .union([tracker, z.array(tracker)], `Give one or more of: ${tracker.options.join(", ")}`)
     .transform((names) => [...new Set([names].flat())])
     .pipe(z.array(tracker))
-    .default([])
+    .default(["none"])
     .describe("Trackers that also get the figures: tensorboard, mlflow, wandb or none"),
 };
 
