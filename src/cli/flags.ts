@@ -51,7 +51,9 @@ function flagsFor(key: string, field: Field): Option[] {
     return [new Option(`${flag} <a,b,…>`, help).argParser(append)];
   }
   const value = field.enum?.join("|") ?? (field.type === "string" ? "text" : "n");
-  return [new Option(`${flag} <${value}>`, help).argParser((text) => convert(text, field))];
+  // The help's first column is as wide as its widest flag.
+  const [term, more] = value.length > 30 ? ["text", `. One of ${field.enum?.join(", ")}`] : [value, ""];
+  return [new Option(`${flag} <${term}>`, help + more).argParser((text) => convert(text, field))];
 }
 
 /** Whether each use of the flag adds to its value, where another flag's last use replaces it. */
