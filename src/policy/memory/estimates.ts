@@ -11,8 +11,8 @@ import type { PassSize } from "./pass-size.js";
 
 /** Node and libtorch, or CUDA's workspaces; and the tokenizer, for each of its tokens. */
 const RUNTIME_BYTES = { cpu: 0.3e9, gpu: 0.5e9, token: 1000 };
-/** The heap cannot reuse every hole that freed tensors leave. */
-const SLACK = 1.25;
+/** The heap cannot reuse every hole that freed tensors leave. A training pass keeps most of its tensors, and leaves fewer. */
+const [SLACK, PASS_SLACK] = [1.25, 1.12];
 /** A recurrent layer holds a state this many times over while it updates it. */
 const STATE_COPIES = 3;
 
@@ -116,7 +116,7 @@ export class Estimates {
     const again = 2 * piece * this.block(rank) + this.masks(piece < recomputed ? piece : 0, recomputed);
     // What a trunk hands on has a gradient of its own size.
     const trunks = recomputed * inputs + 2 * inherited * this.handoff("token");
-    return SLACK * (trunks + Math.max(kept + block + head + this.masks(pairs, 1) + sighted.masks, again));
+    return PASS_SLACK * (trunks + Math.max(kept + block + head + this.masks(pairs, 1) + sighted.masks, again));
   }
 
   private logitCopies(): number {
