@@ -2,6 +2,12 @@ import { defineConfig } from "vitest/config";
 
 /** These replace modules, or load an engine of their own, so each needs its own process. The others share one. */
 const ISOLATED = ["test/gpu/*.test.ts", "test/runtime/engine.test.ts"];
+/** Those beside test/slow wait on time limits, sandboxes or the simulator, or train many runs. */
+const SLOW = [
+  "test/slow/*.test.ts",
+  "test/tasks/{rewards/rewards,code/code,manipulation/manipulation}.test.ts",
+  "test/train/{resume,vision-training}.test.ts",
+];
 
 export default defineConfig({
   // Node 20 has no `using`.
@@ -10,12 +16,12 @@ export default defineConfig({
     projects: [
       {
         extends: true,
-        test: { name: "quick", include: ["test/**/*.test.ts"], exclude: ["test/slow/**", ...ISOLATED], isolate: false },
+        test: { name: "quick", include: ["test/**/*.test.ts"], exclude: [...SLOW, ...ISOLATED], isolate: false },
       },
       { extends: true, test: { name: "quick-isolated", include: ISOLATED } },
-      { extends: true, test: { name: "slow", include: ["test/slow/*.test.ts"] } },
+      { extends: true, test: { name: "slow", include: SLOW } },
     ],
-    globalSetup: "test/support/setup.ts",
+    globalSetup: "test/support/setup.mjs",
     maxWorkers: 2,
     // OpenMP threads that share cores with another process are many times slower. The parity tests ask for two.
     env: { OMP_NUM_THREADS: "1", OMP_WAIT_POLICY: "passive" },
