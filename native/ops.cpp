@@ -6,6 +6,7 @@
 #include <torch/csrc/autograd/custom_function.h>
 #include <torch/library.h>
 
+#include <functional>
 #include <numeric>
 
 #include "kernels/kernels.h"
@@ -15,6 +16,7 @@ namespace {
 using at::Tensor;
 using torch::autograd::AutogradContext;
 using torch::autograd::Function;
+using torch::autograd::Node;
 using Tensors = torch::autograd::variable_list;
 using MaybeTensor = std::optional<Tensor>;
 
@@ -44,10 +46,11 @@ Tensor checkedWeight(const Tensor& w) {
 
 const float* in(const Tensor& t) { return t.const_data_ptr<float>(); }
 float* out(const Tensor& t) { return t.mutable_data_ptr<float>(); }
+Tensor zerosLike(const Tensor& t) { return at::zeros(t.sizes(), at::kFloat); }
 
 // Decoding makes hundreds of small calls a token, so without a gradient no graph node is built and `ctx` is null.
 template <class Op, class... Args>
-Tensor run(const Args&... args) {
+auto run(const Args&... args) {
   return at::GradMode::is_enabled() ? Op::apply(args...) : Op::forward(nullptr, args...);
 }
 
@@ -78,11 +81,14 @@ Tensor product(const Operand& a, const Operand& b, float alpha = 1, const Tensor
   return result;
 }
 
+// A way to compute a node's result again from what the node saves anyway. Empty unless that is cheap.
+std::function<Tensor()> remakerOf(Node* node);
+
 // x·wᵀ + scale·(x·aᵀ)·bᵀ
 struct Linear : Function<Linear> {
   static Tensor forward(AutogradContext* ctx, Tensor x, Tensor w, MaybeTensor a, MaybeTensor b, double scale) {
     TORCH_CHECK(a.has_value() == b.has_value(), "LoRA needs both of its matrices");
-    const bool needsInput = w.requires_grad() || a;
+    const bool savesInput = ctx && (w.requires_grad() || a) && !remakerOf(x.grad_fn().get());
     x = checked(x, {x.size(0), w.size(1)});
     w = checkedWeight(w);
     Tensor y = product(x, transposed(w)), low;
@@ -92,13 +98,16 @@ struct Linear : Function<Linear> {
       low = product(x, transposed(*a));
       product(low, transposed(*b), scale, y);
     }
-    save(ctx, {needsInput ? x : Tensor(), w, a.value_or(Tensor()), b.value_or(Tensor()), low}, scale);
+    save(ctx, {savesInput ? x : Tensor(), w, a.value_or(Tensor()), b.value_or(Tensor()), low}, scale);
     return y;
   }
 
   static Tensors backward(AutogradContext* ctx, Tensors grads) {
     const auto saved = ctx->get_saved_variables();
-    const Tensor &x = saved[0], &w = saved[1], &a = saved[2], &b = saved[3], &low = saved[4];
+    const Tensor &w = saved[1], &a = saved[2], &b = saved[3], &low = saved[4];
+    // The node that made x runs after this one, so it still holds what it saved.
+    const auto remake = remakerOf(torch::autograd::get_current_node()->next_edge(0).function.get());
+    const Tensor x = remake && (a.defined() || ctx->needs_input_grad(1)) ? remake() : saved[0];
     const Tensor dy = grads[0].contiguous();
     const float scale = ctx->saved_data["number"].toDouble();
     Tensor dx, dw, da, db;
@@ -171,6 +180,8 @@ struct Attend : Function<Attend> {
 };
 
 struct RmsNorm : Function<RmsNorm> {
+  static Tensor again(const Tensors& saved, double eps) { return forward(nullptr, saved[0], saved[1], eps); }
+
   static Tensor forward(AutogradContext* ctx, Tensor x, Tensor weight, double eps) {
     x = checked(x, x.sizes());
     weight = checked(weight, {x.size(-1)});
@@ -195,12 +206,15 @@ struct RmsNorm : Function<RmsNorm> {
   }
 };
 
-struct Swiglu : Function<Swiglu> {
+template <kernels::Gate kernels::Kernels::*GATE>
+struct Gated : Function<Gated<GATE>> {
+  static Tensor again(const Tensors& saved, double) { return forward(nullptr, saved[0], saved[1]); }
+
   static Tensor forward(AutogradContext* ctx, Tensor gate, Tensor up) {
     gate = checked(gate, gate.sizes());
     up = checked(up, gate.sizes());
     const Tensor y = at::empty_like(gate);
-    cpu->swiglu(in(gate), in(up), y.numel(), out(y));
+    (cpu->*GATE).forward(in(gate), in(up), y.numel(), out(y));
     save(ctx, {gate, up});
     return y;
   }
@@ -208,10 +222,27 @@ struct Swiglu : Function<Swiglu> {
   static Tensors backward(AutogradContext* ctx, Tensors grads) {
     const auto saved = ctx->get_saved_variables();
     const Tensor dGate = at::empty_like(saved[0]), dUp = at::empty_like(saved[0]);
-    cpu->swigluBackward(in(saved[0]), in(saved[1]), in(grads[0].contiguous()), dUp.numel(), out(dGate), out(dUp));
+    (cpu->*GATE).backward(in(saved[0]), in(saved[1]), in(grads[0].contiguous()), dUp.numel(), out(dGate), out(dUp));
     return {dGate, dUp};
   }
 };
+
+using Swiglu = Gated<&kernels::Kernels::swiglu>;
+using Geglu = Gated<&kernels::Kernels::geglu>;
+
+template <class Op>
+std::function<Tensor()> remakerIf(Node* node) {
+  auto* own = dynamic_cast<torch::autograd::CppNode<Op>*>(node);
+  if (!own) return {};
+  return [own] { return Op::again(own->ctx_.get_saved_variables(), own->ctx_.saved_data["number"].toDouble()); };
+}
+
+// The results of norms and gates are three tenths of what a block would save.
+std::function<Tensor()> remakerOf(Node* node) {
+  if (auto remake = remakerIf<RmsNorm>(node)) return remake;
+  if (auto remake = remakerIf<Swiglu>(node)) return remake;
+  return remakerIf<Geglu>(node);
+}
 
 struct Rotate : Function<Rotate> {
   static Tensor turn(const Tensor& x, const Tensors& angles, float direction) {
@@ -258,6 +289,92 @@ struct ChosenLogProbs : Function<ChosenLogProbs> {
   }
 };
 
+struct Convolve : Function<Convolve> {
+  static kernels::Convolution view(const Tensors& t) {
+    return {in(t[0]), in(t[1]), in(t[2]), t[3].const_data_ptr<int64_t>(), t[0].size(0), t[0].size(1), t[2].size(0)};
+  }
+
+  static Tensor forward(AutogradContext* ctx, Tensor x, Tensor before, Tensor filter, Tensor windows) {
+    const int64_t tokens = x.size(0), channels = x.size(1), taps = filter.size(0);
+    const Tensors inputs{checked(x, {tokens, channels}), checked(before, {before.size(0), channels}),
+                         checked(filter, {taps, channels}), checked(windows, {tokens * taps}, at::kLong)};
+    const auto c = view(inputs);
+    const int64_t rows = tokens + before.size(0);
+    for (const int64_t row : c10::ArrayRef(c.windows, tokens * taps)) TORCH_CHECK(row >= 0 && row < rows, "no such row");
+    const Tensor y = at::empty_like(inputs[0]);
+    cpu->convolve(c, out(y));
+    save(ctx, inputs);
+    return y;
+  }
+
+  static Tensors backward(AutogradContext* ctx, Tensors grads) {
+    const auto inputs = ctx->get_saved_variables();
+    const Tensor dx = zerosLike(inputs[0]), dBefore = zerosLike(inputs[1]);
+    const Tensor dFilter = ctx->needs_input_grad(2) ? zerosLike(inputs[2]) : Tensor();
+    cpu->convolveBackward(view(inputs), in(grads[0].contiguous()), out(dx), out(dBefore),
+                          dFilter.defined() ? out(dFilter) : nullptr);
+    return {dx, dBefore, dFilter, {}};
+  }
+};
+
+// Gives the output and the state after the last chunk. The inputs are qkv, g, beta, the states and the chunks.
+struct DeltaRule : Function<DeltaRule> {
+  static kernels::DeltaRule view(const Tensors& t, double eps) {
+    const int64_t heads = t[3].size(1), keyDim = t[3].size(2), valueDim = t[3].size(3);
+    return {in(t[0]), in(t[1]), in(t[2]), (t[0].size(1) - heads * valueDim) / (2 * keyDim), heads, keyDim, valueDim,
+            static_cast<const kernels::Chunk*>(t[4].const_data_ptr()), t[4].size(0), float(eps)};
+  }
+
+  // In a tree there is one state at first, and each chunk adds one.
+  static Tensors checkedInputs(const Tensors& t, bool isTree) {
+    const int64_t tokens = t[0].size(0), heads = t[3].size(1);
+    int64_t states = isTree ? 1 : t[3].size(0), next = 0;
+    const Tensors inputs{checked(t[0], {tokens, t[0].size(1)}), checked(t[1], {tokens, heads}), checked(t[2], {tokens, heads}),
+                         checked(t[3], {states, heads, t[3].size(2), t[3].size(3)}),
+                         checked(t[4], {t[4].size(0), 3}, at::kInt)};
+    const auto r = view(inputs, 0);
+    TORCH_CHECK(r.keyHeads > 0 && heads % r.keyHeads == 0 && t[0].size(1) == 2 * r.keyHeads * r.keyDim + heads * r.valueDim,
+                "queries, keys and values do not fit the state's shape");
+    for (const auto& chunk : c10::ArrayRef(r.chunks, r.chunkCount)) {
+      TORCH_CHECK(chunk.start == next && chunk.count > 0, "chunks must cover the tokens in order");
+      TORCH_CHECK(chunk.count <= kernels::LONGEST_CHUNK, "a chunk is too long");
+      TORCH_CHECK(chunk.state >= 0 && chunk.state < states, "a chunk starts from a state that does not exist");
+      next += chunk.count;
+      states += isTree;
+    }
+    TORCH_CHECK(next == tokens, "chunks must cover the tokens in order");
+    return inputs;
+  }
+
+  static Tensor newOutput(const Tensors& t) { return at::empty({t[0].size(0), t[3].size(1) * t[3].size(3)}, at::kFloat); }
+
+  static Tensor inPlace(const Tensor& qkv, const Tensor& g, const Tensor& beta, const Tensor& pool, const Tensor& chunks,
+                        double eps) {
+    TORCH_CHECK(pool.is_contiguous(), "the pool must be contiguous");
+    const Tensors inputs = checkedInputs({qkv, g, beta, pool, chunks}, false);
+    for (const Tensor& t : inputs) TORCH_CHECK(!at::GradMode::is_enabled() || !t.requires_grad(), "this has no derivative");
+    const Tensor y = newOutput(inputs);
+    cpu->deltaRuleInPlace(view(inputs, eps), out(pool), out(y));
+    return y;
+  }
+
+  static Tensors forward(AutogradContext* ctx, Tensor qkv, Tensor g, Tensor beta, Tensor first, Tensor chunks, double eps) {
+    const Tensors inputs = checkedInputs({qkv, g, beta, first, chunks}, true);
+    const Tensor y = newOutput(inputs), last = at::empty(first.sizes(), at::kFloat);
+    cpu->deltaRule(view(inputs, eps), in(inputs[3]), out(y), out(last));
+    save(ctx, inputs, eps);
+    return {y, last};
+  }
+
+  static Tensors backward(AutogradContext* ctx, Tensors grads) {
+    const auto t = ctx->get_saved_variables();
+    const Tensors d{zerosLike(t[0]), zerosLike(t[1]), zerosLike(t[2]), zerosLike(t[3]), {}, {}};
+    cpu->deltaRuleBackward(view(t, ctx->saved_data["number"].toDouble()), in(t[3]), in(grads[0].contiguous()),
+                           in(grads[1].contiguous()), {out(d[0]), out(d[1]), out(d[2]), out(d[3])});
+    return d;
+  }
+};
+
 }  // namespace
 
 TORCH_LIBRARY(grpo_ma, m) {
@@ -272,5 +389,13 @@ TORCH_LIBRARY(grpo_ma, m) {
   m.def("chosen_log_probs", [](T x, T w, T tokens, double scale) { return run<ChosenLogProbs>(x, w, tokens, scale); });
   m.def("rms_norm", [](T x, T weight, double eps) { return run<RmsNorm>(x, weight, eps); });
   m.def("swiglu", [](T gate, T up) { return run<Swiglu>(gate, up); });
+  m.def("geglu", [](T gate, T up) { return run<Geglu>(gate, up); });
   m.def("rotate", [](T x, T cos, T sin) { return run<Rotate>(x, cos, sin); });
+  m.def("convolve", [](T x, T before, T filter, T windows) { return run<Convolve>(x, before, filter, windows); });
+  m.def("delta_rule", [](T qkv, T g, T beta, T first, T chunks, double eps) {
+    const Tensors results = run<DeltaRule>(qkv, g, beta, first, chunks, eps);
+    return std::tuple(results[0], results[1]);
+  });
+  m.def("delta_rule_(Tensor qkv, Tensor g, Tensor beta, Tensor(a!) pool, Tensor chunks, float eps) -> Tensor",
+        DeltaRule::inPlace);
 }

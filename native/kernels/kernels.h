@@ -38,6 +38,32 @@ struct Attention {
   float scale;
 };
 
+// activation(gate) · up
+struct Gate {
+  void (*forward)(const float* gate, const float* up, int64_t count, float* out);
+  void (*backward)(const float* gate, const float* up, const float* dOut, int64_t count, float* dGate, float* dUp);
+};
+
+struct Convolution {
+  const float *x, *before, *filter;  // [tokens, channels], [any, channels], [taps, channels]
+  const int64_t* windows;            // [tokens, taps]: the rows that a token reads, with those of `before` after x's
+  int64_t tokens, channels, taps;
+};
+
+constexpr int64_t LONGEST_CHUNK = 64;
+// A run of tokens with no fork inside, and the state that it starts from.
+struct Chunk { int32_t start, count, state; };
+
+struct DeltaRule {
+  const float* qkv;       // [T, 2 · keyHeads · keyDim + heads · valueDim]; the kernel normalises queries and keys
+  const float *g, *beta;  // [T, heads]
+  int64_t keyHeads, heads, keyDim, valueDim;
+  const Chunk* chunks;
+  int64_t chunkCount;
+  float eps;
+};
+struct DeltaGradients { float *qkv, *g, *beta, *first; };
+
 struct Kernels {
   void (*multiply)(const Product& product);
 
@@ -49,8 +75,7 @@ struct Kernels {
   void (*rmsNormBackward)(const float* x, const float* weight, float eps, const float* dOut, int64_t rows, int64_t size,
                           float* dx);
 
-  void (*swiglu)(const float* gate, const float* up, int64_t count, float* out);
-  void (*swigluBackward)(const float* gate, const float* up, const float* dOut, int64_t count, float* dGate, float* dUp);
+  Gate swiglu, geglu;
 
   // Turns the pairs (i, i + headDim/2) of x[rows, heads, headDim] by direction · angle; cos and sin are [rows, headDim/2].
   void (*rotate)(const float* x, const float* cos, const float* sin, float direction, int64_t rows, int64_t heads,
@@ -59,6 +84,18 @@ struct Kernels {
   // out[row] = log-softmax(scale · logits[row])[tokens[row]]. With `derive`, the logits become its derivative in them.
   void (*chosenLogProbs)(float* logits, const int64_t* tokens, float scale, bool derive, int64_t rows, int64_t size,
                          float* out);
+
+  void (*convolve)(Convolution in, float* out);
+  // Adds to the gradients. dFilter may be null.
+  void (*convolveBackward)(Convolution in, const float* dOut, float* dx, float* dBefore, float* dFilter);
+
+  // Over a tree. A state is [heads, keyDim, valueDim]: number 0 is `first`, and number c + 1 is that after chunk c.
+  void (*deltaRule)(const DeltaRule& in, const float* first, float* out, float* last);
+  // d.qkv must be zeroed.
+  void (*deltaRuleBackward)(const DeltaRule& in, const float* first, const float* dOut, const float* dLast,
+                            const DeltaGradients& d);
+  // For a sampler. Each chunk in turn updates its state, which is a row of `pool`.
+  void (*deltaRuleInPlace)(const DeltaRule& in, float* pool, float* out);
 };
 
 namespace avx2 { extern const Kernels all; }

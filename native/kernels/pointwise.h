@@ -32,21 +32,35 @@ void rmsNormBackward(const float* x, const float* weight, float eps, const float
   }
 }
 
-void swiglu(const float* gate, const float* up, int64_t count, float* out) {
+// Both activations are x · sigmoid(inner(x)). For GELU's tanh form that is because 1 + tanh(y) = 2 · sigmoid(2y).
+struct Silu {
+  static Vec inner(Vec x) { return x; }
+  static Vec timesSlope(Vec x) { return x; }  // x · inner′(x)
+};
+struct Gelu {
+  static constexpr float LINEAR = 1.59576912f, CUBIC = 0.044715f * LINEAR;  // LINEAR is √(8/π)
+  // It passes −88 at x = −10, where the sigmoid would be denormal and slow.
+  static Vec inner(Vec x) { return max(splat(-50), x * (LINEAR + CUBIC * x * x)); }
+  static Vec timesSlope(Vec x) { return x * (LINEAR + 3 * CUBIC * x * x); }
+};
+
+template <class Activation>
+void gated(const float* gate, const float* up, int64_t count, float* out) {
 #pragma omp parallel for if (count > THREADED_SIZE)
   for (int64_t i = 0; i < count; i += LANES) {
     const Vec g = load(gate + i, count - i);
-    store(out + i, g * sigmoid(g) * load(up + i, count - i), count - i);
+    store(out + i, g * sigmoid(Activation::inner(g)) * load(up + i, count - i), count - i);
   }
 }
 
-void swigluBackward(const float* gate, const float* up, const float* dOut, int64_t count, float* dGate, float* dUp) {
+template <class Activation>
+void gatedBackward(const float* gate, const float* up, const float* dOut, int64_t count, float* dGate, float* dUp) {
 #pragma omp parallel for if (count > THREADED_SIZE)
   for (int64_t i = 0; i < count; i += LANES) {
     const int64_t left = count - i;
-    const Vec g = load(gate + i, left), s = sigmoid(g), d = load(dOut + i, left) * s;
+    const Vec g = load(gate + i, left), s = sigmoid(Activation::inner(g)), d = load(dOut + i, left) * s;
     store(dUp + i, d * g, left);
-    store(dGate + i, d * load(up + i, left) * (1.f + g * (1.f - s)), left);
+    store(dGate + i, d * load(up + i, left) * (1.f + Activation::timesSlope(g) * (1.f - s)), left);
   }
 }
 

@@ -1,5 +1,6 @@
 /** What the decoder, the sampler and the memory plan know of a block. The rest is its family's business. */
 import type { Tensor } from "../tensor/tensor.js";
+import { sum } from "../util/numbers.js";
 import type { Pass, PassInput } from "./pass.js";
 
 /**
@@ -22,13 +23,15 @@ export interface Sight {
   wholeViews?: boolean;
 }
 
+/** How many numbers are saved for the backward pass, for each token: by our CPU kernels, and by stock operators. */
+export type Activations = Record<"kernels" | "stock", number>;
+
 /** A block, or a part of one, from [T, D] to [T, D]. */
 export interface Block {
   handoffs: readonly Handoff[];
   /** All that it asks of `Pass.input`. */
   inputs: readonly PassInput[];
-  /** How many numbers it saves for its backward pass, for each token. */
-  activations: number;
+  activations: Activations;
   /** Set if the calls that it makes depend on the values that it computes, so that no graph can record them. */
   isDynamic?: boolean;
   sight?: Sight;
@@ -40,12 +43,19 @@ export interface Sublayer extends Block {
   forward(pass: Pass, x: Tensor, onto?: Tensor): Tensor;
 }
 
-/** A block that runs `forward` with these parts, and itself saves `activations` numbers for each token. */
-export function blockOf(parts: readonly Block[], activations: number, forward: Block["forward"]): Block {
+/** Of RMS norms over so many numbers in all. The kernels compute a norm's result again. */
+export const savedByNorms = (size: number): Activations => ({ kernels: size, stock: 3 * size });
+
+export function savedByAll(...parts: readonly Activations[]): Activations {
+  return { kernels: sum(parts.map(({ kernels }) => kernels)), stock: sum(parts.map(({ stock }) => stock)) };
+}
+
+/** A block that runs `forward` with these parts, and itself saves `activations`. */
+export function blockOf(parts: readonly Block[], activations: Activations, forward: Block["forward"]): Block {
   return {
     handoffs: parts.flatMap((part) => part.handoffs),
     inputs: parts.flatMap((part) => part.inputs),
-    activations: parts.reduce((total, part) => total + part.activations, activations),
+    activations: savedByAll(activations, ...parts.map((part) => part.activations)),
     isDynamic: parts.some((part) => part.isDynamic),
     sight: parts.find((part) => part.sight)?.sight,
     forward,

@@ -3,7 +3,7 @@ import { scope } from "../tensor/scope.js";
 import { concat, op, ops, type Tensor, tensor } from "../tensor/tensor.js";
 import { must } from "../util/errors.js";
 import { range } from "../util/numbers.js";
-import type { Block } from "./block.js";
+import type { Activations, Block } from "./block.js";
 import { gatedMlp, type MlpSizes } from "./mlp.js";
 import type { Modules } from "./modules.js";
 
@@ -26,10 +26,11 @@ export function routedExperts(modules: Modules, sizes: ExpertSizes): Block {
   const { hiddenSize, experts, active, normalises } = sizes;
   const router = modules.linear("gate", hiddenSize, experts);
   const mlps = range(experts).map((i) => gatedMlp(modules.at(`experts.${i}`), sizes));
+  const saved = (by: keyof Activations): number => 2 * experts + active * (must(mlps[0]).activations[by] + hiddenSize);
   return {
     handoffs: [],
     inputs: [],
-    activations: 2 * experts + active * (must(mlps[0]).activations + 2 * hiddenSize),
+    activations: { kernels: saved("kernels"), stock: saved("stock") },
     isDynamic: true,
     forward(pass, x) {
       const [scores, chosen] = ops("topk", op("softmax.int", router(pass, x), -1, "float32"), active) as [

@@ -27,6 +27,11 @@ export function swiglu(engine: Engine, gate: Tensor, up: Tensor): Tensor {
   return engine.kernels ? op("grpo_ma::swiglu", gate, up) : op("silu", gate).mul(up);
 }
 
+/** With GELU's tanh form. */
+export function geglu(engine: Engine, gate: Tensor, up: Tensor): Tensor {
+  return engine.kernels ? op("grpo_ma::geglu", gate, up) : op("gelu", gate, "tanh").mul(up);
+}
+
 /** Turns the pairs (i, i + headDim / 2) of [T, H, headDim]. */
 export type Rotate = (x: Tensor) => Tensor;
 

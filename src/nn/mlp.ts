@@ -1,6 +1,6 @@
-import { op, type Tensor } from "../tensor/tensor.js";
+import type { Tensor } from "../tensor/tensor.js";
 import type { Sublayer } from "./block.js";
-import { swiglu } from "./layers.js";
+import { geglu, swiglu } from "./layers.js";
 import type { Modules, Projection } from "./modules.js";
 
 export interface MlpSizes {
@@ -28,7 +28,7 @@ export function gatedMlp(modules: Modules, sizes: MlpSizes, { hasBias, packed, g
   const down = modules.linear(packed?.[1] ?? "down_proj", inner, hiddenSize, hasBias);
   const forward: Projection = (network, x, onto) => {
     const [gate, up] = gateUp(network, x) as [Tensor, Tensor];
-    return down(network, gelu ? op("gelu", gate, "tanh").mul(up) : swiglu(network.engine, gate, up), onto);
+    return down(network, (gelu ? geglu : swiglu)(network.engine, gate, up), onto);
   };
-  return { handoffs: [], inputs: [], activations: (gelu ? 4 : 3) * inner, forward };
+  return { handoffs: [], inputs: [], activations: { kernels: 2 * inner, stock: 4 * inner }, forward };
 }

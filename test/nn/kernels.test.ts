@@ -4,13 +4,17 @@ import { describe, expect, it } from "vitest";
 import { kernelAttention } from "../../src/nn/attention/kernel-attention.js";
 import { plainAttention } from "../../src/nn/attention/plain-attention.js";
 import { Head } from "../../src/nn/head.js";
-import { linear, rmsNorm, rotationBy, swiglu } from "../../src/nn/layers.js";
+import { geglu, linear, rmsNorm, rotationBy, swiglu } from "../../src/nn/layers.js";
 import { TokenTrie } from "../../src/nn/layout.js";
+import { convolution } from "../../src/nn/recurrent/convolution.js";
+import { kernelDeltaRule } from "../../src/nn/recurrent/kernel-delta-rule.js";
+import { parentsOf } from "../../src/nn/recurrent/lineage.js";
+import { plainDeltaRule } from "../../src/nn/recurrent/plain-delta-rule.js";
 import { bridge } from "../../src/tensor/bridge.js";
 import { scope } from "../../src/tensor/scope.js";
-import { fromBytes, op, tensor } from "../../src/tensor/tensor.js";
+import { concat, fromBytes, op, tensor } from "../../src/tensor/tensor.js";
 import { Upload } from "../../src/tensor/upload.js";
-import { range } from "../../src/util/numbers.js";
+import { range, sum } from "../../src/util/numbers.js";
 import { engine, stock } from "../support/models.js";
 
 bridge().setThreads(2);
@@ -26,6 +30,11 @@ function holds(sizes, check, numRuns = 60) {
   );
 }
 
+function expectClose(ours, theirs) {
+  const size = (x) => op("max", op("abs", x)).item();
+  for (const [i, wanted] of theirs.entries()) expect(size(ours[i].sub(wanted))).toBeLessThan(2e-5 * (1 + size(wanted)));
+}
+
 function expectSame(inputs, layer) {
   let upstream: unknown;
   const [ours, theirs] = [engine, stock].map((on) => {
@@ -35,8 +44,31 @@ function expectSame(inputs, layer) {
     output.backward(upstream);
     return [output, ...leaves.map((leaf) => leaf.grad())];
   });
-  const size = (x) => op("max", op("abs", x)).item();
-  for (const [i, wanted] of theirs.entries()) expect(size(ours[i].sub(wanted))).toBeLessThan(2e-5 * (1 + size(wanted)));
+  expectClose(ours, theirs);
+}
+
+/** Sequences that are runs of two tokens, so that they fork anywhere. */
+function tries(length) {
+  const run = fc.tuple(upTo(2), length).map(([token, count]) => Array(count).fill(token));
+  return fc.array(fc.array(run, { minLength: 1, maxLength: 4 }), { minLength: 1, maxLength: 6 }).map((all) => {
+    const trie = new TokenTrie();
+    for (const runs of all) trie.add(runs.flat());
+    return trie.layout();
+  });
+}
+
+function planned(stage) {
+  const upload = new Upload();
+  const make = stage(upload);
+  upload.send("cpu");
+  return make();
+}
+
+/** A layer's output, and after it the state that it hands on. Only a single sequence has one. */
+function withLastState({ spans }, first, layer) {
+  const handed = [];
+  const output = layer({ first, handOn: spans.length === 1 ? (last) => handed.push(last) : undefined });
+  return concat([output, ...handed].map((x) => x.reshape(-1)));
 }
 
 describe.runIf(engine.kernels)("kernels", () => {
@@ -65,6 +97,28 @@ describe.runIf(engine.kernels)("kernels", () => {
     );
   });
 
+  it("linear after a norm or a gate, whose results it computes again", () => {
+    holds(
+      [upTo(50), upTo(70), upTo(70), upTo(9)],
+      (rows, size, inner, rank) => {
+        const frozen = normal(inner, size).to("bfloat16");
+        const shapes = [[rows, size], [size], [rank, size], [inner, rank], [inner, size], [size, inner]];
+        expectSame(
+          shapes.map((shape) => normal(...shape).mul(0.3)),
+          (on, x, gain, a, b, up, down) => {
+            const normed = rmsNorm(on, x, gain, 1e-2);
+            return linear(
+              on,
+              swiglu(on, linear(on, normed, frozen, { a, b, scale: 0.3 }), linear(on, normed, up)),
+              down,
+            );
+          },
+        );
+      },
+      15,
+    );
+  });
+
   it("the head's log-probabilities", () => {
     holds([upTo(40), upTo(70), upTo(3000), fc.constantFrom(1, 0.6)], (rows, size, vocabulary, temperature) => {
       const tokens = tensor(
@@ -83,29 +137,20 @@ describe.runIf(engine.kernels)("kernels", () => {
       const x = normal(rows, heads, 2 * half);
       expectSame([x, normal(2 * half)], (on, input, weight) => rmsNorm(on, input, weight, 1e-2));
       expectSame([x.mul(40), normal(...x.shape)], swiglu);
+      expectSame([x.mul(4), normal(...x.shape)], geglu);
       const angles = normal(rows, 1, half);
       expectSame([x], (on, input) => rotationBy(on, angles)(input));
     });
   });
 
   it("attention over any trie", () => {
-    const run = fc
-      .tuple(upTo(2), fc.oneof({ arbitrary: upTo(70), weight: 15 }, { arbitrary: upTo(700), weight: 1 }))
-      .map(([token, count]) => Array(count).fill(token));
-    const sequences = fc.array(fc.array(run, { minLength: 1, maxLength: 4 }), { minLength: 1, maxLength: 6 });
-    holds([sequences, upTo(3), upTo(4), fc.constantFrom(6, 8, 16, 64)], (all, kvHeads, group, headDim) => {
-      const trie = new TokenTrie();
-      for (const runs of all) trie.add(runs.flat());
-      const layout = trie.layout();
-      const inputs = [kvHeads * group, kvHeads, kvHeads].map((heads) => normal(trie.size, heads, headDim));
+    const layouts = tries(fc.oneof({ arbitrary: upTo(70), weight: 15 }, { arbitrary: upTo(700), weight: 1 }));
+    holds([layouts, upTo(3), upTo(4), fc.constantFrom(6, 8, 16, 64)], (layout, kvHeads, group, headDim) => {
+      const shape = { heads: kvHeads * group, kvHeads };
+      const inputs = [shape.heads, kvHeads, kvHeads].map((heads) => normal(layout.tokens.length, heads, headDim));
       expectSame(inputs, (on, q, k, v) => {
-        const upload = new Upload();
-        const attend = (on.kernels ? kernelAttention : plainAttention)({ engine: on, layout }, upload, {
-          heads: kvHeads * group,
-          kvHeads,
-        });
-        upload.send("cpu");
-        return attend()(q, k, v);
+        const plan = on.kernels ? kernelAttention : plainAttention;
+        return planned((upload) => plan({ engine: on, layout }, upload, shape))(q, k, v);
       });
     });
   });
@@ -155,6 +200,75 @@ describe.runIf(engine.kernels)("kernels", () => {
     );
   });
 
+  const shortTries = tries(fc.oneof(upTo(3), upTo(80)));
+
+  it("the short convolution over any trie", () => {
+    holds(
+      [shortTries, fc.oneof(upTo(40), upTo(1100)), fc.integer({ min: 2, max: 6 })],
+      (layout, channels, taps) => {
+        const inputs = [normal(layout.tokens.length, channels), normal(1, taps, channels), normal(taps - 1, channels)];
+        expectSame(inputs, (on, x, filter, first) => {
+          const convolve = planned((upload) =>
+            convolution({ engine: on, layout }, parentsOf(layout, false), taps, upload),
+          );
+          return withLastState(layout, first, (carried) => convolve(x, filter, carried));
+        });
+      },
+      25,
+    );
+  });
+
+  const headSize = fc.oneof(fc.integer({ min: 3, max: 40 }), fc.constantFrom(16, 83, 128));
+  const deltaHeads = fc
+    .tuple(upTo(2), upTo(3), headSize, headSize)
+    .map(([keyHeads, group, keyDim, valueDim]) => ({ keyHeads, valueHeads: keyHeads * group, keyDim, valueDim }));
+  /** At the lowest rate a state lasts for many chunks, and at the highest it is gone within one. */
+  const rates = fc.constantFrom(0.01, 0.3, 4);
+
+  function deltaInputs(tokens, { keyHeads, valueHeads, keyDim, valueDim }, rate) {
+    const shares = () => op("sigmoid", normal(tokens, valueHeads));
+    return [normal(tokens, 2 * keyHeads * keyDim + valueHeads * valueDim), shares().mul(-rate), shares()];
+  }
+
+  function deltaRule(frame, heads) {
+    const plan = frame.engine.kernels ? kernelDeltaRule : plainDeltaRule;
+    return planned((upload) => plan(frame, parentsOf(frame.layout, "sampling" in frame), heads, upload));
+  }
+
+  it("the delta rule over any trie", () => {
+    holds(
+      [shortTries, deltaHeads, rates],
+      (layout, heads, rate) => {
+        const state = normal(1, heads.valueHeads, heads.keyDim, heads.valueDim);
+        expectSame([...deltaInputs(layout.tokens.length, heads, rate), state], (on, qkv, g, beta, first) =>
+          withLastState(layout, first, (carried) =>
+            deltaRule({ engine: on, layout }, heads)({ qkv, g, beta }, carried),
+          ),
+        );
+      },
+      25,
+    );
+  });
+
+  it("the delta rule on a sampler's states, against a token at a time", () => {
+    const counts = fc.array(fc.oneof(fc.constant(1), upTo(80)), { minLength: 1, maxLength: 3 });
+    holds(
+      [counts, deltaHeads, rates],
+      (own, heads, rate) => {
+        const layout = { tokens: range(sum(own)), spans: own.map((count) => ({ count, keys: [] })) };
+        const sampling = { states: [3, 0, 2], decoding: true };
+        const [qkv, g, beta] = deltaInputs(sum(own), heads, rate);
+        const states = normal(4, heads.valueHeads, heads.keyDim, heads.valueDim);
+        const [ours, theirs] = [engine, stock].map((on) => {
+          const pool = states.add(0);
+          return [deltaRule({ engine: on, layout, sampling }, heads)({ qkv, g, beta }, { pool }).reshape(-1), pool];
+        });
+        expectClose(ours, theirs);
+      },
+      15,
+    );
+  });
+
   it("refuse shapes and ranges that would read out of bounds", () => {
     const table = (...values) => fromBytes(Int32Array.from(values), [1, values.length], "int32");
     const attend = (spans, ranges) =>
@@ -163,5 +277,27 @@ describe.runIf(engine.kernels)("kernels", () => {
     expect(() => scope(() => attend(table(0, 2, 0, 1), table(1, 2)))).toThrow("out of bounds");
     expect(() => scope(() => attend(table(0, 2, 1, 1), table(0, 2)))).toThrow("does not exist");
     expect(() => scope(() => attend(table(0, 1, 0, 1), table(0, 2)))).toThrow("cover the queries");
+
+    const windows = (...rows) => tensor(rows, "int64", "cpu");
+    const convolve = (rows) => op("grpo_ma::convolve", normal(1, 5), normal(1, 5), normal(2, 5), rows);
+    expect(() => scope(() => convolve(windows(2, 0)))).toThrow("no such row");
+    const delta = (name, tokens, channels, chunks) => () =>
+      scope(() =>
+        op(
+          name,
+          normal(tokens, channels),
+          normal(tokens, 2),
+          normal(tokens, 2),
+          normal(1, 2, 4, 3),
+          table(...chunks),
+          0,
+        ),
+      );
+    for (const name of ["grpo_ma::delta_rule", "grpo_ma::delta_rule_"]) {
+      expect(delta(name, 3, 15, [0, 3, 0])).toThrow("do not fit");
+      expect(delta(name, 3, 14, [0, 4, 0])).toThrow("cover the tokens");
+      expect(delta(name, 65, 14, [0, 65, 0])).toThrow("too long");
+      expect(delta(name, 3, 14, [0, 3, 1])).toThrow("does not exist");
+    }
   });
 });

@@ -151,10 +151,14 @@ const ints = (...row) =>
 const floats = (...shapes) => shapes.map((shape) => anyTensor(shape, "float32"));
 const lists = (...shapes) => floats(...shapes).map((each) => [each.detach()]);
 const indexed = () => [...floats([3, 4]), 0, anyTensor([2], "int64"), ...floats([2, 4])];
+const deltaRule = () => [...floats([3, 14], [3, 2], [3, 2], [1, 2, 4, 3]), ints(0, 3, 0), 1e-6];
 /** Chance alone would seldom make these fit. */
 const EXAMPLES = {
   "grpo_ma::attend": () => [...floats([2, 2, 8], [2, 1, 8], [2, 1, 8]), ints(0, 2, 0, 1), ints(0, 2)],
   "grpo_ma::chosen_log_probs": () => [...floats([3, 8], [9, 8]), anyTensor([3], "int64"), 2],
+  "grpo_ma::convolve": () => [...floats([3, 5], [1, 5], [2, 5]), anyTensor([6], "int64")],
+  "grpo_ma::delta_rule": deltaRule,
+  "grpo_ma::delta_rule_": deltaRule,
   "grpo_ma::linear": () => [...floats([3, 8], [9, 8], [2, 8], [9, 2]), 2],
   scaled_dot_product_attention: () => {
     const [q, k, v, mask] = [2, 1, 1]

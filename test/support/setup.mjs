@@ -3,7 +3,7 @@ import { startEngine } from "../../dist/runtime/engine.js";
 
 /** Fetches and builds the engine once, outside any test's time limit. */
 export default async function setup() {
-  const notify = (event) => console.error(event.message);
+  const notify = (event) => event.message && console.error(event.message);
   await loadCollectives(
     await startEngine({ device: process.env.GRPO_MA_TEST_DEVICE ?? "cpu", dtype: "auto" }, notify),
     notify,

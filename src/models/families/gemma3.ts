@@ -5,7 +5,7 @@
 import { z } from "zod";
 import { resize } from "../../images/resize.js";
 import { type AttentionOptions, selfAttention } from "../../nn/attention/self-attention.js";
-import { type Block, blockOf } from "../../nn/block.js";
+import { type Block, blockOf, savedByNorms } from "../../nn/block.js";
 import { gatedMlp } from "../../nn/mlp.js";
 import { type Layer, Modules } from "../../nn/modules.js";
 import { rotary } from "../../nn/rope.js";
@@ -62,7 +62,7 @@ function gemmaBlock(modules: Modules, c: TextConfig, options: AttentionOptions):
   const norm = (name: string): Layer => modules.offsetRmsNorm(`${name}_layernorm`, c.hiddenSize, c.normEps);
   const [beforeAttention, afterAttention] = [norm("input"), norm("post_attention")];
   const [beforeMlp, afterMlp] = [norm("pre_feedforward"), norm("post_feedforward")];
-  return blockOf([attention, mlp], 6 * c.hiddenSize, (pass, x) => {
+  return blockOf([attention, mlp], savedByNorms(4 * c.hiddenSize), (pass, x) => {
     const h = x.add(afterAttention(pass, attention.forward(pass, beforeAttention(pass, x))));
     return h.add(afterMlp(pass, mlp.forward(pass, beforeMlp(pass, h))));
   });

@@ -4,7 +4,7 @@
  */
 import { z } from "zod";
 import { selfAttention } from "../../nn/attention/self-attention.js";
-import { type Block, blockOf, type Sublayer } from "../../nn/block.js";
+import { type Block, blockOf, type Sublayer, savedByNorms } from "../../nn/block.js";
 import { gatedMlp } from "../../nn/mlp.js";
 import type { Modules } from "../../nn/modules.js";
 import { gatedDeltaNet } from "../../nn/recurrent/gated-delta.js";
@@ -66,7 +66,7 @@ function qwen35Decoder(config: JsonObject, place: string, prefix: string): Archi
     const mlp = gatedMlp(modules.at("mlp"), c);
     const inputNorm = modules.offsetRmsNorm("input_layernorm", c.hiddenSize, c.normEps);
     const mlpNorm = modules.offsetRmsNorm("post_attention_layernorm", c.hiddenSize, c.normEps);
-    return blockOf([mixer, mlp], 4 * c.hiddenSize, (pass, x) => {
+    return blockOf([mixer, mlp], savedByNorms(2 * c.hiddenSize), (pass, x) => {
       const h = mixer.forward(pass, inputNorm(pass, x), x);
       return mlp.forward(pass, mlpNorm(pass, h), h);
     });

@@ -7,7 +7,7 @@ import { range } from "../../util/numbers.js";
 import { placed } from "../attention/attend.js";
 import { firstKeys, keyCount, type Layout } from "../layout.js";
 
-/** The longest run of tokens that the chunked form takes at once. */
+/** The longest run of tokens that the chunked form takes at once. The kernel's LONGEST_CHUNK is the same. */
 export const CHUNK = 64;
 
 /** A token with nothing before it in the pass has the parent `~span`. In a sampler that is each span's first. */
@@ -41,6 +41,9 @@ export interface Chunk {
   /** How many chunks come before it. Those of one level do not depend on each other. */
   level: number;
 }
+
+/** The span whose state the chunk goes back to. */
+export const spanOf = ({ parent }: Chunk): number => (typeof parent === "number" ? parent : spanOf(parent));
 
 export function chunksOf(parents: readonly number[]): Chunk[] {
   const forks = new Set(parents.filter((parent, token) => parent >= 0 && parent !== token - 1));

@@ -13,6 +13,8 @@ import type { PassSize } from "./pass-size.js";
 const RUNTIME_BYTES = { cpu: 0.3e9, gpu: 0.5e9, token: 1000 };
 /** The heap cannot reuse every hole that freed tensors leave. A training pass keeps most of its tensors, and leaves fewer. */
 const [SLACK, PASS_SLACK] = [1.25, 1.12];
+/** Over what it saves. The kernels save the least, so the most of what they make is freed again. */
+const WHILE_RUNNING = { kernels: 1.5, stock: 1 };
 /** A recurrent layer holds a state this many times over while it updates it. */
 const STATE_COPIES = 3;
 
@@ -39,11 +41,18 @@ export class Estimates {
     this.runtime = engine.device === "cpu" ? cpu + token * architecture.vocabSize : gpu;
   }
 
-  /** What one block saves for its backward pass, for one token. Stock operators save more than the kernels do. */
-  private block(rank: number): number {
+  /** What each block saves for its backward pass, for one token. */
+  private saved(rank: number): number[] {
     const { blocks } = this.architecture;
-    const numbers = largest(blocks.map((block) => block.activations)) + (rank * this.adapted) / blocks.length;
-    return numbers * this.itemBytes * (this.engine.kernels ? 1 : 1.65);
+    const lora = (rank * this.adapted) / blocks.length;
+    return blocks.map(
+      ({ activations }) => (activations[this.engine.kernels ? "kernels" : "stock"] + lora) * this.itemBytes,
+    );
+  }
+
+  /** What a block holds at most while it runs, for one token. */
+  private block(rank: number): number {
+    return WHILE_RUNNING[this.engine.kernels ? "kernels" : "stock"] * largest(this.saved(rank));
   }
 
   /** What blocks hand on, for each token or for each branch. */
@@ -105,9 +114,14 @@ export class Estimates {
   ): number {
     const { blocks, hiddenSize, vocabSize } = this.architecture;
     const inputs = blocks.length * hiddenSize * this.itemBytes;
-    const [sighted, states] = [this.sighted(tokens, path), STATE_COPIES * nodes * this.inOneLayer("branch")];
-    const block = tokens * this.block(rank) + (keys + inherited + sighted.keys) * this.inOneLayer("token") + states;
-    const kept = recompute ? block + tokens * inputs : blocks.length * block;
+    const sighted = this.sighted(tokens, path);
+    const gathered = (per: (of: Handoff["per"]) => number): number =>
+      (keys + inherited + sighted.keys) * per("token") +
+      (this.engine.kernels ? 0 : STATE_COPIES * nodes * per("branch"));
+    const block = tokens * this.block(rank) + gathered((of) => this.inOneLayer(of));
+    const kept = recompute
+      ? block + tokens * inputs
+      : tokens * sum(this.saved(rank)) + gathered((of) => this.handoff(of));
     const head =
       4 *
       vocabSize *
