@@ -7,7 +7,7 @@ import { must } from "../dist/util/errors.js";
 import { silent } from "../dist/util/events.js";
 import { writeJson } from "../dist/util/files.js";
 import { floorSeconds, type Machine } from "./floor.js";
-import { printHeadlines } from "./headlines.js";
+import { printGsm8k, printHeadlines } from "./headlines.js";
 import { FOLDER, modelOf, output, python, runScript, typicalStep } from "./processes.js";
 import { type Arm, type Job, type Result, WORKLOADS, type Workload } from "./workloads.js";
 
@@ -26,7 +26,7 @@ const {
     new Option("--peer <name>", "What runs beside us (default: trl if it is installed)").choices(["trl", "peft"]),
   )
   .option("--short", "Only the headline ratios, from one interleaved run on the CPU")
-  .option("--gsm8k <file>", "With --short: GSM8K's JSON Lines, to add a step of a pretrained model on real prompts")
+  .option("--gsm8k <file>", "Only a step of a pretrained model on GSM8K's JSON Lines, or that too with --short")
   .option("--resume", `Use the results already in ${FOLDER}/results, and measure only the others`)
   .parse()
   .opts<{ workloads: string[]; device: string; peer?: string; resume?: boolean; short?: boolean; gsm8k?: string }>();
@@ -127,6 +127,7 @@ async function report(name: string, { arms, ...workload }: Workload, machine: Ma
 const machine: Machine = JSON.parse(runScript("machine.ts", { device, threads }));
 const rates = `${(machine.flops / 1e9).toFixed(0)} GFLOP/s, ${(machine.bandwidth / 1e9).toFixed(1)} GB/s`;
 console.log(`${cpus()[0]?.model}, ${threads} threads, Node ${process.versions.node}, device ${device}: ${rates}`);
-if (short) await printHeadlines(threads, gsm8k);
-for (const name of short ? [] : workloads)
+if (short) await printHeadlines(threads);
+if (gsm8k) printGsm8k(gsm8k, threads);
+for (const name of short || gsm8k ? [] : workloads)
   await (name === "ranks" ? reportRanks() : report(name, must(WORKLOADS[name]), machine));

@@ -10,12 +10,17 @@ import { join } from "node:path";
 import { setTimeout } from "node:timers/promises";
 import pLimit from "p-limit";
 import { type Sample, train } from "../dist/index.js";
-import { range, sum } from "../dist/util/numbers.js";
+import { mean, range } from "../dist/util/numbers.js";
 
+/** The first step warms up, and does not count. */
 const [CONCURRENCY, STEPS] = [16, 3];
 const TOPICS = ["the sea", "rain", "a cat", "Paris", "bread", "the moon", "trains", "snow"];
 
-const judge = ({ completion }: Sample): Promise<number> => setTimeout(1000, (completion.length % 7) / 7);
+let calls = 0;
+function judge({ completion }: Sample): Promise<number> {
+  calls++;
+  return setTimeout(1000, (completion.length % 7) / 7);
+}
 const slots = pLimit(CONCURRENCY);
 const ARMS = {
   "after sampling": { batchRewards: { judge: (all: Sample[]) => Promise.all(all.map((one) => slots(judge, one))) } },
@@ -23,9 +28,10 @@ const ARMS = {
   "while sampling, pure": { rewards: { judge }, pure: true },
 };
 
+console.log("| the judge is called | calls | waiting, s | step, s | share |\n| --- | --- | --- | --- | --- |");
 for (const [name, rewards] of Object.entries(ARMS)) {
   const folder = mkdtempSync(join(tmpdir(), "slow-judge-"));
-  const [waits, totals]: [number[], number[]] = [[], []];
+  const steps: { calls: number; wait: number; total: number }[] = [];
   const generate = () => range(STEPS).flatMap(() => TOPICS.map((topic) => ({ topic })));
   await train(
     {
@@ -43,13 +49,14 @@ for (const [name, rewards] of Object.entries(ARMS)) {
     {
       onMetrics(line) {
         if (!("time/score" in line)) return;
-        waits.push(Number(line["time/score"]));
-        totals.push(Number(line.step_time));
+        steps.push({ calls, wait: Number(line["time/score"]), total: Number(line.step_time) });
+        calls = 0;
       },
     },
   ).finally(() => rmSync(folder, { recursive: true }));
-  const [wait, total] = [sum(waits) / STEPS, sum(totals) / STEPS];
+  const usual = (part: keyof (typeof steps)[number]): number => mean(steps.slice(1).map((step) => step[part]));
+  const share = `${((100 * usual("wait")) / usual("total")).toFixed(0)}%`;
   console.log(
-    `${name}: waits ${wait.toFixed(1)} s of ${total.toFixed(1)} s a step (${((100 * wait) / total).toFixed(0)}%)`,
+    `| ${name} | ${usual("calls")} | ${usual("wait").toFixed(1)} | ${usual("total").toFixed(1)} | ${share} |`,
   );
 }

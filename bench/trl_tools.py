@@ -4,7 +4,6 @@ import json
 import re
 import sys
 import tempfile
-import time
 from contextlib import redirect_stdout
 from typing import Any
 
@@ -13,8 +12,9 @@ import trl
 from calculator_tool import calculate
 from datasets import Dataset
 from peft import LoraConfig
-from transformers import AutoModelForCausalLM, AutoTokenizer, TrainerCallback
+from transformers import AutoModelForCausalLM, AutoTokenizer
 from trl.chat_template_utils import qwen3_template
+from trl_step import Clock
 
 
 def accuracy(completions: list, answer: list[int], **_: Any) -> list[float]:
@@ -22,20 +22,10 @@ def accuracy(completions: list, answer: list[int], **_: Any) -> list[float]:
     return [float(str(wanted) in numbers) for wanted, numbers in zip(answer, said)]
 
 
-class Clock(TrainerCallback):
-    def __init__(self) -> None:
-        self.seconds: list[float] = []
-
-    def on_step_begin(self, *_: Any, **__: Any) -> None:
-        self.start = time.perf_counter()
-
-    def on_step_end(self, *_: Any, **__: Any) -> None:
-        self.seconds.append(time.perf_counter() - self.start)
-
-
 def measure(job: dict[str, Any], out: str) -> list[dict[str, float]]:
     torch.set_num_threads(job["threads"])
-    tokenizer, clock = AutoTokenizer.from_pretrained(job["model"]), Clock()
+    model, tokenizer = AutoModelForCausalLM.from_pretrained(job["model"], dtype=torch.float32), AutoTokenizer.from_pretrained(job["model"])
+    clock = Clock(model, False, None)
     # TRL has no parser for Granite's template, whose calls are written as Qwen3's are.
     fields = {**qwen3_template["fields"], "content": {**qwen3_template["fields"]["content"], "close_pattern": r"<\|end_of_text\|>\s*"}}
     tokenizer.response_template = {**qwen3_template, "start_anchor": "<|start_of_role|>assistant<|end_of_role|>", "fields": fields}
@@ -46,12 +36,12 @@ def measure(job: dict[str, Any], out: str) -> list[dict[str, float]]:
         loss_type="grpo", save_strategy="no", report_to="none", disable_tqdm=True, logging_steps=1,
     )
     trainer = trl.GRPOTrainer(
-        model=AutoModelForCausalLM.from_pretrained(job["model"], dtype=torch.float32), args=config, processing_class=tokenizer,
+        model=model, args=config, processing_class=tokenizer,
         reward_funcs=accuracy, tools=[calculate], callbacks=[clock], train_dataset=Dataset.from_list(job["rows"]),
         peft_config=LoraConfig(r=16, lora_alpha=32, target_modules="all-linear", task_type="CAUSAL_LM"),
     )
     trainer.train()
-    return [{**line, "step_time": seconds} for line, seconds in zip(trainer.state.log_history, clock.seconds)]
+    return [{**line, "step_time": step["total"], "time/sample": step["sample"]} for line, step in zip(trainer.state.log_history, clock.steps)]
 
 
 if __name__ == "__main__":

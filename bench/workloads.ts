@@ -44,6 +44,8 @@ export interface RealJob {
   samples: number;
   tokens: number;
   threads: number;
+  /** Our run's folder, which is kept for bench/drafts.ts. */
+  out: string;
 }
 
 export const RANK = 64;
