@@ -5,14 +5,16 @@ import { taskSettings } from "../dist/config/schema.js";
 import type { Drawing } from "../dist/images/picture.js";
 import { SIMULATOR_TASKS } from "../dist/tasks/manipulation/manipulation.js";
 import type { ManipulationRow } from "../dist/tasks/manipulation/manipulation-rows.js";
-import { Dice } from "../dist/tasks/manipulation/objects/dice.js";
 import { must } from "../dist/util/errors.js";
-import { largest, range } from "../dist/util/numbers.js";
+import { largest, mean, range } from "../dist/util/numbers.js";
 
-const { values } = parseArgs({ options: { size: { type: "string", default: "336" }, urdfs: { type: "string" } } });
-const settings = taskSettings.parse({ scenes: 2000, sceneSize: Number(values.size), urdfs: values.urdfs });
+const text = { type: "string" } as const;
+const { values } = parseArgs({ options: { size: { ...text, default: "336" }, urdfs: text, view: text } });
+const { size, urdfs, view } = values;
+const settings = taskSettings.parse({ scenes: 2000, sceneSize: Number(size), urdfs, sceneView: view });
 const TARGET_MS = 500;
-const RANDOM_PIXELS = 40;
+/** Fixed pixels are tried on a grid of so many a side. */
+const GRID = 28;
 
 /** Each has built no scene yet. */
 const newTask = () => SIMULATOR_TASKS.manipulation({ ...settings, think: false, unsafeNoSandbox: false });
@@ -65,17 +67,14 @@ console.log(
   `Least resident memory in each 400 of ${train.length} scenes at ${side}, drawn and pulled: ${kept.join(", ")} MB`,
 );
 
-const dice = new Dice(["random pixels"]);
-const anywhere = (): number => Math.floor(dice.between(0, settings.sceneSize));
-const baselines: [name: string, count: number, coordinate: () => number][] = [
-  ["A random pixel", RANDOM_PIXELS, anywhere],
-  ["The central pixel", 1, () => settings.sceneSize >> 1],
-];
-for (const [name, count, coordinate] of baselines) {
-  const samples = [];
-  for (const row of test)
-    for (const _ of range(count))
-      samples.push(await scored(row, `<answer>[${coordinate()}, ${coordinate()}]</answer>`));
-  const rates = Object.entries(must(task.metrics)(samples)).map(([key, rate]) => `${key} ${(100 * rate).toFixed(1)}%`);
-  console.log(`${name}, ${samples.length} times on ${test.length} test scenes at ${side}: ${rates.join(", ")}`);
+const lines = range(GRID).map((i) => Math.floor((i * settings.sceneSize) / GRID));
+const pixels = lines.flatMap((y) => lines.map((x) => ({ point: `[${x}, ${y}]`, successes: 0 })));
+for (const row of test) {
+  for (const pixel of pixels) pixel.successes += (await scored(row, `<answer>${pixel.point}</answer>`)).reward;
 }
+const counts = pixels.map(({ successes }) => successes);
+const percent = (count: number | undefined): string => `${((100 * must(count)) / test.length).toFixed(1)}%`;
+console.log(
+  `Success on ${test.length} test scenes at ${side}, over ${pixels.length} fixed pixels: mean ${percent(mean(counts))}, ` +
+    `the central one ${percent(counts[(GRID * (GRID + 1)) / 2])}, the best ${percent(largest(counts))}`,
+);

@@ -2,6 +2,7 @@
 import { relative } from "node:path";
 import { inspect } from "node:util";
 import type { Exported } from "../commands/export.js";
+import { flagName } from "../config/resolve.js";
 import type { Evaluation, Generation, Inspection, Message, Plan, Report, RunResult, Scores } from "../index.js";
 import { comparisonTables } from "../report/comparison.js";
 import type { TreeNode } from "../rollout/tree.js";
@@ -96,27 +97,23 @@ export function reportText({ report, plot, comparison }: Report): string[] {
   ];
 }
 
-function adviceText({ advice, seconds }: Plan): string[] {
-  if (!advice)
-    return [
-      "Every answer to a prompt got the same reward, so the pilot says nothing about K and M. Try more --trees, or other rows.",
-    ];
-  const { thoughts, answers, intervals, noiseRatio } = advice;
-  const why =
-    answers === 1
-      ? "At this cost, a thought's answers agree too well for a second one to pay: use M = 1."
-      : `The thought gradient then has ${noiseRatio.toFixed(2)} of the noise that the same time gives with M = 1. ` +
-        "Use compare to see whether scores follow.";
-  return [
-    `For ${seconds.step.toPrecision(3)} s a step: --thoughts ${thoughts} --answers ${answers}`,
-    `95% intervals: K ${intervals.thoughts.join(" to ")}, M ${intervals.answers.join(" to ")}`,
-    why,
+const short = (value: number): string => String(Number(value.toPrecision(3)));
+
+function adviceText({ advice, shapes = [] }: Plan): string {
+  const [own, best] = [
+    shapes[0],
+    shapes.find(({ thoughts, answers }) => thoughts === advice?.thoughts && answers === advice.answers),
   ];
+  if (!own || !best)
+    return "Every answer to a prompt got the same reward, so the pilot says nothing about K and M. Try more --trees, or other rows.";
+  const flags = `--thoughts ${best.thoughts} --answers ${best.answers}, at about ${short(best.seconds)} s a step`;
+  if (best === own) return `Keep ${flags}.`;
+  const gain = `${best.efficiency?.toFixed(2)} times the signal over noise of ${own.thoughts} × ${own.answers} for each second`;
+  return `Use ${flags}, for an estimated ${gain}.`;
 }
 
 export function planText(plan: Plan): string[] {
-  const { advice, trees, variance, seconds, covariance } = plan;
-  const short = (value: number): string => String(Number(value.toPrecision(3)));
+  const { advice, trees, variance, shapes = [], costs = {}, covariance } = plan;
   const estimate = (name: keyof typeof variance): string =>
     short(variance[name]) + (advice ? ` (${advice.intervals[name].map(short).join(" to ")})` : "");
   const share = (value: number | undefined): string => (value === undefined ? "-" : `${(100 * value).toFixed(1)}%`);
@@ -124,11 +121,32 @@ export function planText(plan: Plan): string[] {
     ["pilot trees", String(trees)],
     ["variance between thoughts", estimate("between")],
     ["variance within a thought", estimate("within")],
-    ...(["prompt", "thought", "answer"] as const).map((part) => [`seconds for each ${part}`, short(seconds[part])]),
+    ...(advice ? (["thoughts", "answers"] as const) : []).map((name) => [
+      `best ${name}, 95% interval`,
+      String(advice?.intervals[name].join(" to ")),
+    ]),
+    [
+      "costs for auto",
+      Object.entries(costs)
+        .map(([key, value]) => `${flagName(key)} ${value}`)
+        .join(" "),
+    ],
     ["row dominance", share(covariance?.rowDominance)],
     ["diagonal energy", share(covariance?.diagonalEnergy)],
   ];
   const missing =
     "The last two need a prompt with two thoughts whose answers differ. More --covariance-trees may find one.";
-  return [...table(rows), ...(covariance ? [] : [missing]), "", ...adviceText(plan)];
+  const predictions = shapes.map(({ thoughts, answers, seconds, efficiency }) => [
+    `${thoughts} × ${answers}`,
+    short(seconds),
+    efficiency?.toFixed(2) ?? "-",
+  ]);
+  return [
+    ...table(rows),
+    ...(covariance ? [] : [missing]),
+    "",
+    ...table([["K × M", "seconds a step", "signal over noise a second"], ...predictions]),
+    "",
+    adviceText(plan),
+  ];
 }

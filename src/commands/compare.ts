@@ -2,7 +2,7 @@
 import { randomUUID } from "node:crypto";
 import { readdirSync } from "node:fs";
 import { join } from "node:path";
-import { storedSettings } from "../config/resolve.js";
+import { given, storedSettings } from "../config/resolve.js";
 import type { Comparison } from "../report/comparison.js";
 import { type Report, writeReport } from "../report/write.js";
 import { FORMAT_VERSION } from "../run/format.js";
@@ -49,16 +49,22 @@ function checkFolder(out: string): void {
   }
 }
 
+/** The settings whose defaults have changed between releases. */
+const BEHAVIOUR = ["behaviourVersion", "autoRule", "sceneView"];
+
 /** A comparison that an older release began goes on with that release's behaviour, so that its runs stay alike. */
 function asBegun(design: Design): Design {
   const { out, seeds, arms } = design;
   const configs = arms.flatMap(({ name }) =>
     seeds.map((seed) => new RunFolder(join(out, runPath(name, seed))).config()),
   );
-  const first = configs.find((config) => config !== undefined);
-  if (!first) return design;
-  const { behaviourVersion } = storedSettings(first);
-  return { ...design, arms: arms.map((arm) => ({ ...arm, settings: { behaviourVersion, ...arm.settings } })) };
+  const stored = Object.assign({}, ...configs.flatMap((config) => (config ? storedSettings(config) : [])).reverse());
+  const unset = BEHAVIOUR.filter((key) => arms.every(({ settings }) => settings[key] === undefined));
+  const kept = Object.fromEntries(unset.map((key) => [key, stored[key]]));
+  return {
+    ...design,
+    arms: arms.map((arm) => ({ ...arm, settings: { ...given(kept, arm.command), ...arm.settings } })),
+  };
 }
 
 /**

@@ -16,7 +16,8 @@ import {
 } from "../prompts/encode.js";
 import { trainedSystemPrompt } from "../prompts/system-message.js";
 import { Workspace } from "../prompts/workspace.js";
-import { leafPaths, responseOf } from "../rollout/responses.js";
+import { responseOf } from "../rollout/responses.js";
+import { leafPaths } from "../rollout/tree.js";
 import { type LoadedTask, OBJECT_TASK } from "../tasks/registry.js";
 import type { AnyRow, Message, TaskInput } from "../tasks/task.js";
 import { Owner } from "../tensor/scope.js";

@@ -3,13 +3,12 @@ import { warnOfIgnored } from "../config/ignored.js";
 import { resolveSettings } from "../config/resolve.js";
 import type { SettingsInput } from "../config/schema.js";
 import { withAdvantages } from "../objective/advantages.js";
-import { AUTO_START } from "../objective/variance/auto.js";
 import { withTaskName } from "../prompts/workspace.js";
-import { largestShape } from "../rollout/stages.js";
 import type { Tree } from "../rollout/tree.js";
 import type { AnyRow, TaskInput } from "../tasks/task.js";
 import { grpoWorkload } from "../train/grpo/grpo.js";
 import { PromptQueue } from "../train/grpo/prompt-queue.js";
+import { shapeChooser } from "../train/grpo/shape-chooser.js";
 import { treeScorer } from "../train/grpo/tree-scorer.js";
 import { readInputs } from "../train/inputs/read-inputs.js";
 import { Session } from "../train/session.js";
@@ -44,7 +43,7 @@ async function dryRun<Row>(options: InspectOptions<Row>, hooks: Hooks): Promise<
   warnOfIgnored(options, inputs.settings, hooks.onProgress);
   const { rows, chat, settings } = inputs;
   using session = await Session.open(inputs, grpoWorkload(inputs));
-  const shape = settings.answers === "auto" ? [settings.thoughts, AUTO_START.answers] : largestShape(settings);
+  const shape = shapeChooser(settings).shape();
   const trees = await session
     .sampler(settings)
     .sample(new PromptQueue(inputs.prompts, settings.seed).take(1, 1), shape);

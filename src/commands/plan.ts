@@ -2,28 +2,24 @@
 import { randomUUID } from "node:crypto";
 import { warnOfIgnored } from "../config/ignored.js";
 import { given, resolveSettings } from "../config/resolve.js";
-import type { Settings, SettingsInput } from "../config/schema.js";
-import {
-  branchingInterval,
-  type Costs,
-  chooseBranching,
-  gradientNoise,
-  treeCost,
-} from "../objective/variance/branching.js";
-import { type RewardGroup, rewardGroup, varianceComponents } from "../objective/variance/components.js";
+import type { SettingsInput } from "../config/schema.js";
+import { advise, candidateOf, varianceOf } from "../objective/shape/best-shape.js";
+import { fitRates } from "../objective/shape/fit-rates.js";
+import { type Branching, Forecast } from "../objective/shape/forecast.js";
+import { noiseTimesCost } from "../objective/shape/rule.js";
+import type { Rates } from "../objective/shape/work.js";
+import { type RewardGroup, rewardGroup } from "../objective/variance/components.js";
 import { covarianceDiagnostics } from "../objective/variance/covariance.js";
 import { withTaskName } from "../prompts/workspace.js";
 import { present } from "../tasks/reward-values.js";
 import type { AnyRow, Task } from "../tasks/task.js";
-import { Grpo, grpoWorkload } from "../train/grpo/grpo.js";
-import { PromptQueue } from "../train/grpo/prompt-queue.js";
-import { treeScorer } from "../train/grpo/tree-scorer.js";
-import { type Inputs, readInputs } from "../train/inputs/read-inputs.js";
-import { takeStep } from "../train/loop.js";
+import { grpoWorkload } from "../train/grpo/grpo.js";
+import { readInputs } from "../train/inputs/read-inputs.js";
 import { Session } from "../train/session.js";
-import { must, UserError } from "../util/errors.js";
-import { type Hooks, silent, withHooks } from "../util/events.js";
-import { mean, range, sum } from "../util/numbers.js";
+import { UserError } from "../util/errors.js";
+import { type Hooks, withHooks } from "../util/events.js";
+import { range, sum } from "../util/numbers.js";
+import { Pilot, withShape } from "./plan/pilot.js";
 
 export type PlanOptions<Row = AnyRow> = Omit<SettingsInput<"plan">, "task"> & { task?: string | Task<Row> };
 
@@ -34,7 +30,7 @@ export interface Plan {
   advice?: {
     thoughts: number;
     answers: number;
-    /** Its thought gradient's noise over that of the best tree with one answer a thought. */
+    /** Its gradient's noise over that of the best tree with one answer a thought, for the same time. */
     noiseRatio: number;
     /** 95%, from resampling the pilot's trees. */
     intervals: Record<"thoughts" | "answers" | "between" | "within", Interval>;
@@ -42,82 +38,27 @@ export interface Plan {
   trees: number;
   /** Of the reward: between the true values of a prompt's thoughts, and among one thought's answers. */
   variance: { between: number; within: number };
-  /** What one more of each adds to a tree, and the budget of a whole step. */
+  /** What one more of each adds to a tree of the pilot's shape, and the budget of a whole step. */
   seconds: { prompt: number; thought: number; answer: number; step: number };
+  /**
+   * The shape of the settings, a few others, and the advised one. Each has the predicted seconds of a step and, if there
+   * is advice, its gradient's signal over noise for each second, where the first shape's is 1.
+   */
+  shapes?: { thoughts: number; answers: number; seconds: number; efficiency?: number }[];
+  /** The settings that give `auto` this machine's costs. */
+  costs?: { autoPassCost: number; autoPromptCost: number; autoRewardCost: number };
   /** Absent if fewer than two thoughts of any prompt had answers that differ. */
   covariance?: { rowDominance: number; diagonalEnergy: number; prompts: number };
 }
 
 /** The paper repeats each estimate of a thought's value ten times. */
 const REPEATS = 10;
-/** Steps timed for each shape of tree. */
-const TIMED_STEPS = 3;
-
-type Pilot = Inputs<"train">;
-type Shape = { thoughts: number; answers: number };
-
-const changed = (inputs: Pilot, changes: Partial<Settings<"train">>): Pilot => ({
-  ...inputs,
-  settings: { ...inputs.settings, ...changes, maxSteps: 1 },
-});
-
-async function sampleGroups(
-  inputs: Pilot,
-  session: Session,
-  label: string,
-  count: number,
-  { thoughts, answers }: Shape,
-): Promise<RewardGroup[]> {
-  const groups: RewardGroup[] = [];
-  const together = Math.max(inputs.settings.promptsPerStep, Math.ceil(64 / (thoughts * answers)));
-  const queue = new PromptQueue(inputs.prompts, inputs.settings.seed);
-  const [sampler, scorer] = [session.sampler(inputs.settings), treeScorer(changed(inputs, {}), 1, session.signal)];
-  while (groups.length < count) {
-    inputs.notify({ type: "progress", label, done: groups.length, total: count });
-    const prompts = queue.take(1, Math.min(together, count - groups.length));
-    const scored = await scorer.score(await sampler.sample(prompts, [thoughts, answers]));
-    session.policy.images.clear();
-    groups.push(...scored.map(({ tree }) => rewardGroup(tree)));
-  }
-  inputs.notify({ type: "progress", label, done: count, total: count });
-  return groups;
-}
-
-/** Times whole steps, less the optimizer's part, on three shapes. Draws are keyed, so the shapes share their samples. */
-async function measureCosts(inputs: Pilot, session: Session, { thoughts, answers }: Shape): Promise<Costs> {
-  const shapes = [
-    { thoughts, answers: 1 },
-    { thoughts, answers },
-    { thoughts: 2 * thoughts, answers: 1 },
-  ];
-  const { ranks, signal, policy } = session;
-  const frozen = {
-    ranks,
-    signal,
-    policy,
-    sampler: session.sampler.bind(session),
-    optimizer: { step: async () => ({}) },
-  };
-  const methodFor = (shape: Shape): Grpo => new Grpo({ ...changed(inputs, shape), notify: silent }, frozen);
-  const arms = shapes.map((shape) => ({ method: methodFor(shape), seconds: [] as number[] }));
-  // A process's first step is slow. Charged to the first shape, that would make thoughts and answers look free.
-  await takeStep(1, session, methodFor({ thoughts, answers }));
-  for (const step of range(TIMED_STEPS, 1)) {
-    inputs.notify({ type: "progress", label: "timing", done: step - 1, total: TIMED_STEPS });
-    for (const { method, seconds } of arms) {
-      const start = performance.now();
-      await takeStep(step, session, method);
-      seconds.push((performance.now() - start) / 1000 / inputs.settings.promptsPerStep);
-    }
-  }
-  inputs.notify({ type: "progress", label: "timing", done: TIMED_STEPS, total: TIMED_STEPS });
-  const [base, moreAnswers, moreThoughts] = arms.map(({ seconds }) => mean(seconds)) as [number, number, number];
-  // Noise in the timings must not make anything free.
-  const atLeast = (cost: number): number => Math.max(cost, (0.01 * base) / thoughts);
-  const answer = atLeast((moreAnswers - base) / (thoughts * (answers - 1)));
-  const thought = atLeast((moreThoughts - base) / thoughts - answer);
-  return { prompt: Math.max(0, base - thoughts * (thought + answer)), thought, answer };
-}
+/** The paper's three. */
+const USUAL_SHAPES: Branching[] = [
+  { thoughts: 4, answers: 1 },
+  { thoughts: 4, answers: 4 },
+  { thoughts: 16, answers: 1 },
+];
 
 /** Cuts each thought's answers into repeats, and gives the thoughts' values in each. */
 function repeatsOf(group: RewardGroup, answers: number): (number | null)[][] {
@@ -129,57 +70,75 @@ function repeatsOf(group: RewardGroup, answers: number): (number | null)[][] {
   );
 }
 
+/** The seconds of a prompt, a thought and an answer, on a line through K × 1, K × M and 2K × 1. */
+function marginalSeconds(treeSeconds: (shape: Branching) => number, shape: Branching): Omit<Plan["seconds"], "step"> {
+  const { thoughts, answers } = shape;
+  const base = treeSeconds({ thoughts, answers: 1 });
+  const answer = (treeSeconds(shape) - base) / (thoughts * (answers - 1));
+  const thought = Math.max(0, (treeSeconds({ thoughts: 2 * thoughts, answers: 1 }) - base) / thoughts - answer);
+  return { prompt: Math.max(0, base - thoughts * (thought + answer)), thought, answer };
+}
+
+function costSettings({ passes, promptTokens, responseTokens, responses }: Rates): Plan["costs"] {
+  const inTokens = (seconds: number): number => Number((seconds / responseTokens).toPrecision(2));
+  return {
+    autoPassCost: inTokens(passes),
+    autoPromptCost: inTokens(promptTokens),
+    autoRewardCost: inTokens(responses),
+  };
+}
+
 async function pilotPlan<Row>(options: PlanOptions<Row>, hooks: Hooks): Promise<Plan> {
   const { trees, covarianceTrees, stepSeconds, ...asked } = resolveSettings("plan", withTaskName(options));
   if (!asked.think || asked.breaks)
     throw new UserError("plan chooses K and M for trees of two levels, so it takes neither --no-think nor --breaks.", {
       code: "BAD_OPTION",
     });
-  const shape = {
-    thoughts: Math.max(2, asked.thoughts),
-    answers: Math.max(2, asked.answers === "auto" ? 4 : asked.answers),
+  const own = {
+    thoughts: asked.thoughts === "auto" ? 4 : Math.max(2, asked.thoughts),
+    answers: asked.answers === "auto" ? 4 : asked.answers,
   };
-  const pilot = {
-    ...shape,
-    algorithm: "grpo-ma",
-    numIterations: 1,
-    resampleRounds: 0,
-    out: randomUUID(),
-    resume: false,
-  };
-  using inputs = await readInputs("train", { ...given(options, "train"), ...pilot }, hooks);
-  if (!inputs.settings.think)
+  const shape = { ...own, answers: Math.max(2, own.answers) };
+  const piloted = { ...shape, algorithm: "grpo-ma", numIterations: 1, resampleRounds: 0, resume: false };
+  using inputs = await readInputs("train", { ...given(options, "train"), ...piloted, out: randomUUID() }, hooks);
+  const { settings } = inputs;
+  if (!settings.think)
     throw new UserError("plan chooses K and M for trees of two levels, and this task has no tags.", {
       code: "BAD_TASK",
     });
-  warnOfIgnored(options, inputs.settings, hooks.onProgress);
-  using session = await Session.open(inputs, grpoWorkload(changed(inputs, { thoughts: 2 * shape.thoughts })));
-  const groups = await sampleGroups(inputs, session, "pilot", trees, shape);
-  const repeated = await sampleGroups(inputs, session, "covariance", covarianceTrees, {
-    ...shape,
-    answers: REPEATS * shape.answers,
-  });
-  const covariance = covarianceDiagnostics(repeated.map((group) => repeatsOf(group, shape.answers)));
-  const costs = await measureCosts(inputs, session, shape);
+  warnOfIgnored(options, { ...settings, thoughts: "auto", answers: "auto" }, hooks.onProgress);
+  using session = await Session.open(inputs, grpoWorkload(withShape(inputs, { thoughts: 2 * shape.thoughts })));
+  const pilot = new Pilot(inputs, session);
+  const sampled = await pilot.sample("pilot", trees, shape);
+  const repeated = await pilot.sample("covariance", covarianceTrees, { ...shape, answers: REPEATS * shape.answers });
+  const covariance = covarianceDiagnostics(repeated.map(({ tree }) => repeatsOf(rewardGroup(tree), shape.answers)));
+  const timed = [{ thoughts: 2, answers: 1 }, shape, { thoughts: 3 * shape.thoughts, answers: 1 }];
+  const rates = fitRates(await pilot.time(timed));
 
-  const { promptsPerStep, seed } = inputs.settings;
-  const step = stepSeconds ?? promptsPerStep * treeCost(costs, shape);
-  const variance = varianceComponents(groups);
+  const forecast = new Forecast(sampled, settings.promptsPerStep, settings.siblingSampling);
+  const variance = varianceOf(forecast);
   if (!variance)
     throw new UserError("The rewards abstained on nearly every answer of the pilot, so there is nothing to estimate.");
-  const result: Plan = { trees, variance, seconds: { ...costs, step }, covariance };
-  if (variance.between + variance.within === 0) return result;
-  const budget = step / promptsPerStep;
-  const best = chooseBranching(variance, costs, budget);
-  const unbranched = chooseBranching({ between: 1, within: 0 }, costs, budget);
-  const noiseRatio = gradientNoise(variance, best) / gradientNoise(variance, unbranched);
-  return {
-    advice: { ...best, noiseRatio, intervals: must(branchingInterval(groups, costs, budget, { seed })) },
-    ...result,
+  const differs = variance.between + variance.within > 0;
+  const best = differs ? advise(forecast, rates, { ...settings, budget: stepSeconds }) : undefined;
+  const priced = candidateOf.bind(undefined, forecast, rates);
+  const listed = new Map([own, ...USUAL_SHAPES, best ?? own].map((one) => [`${one.thoughts} ${one.answers}`, one]));
+  const shapes = Array.from(listed.values(), ({ thoughts, answers }) => {
+    const candidate = priced({ thoughts, answers });
+    const efficiency = noiseTimesCost(variance, priced(own)) / noiseTimesCost(variance, candidate);
+    return { thoughts, answers, seconds: candidate.cost, ...(differs && { efficiency }) };
+  });
+  const seconds = {
+    ...marginalSeconds((one) => priced(one).cost / settings.promptsPerStep, shape),
+    step: stepSeconds ?? (best ?? priced(own)).cost,
   };
+  const result = { trees, variance, seconds, shapes, costs: costSettings(rates), covariance };
+  if (!best) return result;
+  const { thoughts, answers, noiseRatio, intervals } = best;
+  return { advice: { thoughts, answers, noiseRatio, intervals }, ...result };
 }
 
-/** Samples a few trees and times a few steps, and recommends K and M for a step's budget. It writes nothing. */
+/** Samples a few trees and times a few steps, and recommends K and M. It writes nothing. */
 export function plan<Row = AnyRow>(options: PlanOptions<Row>, hooks: Hooks = {}): Promise<Plan> {
   return withHooks(hooks, (watched) => pilotPlan(options, watched));
 }

@@ -14,11 +14,17 @@ const splitsResults = (s: JsonObject): boolean => Array.isArray(s.branchAfter) &
 const VLLM_BOUNDS = "vllmImportanceSamplingMode vllmImportanceSamplingClipMax vllmImportanceSamplingClipMin";
 
 const RULES: Rule[] = [
-  ["answers scaleThoughts branchAfter", (s) => s.algorithm === "grpo", "with --algorithm grpo"],
+  ["answers answerWeight scaleThoughts branchAfter", (s) => s.algorithm === "grpo", "with --algorithm grpo"],
   ["maxThoughtTokens", (s) => s.think === false, "with --no-think"],
-  ["answers scaleThoughts", (s) => s.think === false && !splitsResults(s), "with --no-think"],
+  ["answers answerWeight scaleThoughts", (s) => s.think === false && !splitsResults(s), "with --no-think"],
   ["answers", (s) => s.breaks && !splitsResults(s), "with --breaks"],
-  ["autoBudget autoMaxAnswers autoPromptCost", (s) => s.answers !== "auto", "without --answers auto"],
+  ["autoBudget autoMaxAnswers", (s) => s.answers !== "auto", "without --answers auto"],
+  ["autoMaxThoughts", (s) => s.thoughts !== "auto", "without --thoughts auto"],
+  [
+    "autoPromptCost autoPassCost autoRewardCost",
+    (s) => s.thoughts !== "auto" && s.answers !== "auto",
+    "without --thoughts auto or --answers auto",
+  ],
   [
     `vllmServerBaseUrl vllmServerTimeout vllmAdapterFolder ${VLLM_BOUNDS}`,
     (s) => s.useVllm === false,
@@ -32,11 +38,12 @@ const RULES: Rule[] = [
   ["numTrainEpochs", (_, written) => Number(written.maxSteps) > 0, "with --max-steps"],
   ["evalRows metricForBestModel greaterIsBetter", hasNoHeldOutRows, "without --eval-data or --validation-split"],
   ["temperature topK topP", isGreedyEval, "without --pass-at or --samples, since accuracy is greedy"],
-  ["topK topP", (s) => s.temperature === 0, "with --temperature 0"],
+  ["topK topP siblingSampling", (s) => s.temperature === 0, "with --temperature 0"],
+  ["siblingSampling", (s) => s.samples === 1, "without --samples"],
   ["evalRows columns", (s) => s.prompt, "with --prompt"],
   ["scenes", (s) => s.data, "with --data"],
   ["unsafeNoSandbox", (s) => s.unsafeNoSandbox && s.task && s.task !== "code", "without the code task"],
-  ["urdfs", (s) => s.task && s.task !== "manipulation", "without the manipulation task"],
+  ["urdfs sceneView", (s) => s.task && s.task !== "manipulation", "without the manipulation task"],
   ["trajectoryStart", (s) => s.task && s.task !== "trajectory", "without the trajectory task"],
   [
     "scenes sceneSize maskThreshold",

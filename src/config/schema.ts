@@ -9,7 +9,7 @@ import { lora, source } from "./settings/model-settings.js";
 import { MOST_SAMPLES, objective, shape } from "./settings/objective-settings.js";
 import { optimizer } from "./settings/optimizer-settings.js";
 import { messages, prompts } from "./settings/prompt-settings.js";
-import { form, responses, sampling } from "./settings/response-settings.js";
+import { form, responses, sampling, siblings } from "./settings/response-settings.js";
 import { rewards } from "./settings/reward-settings.js";
 import { evalCommand, evalRows, evaluation, run } from "./settings/run-settings.js";
 import { vllmServer, vllmTraining } from "./settings/vllm-settings.js";
@@ -18,7 +18,7 @@ import { vllmServer, vllmTraining } from "./settings/vllm-settings.js";
 export const TOPICS: Record<string, z.ZodRawShape> = {
   "Model and LoRA": { ...source, ...lora },
   "Data and prompts": { ...rows, ...rowChoice, ...messages, ...prompts },
-  Responses: { ...form, ...responses, ...sampling },
+  Responses: { ...form, ...responses, ...sampling, ...siblings },
   Rewards: rewards,
   "Trees and loss": { ...shape, ...objective },
   Optimizer: optimizer,
@@ -42,6 +42,7 @@ const train = z.object({
   ...shape,
   ...objective,
   ...sampling,
+  ...siblings,
   ...fitting,
   ...machine,
   ...ranks,
@@ -58,7 +59,9 @@ export const schemas = {
       .max(MOST_SAMPLES)
       .default(4)
       .describe("Trees with ten times the answers, for the covariance diagnostics"),
-    stepSeconds: positive.optional().describe("Time budget of a step (default: what --thoughts and --answers take)"),
+    stepSeconds: positive
+      .optional()
+      .describe("Time budget of a step (default: whatever gives the most for each second)"),
   }),
   compare: train
     .omit({ seed: true })
@@ -107,6 +110,7 @@ export const schemas = {
     evalRows,
     samples: whole(1).max(MOST_SAMPLES).default(1).describe("Responses to each prompt"),
     ...sampling,
+    ...siblings,
     temperature: fromZero.default(1).describe("Sampling temperature; 0 is greedy"),
     ...machine,
     ...vllmServer,
@@ -134,6 +138,6 @@ export type SourceSettings = Group<typeof source>;
 export type MachineSettings = Group<typeof machine>;
 export type ResponseSettings = Group<typeof responding>;
 export type RewardSettings = Group<typeof rewards>;
-export type SamplingSettings = Group<typeof sampling>;
+export type SamplingSettings = Group<typeof sampling> & Partial<Group<typeof siblings>>;
 export type ObjectiveSettings = Group<typeof shape & typeof objective>;
 export type TaskSettings = z.output<typeof taskSettings>;

@@ -105,7 +105,8 @@ export class Translation {
     const from = `num_generations: ${size}`;
     const [algorithm, thoughts, answers] = ["algorithm", "thoughts", "answers"].map((key) => this.setting(key));
     const isTree = algorithm ? algorithm === "grpo-ma" : (thoughts ?? answers ?? this.setting("breaks")) !== undefined;
-    if (!isTree || this.setting("think") === false) {
+    if (thoughts === "auto") this.notes.push(`${from} gives way to thoughts: auto.`);
+    else if (!isTree || this.setting("think") === false) {
       const hint = algorithm || isTree ? "" : " Set algorithm: grpo-ma to split the group into thoughts and answers.";
       this.derive(from, { algorithm: "grpo", thoughts: size }, hint);
     } else if (answers === "auto" || this.setting("breaks") || (thoughts && answers)) {

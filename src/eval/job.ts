@@ -12,7 +12,7 @@ import type { PromptContext, Prompts } from "../prompts/encode.js";
 import { withTaskName } from "../prompts/workspace.js";
 import { localSampler } from "../rollout/local-sampler.js";
 import type { Sampler } from "../rollout/sampler.js";
-import { vllmSampler } from "../rollout/vllm/vllm-sampler.js";
+import { refuseStrata, vllmSampler } from "../rollout/vllm/vllm-sampler.js";
 import { type Engine, startEngine } from "../runtime/engine.js";
 import type { Owner } from "../tensor/scope.js";
 import { type Hooks, silent } from "../util/events.js";
@@ -65,6 +65,7 @@ export async function loadForSampling(
   hooks: Hooks,
 ): Promise<LoadedModel> {
   const notify = hooks.onProgress ?? silent;
+  if (settings.useVllm) refuseStrata(settings);
   const source = await openSource(settings, notify);
   const { architecture } = source.files;
   const chat = openChat(source.files, tags, settings);
@@ -73,10 +74,11 @@ export async function loadForSampling(
   const { engine, samplerFor } = await (settings.useVllm ? onServer(loading) : inProcess(loading, owner));
   return {
     engine,
-    jobFor({ temperature, topK, topP }, ranks = ALONE) {
+    jobFor({ temperature, topK, topP, siblingSampling }, ranks = ALONE) {
       const signal = AbortSignal.any([ranks.signal, ...(hooks.signal ? [hooks.signal] : [])]);
-      const sampler = samplerFor({ temperature, topK, topP, signal });
-      return { sampler, vocabulary: chat, device: engine.device, ranks, prompts, seed: settings.seed, notify, signal };
+      const sampler = samplerFor({ temperature, topK, topP, siblingSampling, signal });
+      const [{ device }, { seed }] = [engine, settings];
+      return { sampler, siblingSampling, vocabulary: chat, device, ranks, prompts, seed, notify, signal };
     },
   };
 }

@@ -5,6 +5,7 @@ import type { Prompts } from "../prompts/encode.js";
 import type { Vocabulary } from "../rollout/branches.js";
 import { type PromptTree, responsesOf, scoreTrees } from "../rollout/responses.js";
 import type { Sampler, TreeShape } from "../rollout/sampler.js";
+import type { SiblingSampling } from "../rollout/siblings.js";
 import type { Scorer } from "../tasks/rewards/scorer.js";
 import { must } from "../util/errors.js";
 import type { Notify } from "../util/events.js";
@@ -14,6 +15,7 @@ import { type Scored, scoredOn } from "./metrics.js";
 
 export interface Job {
   sampler: Sampler;
+  siblingSampling?: SiblingSampling;
   vocabulary: Vocabulary;
   device: string;
   ranks: Ranks;
@@ -40,15 +42,18 @@ export async function respond<T>(
   const total = prompts.count * samples;
   const rankAt = (i: number): number => (prompts.count >= ranks.size ? Math.floor(i / samples) : i) % ranks.size;
   const own = range(total).filter((i) => rankAt(i) === ranks.rank);
+  // Stratified responses are the branches of one tree. Each is still asked for alone, so that memory stays as planned.
+  const areSiblings = job.siblingSampling === "stratified";
   const results: T[] = [];
   let sampled = 0;
   job.notify({ type: "progress", label, done: 0, total });
   while (results.length < own.length) {
     const requests = own.slice(results.length, results.length + together).map((i) => {
       const prompt = prompts.at(Math.floor(i / samples));
-      return { ...prompt, key: ["respond", seed, prompt.index, i % samples] };
+      const [key, sample] = [["respond", seed, prompt.index], i % samples];
+      return areSiblings ? { ...prompt, key, only: [sample] } : { ...prompt, key: [...key, sample] };
     });
-    const trees = await sampler.sample(requests, ONE_BRANCH, (tree) => {
+    const trees = await sampler.sample(requests, areSiblings ? [samples] : ONE_BRANCH, (tree) => {
       onTree?.(tree);
       job.notify({ type: "progress", label, done: Math.floor((total * ++sampled) / own.length), total });
     });

@@ -1,7 +1,6 @@
 /** A rollout's figures, under TRL's names where TRL has them. */
 
-import { leafPaths } from "../rollout/responses.js";
-import { leaves, levels, sampledCount, type Tree, type TreeNode } from "../rollout/tree.js";
+import { leafPaths, leaves, levels, sampledCount, type Tree, type TreeNode } from "../rollout/tree.js";
 import { accuracyOf, present, rewardNames } from "../tasks/reward-values.js";
 import { closing } from "../tasks/sections.js";
 import type { Score } from "../tasks/task.js";

@@ -1,5 +1,4 @@
-import { leafPaths } from "../rollout/responses.js";
-import { sampledCount, type Tree } from "../rollout/tree.js";
+import { leafPaths, sampledCount, type Tree } from "../rollout/tree.js";
 import { must } from "../util/errors.js";
 import { sum } from "../util/numbers.js";
 

@@ -1,6 +1,6 @@
 import type { ObjectiveSettings } from "../config/schema.js";
 import type { Sequence } from "../nn/layout.js";
-import { levels, paths, type Tree } from "../rollout/tree.js";
+import { leafPaths, levels, paths, type Tree, type TreeNode } from "../rollout/tree.js";
 import { must } from "../util/errors.js";
 import { sum } from "../util/numbers.js";
 
@@ -24,49 +24,70 @@ export interface Term extends TargetSequence {
   sampled?: number[];
 }
 
-type Reduction = Pick<ObjectiveSettings, "lossType" | "maskTruncatedCompletions"> & { useVllm?: boolean };
+type Reduction = Pick<ObjectiveSettings, "lossType" | "maskTruncatedCompletions"> &
+  Partial<Pick<ObjectiveSettings, "answerWeight">> & { useVllm?: boolean };
+
+/** The terms of a step, by their nodes. */
+type Terms = ReadonlyMap<TreeNode, Term>;
+
+const tokensIn = (nodes: readonly TreeNode[], terms: Terms): number =>
+  sum(nodes.map((node) => terms.get(node)?.positions.length ?? 0));
 
 /**
- * A term for each node with sampled tokens, grouped by tree. The loss adds the levels up, and divides a level's sum by
+ * Adds to the weights of the tokens in `parts`, each of which is a node or a whole response. Their sum is divided by
  *
- *     grpo         its nodes in the step, each node's sum first being divided by its own tokens
- *     dr_grpo      its nodes in the step × its token limit, from `limits`
- *     dapo, cispo  its tokens in the step
+ *     grpo         the parts, each part's sum first being divided by its own tokens
+ *     dr_grpo      the parts × their token limit
+ *     dapo, cispo  their tokens
  */
-export function termsOf(
-  trees: readonly Tree[],
-  { lossType, maskTruncatedCompletions, useVllm }: Reduction,
-  limits: readonly number[],
-): Term[][] {
-  const terms = trees.map((tree) =>
-    paths(tree).flatMap((path): Term[] => {
-      const { logprobs, advantage, finish } = must(path.at(-1));
-      const tokens = [...tree.tokens, ...path.flatMap((node) => node.tokens)];
-      const positions = logprobs.flatMap((logprob, i) =>
-        logprob === null ? [] : [tokens.length - logprobs.length + i],
-      );
-      if (positions.length === 0 || (maskTruncatedCompletions && finish === "length")) return [];
-      return [
-        {
-          tokens,
-          positions,
-          thought: tree.children.indexOf(must(path[0])),
-          level: path.length - 1,
-          advantage,
-          weight: 0,
-          ...(useVllm && { sampled: logprobs.filter((logprob) => logprob !== null) }),
-        },
-      ];
+function weigh(parts: TreeNode[][], terms: Terms, { lossType }: Reduction, limit: number, share = 1): void {
+  const all = tokensIn(parts.flat(), terms);
+  for (const part of parts) {
+    const divisors = {
+      grpo: parts.length * tokensIn(part, terms),
+      dr_grpo: parts.length * limit,
+      dapo: all,
+      cispo: all,
+    };
+    for (const term of part.flatMap((node) => terms.get(node) ?? [])) term.weight += share / divisors[lossType];
+  }
+}
+
+function termOf(tree: Tree, path: readonly TreeNode[], settings: Reduction): Term | undefined {
+  const { logprobs, advantage, finish } = must(path.at(-1));
+  const tokens = [...tree.tokens, ...path.flatMap((node) => node.tokens)];
+  const positions = logprobs.flatMap((logprob, i) => (logprob === null ? [] : [tokens.length - logprobs.length + i]));
+  if (positions.length === 0 || (settings.maskTruncatedCompletions && finish === "length")) return undefined;
+  return {
+    tokens,
+    positions,
+    thought: tree.children.indexOf(must(path[0])),
+    level: path.length - 1,
+    advantage,
+    weight: 0,
+    ...(settings.useVllm && { sampled: logprobs.filter((logprob) => logprob !== null) }),
+  };
+}
+
+/**
+ * A term for each node with sampled tokens, grouped by tree. The loss adds the levels up, the last times `answerWeight`.
+ * With "tokens" it is instead reduced over whole responses, as plain GRPO's is. `limits` has each level's token limit.
+ */
+export function termsOf(trees: readonly Tree[], settings: Reduction, limits: readonly number[]): Term[][] {
+  const { answerWeight = 1 } = settings;
+  const byTree = trees.map((tree) =>
+    paths(tree).flatMap((path): [TreeNode, Term][] => {
+      const term = termOf(tree, path, settings);
+      return term ? [[must(path.at(-1)), term]] : [];
     }),
   );
-  for (const [level, limit] of limits.entries()) {
-    const own = terms.flat().filter((term) => term.level === level);
-    const nodes = sum(trees.map((tree) => levels(tree)[level]?.length ?? 0));
-    const tokens = sum(own.map((term) => term.positions.length));
-    for (const term of own) {
-      term.weight =
-        1 / { grpo: nodes * term.positions.length, dr_grpo: nodes * limit, dapo: tokens, cispo: tokens }[lossType];
+  const terms = new Map(byTree.flat());
+  if (answerWeight === "tokens") weigh(trees.flatMap(leafPaths), terms, settings, sum(limits));
+  else {
+    for (const [level, limit] of limits.entries()) {
+      const nodes = trees.flatMap((tree) => levels(tree)[level] ?? []).map((node) => [node]);
+      weigh(nodes, terms, settings, limit, level > 0 && level === limits.length - 1 ? answerWeight : 1);
     }
   }
-  return terms;
+  return byTree.map((pairs) => pairs.map(([, term]) => term));
 }

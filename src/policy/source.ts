@@ -52,7 +52,7 @@ export const RESPONSE_SETTINGS =
 
 const INHERITED = [
   ...RESPONSE_SETTINGS,
-  ...`task columns badRows algorithm rewardFuncs rewardWeights sceneSize maskThreshold trajectoryStart urdfs breaks
+  ...`task columns badRows algorithm rewardFuncs rewardWeights sceneSize sceneView maskThreshold trajectoryStart urdfs breaks
   behaviourVersion tools branchAfter`.split(/\s+/),
 ];
 

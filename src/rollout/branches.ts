@@ -39,12 +39,16 @@ export interface Branch {
   /** Tokens sampled in this stage, and in this node. */
   inStage: number;
   inNode: number;
+  /** With stratified siblings: those, by number and in order, that have read the same tokens. It is one of them. */
+  alike: readonly number[];
 }
 
 export interface Draw {
   token: number;
   logprob: number;
   entropy: number;
+  /** With stratified siblings: the branch's `alike` after this token. */
+  alike?: readonly number[];
 }
 
 /** The branches that go on, and the tokens that the model must read before they draw again. */
@@ -73,15 +77,13 @@ export class TreeBuilder {
   start(request: TreeRequest): Continuation & { tree: Tree } {
     const tree: Tree = { tokens: request.tokens, children: [] };
     const opening = this.openingOf(0, request.started);
-    const all = this.fork(tree, { key: request.key, above: [] }, 0, opening);
-    const own = all.filter((_, i) => request.only?.includes(i) ?? true);
+    const own = this.fork(tree, { key: request.key, above: [] }, 0, opening, request.only);
     const branches = withEpisodes(own, request.startEpisode?.());
-    tree.children = branches.map(({ node }) => node);
     return { tree, branches, feed: [...request.tokens, ...opening] };
   }
 
   /** Adds a drawn token to its branch. */
-  append(branch: Branch, { token, logprob, entropy }: Draw): Continuation {
+  append(branch: Branch, { token, logprob, entropy, alike }: Draw): Continuation {
     const { node } = branch;
     const { tokenizer, stopIds } = this.vocabulary;
     const stage = must(this.stages[branch.stage]);
@@ -89,6 +91,7 @@ export class TreeBuilder {
     node.logprobs.push(logprob);
     node.entropy += (entropy - node.entropy) / ++branch.inNode;
     branch.inStage++;
+    if (alike) branch.alike = alike;
     if (stopIds.includes(token)) {
       node.text = tokenizer.decode(node.tokens.slice(0, -1));
       node.finish = "eos";
@@ -133,8 +136,9 @@ export class TreeBuilder {
     }
     write(node, exchange.tokens);
     node.text = this.vocabulary.tokenizer.decode(node.tokens);
+    // Siblings that made the same call may have had other replies, so each goes on alone.
+    let branches: Branch[] = [{ ...branch, episode: exchange.next, alike: [Number(branch.key.at(-1))] }];
     // A split that the turn ended before, as when a call comes with no thought, is made here.
-    let branches: Branch[] = [{ ...branch, episode: exchange.next }];
     for (let stage = branch.stage + 1; stage <= next; stage++) {
       if (this.stages[stage]?.branches) branches = branches.flatMap((parent) => this.split(parent, stage, []));
     }
@@ -169,11 +173,14 @@ export class TreeBuilder {
     { key, above }: Pick<Branch, "key" | "above">,
     stage: number,
     opening: readonly number[],
+    only?: readonly number[],
   ): Branch[] {
-    parent.children = range(must(this.stages[stage]?.branches)).map(emptyNode);
+    const alike = range(must(this.stages[stage]?.branches));
+    const numbers = only ?? alike;
+    parent.children = numbers.map(emptyNode);
     return parent.children.map((node, i) => {
       write(node, opening);
-      return { builder: this, node, above, key: [...key, i], stage, inStage: 0, inNode: 0 };
+      return { builder: this, node, above, key: [...key, must(numbers[i])], stage, inStage: 0, inNode: 0, alike };
     });
   }
 

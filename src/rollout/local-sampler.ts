@@ -13,7 +13,6 @@ import { Upload } from "../tensor/upload.js";
 import { messageOf, must, UserError } from "../util/errors.js";
 import type { Notify } from "../util/events.js";
 import { largest, sum } from "../util/numbers.js";
-import { keyedUniform } from "../util/random.js";
 import { nextTurn, unlessAborted } from "../util/turns.js";
 import type { Draw, TreeRequest, Vocabulary } from "./branches.js";
 import { DecodeGraphs, padToBucket } from "./decode-graphs.js";
@@ -22,6 +21,7 @@ import { stageDraws } from "./draw.js";
 import { treeRequest } from "./requests.js";
 import type { Sampler } from "./sampler.js";
 import { type Batch, Scheduler } from "./scheduler.js";
+import { lotsOf } from "./siblings.js";
 import { treeSize } from "./stages.js";
 import type { Tree } from "./tree.js";
 
@@ -95,7 +95,8 @@ async function decode(
     const upload = new Upload();
     const pass = model.stage(layout, rows.length > 0 ? rows : [0], { sampling: { ...batch, cache }, features }, upload);
     const ofModel = { signature: upload.signature, words: upload.words };
-    const uniforms = drawing.map((branches) => branches.map(({ key, inNode }) => keyedUniform([...key, inNode])));
+    const lots = drawing.map((branches) => lotsOf(branches, sampling.siblingSampling));
+    const uniforms = lots.map((row) => row.uniforms);
     const draw = drawing.length > 0 ? stageDraws(uniforms, sampling, upload) : () => [];
     const draws = noGrad(() => {
       cache.copy(table.takeCopies());
@@ -106,7 +107,7 @@ async function decode(
     if (draws.flat().some(({ logprob }) => Number.isNaN(logprob))) {
       throw new UserError("The model's logits are not finite. If it was being trained, lower --learning-rate.");
     }
-    return draws;
+    return lots.map((row, i) => row.deal(must(draws[i])));
   }
 
   for (let waiting = scheduler.waiting; waiting; waiting = scheduler.waiting) {

@@ -7,7 +7,7 @@ import { splitResponse } from "../tasks/sections.js";
 import type { Sample, Score } from "../tasks/task.js";
 import { must } from "../util/errors.js";
 import type { TreeRequest, Vocabulary } from "./branches.js";
-import { OUTCOME, paths, type Tree, type TreeNode } from "./tree.js";
+import { leafPaths, OUTCOME, type Tree, type TreeNode } from "./tree.js";
 
 /** A row, ready for the model. */
 export interface Prompt extends TaskRow, Pick<TreeRequest, "tokens" | "views" | "started"> {
@@ -18,10 +18,6 @@ export interface Prompt extends TaskRow, Pick<TreeRequest, "tokens" | "views" | 
 export interface PromptTree<P extends Prompt = Prompt> {
   prompt: P;
   tree: Tree;
-}
-
-export function leafPaths(tree: Tree): TreeNode[][] {
-  return paths(tree).filter((path) => !path.at(-1)?.children);
 }
 
 /** The response that ends in the last of `path`. It is decoded whole, as a character may span two nodes. */

@@ -45,10 +45,19 @@ export const resultSplits = ({ branchAfter = [] }: Pick<ShapeSettings, "branchAf
 const splitsThought = ({ algorithm, breaks, branchAfter }: ShapeSettings): boolean =>
   algorithm === "grpo-ma" && (breaks !== undefined || (branchAfter?.includes("thought") ?? true));
 
+/** Where `auto` chooses both K and M, their product stays within this, which bounds a tree's memory. */
+export function mostAutoResponses(limits: Pick<ObjectiveSettings, "autoMaxThoughts" | "autoMaxAnswers">): number {
+  return Math.max(2 * limits.autoMaxThoughts, 2 * limits.autoMaxAnswers);
+}
+
 /** The nodes under each node of the level above, from the root down. With `auto`, the most that there can be. */
 export function largestShape(settings: ObjectiveSettings & ShapeSettings & Pick<ResponseSettings, "think">): number[] {
-  const { thoughts, answers, autoMaxAnswers, breaks } = settings;
-  const most = answers === "auto" ? autoMaxAnswers : answers;
+  const { answers, autoMaxThoughts, autoMaxAnswers, breaks } = settings;
+  const [thoughts, mostOfAuto] =
+    settings.thoughts === "auto"
+      ? [autoMaxThoughts, Math.ceil(mostAutoResponses(settings) / autoMaxThoughts)]
+      : [settings.thoughts, autoMaxAnswers];
+  const most = answers === "auto" ? mostOfAuto : answers;
   const afterResults = range(resultSplits(settings)).map(() => most);
   if (breaks) return [thoughts, ...breaksOf(settings).map(({ branches }) => branches), ...afterResults];
   const hasThoughtLevel = afterResults.length === 0 || (settings.think && splitsThought(settings));

@@ -58,6 +58,11 @@ export function paths(parent: Tree | TreeNode): TreeNode[][] {
   return (parent.children ?? []).flatMap((node) => [[node], ...paths(node).map((path) => [node, ...path])]);
 }
 
+/** Each whole response. */
+export function leafPaths(tree: Tree): TreeNode[][] {
+  return paths(tree).filter((path) => !path.at(-1)?.children);
+}
+
 export function sampledCount(node: TreeNode): number {
   return node.logprobs.filter((logprob) => logprob !== null).length;
 }

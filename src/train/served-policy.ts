@@ -11,7 +11,7 @@ import type { Metrics } from "../objective/diagnostics.js";
 import { MEAN_GAP } from "../objective/mismatch.js";
 import type { Learner } from "../policy/learner.js";
 import { LORA_RANKS, type ServerNeeds } from "../rollout/vllm/serve-command.js";
-import { NO_IMAGES } from "../rollout/vllm/vllm-sampler.js";
+import { NO_IMAGES, refuseStrata } from "../rollout/vllm/vllm-sampler.js";
 import { type ServedAdapter, VllmServer } from "../rollout/vllm/vllm-server.js";
 import { blameAsync, must, UserError } from "../util/errors.js";
 import { type Notify, silent } from "../util/events.js";
@@ -44,6 +44,7 @@ function needsOf({ settings, stored, lora, prompts }: ServingInputs): ServerNeed
   if (!lora) throw new UserError("--use-vllm sends the server a LoRA adapter, so it does not take --no-use-peft.");
   if (lora.rank > largest(LORA_RANKS)) throw new UserError(`vLLM takes a --lora-r of at most ${largest(LORA_RANKS)}.`);
   if (prompts.largestView > 0) throw new UserError(NO_IMAGES);
+  refuseStrata(settings);
   if ((settings.vllmImportanceSamplingClipMin ?? 0) >= (settings.vllmImportanceSamplingClipMax ?? Infinity)) {
     throw new UserError("--vllm-importance-sampling-clip-min must be below --vllm-importance-sampling-clip-max.");
   }

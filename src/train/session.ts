@@ -74,8 +74,9 @@ export class Session implements Disposable {
   }
 
   /** Samples for a training step, which goes on to use the same image features. */
-  sampler({ temperature, topK, topP }: SamplingSettings): Sampler {
-    return this.samplerOf({ temperature, topK, topP }, { memory: this.memory.sampling, images: this.policy.images });
+  sampler({ temperature, topK, topP, siblingSampling }: SamplingSettings): Sampler {
+    const drawing = { temperature, topK, topP, siblingSampling };
+    return this.samplerOf(drawing, { memory: this.memory.sampling, images: this.policy.images });
   }
 
   greedySampler(): Sampler {

@@ -2,7 +2,7 @@
 import { readFileSync } from "node:fs";
 import { expect, it } from "vitest";
 import { evaluate, inspect, report, score, sft, train } from "../../src/index.js";
-import { leafPaths } from "../../src/rollout/responses.js";
+import { leafPaths } from "../../src/rollout/tree.js";
 import { keyedUniform } from "../../src/util/random.js";
 import { chatOf } from "../support/chats.js";
 import { add, eagerModel, toolModel } from "../support/episodes.js";

@@ -1,6 +1,6 @@
 import { expect, it } from "vitest";
 import { train } from "../../src/index.js";
-import { leafPaths } from "../../src/rollout/responses.js";
+import { leafPaths } from "../../src/rollout/tree.js";
 import { range } from "../../src/util/numbers.js";
 import { dataFile, lines, scratch } from "../support/files.js";
 import { contentOf, letters, smallRun } from "../support/runs.js";

@@ -6,18 +6,21 @@ import { fraction, fromZero, positive, whole } from "./fields.js";
 export const MOST_SAMPLES = 65_536;
 
 const scaling = z.enum(["group", "none"]).default("group");
+const count = z
+  .union([whole(1).max(MOST_SAMPLES), z.literal("auto")], "expected a whole number from 1, or auto")
+  .default(4);
 
 export const shape = {
-  thoughts: whole(1).max(MOST_SAMPLES).default(4).describe("K: thoughts for each prompt, or responses with grpo"),
-  answers: z
-    .union([whole(1).max(MOST_SAMPLES), z.literal("auto")], "expected a whole number from 1, or auto")
-    .default(4)
-    .describe("M: answers under each thought, or auto; grpo does not use it"),
-  autoBudget: z.number().min(1).default(2).describe("With auto: most that a tree may cost, over its cost with M = 1"),
+  thoughts: count.describe("K: thoughts for each prompt, or responses with grpo; or auto"),
+  answers: count.describe("M: answers under each thought, or auto; grpo does not use it"),
+  autoBudget: z.number().min(1).default(2).describe("With auto: most that a step may cost, over its cost with M = 1"),
+  autoMaxThoughts: whole(2).max(MOST_SAMPLES).default(32).describe("With auto: the largest K"),
   autoMaxAnswers: whole(2).max(MOST_SAMPLES).default(8).describe("With auto: the largest M"),
-  autoPromptCost: fromZero
-    .default(0.5)
-    .describe("With auto: the cost of a prompt's token, where a sampled one costs 1"),
+  autoPromptCost: fromZero.default(0.5).describe("With auto: the cost of a prompt's token, where a response's costs 1"),
+  autoPassCost: fromZero.default(8).describe("With auto: the cost of a decoding step, beside that of its tokens"),
+  autoRewardCost: fromZero.default(0.2).describe("With auto: the cost of scoring a response"),
+  /** 1 is the rule that ignores shared tokens and keeps K. */
+  autoRule: z.literal([1, 2]).default(2).meta({ flag: "none", olderRuns: 1 }),
 };
 
 export const objective = {
@@ -29,6 +32,10 @@ export const objective = {
     .enum(["grpo", "dapo", "dr_grpo", "cispo"])
     .default("grpo")
     .describe("How tokens' terms are made and averaged"),
+  answerWeight: z
+    .union([fromZero, z.literal("tokens")], "expected a number from 0, or tokens")
+    .default(1)
+    .describe("Weight of the answers' loss beside the thoughts'; tokens weighs every token as plain GRPO does"),
   importanceSamplingLevel: z
     .enum(["token", "sequence"])
     .default("token")

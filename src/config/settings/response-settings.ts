@@ -49,6 +49,13 @@ export const responses = {
   ...episodes,
 };
 
+export const siblings = {
+  siblingSampling: z
+    .enum(["independent", "stratified"])
+    .default("independent")
+    .describe("stratified spreads siblings evenly over what the model might write; each is still an exact sample"),
+};
+
 export const sampling = {
   temperature: positive.default(1).describe("Sampling temperature"),
   topK: whole(0).default(0).describe("Sample from the k likeliest tokens; 0 is off"),

@@ -1,6 +1,5 @@
 /** The reward variance between and within thoughts: a one-way analysis of variance, pooled over trees. */
 import { z } from "zod";
-import { leaves, type Tree } from "../../rollout/tree.js";
 import { present } from "../../tasks/reward-values.js";
 import { deviation, mean } from "../../util/numbers.js";
 import { isFlat } from "../advantages.js";
@@ -14,6 +13,13 @@ export interface Components {
   /** The mean variance of rewards under one thought. */
   within: number;
 }
+
+/** The variance of a mean over siblings, as a share of what independent ones would have. */
+export interface VarianceShares {
+  thoughts: number;
+  answers: number;
+}
+export const INDEPENDENT: VarianceShares = { thoughts: 1, answers: 1 };
 
 /** All that the estimates need. The sums of several trees add up, whatever their K and M. */
 export const varianceSums = z.object({
@@ -44,17 +50,19 @@ export function addSums(older: VarianceSums, newer: VarianceSums, decay = 1): Va
 const squares = (values: readonly number[]): number =>
   isFlat(values) ? 0 : (values.length - 1) * deviation(values) ** 2;
 
-export function sumsOf(groups: readonly RewardGroup[]): VarianceSums {
+/** Siblings whose mean varies less than independent ones' lie further from it, which adds degrees of freedom. */
+export function sumsOf(groups: readonly RewardGroup[], shares = INDEPENDENT): VarianceSums {
+  const freedom = (count: number, share: number): number => (count > 1 ? count - share : 0);
   const sums = { ...NO_SUMS };
   for (const group of groups) {
     const thoughts = group.map(present).filter((rewards) => rewards.length > 0);
     if (thoughts.length === 0) continue;
     sums.spread += squares(thoughts.map(mean));
-    sums.spreadFreedom += thoughts.length - 1;
+    sums.spreadFreedom += freedom(thoughts.length, shares.thoughts);
     for (const rewards of thoughts) {
-      sums.leak += (1 - 1 / thoughts.length) / rewards.length;
+      sums.leak += (shares.answers * (1 - 1 / thoughts.length)) / rewards.length;
       sums.noise += squares(rewards);
-      sums.noiseFreedom += rewards.length - 1;
+      sums.noiseFreedom += freedom(rewards.length, shares.answers);
     }
   }
   return sums;
@@ -67,11 +75,18 @@ export function componentsOf(sums: VarianceSums): Components | undefined {
   return { between: Math.max(0, (sums.spread - sums.leak * within) / sums.spreadFreedom), within };
 }
 
-export function varianceComponents(groups: readonly RewardGroup[]): Components | undefined {
-  return componentsOf(sumsOf(groups));
+export function varianceComponents(groups: readonly RewardGroup[], shares = INDEPENDENT): Components | undefined {
+  return componentsOf(sumsOf(groups, shares));
 }
 
+interface Scored {
+  reward?: number | null;
+  children?: readonly Scored[];
+}
+
+const rewardsUnder = (node: Scored): (number | null)[] => node.children?.flatMap(rewardsUnder) ?? [node.reward ?? null];
+
 /** In a deeper tree, a thought's answers are its leaves. */
-export function rewardGroup(tree: Tree): RewardGroup {
-  return tree.children.map((thought) => leaves(thought).map((leaf) => leaf.reward ?? null));
+export function rewardGroup(tree: { children: readonly Scored[] }): RewardGroup {
+  return tree.children.map(rewardsUnder);
 }

@@ -1,13 +1,16 @@
-/** Whether more answers a thought pay, by the rule of `plan` on the run's own trees. Cost is in tokens, as for `auto`. */
+/** Whether more answers a thought pay, by the rule of `plan` on the run's own trees, at the costs of `auto`. */
 import { join } from "node:path";
 import { z } from "zod";
+import { schemas } from "../../config/schema.js";
 import { isFlat } from "../../objective/advantages.js";
-import { branchingInterval, chooseBranching, gradientNoise, treeCost } from "../../objective/variance/branching.js";
-import { varianceComponents } from "../../objective/variance/components.js";
+import { advise, varianceOf } from "../../objective/shape/best-shape.js";
+import { Forecast } from "../../objective/shape/forecast.js";
+import { ratesOf } from "../../objective/shape/work.js";
+import { rewardGroup } from "../../objective/variance/components.js";
 import { sampleLines } from "../../run/logs.js";
 import { present } from "../../tasks/reward-values.js";
-import { must, UserError } from "../../util/errors.js";
-import { mean } from "../../util/numbers.js";
+import { UserError } from "../../util/errors.js";
+import { validate } from "../../util/files.js";
 import { counted, percent } from "../figures.js";
 import { methodName } from "../method-name.js";
 import { type Markup, markup } from "../page/markup.js";
@@ -16,35 +19,34 @@ import type { RunFacts } from "./run-facts.js";
 /** Resampling fewer trees than this gives an interval that is far too narrow. */
 const LEAST_TREES = 8;
 
-const tokens = z.array(z.unknown()).transform(({ length }) => length);
-const answer = z.object({ tokens, reward: z.number().nullable().default(null) });
-const thought = z.object({ tokens, children: z.array(answer).default([]) });
-const rollout = z.object({ tree: z.object({ tokens, children: z.array(thought) }) });
+const tokens = z.array(z.number());
+const node = z.object({ tokens, logprobs: z.array(z.number().nullable()), reward: z.number().nullable().optional() });
+const thought = node.extend({ children: z.array(node).optional() });
+const rollout = z.object({ tree: z.object({ tokens, children: z.array(thought).min(1) }) });
+const shapeSettings = schemas.train.pick({
+  promptsPerStep: true,
+  siblingSampling: true,
+  autoMaxThoughts: true,
+  autoMaxAnswers: true,
+  autoPassCost: true,
+  autoPromptCost: true,
+  autoRewardCost: true,
+});
 
 const unknown = (reason: string): Markup =>
   markup`<b>This run cannot tell whether more answers a thought pay:</b> ${reason}. <code>grpo-ma plan</code> measures it.`;
 
 function judged(run: RunFacts): Markup {
-  const trees = sampleLines(join(run.folder, "rollouts.jsonl"), rollout, 200, 8e6).map(({ tree }) => tree);
-  const groups = trees.map((tree) => tree.children.map(({ children }) => children.map(({ reward }) => reward)));
-  const components = varianceComponents(groups);
-  if (!components || groups.filter((group) => !isFlat(present(group.flat()))).length < LEAST_TREES)
-    return unknown(`fewer than ${LEAST_TREES} of the trees read have rewards that differ`);
+  const trees = sampleLines(join(run.folder, "rollouts.jsonl"), rollout, 200, 8e6);
+  const few = unknown(`fewer than ${LEAST_TREES} of the trees read have rewards that differ`);
+  if (trees.filter(({ tree }) => !isFlat(present(rewardGroup(tree).flat()))).length < LEAST_TREES) return few;
+  const settings = validate(shapeSettings, run.config, "config.json");
+  const forecast = new Forecast(trees, settings.promptsPerStep, settings.siblingSampling);
+  const components = varianceOf(forecast);
+  if (!components) return few;
 
-  const thoughts = trees.flatMap(({ children }) => children);
-  const answers = thoughts.flatMap(({ children }) => children);
-  const length = (nodes: readonly { tokens: number }[]): number => mean(nodes.map((node) => node.tokens));
-  const promptCost = Number(run.config.autoPromptCost ?? 0.5);
-  const costs = { prompt: promptCost * length(trees), thought: length(thoughts), answer: length(answers) };
-  const budget = treeCost(costs, {
-    thoughts: thoughts.length / trees.length,
-    answers: answers.length / thoughts.length,
-  });
-  const best = chooseBranching(components, costs, budget);
-  const [low, high] = must(branchingInterval(groups, costs, budget)).answers;
-  const single = chooseBranching({ between: 1, within: 0 }, costs, budget);
-  const saved = 1 - gradientNoise(components, best) / gradientNoise(components, single);
-
+  const best = advise(forecast, ratesOf(settings), settings);
+  const [[low, high], saved] = [best.intervals.answers, 1 - best.noiseRatio];
   const claim =
     low > 1
       ? "More answers a thought pay here."
@@ -53,7 +55,7 @@ function judged(run: RunFacts): Markup {
         : "It is not clear whether more answers a thought pay here.";
   const share = percent(components.within / (components.within + components.between));
   return markup`<b>${claim}</b> In ${counted(trees.length, "tree")} from across the run, ${share} of the variance in a prompt's rewards lay
-between answers to the same thought. For as many tokens, the thoughts' gradient is least noisy with K = ${best.thoughts} and
+between answers to the same thought. For as much work, the gradient is least noisy with K = ${best.thoughts} and
 M = ${best.answers} (95% interval of M: ${low} to ${high})${best.answers > 1 && `, which has an estimated ${percent(saved)} less noise than M = 1`}.
 Only <code>grpo-ma compare</code> can show whether the final score follows.`;
 }
@@ -65,7 +67,8 @@ export function answersVerdict(run: RunFacts): Markup | undefined {
   const { K, M } = methodName(config);
   if (M === "1") return unknown("each thought had one answer");
   if (K === "1") return unknown("each prompt had one thought");
-  if ([config.breaks ?? []].flat().length > 1) return unknown("its trees have more than two levels");
+  if ([config.breaks ?? []].flat().length > 1 || [config.branchAfter ?? []].flat().length > 1)
+    return unknown("its trees have more than two levels");
   try {
     return judged(run);
   } catch (error) {

@@ -17,6 +17,13 @@ const MOST_BIASED_TOKENS = 1024;
 
 export const NO_IMAGES = "--use-vllm takes text only, and these prompts have images. Leave it out.";
 
+export function refuseStrata({ siblingSampling }: SamplingSettings): void {
+  if (siblingSampling !== "stratified") return;
+  throw new UserError("A vLLM server draws each branch alone, so --use-vllm takes no --sibling-sampling stratified.", {
+    code: "BAD_OPTION",
+  });
+}
+
 export interface VllmSampling extends SamplingSettings {
   server: VllmServer;
   /** The adapter as it is now. Without one, the base model samples. */

@@ -3,8 +3,9 @@
 import { thumbnail } from "../../images/decode.js";
 import type { Mark } from "../../images/picture.js";
 import type { Vocabulary } from "../../rollout/branches.js";
-import { leafPaths, type PromptTree, responseOf } from "../../rollout/responses.js";
+import { type PromptTree, responseOf } from "../../rollout/responses.js";
 import type { TreeNode } from "../../rollout/tree.js";
+import { leafPaths } from "../../rollout/tree.js";
 import { type ExampleLine, exampleLine } from "../../run/format.js";
 import { blameAsync } from "../../util/errors.js";
 

@@ -1,6 +1,7 @@
 /** What GRPO carries from step to step, as a checkpoint's state.json holds it. */
 import { z } from "zod";
-import { autoState } from "../../objective/variance/auto.js";
+import { autoState } from "../../objective/shape/auto.js";
+import { firstAutoState } from "../../objective/shape/first-auto.js";
 
 const numbers = z.array(z.number());
 const term = z.object({
@@ -20,7 +21,8 @@ export const grpoState = z.object({
   /** Prompts taken from the data. */
   drawn: z.number(),
   flatRollouts: z.number(),
-  auto: autoState.optional(),
+  auto: firstAutoState.optional(),
+  autoShape: autoState.optional(),
   /** A rollout that still has steps to serve. */
   rollout: z
     .object({

@@ -1,19 +1,20 @@
 /** Which trees a step trains on: it chooses prompts and shape, replaces flat groups, and reuses a rollout. */
 import { type Metrics, rolloutMetrics } from "../../objective/diagnostics.js";
+import { varianceShare } from "../../objective/shape/company.js";
 import { type Term, termsOf } from "../../objective/terms.js";
-import { AUTO_START, nextAuto } from "../../objective/variance/auto.js";
 import { rewardGroup, varianceComponents } from "../../objective/variance/components.js";
 import type { Vocabulary } from "../../rollout/branches.js";
 import type { PromptTree } from "../../rollout/responses.js";
 import type { TreeShape } from "../../rollout/sampler.js";
-import { largestShape, limitsOf } from "../../rollout/stages.js";
-import { leaves } from "../../rollout/tree.js";
+import { limitsOf } from "../../rollout/stages.js";
+import { leaves, levels } from "../../rollout/tree.js";
 import type { Inputs } from "../inputs/read-inputs.js";
 import type { StepRecord } from "../method.js";
 import { exampleOf, isShown } from "./examples.js";
 import { FLAT_STEPS, flatWarning } from "./flat-rewards.js";
 import type { GrpoState, Rollout } from "./grpo-state.js";
 import { PromptQueue, type QueuedPrompt } from "./prompt-queue.js";
+import { type ShapeChooser, shapeChooser } from "./shape-chooser.js";
 
 export type RolloutInputs = Pick<Inputs<"train">, "settings" | "prompts" | "notify"> & { chat: Vocabulary };
 type RolloutTree = PromptTree<QueuedPrompt>;
@@ -26,6 +27,7 @@ export class Rollouts {
   /** The latest step's lines for the logs. A step that reused a rollout has none. */
   lines: Omit<StepRecord, "metrics"> = {};
   private readonly queue: PromptQueue;
+  private readonly shapes: ShapeChooser;
 
   /** It keeps `state` up to date. */
   constructor(
@@ -34,12 +36,7 @@ export class Rollouts {
     private readonly isFirstRank: boolean,
   ) {
     this.queue = new PromptQueue(inputs.prompts, inputs.settings.seed, state.drawn);
-    if (inputs.settings.answers === "auto") state.auto ??= AUTO_START;
-  }
-
-  get shape(): TreeShape {
-    const { settings } = this.inputs;
-    return this.state.auto ? [settings.thoughts, this.state.auto.answers] : largestShape(settings);
+    this.shapes = shapeChooser(inputs.settings, state);
   }
 
   /** The rollout that still has steps to serve, or else a new one. */
@@ -55,10 +52,11 @@ export class Rollouts {
   /** Flat groups are replaced with new prompts for as many rounds as the settings allow; those left then stay. */
   private async sample(step: number, rollOut: RollOut): Promise<RolloutTree[]> {
     const { promptsPerStep, resampleRounds } = this.inputs.settings;
-    let trees = await rollOut(this.queue.take(step, promptsPerStep), this.shape);
+    const shape = this.shapes.shape();
+    let trees = await rollOut(this.queue.take(step, promptsPerStep), shape);
     for (let round = 0; round < resampleRounds && trees.some(isFlat); round++) {
       const kept = trees.filter((tree) => !isFlat(tree));
-      trees = [...kept, ...(await rollOut(this.queue.take(step, promptsPerStep - kept.length), this.shape))];
+      trees = [...kept, ...(await rollOut(this.queue.take(step, promptsPerStep - kept.length), shape))];
     }
     this.state.drawn = this.queue.drawn;
     return trees;
@@ -79,14 +77,17 @@ export class Rollouts {
     const { state } = this;
     const trees = sampled.map(({ tree }) => tree);
     const sections = sampled.map(({ prompt }) => prompt.task.sections);
-    const variance = varianceComponents(trees.map(rewardGroup));
+    const [thoughts = 1, answers = 1] = this.shapes.shape().map((siblings, level) => {
+      const nodes = trees.flatMap((tree) => levels(tree)[level] ?? []);
+      return varianceShare(nodes, siblings, settings.siblingSampling);
+    });
+    const variance = varianceComponents(trees.map(rewardGroup), { thoughts, answers });
     const metrics: Metrics = {
       ...rolloutMetrics(trees, sections),
       ...(variance && { "variance/between": variance.between, "variance/within": variance.within }),
-      ...(state.auto && { answers: state.auto.answers }),
+      ...this.shapes.learn(sampled),
       epoch: state.drawn / prompts.count,
     };
-    state.auto &&= nextAuto(state.auto, trees, settings);
     state.flatRollouts = metrics.frac_reward_zero_std === 1 ? state.flatRollouts + 1 : 0;
     if (state.flatRollouts === FLAT_STEPS) notify({ type: "warning", message: flatWarning(metrics, settings) });
 

@@ -183,11 +183,16 @@ function checkShape({ breaks, think, algorithm, ...settings }: Settings<"train">
     });
   const { branchAfter } = settings;
   const splitsOnce = branchAfter?.includes("result") ? branchAfter.length === 1 && algorithm === "grpo-ma" : splits;
-  if (settings.answers === "auto" && (breaks || !splitsOnce || settings.thoughts < 2)) {
+  if (settings.answers === "auto" && (breaks || !splitsOnce || settings.thoughts === 1)) {
     throw new UserError(
       "--answers auto needs two or more thoughts, and none of --breaks, --no-think and --algorithm grpo.",
       { code: "BAD_OPTION" },
     );
+  }
+  if (settings.thoughts === "auto" && (breaks || (algorithm === "grpo-ma" && (branchAfter?.length ?? 0) > 1))) {
+    throw new UserError("--thoughts auto takes neither --breaks nor several places in --branch-after.", {
+      code: "BAD_OPTION",
+    });
   }
 }
 

@@ -1,0 +1,93 @@
+/** Sampled trees and timed steps that change no weight. */
+import type { TimedStep } from "../../objective/shape/fit-rates.js";
+import type { Branching } from "../../objective/shape/forecast.js";
+import { workOf } from "../../objective/shape/work.js";
+import type { PromptTree } from "../../rollout/responses.js";
+import type { Sampler } from "../../rollout/sampler.js";
+import { Grpo } from "../../train/grpo/grpo.js";
+import { PromptQueue } from "../../train/grpo/prompt-queue.js";
+import { treeScorer } from "../../train/grpo/tree-scorer.js";
+import type { Inputs } from "../../train/inputs/read-inputs.js";
+import { takeStep } from "../../train/loop.js";
+import type { Optimizer } from "../../train/optimizer.js";
+import type { Session } from "../../train/session.js";
+import { must } from "../../util/errors.js";
+import { silent } from "../../util/events.js";
+import { range } from "../../util/numbers.js";
+
+type PilotInputs = Inputs<"train">;
+
+/** Steps timed for each shape of tree. */
+const TIMED_STEPS = 3;
+
+export const withShape = (inputs: PilotInputs, shape: Partial<Branching>): PilotInputs => ({
+  ...inputs,
+  settings: { ...inputs.settings, ...shape, maxSteps: 1 },
+});
+
+export class Pilot {
+  constructor(
+    private readonly inputs: PilotInputs,
+    private readonly session: Session,
+  ) {}
+
+  async sample(label: string, count: number, { thoughts, answers }: Branching): Promise<PromptTree[]> {
+    const { inputs, session } = this;
+    const { settings, notify } = inputs;
+    const trees: PromptTree[] = [];
+    const together = Math.max(settings.promptsPerStep, Math.ceil(64 / (thoughts * answers)));
+    const queue = new PromptQueue(inputs.prompts, settings.seed);
+    const [sampler, scorer] = [session.sampler(settings), treeScorer(withShape(inputs, {}), 1, session.signal)];
+    while (trees.length < count) {
+      notify({ type: "progress", label, done: trees.length, total: count });
+      const prompts = queue.take(1, Math.min(together, count - trees.length));
+      trees.push(...(await scorer.score(await sampler.sample(prompts, [thoughts, answers]))));
+      session.policy.images.clear();
+    }
+    notify({ type: "progress", label, done: count, total: count });
+    return trees;
+  }
+
+  /** Whole steps of each shape in turn. Each step has prompts of its own, so that none finds its images ready. */
+  async time(shapes: readonly Branching[]): Promise<TimedStep[]> {
+    const { notify, settings } = this.inputs;
+    const [timed, total]: [TimedStep[], number] = [[], TIMED_STEPS * shapes.length];
+    // A process's first step is slow.
+    await this.step(1, must(shapes[0]), 0);
+    for (const done of range(total)) {
+      notify({ type: "progress", label: "timing", done, total });
+      timed.push(await this.step(done + 2, must(shapes[done % shapes.length]), (done + 1) * settings.promptsPerStep));
+    }
+    notify({ type: "progress", label: "timing", done: total, total });
+    return timed;
+  }
+
+  /** `drawn` prompts of the run's order come before the step's. `look` is called while the weights hold its gradient. */
+  async step(step: number, shape: Branching, drawn: number, look?: () => void): Promise<TimedStep> {
+    const { session, inputs } = this;
+    const { ranks, signal, policy, learner } = session;
+    const [trees, own]: [PromptTree[], Sampler] = [[], session.sampler(inputs.settings)];
+    const sampler: Sampler = {
+      async sample(prompts, asked, onTree) {
+        const sampled = await own.sample(prompts, asked, onTree);
+        trees.push(...sampled);
+        return sampled;
+      },
+    };
+    const optimizer: Optimizer = {
+      async step() {
+        look?.();
+        // At a rate of 0, AdamW takes its time and changes nothing.
+        return { grad_norm: learner.optimizer.step(0) };
+      },
+    };
+    const method = new Grpo(
+      { ...withShape(inputs, shape), notify: silent },
+      { ranks, signal, policy, sampler: () => sampler, optimizer },
+      { tokens: 0, drawn, flatRollouts: 0 },
+    );
+    const { metrics } = await takeStep(step, session, method);
+    const [sample, score] = [must(metrics["time/sample"]), must(metrics["time/score"])];
+    return { work: workOf(trees), sample, score, update: must(metrics.step_time) - sample - score };
+  }
+}

@@ -1,0 +1,53 @@
+/** Where each rollout's K and M come from: the settings, or `auto`. */
+import type { Settings } from "../../config/schema.js";
+import type { Metrics } from "../../objective/diagnostics.js";
+import { type AutoState, autoStart, nextAuto } from "../../objective/shape/auto.js";
+import { FIRST_AUTO_START, type FirstAutoState, nextFirstAuto } from "../../objective/shape/first-auto.js";
+import { Forecast } from "../../objective/shape/forecast.js";
+import type { PromptTree } from "../../rollout/responses.js";
+import type { TreeShape } from "../../rollout/sampler.js";
+import { largestShape, levelLimits } from "../../rollout/stages.js";
+
+export interface ShapeChooser {
+  /** Of the next rollout. */
+  shape(): TreeShape;
+  /** Takes that rollout's scored trees, and returns what to log of its shape. */
+  learn(trees: readonly PromptTree[]): Metrics;
+}
+
+/** The chooser keeps this up to date. */
+interface ChooserState {
+  auto?: FirstAutoState;
+  autoShape?: AutoState;
+}
+
+function automatic(settings: Settings<"train">, state: ChooserState): ShapeChooser {
+  const choices = levelLimits(settings).length > 1 ? settings : { ...settings, answers: 1 };
+  const now = (): AutoState => state.autoShape ?? autoStart(choices);
+  return {
+    shape: () => [now().shape.thoughts, now().shape.answers],
+    learn(trees) {
+      const { shape } = now();
+      state.autoShape = nextAuto(now(), new Forecast(trees, trees.length, settings.siblingSampling), choices);
+      return { ...shape };
+    },
+  };
+}
+
+function firstAutomatic(settings: Settings<"train">, thoughts: number, state: ChooserState): ShapeChooser {
+  const now = (): FirstAutoState => state.auto ?? FIRST_AUTO_START;
+  return {
+    shape: () => [thoughts, now().answers],
+    learn(trees) {
+      const [{ answers }, grown] = [now(), trees.map(({ tree }) => tree)];
+      state.auto = nextFirstAuto(now(), grown, { ...settings, thoughts });
+      return { answers };
+    },
+  };
+}
+
+export function shapeChooser(settings: Settings<"train">, state: ChooserState = {}): ShapeChooser {
+  const { thoughts, answers, autoRule } = settings;
+  if (thoughts !== "auto" && answers !== "auto") return { shape: () => largestShape(settings), learn: () => ({}) };
+  return thoughts !== "auto" && autoRule === 1 ? firstAutomatic(settings, thoughts, state) : automatic(settings, state);
+}
