@@ -43,7 +43,7 @@ const owner = new Owner();
 /** Drawing is slow, so the weights of one shape are copies. */
 const drawn = new Map<string, Tensor>();
 function randomWeight(shape: readonly number[]): Tensor {
-  const dtype = frozenType(engine, { dtype: "bfloat16", shape });
+  const dtype = frozenType(engine, { dtype: "bfloat16", shape: [...shape] });
   const bound = 1 / Math.sqrt(must(shape.at(-1)));
   const made = drawn.get(String(shape))?.on("cpu", dtype, true);
   if (made) return made;

@@ -44,18 +44,15 @@ export interface Sublayer extends Block {
 }
 
 /** Of RMS norms over so many numbers in all. The kernels compute a norm's result again. */
-export const savedByNorms = (size: number): Activations => ({ kernels: size, stock: 3 * size });
-
-export function savedByAll(...parts: readonly Activations[]): Activations {
-  return { kernels: sum(parts.map(({ kernels }) => kernels)), stock: sum(parts.map(({ stock }) => stock)) };
-}
+export const savedByNorms = (size: number): Activations => ({ kernels: size, stock: 2.5 * size });
 
 /** A block that runs `forward` with these parts, and itself saves `activations`. */
 export function blockOf(parts: readonly Block[], activations: Activations, forward: Block["forward"]): Block {
+  const saved = (by: keyof Activations): number => activations[by] + sum(parts.map((part) => part.activations[by]));
   return {
     handoffs: parts.flatMap((part) => part.handoffs),
     inputs: parts.flatMap((part) => part.inputs),
-    activations: savedByAll(activations, ...parts.map((part) => part.activations)),
+    activations: { kernels: saved("kernels"), stock: saved("stock") },
     isDynamic: parts.some((part) => part.isDynamic),
     sight: parts.find((part) => part.sight)?.sight,
     forward,

@@ -25,6 +25,8 @@ export interface BatchLimits {
   most: number;
   /** A larger pass would be no faster, so trees are parted at their forks down to this size. */
   enough: number;
+  /** The same below a trunk, whose activations are held beside its child's. Default: `enough`. */
+  enoughBelow?: number;
 }
 
 /** A shorter prefix is computed again with each part of its tree, which costs less than a pass of its own. */
@@ -111,7 +113,7 @@ function trunk<T extends TargetSequence>(terms: T[], from: number, cut: number, 
     at = to;
   }
   const [own, later] = [terms.filter((term) => endOf(term) <= cut), terms.filter((term) => endOf(term) > cut)];
-  const children = batchesAfter(later, cut, limits);
+  const children = batchesAfter(later, cut, { ...limits, enough: limits.enoughBelow ?? limits.enough });
   return { ...inOrderOfRows(predictions(own, (_, token) => token - from)), pieces, children };
 }
 

@@ -58,19 +58,19 @@ it("predicts each token from just the tokens before it, however a tree is cut", 
     for (const child of children) check(child, before, most);
   }
 
-  const property = (trees, most, enough) => {
+  const property = (trees, most, enough, enoughBelow) => {
     const terms = trees.map(({ prompt, thoughts }) =>
       thoughts.flatMap(({ own, isScored, answers }) => [
         ...(isScored ? [term(prompt, own)] : []),
         ...answers.map((answer) => term([...prompt, ...own], answer)),
       ]),
     );
-    const batches = microBatches(terms, { most, enough });
+    const batches = microBatches(terms, { most, enough, enoughBelow });
     const placed = batches.flatMap(partsOf).flatMap((part) => part.terms);
     expect([placed.length, new Set(placed).size]).toEqual([terms.flat().length, terms.flat().length]);
     for (const batch of batches) check(batch, [], most);
   };
-  fc.assert(fc.property(fc.array(tree, { minLength: 1, maxLength: 3 }), upTo(150), upTo(150), property), {
+  fc.assert(fc.property(fc.array(tree, { minLength: 1, maxLength: 3 }), upTo(150), upTo(150), upTo(150), property), {
     seed: 1,
     numRuns: 150,
   });

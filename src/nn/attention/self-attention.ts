@@ -1,5 +1,5 @@
 import { concat, op, ops, type Tensor } from "../../tensor/tensor.js";
-import { type Handoff, type Sight, type Sublayer, savedByAll, savedByNorms } from "../block.js";
+import type { Handoff, Sight, Sublayer } from "../block.js";
 import type { Rotate } from "../layers.js";
 import type { Layer, Modules } from "../modules.js";
 import type { Frame, PassInput } from "../pass.js";
@@ -68,12 +68,11 @@ export function selfAttention(modules: Modules, sizes: AttentionSizes, options: 
   const keys: Handoff = { per: "token", shape: [kvHeads, headDim] };
   const values = { ...keys };
   const tree = overTree({ heads, kvHeads, scale, window, wholeViews });
-  const turned = (heads + kvHeads) * headDim;
-  const attended = 2 * turned + (gated ? 3 * heads * headDim : 0);
+  const saved = ((heads + kvHeads) * (headNorm ? 3 : 2) + (gated ? 3 * heads : 0)) * headDim;
   return {
     handoffs: [keys, values],
     inputs: rope ? [rope, tree] : [tree],
-    activations: savedByAll({ kernels: attended, stock: 1.5 * attended }, savedByNorms(headNorm ? turned : 0)),
+    activations: { kernels: saved, stock: 1.5 * saved },
     sight: window || wholeViews ? { window, wholeViews } : undefined,
     forward(pass, x, onto) {
       const { cache, lineage } = pass;

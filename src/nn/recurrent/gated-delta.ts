@@ -55,7 +55,7 @@ export function gatedDeltaNet(modules: Modules, sizes: DeltaSizes): Sublayer {
     inputs: [tree],
     activations: {
       kernels: 2 * channels + 3 * valuesSize,
-      stock: (taps + 3) * channels + 4 * valuesSize + heads * inChunks,
+      stock: 2 * channels + 4 * valuesSize + heads * inChunks,
     },
     forward(pass, x, onto) {
       const { cache, engine, lineage } = pass;

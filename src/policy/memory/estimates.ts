@@ -13,8 +13,8 @@ import type { PassSize } from "./pass-size.js";
 const RUNTIME_BYTES = { cpu: 0.3e9, gpu: 0.5e9, token: 1000 };
 /** The heap cannot reuse every hole that freed tensors leave. A training pass keeps most of its tensors, and leaves fewer. */
 const [SLACK, PASS_SLACK] = [1.25, 1.12];
-/** Over what it saves. The kernels save the least, so the most of what they make is freed again. */
-const WHILE_RUNNING = { kernels: 1.5, stock: 1 };
+/** What a block makes and frees as it runs, over what it saves. Fitted to bench/families.ts. */
+const PASSING = { kernels: 1.9, stock: 1.35 };
 /** A recurrent layer holds a state this many times over while it updates it. */
 const STATE_COPIES = 3;
 
@@ -50,9 +50,9 @@ export class Estimates {
     );
   }
 
-  /** What a block holds at most while it runs, for one token. */
+  /** What a block needs beside that while it runs. */
   private block(rank: number): number {
-    return WHILE_RUNNING[this.engine.kernels ? "kernels" : "stock"] * largest(this.saved(rank));
+    return PASSING[this.engine.kernels ? "kernels" : "stock"] * largest(this.saved(rank));
   }
 
   /** What blocks hand on, for each token or for each branch. */
@@ -115,19 +115,21 @@ export class Estimates {
     const { blocks, hiddenSize, vocabSize } = this.architecture;
     const inputs = blocks.length * hiddenSize * this.itemBytes;
     const sighted = this.sighted(tokens, path);
-    const gathered = (per: (of: Handoff["per"]) => number): number =>
-      (keys + inherited + sighted.keys) * per("token") +
-      (this.engine.kernels ? 0 : STATE_COPIES * nodes * per("branch"));
-    const block = tokens * this.block(rank) + gathered((of) => this.inOneLayer(of));
+    const held = (numbers: number, bytesOf: (per: Handoff["per"]) => number): number =>
+      tokens * numbers +
+      (keys + inherited + sighted.keys) * bytesOf("token") +
+      (this.engine.kernels ? 0 : nodes * bytesOf("branch"));
+    const [saved, inOneLayer] = [this.saved(rank), this.inOneLayer.bind(this)];
+    const block = held(this.block(rank), inOneLayer);
     const kept = recompute
-      ? block + tokens * inputs
-      : tokens * sum(this.saved(rank)) + gathered((of) => this.handoff(of));
+      ? held(largest(saved), inOneLayer) + tokens * inputs
+      : held(sum(saved), this.handoff.bind(this));
     const head =
       4 *
       vocabSize *
       (this.logitCopies() * Math.min(tokens, chunkTokens(this.engine)) + (rank === 0 ? 2 * hiddenSize : 0));
     const piece = Math.min(recomputed, most);
-    const again = 2 * piece * this.block(rank) + this.masks(piece < recomputed ? piece : 0, recomputed);
+    const again = piece * (largest(saved) + this.block(rank)) + this.masks(piece < recomputed ? piece : 0, recomputed);
     // What a trunk hands on has a gradient of its own size.
     const trunks = recomputed * inputs + 2 * inherited * this.handoff("token");
     return PASS_SLACK * (trunks + Math.max(kept + block + head + this.masks(pairs, 1) + sighted.masks, again));

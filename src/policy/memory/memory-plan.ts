@@ -20,8 +20,8 @@ import { type PassSize, sizeAtMost, sizeOf, type Workload } from "./pass-size.js
 
 export type { Workload };
 
-/** On a CPU, products of this many rows already run at full speed. */
-const ENOUGH_ON_CPU = 512;
+/** On a CPU, products of 512 rows run at full speed, and those of 256 nearly so. */
+const ENOUGH_ON_CPU = { enough: 512, enoughBelow: 256 };
 /** A sampler gains no speed from more rows than these, or from more tokens of prompts in a pass. */
 const MOST_ROWS = { cpu: 192, gpu: 1024 };
 const PREFILL_TOKENS = { cpu: 512, gpu: 8192 };
@@ -164,9 +164,9 @@ export function planTraining(engine: Engine, inputs: MemoryInputs, workload: Wor
       ? lora.parameters * (16 + (lora.continues ? 4 : 0) + (engine.kernels ? 0 : 6))
       : countOf(stored.weights.values()) * 16);
   const most = settings.microBatchTokens;
-  const enough = engine.device === "cpu" ? ENOUGH_ON_CPU : most;
-  const trunkTokens = most - Math.min(most, enough);
-  const worst = sizeAtMost(engine, workload, prompts.longest, settings.promptsPerStep, { most, enough });
+  const microBatch = { most, ...(engine.device === "cpu" ? ENOUGH_ON_CPU : { enough: most }) };
+  const trunkTokens = most - Math.min(most, microBatch.enough);
+  const worst = sizeAtMost(engine, workload, prompts.longest, settings.promptsPerStep, microBatch);
   const tokens = Math.max(worst.tokens, Math.min(most, worst.recomputed));
   const pass = (size: PassSize, recompute: boolean): number => bytes.pass(size, most, lora?.rank ?? 0, recompute);
   const trees = workload.shape && new Trees(bytes, prompts, settings, workload.shape);
@@ -198,7 +198,7 @@ export function planTraining(engine: Engine, inputs: MemoryInputs, workload: Wor
   return {
     sampling: (trees ?? single).limitsWithin(spare),
     evaluation: single.limitsWithin(spare),
-    microBatch: { most, enough },
+    microBatch,
     trunkTokens,
     featureBytes: recompute ? 0 : Math.min(MOST_FEATURE_BYTES, (spare - Math.max(passing, tower)) / 2),
     recomputes: (batch) => pass(sizeOf(engine, batch, trunkTokens), false) > spare,

@@ -69,14 +69,16 @@ export function sizeAtMost(
   workload: Workload,
   prompt: number,
   trees: number,
-  { most, enough }: BatchLimits,
+  { most, enough, enoughBelow = enough }: BatchLimits,
 ): PassSize {
   const { pathTokens, treeTokens, shape = [] } = workload;
   const size = Math.min(most, enough);
   const isSplit = treeTokens > (treeTokens > pathTokens ? size : most);
   const recomputed = !isSplit ? 0 : pathTokens - prompt > most ? pathTokens : prompt > most - size ? prompt : 0;
   const whole = Math.max(pathTokens, Math.min(size, trees * treeTokens));
-  const tokens = isSplit ? Math.min(treeTokens - recomputed, pathTokens - recomputed + size) : whole;
+  const tokens = isSplit
+    ? Math.min(treeTokens - recomputed, pathTokens - recomputed + Math.min(size, enoughBelow))
+    : whole;
   // The first path of a pass is causal, and the other tokens gather their keys.
   const branching = isSplit ? tokens - (recomputed > 0 ? 0 : prompt) : tokens - pathTokens;
   const leaves = shape.reduce((product, count) => product * count, 1);
