@@ -1,5 +1,5 @@
 # Each arm of products.yaml at three learning rates, on one other seed, scored on training-side problems.
-model: runs/studies/products-warm-up/checkpoint-1300
+model: runs/studies/products-warm-up/checkpoint-1200
 task: examples/products.ts
 tags: guided
 max_thought_tokens: 24

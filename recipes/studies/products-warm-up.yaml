@@ -13,7 +13,7 @@ adam_beta2: 0.98
 prompts_per_step: 32
 # The first evaluation above 40%, which leaves room to learn. Accuracy jumps, at a step that depends on the CPU's
 # rounding: on another CPU, take the first checkpoint above 40% there.
-max_steps: 1300
+max_steps: 1200
 validation_split: 300
 eval_steps: 100
 save_steps: 100

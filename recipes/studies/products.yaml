@@ -1,5 +1,5 @@
 # Run products-warm-up.yaml with sft first. The same rate did best for every arm in products-tuning.yaml.
-model: runs/studies/products-warm-up/checkpoint-1300
+model: runs/studies/products-warm-up/checkpoint-1200
 task: examples/products.ts
 tags: guided
 max_thought_tokens: 24

@@ -1,5 +1,6 @@
 import { describe, expect, test } from "vitest";
-import { branchingInterval, chooseBranching, treeCost } from "../../src/objective/variance/branching.js";
+import { shapesWithin, treeCost } from "../../src/objective/shape/first-auto.js";
+import { branchingInterval, choose, treeNoise } from "../../src/objective/shape/rule.js";
 import {
   addSums,
   componentsOf,
@@ -149,33 +150,40 @@ describe("choosing K and M", () => {
   const costs = { prompt: 0.3, thought: 0.7, answer: 0.1 };
   const budget = treeCost(costs, { thoughts: 4, answers: 4 });
 
+  const chooseBranching = (components, prices, limit) => {
+    const { thoughts, answers } = choose(components, shapesWithin(limit, prices), treeNoise);
+    return { thoughts, answers };
+  };
+  const intervalOf = (groups, limit, seed) => {
+    const shapes = shapesWithin(limit, costs);
+    const sums = groups.map((group) => sumsOf([group]));
+    return branchingInterval(sums, (drawn) => choose(drawn, shapes, treeNoise), seed);
+  };
+
   test("gives M = 1 when the answers under a thought agree", () => {
     const agreeing = (values) => range(8).map(() => values.map((value) => [value, value, value]));
     for (const groups of [agreeing([0.1, 0.35, 0.7]), agreeing([0.35, 0.35, 0.35])]) {
       expect(chooseBranching(varianceComponents(groups), costs, budget)).toEqual({ thoughts: 5, answers: 1 });
-      expect(chooseBranching(varianceComponents(groups), costs, budget, 4)).toEqual({ thoughts: 4, answers: 1 });
-      expect(branchingInterval(groups, costs, budget)).toMatchObject({ answers: [1, 1], within: [0, 0] });
+      expect(intervalOf(groups, budget)).toMatchObject({ answers: [1, 1], within: [0, 0] });
     }
   });
 
   test("uses a budget to its last digit, and no further", () => {
     expect(chooseBranching({ between: 1, within: 1 }, costs, budget)).toEqual({ thoughts: 4, answers: 4 });
-    expect(chooseBranching({ between: 1, within: 1 }, costs, budget - 1e-6, 4)).toEqual({ thoughts: 4, answers: 3 });
-    expect(() => chooseBranching({ between: 1, within: 1 }, costs, 1.8)).toThrow(/too small: 2 thoughts .* cost 1.9/);
-    expect(() => chooseBranching({ between: 1, within: 1 }, { ...costs, answer: -1 }, 9)).toThrow(/at least 0/);
+    expect(chooseBranching({ between: 1, within: 1 }, costs, budget - 1e-6)).toEqual({ thoughts: 4, answers: 3 });
   });
 
   test("has an interval that mostly holds the truth, and narrows with more trees", () => {
     const policy = makePolicy({ key: [1], sharpness: 0.5, ratio: 0.3 });
     const truth = { ...policy, ...chooseBranching(policy, costs, 4 * budget) };
     const draws = new Draws(["coverage"]);
-    const intervals = range(40).map((seed) => branchingInterval(pilot(policy, draws), costs, 4 * budget, { seed }));
+    const intervals = range(40).map((seed) => intervalOf(pilot(policy, draws), 4 * budget, seed));
     for (const name of ["thoughts", "answers", "between", "within"]) {
       const holding = intervals.filter(({ [name]: [low, high] }) => low <= truth[name] && truth[name] <= high);
       expect(holding.length, name).toBeGreaterThanOrEqual(34);
     }
     const width = ({ between }) => between[1] - between[0];
-    const larger = branchingInterval(pilot(policy, draws, 512), costs, 4 * budget);
+    const larger = intervalOf(pilot(policy, draws, 512), 4 * budget);
     expect(width(larger)).toBeLessThan(mean(intervals.map(width)) / 2);
   });
 

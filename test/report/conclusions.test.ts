@@ -152,9 +152,10 @@ describe("a run's opening sentences", () => {
   test("say whether more answers a thought pay", () => {
     const draws = new Draws(["answers"]);
     const run = (between, within, config = {}, trees = 40) => {
+      const node = (length) => ({ tokens: range(length).map(() => draws.uniform()), logprobs: Array(length).fill(-9) });
       const thought = (value) => ({
-        tokens: range(50),
-        children: range(4).map(() => ({ tokens: [0, 0], reward: value + within * draws.normal() })),
+        ...node(50),
+        children: range(4).map(() => ({ ...node(2), reward: value + within * draws.normal() })),
       });
       const rollouts = range(trees, 1).map((step) => ({
         step,

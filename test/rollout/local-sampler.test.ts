@@ -100,6 +100,19 @@ describe("sampling", () => {
     expect(tokensOf(await sampleTrees(sampler, requestsFor(sampler, 1)))).not.toEqual(tokensOf(together));
   });
 
+  it("gives stratified siblings the same tokens together, one at a time, and each thought alone", async () => {
+    const sampler = await samplerFor("qwen3", { siblingSampling: "stratified", topK: 2 });
+    const requests = requestsFor(sampler);
+    const together = await sampleTrees(sampler, requests);
+    expectTrainerAgrees(sampler, together);
+    const tight = { ...sampler, memory: { cachedTokens: 0, rows: 0, prefillTokens: 7 } };
+    expect(tokensOf(await sampleTrees(tight, requests))).toEqual(tokensOf(together));
+    const parts = range(3).map((thought) => ({ ...requests[0], only: [thought] }));
+    expect(tokensOf(await sampleTrees(tight, parts))).toEqual(tokensOf([together[0]]));
+    const independent = await sampleTrees({ ...sampler, siblingSampling: "independent" }, requests);
+    expect(tokensOf(independent)).not.toEqual(tokensOf(together));
+  });
+
   it("never draws an id that has no token or stands for an image", async () => {
     const sampler = await samplerFor("qwen2", { temperature: 5 });
     const { bannedIds, tokenizer } = sampler.vocabulary;

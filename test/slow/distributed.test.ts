@@ -48,6 +48,11 @@ describe("--nproc", () => {
       { promptsPerStep: 3, lossType: "dapo", evalData: "rows" },
     ],
     ["three ranks that divide two prompts' thoughts, with a reused rollout", 3, { numIterations: 2, maxSteps: 3 }],
+    [
+      "three ranks that divide stratified siblings, in shapes that auto chooses",
+      3,
+      { siblingSampling: "stratified", topK: 3, thoughts: "auto", answers: "auto", autoMaxThoughts: 6 },
+    ],
     ["three ranks of which one is idle", 3, { promptsPerStep: 1, thoughts: 2, resampleRounds: 1 }],
   ])("gives one process's gradient and logs on %s", async (_, count, changes) => {
     const run = smallCommand({ ...raw, ...changes, evalData: changes.evalData && dataFile(ROWS) });

@@ -1,6 +1,9 @@
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { describe, expect, it } from "vitest";
 import { train } from "../../src/index.js";
-import { AUTO_START, nextAuto } from "../../src/objective/variance/auto.js";
+import { FIRST_AUTO_START, nextFirstAuto } from "../../src/objective/shape/first-auto.js";
+import { termsOf } from "../../src/objective/terms.js";
 import { stagesFor } from "../../src/rollout/stages.js";
 import { levels } from "../../src/rollout/tree.js";
 import { range } from "../../src/util/numbers.js";
@@ -68,7 +71,7 @@ describe("--breaks", () => {
   });
 });
 
-describe("--answers auto", () => {
+describe("--answers auto, in runs that began with its first rule", () => {
   const settings = { thoughts: 4, autoBudget: 2, autoMaxAnswers: 8, autoPromptCost: 0.5 };
   const tree = (answers, answerTokens, reward) => ({
     tokens: range(20),
@@ -78,9 +81,9 @@ describe("--answers auto", () => {
     })),
   });
   function choices(answerTokens, reward) {
-    let state = AUTO_START;
+    let state = FIRST_AUTO_START;
     return range(20).map((step) => {
-      state = nextAuto(
+      state = nextFirstAuto(
         state,
         range(8).map((i) => tree(state.answers, answerTokens, (k, m) => reward([step, i, k], m))),
         settings,
@@ -104,16 +107,73 @@ describe("--answers auto", () => {
     expect(new Set(choices(5, () => 0))).toEqual(new Set([2]));
   });
 
-  it("moves in a run, which resumes exactly", async () => {
-    const options = smallRun({ ...longThoughts, task: byPart("answer"), answers: "auto", maxSteps: 5, resume: true });
+  it("goes on by that rule", async () => {
+    const options = smallRun({ ...longThoughts, task: byPart("answer"), answers: "auto", maxSteps: 4, resume: true });
+    const whole = await train({ ...options, autoRule: 1, out: scratch("whole") });
+    await train({ ...options, autoRule: 1, maxSteps: 2 });
+    const { autoRule: _, ...older } = json(options.out, "config.json");
+    writeFileSync(join(options.out, "config.json"), JSON.stringify(older));
+    expect(contentOf(await train(options))).toEqual(contentOf(whole));
+    expect(lines(whole.out, "metrics.jsonl")[3]).not.toHaveProperty("thoughts");
+  });
+});
+
+describe("auto", () => {
+  it.each([
+    [{ answers: "auto" }, [4, 2]],
+    [{ thoughts: "auto", answers: "auto", autoMaxThoughts: 5, siblingSampling: "stratified" }, [5, 2]],
+  ])("moves in a run with %o, which resumes exactly", async (changes, first) => {
+    const options = smallRun({ ...longThoughts, task: byPart("answer"), ...changes, maxSteps: 4, resume: true });
     const whole = await train({ ...options, out: scratch("whole") });
-    const chosen = lines(whole.out, "metrics.jsonl").map((line) => line.answers);
-    expect([chosen[0], Math.max(...chosen) > 2]).toEqual([2, true]);
-    expect(lines(whole.out, "rollouts.jsonl").map(({ tree }) => tree.children[0].children.length)).toEqual(
-      chosen.flatMap((m) => [m, m]),
-    );
+    const chosen = lines(whole.out, "metrics.jsonl").map((line) => [line.thoughts, line.answers]);
+    expect([chosen[0], chosen.some(([, answers]) => answers > 2)]).toEqual([first, true]);
+    const shapeOf = ({ tree }) => [tree.children.length, tree.children[0].children.length];
+    expect(lines(whole.out, "rollouts.jsonl").map(shapeOf)).toEqual(chosen.flatMap((shape) => [shape, shape]));
     expect(json(whole.out, "config.json")).toMatchObject({ answers: "auto", autoBudget: 2, autoPromptCost: 0.5 });
     await train({ ...options, maxSteps: 2 });
     expect(contentOf(await train(options))).toEqual(contentOf(whole));
   });
+
+  it("chooses the size of plain GRPO's groups", async () => {
+    const { out } = await train(
+      smallRun({ algorithm: "grpo", thoughts: "auto", answers: undefined, autoPassCost: 1000 }),
+    );
+    const sizes = lines(out, "rollouts.jsonl").map(({ tree }) => tree.children.length);
+    expect(sizes).toEqual(lines(out, "metrics.jsonl").flatMap(({ thoughts }) => [thoughts, thoughts]));
+    expect([sizes[0], sizes[2]]).toEqual([8, 32]);
+  });
+});
+
+describe("--answer-weight", () => {
+  const firstStep = async (changes) => {
+    const { out } = await train(smallRun({ ...longThoughts, task: byPart("answer"), maxSteps: 1, ...changes }));
+    return lines(out, "metrics.jsonl")[0];
+  };
+
+  it("scales the answers' part of the gradient", async () => {
+    const squares = [];
+    for (const answerWeight of [0, 1, 2, 3]) squares.push((await firstStep({ answerWeight })).grad_norm ** 2);
+    // |t + w·a|² is a parabola in w.
+    const [none, one, two, three] = squares;
+    expect(two).toBeGreaterThan(2 * one);
+    expect((three - 3 * two + 3 * one - none) / three).toBeCloseTo(0, 4);
+  });
+
+  it.each(["grpo", "dapo", "dr_grpo"])(
+    "as tokens, weighs one answer a thought as plain GRPO does, under %s",
+    (lossType) => {
+      const node = (length, children) => ({ tokens: range(length), logprobs: Array(length).fill(-1), children });
+      const lengths = [
+        [5, 2],
+        [1, 3],
+        [4, 0],
+      ];
+      const split = { tokens: [0], children: lengths.map(([thought, answer]) => node(thought, [node(answer)])) };
+      const whole = { tokens: [0], children: lengths.map(([thought, answer]) => node(thought + answer)) };
+      const byToken = ([terms]) => terms.flatMap(({ positions, weight }) => positions.map(() => weight));
+      const weights = byToken(termsOf([split], { lossType, answerWeight: "tokens" }, [6, 4]));
+      expect(weights).toEqual(byToken(termsOf([whole], { lossType }, [10])));
+      expect(weights).not.toEqual(byToken(termsOf([split], { lossType }, [6, 4])));
+    },
+  );
 });

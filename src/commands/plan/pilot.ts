@@ -70,7 +70,8 @@ export class Pilot {
     const sampler: Sampler = {
       async sample(prompts, asked, onTree) {
         const sampled = await own.sample(prompts, asked, onTree);
-        trees.push(...sampled);
+        // Scoring takes the children out of these roots.
+        trees.push(...sampled.map(({ prompt, tree }) => ({ prompt, tree: { ...tree, children: [...tree.children] } })));
         return sampled;
       },
     };
