@@ -19,7 +19,6 @@ const [name, count, ...shapes] = process.argv.slice(2);
 if (!name || shapes.length === 0) throw new Error("Usage: measure-gradients.ts NAME STEPS SHAPE...");
 const options = sharedSettings(name);
 const planned = await plan({ ...options, covarianceTrees: 0 });
-console.log(planned);
 
 // Other prompts and draws than the pilot's.
 const inputs = await inputsOf({ ...options, seed: 1000 });
@@ -45,7 +44,7 @@ for (const step of steps) {
 
 const average = (all: readonly Tensor[]): Tensor =>
   owner.keep(() => noGrad(() => op("stack", all).sum(0).div(all.length)));
-const dot = (a: Tensor, b: Tensor): number => noGrad(() => op("dot", a, b).item());
+const dot = (a: Tensor, b: Tensor): number => noGrad(() => a.mul(b).sum().item());
 const byStep = steps.map((step) => average(arms.map(({ gradients }) => must(gradients[step]))));
 const others = steps.map((step) => average(byStep.toSpliced(step, 1)));
 const alongOthers = (gradients: readonly Tensor[]): number[] => gradients.map((g, step) => dot(g, must(others[step])));

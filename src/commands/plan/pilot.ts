@@ -13,12 +13,11 @@ import type { Optimizer } from "../../train/optimizer.js";
 import type { Session } from "../../train/session.js";
 import { must } from "../../util/errors.js";
 import { silent } from "../../util/events.js";
-import { range } from "../../util/numbers.js";
 
 type PilotInputs = Inputs<"train">;
 
-/** Steps timed for each shape of tree. */
-const TIMED_STEPS = 3;
+/** A round times one step of each shape. Short steps get more rounds, until so many seconds have passed. */
+const ROUNDS = { least: 3, most: 12, seconds: 8 };
 
 export const withShape = (inputs: PilotInputs, shape: Partial<Branching>): PilotInputs => ({
   ...inputs,
@@ -51,15 +50,19 @@ export class Pilot {
   /** Whole steps of each shape in turn. Each step has prompts of its own, so that none finds its images ready. */
   async time(shapes: readonly Branching[]): Promise<TimedStep[]> {
     const { notify, settings } = this.inputs;
-    const [timed, total]: [TimedStep[], number] = [[], TIMED_STEPS * shapes.length];
+    const timed: TimedStep[] = [];
     // A process's first step is slow.
     await this.step(1, must(shapes[0]), 0);
-    for (const done of range(total)) {
-      notify({ type: "progress", label: "timing", done, total });
-      timed.push(await this.step(done + 2, must(shapes[done % shapes.length]), (done + 1) * settings.promptsPerStep));
+    const deadline = performance.now() + 1000 * ROUNDS.seconds;
+    let rounds = 0;
+    for (; rounds < ROUNDS.least || (rounds < ROUNDS.most && performance.now() < deadline); rounds++) {
+      if (rounds < ROUNDS.least) notify({ type: "progress", label: "timing", done: rounds, total: ROUNDS.least });
+      for (const shape of shapes)
+        timed.push(await this.step(timed.length + 2, shape, (timed.length + 1) * settings.promptsPerStep));
     }
-    notify({ type: "progress", label: "timing", done: total, total });
-    return timed;
+    notify({ type: "progress", label: "timing", done: ROUNDS.least, total: ROUNDS.least });
+    // So are the next few short ones, while Node compiles their code.
+    return timed.slice(shapes.length * Math.floor((rounds - ROUNDS.least) / 2));
   }
 
   /** `drawn` prompts of the run's order come before the step's. `look` is called while the weights hold its gradient. */

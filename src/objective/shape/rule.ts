@@ -22,8 +22,11 @@ export interface Candidate extends Branching {
 /** A pilot often estimates `between` as 0, which would put everything into answers. */
 export const LEAST_BETWEEN = 0.05;
 export const TOLERANCE = 0.02;
-/** The noise of having drawn these prompts, which no tree lowers, as a share of the rewards' variance under a prompt. */
-const PROMPT_NOISE = 0.1;
+/**
+ * The noise of having drawn these prompts, which no tree lowers, as a share of the rewards' variance under a prompt.
+ * The gradients in results/ give about 0.1 on the quickstart and 0.2 on products.
+ */
+const PROMPT_NOISE = 0.15;
 const RESAMPLES = 1000;
 
 /** Proportional to the part of the gradient's noise over its signal that comes from sampling the tree. */
