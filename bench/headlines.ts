@@ -33,7 +33,7 @@ export function printGsm8k(path: string, threads: number): void {
   console.log(`\nTime on GSM8K, TRL ÷ ours: ${ratio.toFixed(1)}×`);
 }
 
-export async function printHeadlines(threads: number): Promise<void> {
+export async function printHeadlines(threads: number, withEight: boolean): Promise<void> {
   const { arms: _, ...workload } = must(WORKLOADS.reference);
   const shared = { ...workload, model: await modelOf(workload.shape), device: "cpu", threads };
   const measure = (arm: Arm, prompts = 1): Result => {
@@ -49,12 +49,12 @@ export async function printHeadlines(threads: number): Promise<void> {
   const trl4 = measure(trl(4, 4));
   const low = measure({ ...ours(4, 4, LOW_MEMORY_GB), name: `T4A4, --memory-gb ${LOW_MEMORY_GB}`, steps: 2 });
   const trlLow = measure(trl(16, 1, true));
-  const [eight, trlEight] = [measure(ours(4, 4), 8), measure(trl(4, 4), 8)];
+  const eight = withEight && time(measure(ours(4, 4), 8), measure(trl(4, 4), 8));
 
   const ratios = {
     "Time, against TRL's 16 generations": time(reference, trl16),
     "Time, against TRL's 4": time(reference, trl4),
-    "Time with eight prompts, against TRL's 4": time(eight, trlEight),
+    ...(eight && { "Time with eight prompts, against TRL's 4": eight }),
     "Memory, against TRL's 16 in one micro-batch": trl16.peakBytes / reference.peakBytes,
     "Memory under --memory-gb, against TRL tuned for low memory": trlLow.peakBytes / low.peakBytes,
   };

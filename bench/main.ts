@@ -18,6 +18,7 @@ const {
   peer: askedPeer,
   resume,
   short,
+  eightPrompts = false,
   gsm8k,
 } = program
   .addOption(names.default(["reference", "long-prompt", "eight-prompts", "vision", "ranks"]))
@@ -26,10 +27,19 @@ const {
     new Option("--peer <name>", "What runs beside us (default: trl if it is installed)").choices(["trl", "peft"]),
   )
   .option("--short", "Only the headline ratios, from one interleaved run on the CPU")
+  .option("--eight-prompts", "With --short: also a step of eight prompts, which takes TRL six minutes")
   .option("--gsm8k <file>", "Only a step of a pretrained model on GSM8K's JSON Lines, or that too with --short")
   .option("--resume", `Use the results already in ${FOLDER}/results, and measure only the others`)
   .parse()
-  .opts<{ workloads: string[]; device: string; peer?: string; resume?: boolean; short?: boolean; gsm8k?: string }>();
+  .opts<{
+    workloads: string[];
+    device: string;
+    peer?: string;
+    resume?: boolean;
+    short?: boolean;
+    eightPrompts?: boolean;
+    gsm8k?: string;
+  }>();
 const threads = availableParallelism();
 
 const FIND_PEER =
@@ -127,7 +137,7 @@ async function report(name: string, { arms, ...workload }: Workload, machine: Ma
 const machine: Machine = JSON.parse(runScript("machine.ts", { device, threads }));
 const rates = `${(machine.flops / 1e9).toFixed(0)} GFLOP/s, ${(machine.bandwidth / 1e9).toFixed(1)} GB/s`;
 console.log(`${cpus()[0]?.model}, ${threads} threads, Node ${process.versions.node}, device ${device}: ${rates}`);
-if (short) await printHeadlines(threads);
+if (short) await printHeadlines(threads, eightPrompts);
 if (gsm8k) printGsm8k(gsm8k, threads);
 for (const name of short || gsm8k ? [] : workloads)
   await (name === "ranks" ? reportRanks() : report(name, must(WORKLOADS[name]), machine));
