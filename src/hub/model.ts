@@ -129,7 +129,7 @@ export async function findWeights({ repository, architecture, listed }: ModelFil
 }
 
 /** Our kernels read bf16 matrices as they are; stock operators need the type of the arithmetic. */
-export function frozenType(engine: Engine, { dtype, shape }: StoredTensor): DType {
+export function frozenType(engine: Engine, { dtype, shape }: Pick<StoredTensor, "dtype" | "shape">): DType {
   return engine.kernels && dtype === "bfloat16" && shape.length === 2 ? dtype : engine.dtype;
 }
 
