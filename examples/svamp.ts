@@ -1,30 +1,38 @@
 /**
  * Word problems in the paper's form for maths: a plan, then the working, then the number. The tree splits after the plan,
- * so the answers under a thought do their own sums. Rows are SVAMP's (Patel et al., 2021): `Body`, `Question`, `Answer`.
+ * so the answers under a thought do their own sums. Rows are SVAMP's (Patel et al., 2021).
  */
 import { defineTask } from "grpo-ma";
 
-/** A small model needs the form shown. These are no rows of SVAMP. */
-const EXAMPLES = [
-  ["A pond had 12 ducks. 5 flew away. How many ducks are left?", "Subtract those that flew away.", "12 - 5 = 7"],
-  ["A shelf has 4 boxes with 6 mugs in each. How many mugs are there?", "Multiply boxes by mugs.", "4 * 6 = 24"],
-  ["Ann read 9 pages, and then 8 more. How many pages did she read?", "Add the two amounts.", "9 + 8 = 17"],
-  ["18 plums are shared by 3 boys. How many does each get?", "Divide plums by boys.", "18 / 3 = 6"],
-] as const;
+const OPERATIONS: Record<string, [word: string, apply: (a: number, b: number) => number]> = {
+  "+": ["add", (a, b) => a + b],
+  "-": ["subtract", (a, b) => a - b],
+  "*": ["multiply", (a, b) => a * b],
+  "/": ["divide", (a, b) => a / b],
+};
 
-export default defineTask<{ Body: string; Question: string; Answer: number }>({
+/** Of an equation such as `( ( 4.0 + 2.0 ) - 3.0 )`, from the inside out. */
+function stepsOf(equation: string): { word: string; working: string }[] {
+  const [whole = "", a, sign = "", b] = /\( (\S+) ([-+*/]) (\S+) \)/.exec(equation) ?? [];
+  const operation = OPERATIONS[sign];
+  if (!operation) return [];
+  const [word, apply] = operation;
+  const value = +apply(Number(a), Number(b)).toFixed(2);
+  const working = `${Number(a)} ${sign} ${Number(b)} = ${value}`;
+  return [{ word, working }, ...stepsOf(equation.replace(whole, String(value)))];
+}
+
+export default defineTask<{ Body: string; Question: string; Equation: string; Answer: number }>({
   sections: ["analysis", "process", "answer"],
   pure: true,
-  prompt: ({ Body, Question }) => [
-    { role: "system", content: "Plan without calculating, then calculate, then give the number." },
-    ...EXAMPLES.flatMap(([question, plan, working]) => [
-      { role: "user", content: question },
-      {
-        role: "assistant",
-        content: `<analysis>${plan}</analysis><process>${working}</process><answer>${working.split("= ")[1]}</answer>`,
-      },
-    ]),
-    { role: "user", content: `${Body.replace(/\.?$/, ".")} ${Question}` },
-  ],
+  prompt: ({ Body, Question }) => `${Body.replace(/\.?$/, ".")} ${Question}`,
   rewards: { accuracy: ({ row, answer }) => answer !== "" && Number(answer) === row.Answer },
+  demonstration({ Equation, Answer }) {
+    const steps = stepsOf(Equation);
+    const [plan, working] = [
+      steps.map(({ word }) => word).join(", then "),
+      steps.map((step) => step.working).join(", "),
+    ];
+    return `<analysis>${plan}</analysis><process>${working}</process><answer>${Answer}</answer>`;
+  },
 });

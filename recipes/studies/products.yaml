@@ -1,4 +1,5 @@
-# Run products-warm-up.yaml with sft first. The same rate did best for every arm in products-tuning.yaml.
+# Run products-warm-up.yaml with sft first. All arms have one rate, the best of 1e-5, 3e-5 and 1e-4 for T4A1, T16A1
+# and T4A4 alike, on training-side problems with seed 99.
 model: runs/studies/products-warm-up/checkpoint-1200
 task: examples/products.ts
 tags: guided
@@ -16,7 +17,9 @@ seeds: [0, 1, 2, 3, 4, 5, 6, 7]
 arms:
   T4A1: { algorithm: grpo, thoughts: 4 }
   T16A1: { algorithm: grpo, thoughts: 16 }
-  MA-M1: { thoughts: 4, answers: 1 }
   T4A4: { thoughts: 4, answers: 4 }
-  auto: { thoughts: 4, answers: auto }
-  NoThink: { think: false, thoughts: 16 }
+  auto: { thoughts: auto, answers: auto }
+  T4A8: { thoughts: 4, answers: 8 }
+  # GRPO-MA's weights without branching, and branching with plain GRPO's weights.
+  MA-M1: { thoughts: 4, answers: 1 }
+  T4A4-tokens: { thoughts: 4, answers: 4, answer_weight: tokens }

@@ -1,14 +1,13 @@
-# First: npx jiti scripts/split-svamp.ts SVAMP.json runs/studies/svamp-data
-model: HuggingFaceTB/SmolLM2-135M-Instruct
+# Run svamp-warm-up.yaml with sft first.
+model: runs/studies/svamp-warm-up/checkpoint-40
 task: examples/svamp.ts
 data: runs/studies/svamp-data/train.jsonl
 eval_data: runs/studies/svamp-data/test.jsonl
 tags: guided
 temperature: 0.8
-max_thought_tokens: 16
-max_answer_tokens: 32
+max_thought_tokens: 12
+max_answer_tokens: 40
 prompts_per_step: 4
-lora_r: 16
 learning_rate: 1.0e-4
 max_steps: 40
 save_total_limit: 1
@@ -17,3 +16,6 @@ seeds: [1, 2, 3]
 
 arms:
   T4A1: { algorithm: grpo, thoughts: 4 }
+  T16A1: { algorithm: grpo, thoughts: 16 }
+  T4A4: { thoughts: 4, answers: 4 }
+  auto: { thoughts: auto, answers: auto }

@@ -32,6 +32,8 @@ export interface Block {
   /** All that it asks of `Pass.input`. */
   inputs: readonly PassInput[];
   activations: Activations;
+  /** Numbers that it makes and frees again, for each token, beyond what a dense block of those activations does. */
+  temporaries?: number;
   /** Set if the calls that it makes depend on the values that it computes, so that no graph can record them. */
   isDynamic?: boolean;
   sight?: Sight;
@@ -53,6 +55,7 @@ export function blockOf(parts: readonly Block[], activations: Activations, forwa
     handoffs: parts.flatMap((part) => part.handoffs),
     inputs: parts.flatMap((part) => part.inputs),
     activations: { kernels: saved("kernels"), stock: saved("stock") },
+    temporaries: sum(parts.map((part) => part.temporaries ?? 0)),
     isDynamic: parts.some((part) => part.isDynamic),
     sight: parts.find((part) => part.sight)?.sight,
     forward,

@@ -31,6 +31,7 @@ export function routedExperts(modules: Modules, sizes: ExpertSizes): Block {
     handoffs: [],
     inputs: [],
     activations: { kernels: saved("kernels"), stock: saved("stock") },
+    temporaries: 2 * active * hiddenSize,
     isDynamic: true,
     forward(pass, x) {
       const [scores, chosen] = ops("topk", op("softmax.int", router(pass, x), -1, "float32"), active) as [

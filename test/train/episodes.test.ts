@@ -1,7 +1,7 @@
 /** Episodes through every command, with a random model whose vocabulary is full of calls. */
 import { readFileSync } from "node:fs";
 import { expect, it } from "vitest";
-import { evaluate, inspect, report, score, sft, train } from "../../src/index.js";
+import { evaluate, generate, inspect, report, score, sft, train } from "../../src/index.js";
 import { leafPaths } from "../../src/rollout/tree.js";
 import { keyedUniform } from "../../src/util/random.js";
 import { chatOf } from "../support/chats.js";
@@ -70,6 +70,21 @@ it("inspects and evaluates episodes, and scores written ones alike", async () =>
     const scored = await score({ task: shape, data, think: false, predictions });
     expect(scored.samples.map(({ reward }) => reward)).toEqual(samples.map(({ turns }) => 1 + turns.length));
   }
+});
+
+it("generates whole episodes, in which the tool has run", async () => {
+  const { model, data } = episodeRun();
+  const all = await generate({ model, task, data, ...EPISODES, samples: 3 });
+  const replies = all.flatMap(({ messages }) =>
+    messages
+      .slice(0, -1)
+      .flatMap(({ tool_calls = [] }, i) => tool_calls.map((call, j) => [call.function, messages[i + 1 + j]])),
+  );
+  const sums = replies.filter(([{ name, arguments: given }]) => name === "add" && Number.isFinite(given.a + given.b));
+  expect(sums.length).toBeGreaterThan(0);
+  for (const [{ arguments: given }, reply] of sums)
+    expect(reply).toMatchObject({ role: "tool", content: String(given.a + given.b) });
+  expect(all.some(({ messages }) => messages.some(({ content }) => content === "<b>Again</b>"))).toBe(true);
 });
 
 it("sft teaches a written episode's own turns alone, in the template's form", async () => {

@@ -22,7 +22,7 @@ export function countOf(tensors: Iterable<{ shape: readonly number[] }>): number
   return sum(Array.from(tensors, ({ shape }) => shape.reduce((product, size) => product * size, 1)));
 }
 
-/** The bytes that each kind of work takes beside the weights. The estimates lean high. */
+/** The bytes that each kind of work takes beside the weights. */
 export class Estimates {
   readonly runtime: number;
   private readonly itemBytes: number;
@@ -52,7 +52,8 @@ export class Estimates {
 
   /** What a block needs beside that while it runs. */
   private block(rank: number): number {
-    return PASSING[this.engine.kernels ? "kernels" : "stock"] * largest(this.saved(rank));
+    const more = largest(this.architecture.blocks.map(({ temporaries = 0 }) => temporaries)) * this.itemBytes;
+    return PASSING[this.engine.kernels ? "kernels" : "stock"] * largest(this.saved(rank)) + more;
   }
 
   /** What blocks hand on, for each token or for each branch. */
