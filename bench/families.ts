@@ -1,6 +1,6 @@
 /**
  * For a random model of each kind of block: how long a training pass over one tree takes on one thread, how much the
- * resident memory grows, and what the memory plan expects. docs/models.md has the figures.
+ * resident memory grows, and what the memory plan expects. docs/performance.md has the figures.
  *
  *     npx jiti bench/families.ts [SIZE…] [FAMILY…] [kernels | stock]
  */

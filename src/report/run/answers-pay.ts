@@ -55,7 +55,7 @@ function judged(run: RunFacts): Markup {
         : "It is not clear whether more answers a thought pay here.";
   const share = percent(components.within / (components.within + components.between));
   return markup`<b>${claim}</b> In ${counted(trees.length, "tree")} from across the run, ${share} of the variance in a prompt's rewards lay
-between answers to the same thought. For as much work, the gradient is least noisy with K = ${best.thoughts} and
+between answers to the same thought. For its cost, the gradient is least noisy with K = ${best.thoughts} and
 M = ${best.answers} (95% interval of M: ${low} to ${high})${best.answers > 1 && `, which has an estimated ${percent(saved)} less noise than M = 1`}.
 Only <code>grpo-ma compare</code> can show whether the final score follows.`;
 }
