@@ -3,8 +3,8 @@ model: HuggingFaceTB/SmolLM2-135M-Instruct
 task: arithmetic
 out: runs/quickstart
 
-thoughts: 4
-answers: 4
+thoughts: auto
+answers: auto
 tags: guided
 temperature: 0.8
 max_thought_tokens: 40
@@ -12,7 +12,8 @@ max_answer_tokens: 8
 
 prompts_per_step: 4
 max_steps: 40
-learning_rate: 1e-4
+learning_rate: 3e-4
+beta: 0
 lr_scheduler_type: linear
 lora_r: 16
 eval_steps: 20

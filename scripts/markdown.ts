@@ -1,5 +1,4 @@
 /** The first row is the header. */
-export function printTable([header = [], ...rows]: string[][]): void {
-  for (const row of [header, header.map(() => "---"), ...rows]) console.log(`| ${row.join(" | ")} |`);
-  console.log();
+export function markdownTable([header = [], ...rows]: string[][]): string {
+  return [header, header.map(() => "---"), ...rows].map((row) => `| ${row.join(" | ")} |\n`).join("");
 }

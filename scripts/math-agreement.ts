@@ -5,7 +5,7 @@
  */
 import { readFileSync } from "node:fs";
 import { grade } from "../dist/tasks/math/grader.js";
-import { printTable } from "./markdown.js";
+import { markdownTable } from "./markdown.js";
 
 interface Case {
   row: number;
@@ -31,22 +31,26 @@ function passed(some: typeof cases): string {
   return `${count} of ${some.length} (${((100 * count) / some.length).toFixed(2)}%)`;
 }
 
-printTable([
-  ["rows", "passed, of those it accepts", "passed, of those it rejects", "of those, near misses alone"],
-  ...(only ? [only] : ["even", "odd", "all"]).map((half) => {
-    const some = cases.filter((each) => half === "all" || halfOf(each) === half);
-    const rejected = some.filter(({ accepted }) => !accepted);
-    return [
-      half,
-      ...[some.filter(({ accepted }) => accepted), rejected, rejected.filter(({ meant }) => !meant)].map(passed),
-    ];
-  }),
-]);
-printTable([
-  ["row", "kind", "gold", "answer", "built to be right", "Math-Verify", "ours"],
-  ...cases
-    .filter(({ ours, accepted, meant }) => ours !== accepted || ours !== meant)
-    .map(({ row, kind, gold, answer, meant, accepted, ours }) =>
-      [row, kind, gold, answer, meant, accepted, ours].map(String),
-    ),
-]);
+console.log(
+  markdownTable([
+    ["rows", "passed, of those it accepts", "passed, of those it rejects", "of those, near misses alone"],
+    ...(only ? [only] : ["even", "odd", "all"]).map((half) => {
+      const some = cases.filter((each) => half === "all" || halfOf(each) === half);
+      const rejected = some.filter(({ accepted }) => !accepted);
+      return [
+        half,
+        ...[some.filter(({ accepted }) => accepted), rejected, rejected.filter(({ meant }) => !meant)].map(passed),
+      ];
+    }),
+  ]),
+);
+console.log(
+  markdownTable([
+    ["row", "kind", "gold", "answer", "built to be right", "Math-Verify", "ours"],
+    ...cases
+      .filter(({ ours, accepted, meant }) => ours !== accepted || ours !== meant)
+      .map(({ row, kind, gold, answer, meant, accepted, ours }) =>
+        [row, kind, gold, answer, meant, accepted, ours].map(String),
+      ),
+  ]),
+);

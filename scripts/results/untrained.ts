@@ -5,10 +5,10 @@ import { given } from "../../dist/config/resolve.js";
 import type { PlanOptions } from "../../dist/index.js";
 import { type Inputs, readInputs } from "../../dist/train/inputs/read-inputs.js";
 
-/** The settings that all arms of recipes/studies/NAME.yaml share, less the held-out rows. */
+/** The settings that all arms of recipes/studies/NAME.yaml share, less the held-out rows, and with the default beta. */
 export function sharedSettings(name: string): PlanOptions {
   const shared = given(readRecipe(`recipes/studies/${name}.yaml`, "compare"), "train");
-  return { ...shared, evalData: undefined, evalSteps: undefined, out: undefined } as PlanOptions;
+  return { ...shared, beta: undefined, evalData: undefined, evalSteps: undefined, out: undefined } as PlanOptions;
 }
 
 export function inputsOf(options: PlanOptions): Promise<Inputs<"train">> {
