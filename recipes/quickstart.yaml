@@ -1,4 +1,4 @@
-# What `npm start` runs: about four minutes on 2 cores. docs/quickstart.md has the results.
+# What `npm start` runs: about three minutes on 2 cores. docs/quickstart.md has the results.
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 task: arithmetic
 out: runs/quickstart
