@@ -2,7 +2,7 @@
 # All arms have the rate of recipes/small/manipulation.yaml.
 model: runs/small/manipulation-warm-up
 task: manipulation
-scenes: 800
+scenes: 4000
 scene_size: 112
 max_thought_tokens: 12
 max_answer_tokens: 12
@@ -10,10 +10,10 @@ use_peft: false
 beta: 0
 learning_rate: 1.0e-4
 lr_scheduler_type: linear
-warmup_steps: 10
-prompts_per_step: 8
-max_steps: 100
-eval_steps: 20
+warmup_steps: 20
+prompts_per_step: 16
+max_steps: 250
+eval_steps: 50
 save_total_limit: 1
 out: runs/studies/manipulation
 seeds: [1, 2, 3]
