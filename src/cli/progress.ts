@@ -6,6 +6,9 @@ type Progress = Extract<ProgressEvent, { type: "progress" }>;
 
 const LOG_INTERVAL_MS = 10_000;
 
+/** Responses finish in batches, so the time that the first few took says little about the rest. */
+const leastToJudgeBy = ({ label, total }: Progress): number => (label === "step" ? 1 : Math.min(128, total / 3));
+
 function duration(seconds: number): string {
   if (seconds < 90) return `${Math.round(seconds)} s`;
   return seconds < 5400 ? `${Math.round(seconds / 60)} min` : `${(seconds / 3600).toFixed(1)} h`;
@@ -30,15 +33,15 @@ export class ProgressPrinter implements Disposable {
     }
   };
 
-  private advance({ label, done, total, detail }: Progress): void {
+  private advance(progress: Progress): void {
+    const { label, done, total, detail } = progress;
     const time = performance.now();
     const start = this.starts.get(label) ?? { time, done };
     if (done < total) this.starts.set(label, start);
     else this.starts.delete(label);
     const left = ((time - start.time) / 1000 / (done - start.done)) * (total - done);
-    const text = [`${label} ${done}/${total}`, detail, Number.isFinite(left) && `${duration(left)} left`]
-      .filter(Boolean)
-      .join(", ");
+    const isKnown = Number.isFinite(left) && done - start.done >= leastToJudgeBy(progress);
+    const text = [`${label} ${done}/${total}`, detail, isKnown && `${duration(left)} left`].filter(Boolean).join(", ");
     if (process.stderr.isTTY) {
       if (this.bar?.label !== label) {
         this[Symbol.dispose]();
