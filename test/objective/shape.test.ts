@@ -1,10 +1,11 @@
 import { describe, expect, it } from "vitest";
 import { autoStart, nextAuto } from "../../src/objective/shape/auto.js";
 import { advise, candidateOf, varianceOf } from "../../src/objective/shape/best-shape.js";
+import { distinctTokensOf } from "../../src/objective/shape/distinct-tokens.js";
 import { fitRates } from "../../src/objective/shape/fit-rates.js";
 import { Forecast } from "../../src/objective/shape/forecast.js";
 import { workOf } from "../../src/objective/shape/work.js";
-import { deviation, mean, range } from "../../src/util/numbers.js";
+import { deviation, mean, range, sum } from "../../src/util/numbers.js";
 import { keyedUniform } from "../../src/util/random.js";
 import { toyTree } from "../support/toy-trees.js";
 
@@ -19,6 +20,20 @@ it("a step's work counts shared tokens once, and written ones as no pass", () =>
   const thoughts = [node([1, 2], [node([9, 3]), node([9, 3])]), node([1, 4, 5], [node([9, 3]), node([9, 6, 7])])];
   const trees = [2, 3].map((last) => ({ tree: { tokens: [0, 1, last], children: thoughts } }));
   expect(workOf(trees)).toEqual({ passes: 5, promptTokens: 4, responseTokens: 20, responses: 8 });
+});
+
+it("foretells the distinct tokens exactly from a tree that holds each node as often as its chance says", () => {
+  const pair = (chance, below) =>
+    range(4).map((i) => {
+      const isFirst = i < 4 * chance;
+      return { tokens: [+isFirst], logprobs: [Math.log(isFirst ? chance : 1 - chance)], children: below };
+    });
+  const tokensOf = distinctTokensOf({ children: pair(0.75, pair(0.5)) }, "independent");
+  // A node is there unless every try misses it. A thought's two answers are missed alike.
+  const expected = (K, M) =>
+    sum([0.75, 0.25].map((chance) => 1 - (1 - chance) ** K + 2 * (1 - (1 - chance * (1 - 0.5 ** M)) ** K)));
+  for (const [thoughts, answers] of [1, 3, 16].flatMap((K) => [1, 2, 8].map((M) => [K, M])))
+    expect(tokensOf({ thoughts, answers })).toBeCloseTo(expected(thoughts, answers), 9);
 });
 
 it("rates are recovered from timed steps, and none is negative", () => {

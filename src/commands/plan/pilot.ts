@@ -1,6 +1,6 @@
 /** Sampled trees and timed steps that change no weight. */
 import type { TimedStep } from "../../objective/shape/fit-rates.js";
-import type { Branching } from "../../objective/shape/forecast.js";
+import type { Branching } from "../../objective/shape/work.js";
 import { workOf } from "../../objective/shape/work.js";
 import type { PromptTree } from "../../rollout/responses.js";
 import type { Sampler } from "../../rollout/sampler.js";

@@ -4,8 +4,9 @@ import type { ObjectiveSettings } from "../../config/schema.js";
 import { mostAutoResponses } from "../../rollout/stages.js";
 import { must } from "../../util/errors.js";
 import { addSums, componentsOf, NO_SUMS, varianceSums } from "../variance/components.js";
-import type { Branching, Forecast } from "./forecast.js";
+import type { Forecast } from "./forecast.js";
 import { type Candidate, choose, ladder, noiseTimesCost } from "./rule.js";
+import type { Branching } from "./work.js";
 import { costOf, type RateSettings, ratesOf } from "./work.js";
 
 /** The estimates rest mostly on the last so many trees. */

@@ -2,7 +2,7 @@
 import { must, UserError } from "../../util/errors.js";
 import { addSums, type Components, componentsOf, NO_SUMS } from "../variance/components.js";
 import { autoShapes, type ShapeLimits } from "./auto.js";
-import type { Branching, Forecast } from "./forecast.js";
+import type { Forecast } from "./forecast.js";
 import {
   type BranchingInterval,
   branchingInterval,
@@ -12,6 +12,7 @@ import {
   noiseTimesCost,
   treeNoise,
 } from "./rule.js";
+import type { Branching } from "./work.js";
 import { costOf, type Rates } from "./work.js";
 
 const MOST_IN_A_BUDGET: Branching = { thoughts: 1024, answers: 64 };

@@ -8,8 +8,8 @@ import { levels, type Tree } from "../../rollout/tree.js";
 import { mean, range, sum } from "../../util/numbers.js";
 import { addSums, componentsOf, NO_SUMS, rewardGroup, sumsOf, varianceSums } from "../variance/components.js";
 import { MEMORY, PROBE_AFTER } from "./auto.js";
-import type { Branching } from "./forecast.js";
 import { type Candidate, choose, LEAST_BETWEEN, TOLERANCE, treeNoise } from "./rule.js";
+import type { Branching } from "./work.js";
 
 /** With the floor on `between`, this many answers are within the tolerance of infinitely many. */
 const MOST_ANSWERS = 1 / (LEAST_BETWEEN * TOLERANCE);

@@ -1,25 +1,17 @@
 /** From sampled trees of one or two levels, the work and the noise of a step of any shape. */
 import type { SiblingSampling } from "../../rollout/siblings.js";
+import { cached } from "../../util/cached.js";
 import { must } from "../../util/errors.js";
 import { mean, range, sum } from "../../util/numbers.js";
 import { rewardGroup, sumsOf, type VarianceShares, type VarianceSums } from "../variance/components.js";
-import { type Company, companyOf, varianceShare } from "./company.js";
-import { type Grown, type GrownTree, responseLengths, type Work, workOf } from "./work.js";
-
-export interface Branching {
-  thoughts: number;
-  answers: number;
-}
-
-function cached<T>(compute: (count: number) => T): (count: number) => T {
-  const known = new Map<number, T>();
-  return (count) => known.get(count) ?? must(known.set(count, compute(count)).get(count));
-}
+import { varianceShare } from "./company.js";
+import { distinctTokensOf } from "./distinct-tokens.js";
+import { type Branching, type GrownTree, responseLengths, type Work, workOf } from "./work.js";
 
 /** The expected largest of so many draws from these values, which are in rising order. */
 function expectedLargest(sorted: readonly number[], draws: number): number {
-  const atMost = (rank: number): number => (rank / sorted.length) ** draws;
-  return sum(sorted.map((value, i) => value * (atMost(i + 1) - atMost(i))));
+  const rises = sorted.map((value, i) => value - (sorted[i - 1] ?? 0));
+  return sum(rises.map((rise, i) => rise && rise * (1 - (i / sorted.length) ** draws)));
 }
 
 const shapeOf = ({ tree: { children } }: GrownTree): Branching => ({
@@ -28,8 +20,8 @@ const shapeOf = ({ tree: { children } }: GrownTree): Branching => ({
 });
 
 export class Forecast {
-  private readonly companies = new Map<Grown, (siblings: number) => Company>();
-  private readonly lengths: number[];
+  private readonly distinctTokens: ((shape: Branching) => number)[];
+  private readonly longest: (responses: number) => number;
   /** The mean work of a step of the trees as they are. */
   private readonly seen: Work;
   /** The estimates for the trees' own shapes. Scaling by these corrects for top-k and top-p, and for ragged prompts. */
@@ -41,13 +33,15 @@ export class Forecast {
   constructor(
     private readonly trees: readonly GrownTree[],
     private readonly prompts: number,
-    private readonly sampling: SiblingSampling,
+    sampling: SiblingSampling,
   ) {
     const size = Math.min(prompts, trees.length);
     const steps = range(Math.floor(trees.length / size)).map((i) => trees.slice(i * size, (i + 1) * size));
     const works = steps.map(workOf);
     const average = (part: keyof Work): number => mean(works.map((work) => work[part]));
-    this.lengths = trees.flatMap(responseLengths).sort((a, b) => a - b);
+    const lengths = trees.flatMap(responseLengths).sort((a, b) => a - b);
+    this.longest = cached((responses) => expectedLargest(lengths, responses));
+    this.distinctTokens = trees.map(({ tree }) => distinctTokensOf(tree, sampling));
     this.seen = {
       passes: average("passes"),
       promptTokens: (average("promptTokens") * prompts) / size,
@@ -55,8 +49,8 @@ export class Forecast {
       responses: average("responses"),
     };
     this.estimated = {
-      passes: expectedLargest(this.lengths, this.seen.responses),
-      responseTokens: mean(steps.flat().map((tree) => this.distinctTokens(tree, shapeOf(tree)))),
+      passes: this.longest(this.seen.responses),
+      responseTokens: mean(steps.flat().map((tree, i) => must(this.distinctTokens[i])(shapeOf(tree)))),
     };
     const thoughts = trees.flatMap(({ tree }) => tree.children);
     const answers = thoughts.flatMap(({ children = [] }) => children);
@@ -67,9 +61,9 @@ export class Forecast {
   work(shape: Branching): Work {
     const { seen, estimated, prompts } = this;
     const responses = prompts * shape.thoughts * shape.answers;
-    const tokens = mean(this.trees.map((tree) => this.distinctTokens(tree, shape)));
+    const tokens = mean(this.distinctTokens.map((tokensOf) => tokensOf(shape)));
     return {
-      passes: (seen.passes * expectedLargest(this.lengths, responses)) / (estimated.passes || 1),
+      passes: (seen.passes * this.longest(responses)) / (estimated.passes || 1),
       promptTokens: seen.promptTokens,
       responseTokens: (prompts * seen.responseTokens * tokens) / (estimated.responseTokens || 1),
       responses,
@@ -83,29 +77,5 @@ export class Forecast {
   /** Each tree's part in the estimates of the variance between and within thoughts. */
   sums(): VarianceSums[] {
     return this.trees.map((one) => sumsOf([rewardGroup(one.tree)], this.shares(shapeOf(one))));
-  }
-
-  private company(node: Grown, siblings: number): Company {
-    if (!this.companies.has(node))
-      this.companies.set(
-        node,
-        cached((count) => companyOf(node, count, this.sampling)),
-      );
-    return must(this.companies.get(node))(siblings);
-  }
-
-  /** A token that c nodes share counts 1/c for each, so the sum over the sampled nodes estimates the distinct ones. */
-  private distinctTokens({ tree }: GrownTree, { thoughts, answers }: Branching): number {
-    const own = (node: Grown, siblings: number, above?: Company): number => {
-      const { tokens } = this.company(node, siblings);
-      const shared = tokens.map(({ chance, share }) => share * (above?.shareBelow(siblings * chance * share) ?? 1));
-      return siblings * (sum(shared) + node.tokens.length - tokens.length);
-    };
-    return mean(
-      tree.children.map((thought) => {
-        const below = thought.children?.map((answer) => own(answer, answers, this.company(thought, thoughts)));
-        return own(thought, thoughts) + (below?.length ? thoughts * mean(below) : 0);
-      }),
-    );
   }
 }

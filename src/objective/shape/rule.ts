@@ -11,7 +11,7 @@ import {
   type VarianceSums,
 } from "../variance/components.js";
 import { Draws } from "../variance/normal-draws.js";
-import type { Branching } from "./forecast.js";
+import type { Branching } from "./work.js";
 
 export interface Candidate extends Branching {
   /** Of a step, in any one unit. */

@@ -4,6 +4,11 @@ import { type Sequence, TokenTrie } from "../../nn/layout.js";
 import type { TreeNode } from "../../rollout/tree.js";
 import { largest, sum } from "../../util/numbers.js";
 
+export interface Branching {
+  thoughts: number;
+  answers: number;
+}
+
 /** All that is read of a node. */
 export interface Grown extends Pick<TreeNode, "tokens" | "logprobs" | "reward"> {
   children?: Grown[];
