@@ -12,7 +12,7 @@ learning_rate: 3.0e-5
 eval_steps: 20
 save_total_limit: 1
 out: runs/studies/products
-seeds: [0, 1, 2, 3, 4]
+seeds: [0, 1, 2, 3, 4, 5, 6, 7]
 
 arms:
   T4A1: { algorithm: grpo, thoughts: 4 }
