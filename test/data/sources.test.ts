@@ -151,6 +151,27 @@ describe("--bad-rows skip", () => {
     await expect(read(dataFile([MIXED[0]]), options)).rejects.toThrow(/no row that the task can use.*"question"/s);
   });
 
+  it("leaves out of sft the rows with nothing to teach", async () => {
+    const completions = ["a", undefined, " ", null, [], 7, [{ role: "assistant", content: "b" }]];
+    const rows = completions.map((completion, i) => ({ prompt: `q${i}`, completion }));
+    const run = (data, hooks) =>
+      sft(
+        {
+          model: fixture("qwen2", "model"),
+          task: "chat",
+          badRows: "skip",
+          data: dataFile(data),
+          out: scratch("sft"),
+          promptsPerStep: 1,
+        },
+        hooks,
+      );
+    const { messages, onProgress } = collector();
+    expect(lines((await run(rows, { onProgress })).out, "metrics.jsonl")).toHaveLength(2);
+    expect(messages.join()).toMatch(/Skipped 5 of 7 rows.*"completion".*line 2\./);
+    await expect(run(rows.slice(1, 5))).rejects.toThrow('needs a "completion" in some row');
+  });
+
   it("numbers the rows alike in every command", async () => {
     const chosen = { ...options, data: dataFile(MIXED), where: "kind=math" };
     const sampling = {

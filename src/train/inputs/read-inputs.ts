@@ -24,6 +24,7 @@ import type { Scorer } from "../../tasks/rewards/scorer.js";
 import { UserError } from "../../util/errors.js";
 import { type Hooks, type Notify, silent } from "../../util/events.js";
 import { type Success, successesOf } from "../sft/successes.js";
+import { teachableRows } from "../sft/teachable.js";
 import { evalSources } from "./eval-sets.js";
 import { inheritedSettings } from "./inherit.js";
 import { wallClock } from "./origins.js";
@@ -97,8 +98,9 @@ async function gather<C extends FitCommand>(
   workspace: Workspace,
   notify: Notify,
 ): Promise<Omit<Inputs<C>, keyof Disposable | "isFirstRank" | "lock">> {
-  const { rows, held } = await readRows(asked, workspace);
-  const successes = "fromRun" in asked && asked.fromRun ? await successesOf(asked.fromRun, rows) : undefined;
+  const { rows: chosen, held } = await readRows(asked, workspace);
+  const successes = "fromRun" in asked && asked.fromRun ? await successesOf(asked.fromRun, chosen) : undefined;
+  const rows = command === "sft" && !successes && asked.badRows === "skip" ? teachableRows(chosen, notify) : chosen;
   if (command === "train" || held.length > 0) await workspace.scorer.prepare(workspace.usedTasks());
 
   const source = await openSource(asked, notify);
