@@ -61,7 +61,7 @@ export async function randomInputs(job: OurJob) {
     settings,
     stored,
     lora: planLora(settings, stored),
-    scorer: { score: async (responses: unknown[]) => responses.map(randomScore) },
+    scorer: { modelBytes: 0, score: async (responses: unknown[]) => responses.map(randomScore) },
     // With no stop id and no closing tag, every branch runs to its limit.
     chat: {
       stopIds: [],

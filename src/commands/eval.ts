@@ -72,7 +72,15 @@ async function scoreModel<Row>(options: EvaluateOptions<Row>, hooks: Hooks): Pro
   // A template that prints the date shows the model the one that it was trained with.
   const dated = { ...settings, now: run?.startedAt ? new Date(run.startedAt) : undefined };
   using owner = new Owner();
-  const model = await loadForSampling(dated, workspace.tags(), (context) => encodePrompts(rows, context), owner, hooks);
+  const { modelBytes } = workspace.scorer;
+  const model = await loadForSampling(
+    dated,
+    workspace.tags(),
+    (context) => encodePrompts(rows, context),
+    owner,
+    hooks,
+    modelBytes,
+  );
   using ranks = await joinRanks(model.engine, { timeoutSeconds: settings.rankTimeout }, notify);
   await checkAgreement(ranks, {
     "the rows of --data": rows.dataset.digest,

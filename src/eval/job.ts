@@ -35,6 +35,7 @@ export interface LoadedModel {
 interface Loading extends Pick<Job, "prompts" | "vocabulary" | "notify" | "signal"> {
   settings: Settings<"eval" | "generate">;
   source: Source;
+  rewardModelBytes?: number;
 }
 
 interface Samplers {
@@ -42,10 +43,11 @@ interface Samplers {
   samplerFor(drawing: SamplingSettings & { signal: AbortSignal }): Sampler;
 }
 
-async function inProcess({ settings, source, prompts, vocabulary, notify }: Loading, owner: Owner): Promise<Samplers> {
+async function inProcess(loading: Loading, owner: Owner): Promise<Samplers> {
+  const { settings, source, prompts, vocabulary, notify, rewardModelBytes } = loading;
   const stored = await findPolicy(source, notify);
   const engine = await withProvenPaths(await startEngine(settings, notify), source.files.architecture, notify);
-  const memory = planSampling(engine, stored, prompts, settings);
+  const memory = planSampling(engine, stored, prompts, settings, rewardModelBytes);
   const model = loadPolicy(engine, stored, owner);
   return { engine, samplerFor: (drawing) => localSampler({ ...drawing, model, vocabulary, memory, notify, settings }) };
 }
@@ -63,6 +65,7 @@ export async function loadForSampling(
   encode: (context: PromptContext) => Prompts,
   owner: Owner,
   hooks: Hooks,
+  rewardModelBytes?: number,
 ): Promise<LoadedModel> {
   const notify = hooks.onProgress ?? silent;
   if (settings.useVllm) refuseStrata(settings);
@@ -70,7 +73,7 @@ export async function loadForSampling(
   const { architecture } = source.files;
   const chat = openChat(source.files, tags, settings);
   const prompts = encode({ chat, architecture, settings, notify });
-  const loading = { settings, source, prompts, vocabulary: chat, notify, signal: hooks.signal };
+  const loading = { settings, source, prompts, vocabulary: chat, notify, signal: hooks.signal, rewardModelBytes };
   const { engine, samplerFor } = await (settings.useVllm ? onServer(loading) : inProcess(loading, owner));
   return {
     engine,

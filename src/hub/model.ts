@@ -13,6 +13,7 @@ import { scope } from "../tensor/scope.js";
 import { must, UserError } from "../util/errors.js";
 import type { Notify } from "../util/events.js";
 import { type JsonObject, jsonObject, readJson, readText, writeText } from "../util/files.js";
+import { sum } from "../util/numbers.js";
 import { editedConfig } from "./edit-config.js";
 import { openRepository, type Repository, requireFile } from "./repository.js";
 import { checkTensors, listTensors, readTensor, type StoredTensor, writeTensors } from "./safetensors.js";
@@ -131,6 +132,12 @@ export async function findWeights({ repository, architecture, listed }: ModelFil
 /** Our kernels read bf16 matrices as they are; stock operators need the type of the arithmetic. */
 export function frozenType(engine: Engine, { dtype, shape }: Pick<StoredTensor, "dtype" | "shape">): DType {
   return engine.kernels && dtype === "bfloat16" && shape.length === 2 ? dtype : engine.dtype;
+}
+
+export function frozenBytes(engine: Engine, stored: StoredWeights): number {
+  const bytesOf = (entry: StoredTensor): number =>
+    entry.shape.reduce((product, size) => product * size, frozenType(engine, entry) === "float32" ? 4 : 2);
+  return sum(Array.from(stored.values(), bytesOf));
 }
 
 export function loadWeights(engine: Engine, stored: StoredWeights, dtype?: DType): Weights {

@@ -1,6 +1,6 @@
 /** The memory plan: it refuses work that cannot fit before any weight is loaded, and says how to cut up work that can. */
-import type { ResponseSettings, Settings } from "../../config/schema.js";
-import { frozenType, type StoredWeights } from "../../hub/model.js";
+import type { MachineSettings, ResponseSettings, Settings } from "../../config/schema.js";
+import { frozenBytes } from "../../hub/model.js";
 import { pageSizeFor } from "../../nn/cache.js";
 import type { TargetSequence } from "../../objective/terms.js";
 import type { Prompts } from "../../prompts/encode.js";
@@ -10,7 +10,7 @@ import type { TreeShape } from "../../rollout/sampler.js";
 import { stagesOf, treeSize } from "../../rollout/stages.js";
 import type { Engine } from "../../runtime/engine.js";
 import { UserError } from "../../util/errors.js";
-import { gigabytes, largest, sum } from "../../util/numbers.js";
+import { gigabytes, largest } from "../../util/numbers.js";
 import type { StoredPolicy } from "../load.js";
 import type { LoraPlan } from "../lora-plan.js";
 import type { BatchLimits, MicroBatch } from "../micro-batches.js";
@@ -35,10 +35,10 @@ interface Need {
   remedy: string;
 }
 
-function frozenBytes(engine: Engine, stored: StoredWeights): number {
-  return sum(
-    Array.from(stored.values(), (entry) => countOf([entry]) * (frozenType(engine, entry) === "float32" ? 4 : 2)),
-  );
+/** A GPU's default budget is of its free memory, which loaded reward models are already no part of. */
+function withRewardModels(held: Need, bytes: number, engine: Engine, { memoryGb }: MachineSettings): Need {
+  if (bytes === 0 || (engine.device !== "cpu" && !memoryGb)) return held;
+  return { ...held, bytes: held.bytes + bytes, what: `${held.what}, beside ${gigabytes(bytes)} of reward models` };
 }
 
 /** Sampling trees of one shape on the longest prompt, with every branch at its limit. */
@@ -120,13 +120,16 @@ export function planSampling(
   engine: Engine,
   stored: StoredPolicy,
   prompts: Prompts,
-  settings: ResponseSettings,
+  settings: ResponseSettings & MachineSettings,
+  rewardModelBytes = 0,
 ): SamplingLimits {
   const bytes = new Estimates(engine, stored.files.architecture);
   const weights = frozenBytes(engine, stored.weights) + 4 * countOf(stored.adapter?.tensors.values() ?? []);
   const held = { bytes: weights, what: "the weights", remedy: "Use a smaller model" };
   const trees = new Trees(bytes, prompts, settings);
-  return trees.limitsWithin(spareMemory(bytes, held, [trees.need]));
+  return trees.limitsWithin(
+    spareMemory(bytes, withRewardModels(held, rewardModelBytes, engine, settings), [trees.need]),
+  );
 }
 
 export interface MemoryInputs {
@@ -135,6 +138,7 @@ export interface MemoryInputs {
   lora: LoraPlan | undefined;
   prompts: Prompts;
   evalSets: readonly { prompts: Prompts }[];
+  scorer: { modelBytes: number };
 }
 
 export interface MemoryPlan {
@@ -176,7 +180,8 @@ export function planTraining(engine: Engine, inputs: MemoryInputs, workload: Wor
   }));
   const tower = bytes.tower(prompts.largestView, settings.trainVisionTower ? "recomputed" : "frozen");
   const remedy = lora ? "Lower --lora-r, use a smaller model" : "Train with LoRA (--use-peft)";
-  const spare = spareMemory(bytes, { bytes: weights, what: "the weights and the optimizer", remedy }, [
+  const held = { bytes: weights, what: "the weights and the optimizer", remedy };
+  const spare = spareMemory(bytes, withRewardModels(held, inputs.scorer.modelBytes, engine, settings), [
     {
       bytes: pass(worst, true),
       what: `a pass over ${tokens} tokens`,

@@ -1,7 +1,7 @@
 /** A sequence-classification model as a reward: as in TRL, its first logit for the whole conversation. */
 import { type Chat, openChat } from "../../chat/chat.js";
 import type { MachineSettings } from "../../config/schema.js";
-import { findWeights, listWeights, loadWeights, openModel } from "../../hub/model.js";
+import { findWeights, frozenBytes, listWeights, loadWeights, openModel } from "../../hub/model.js";
 import { readTensor } from "../../hub/safetensors.js";
 import { Decoder } from "../../models/decoder.js";
 import { TokenTrie } from "../../nn/layout.js";
@@ -26,6 +26,8 @@ export class RewardModel implements Disposable {
     private readonly chat: Chat,
     private readonly padId: unknown,
     private readonly owner: Owner,
+    /** Of its weights. */
+    readonly bytes: number,
   ) {}
 
   static async open(id: string, machine: MachineSettings, notify: Notify): Promise<RewardModel> {
@@ -48,7 +50,8 @@ export class RewardModel implements Disposable {
     const [weights, direction] = owner.keep(
       () => [loadWeights(engine, stored), readTensor(SCORE, score, "float32", device).narrow(0, 0, 1)] as const,
     );
-    return new RewardModel(new Decoder(engine, architecture, weights), direction, chat, config.pad_token_id, owner);
+    const model = new Decoder(engine, architecture, weights);
+    return new RewardModel(model, direction, chat, config.pad_token_id, owner, frozenBytes(engine, stored));
   }
 
   /** Up to the last token that is not padding, which is the one that Transformers reads. */

@@ -86,6 +86,11 @@ export class Scorer implements Disposable {
     return this.process;
   }
 
+  /** What the reward models' weights take, once they are prepared. */
+  get modelBytes(): number {
+    return sum(Array.from(this.models.values(), ({ bytes }) => bytes));
+  }
+
   /** Starts what the tasks' rewards run in, so that a reward that cannot run is found before the model loads. */
   async prepare(tasks: Iterable<LoadedTask>): Promise<void> {
     for (const { task, origin, name, prepare } of tasks) {

@@ -1,11 +1,14 @@
 /** Rewards that are models: a sequence classifier in this process, and a judge behind an OpenAI-compatible URL. */
 import { once } from "node:events";
-import { readFileSync } from "node:fs";
+import { readFileSync, statSync } from "node:fs";
 import { createServer } from "node:http";
 import { join } from "node:path";
 import { json as bodyOf } from "node:stream/consumers";
 import { expect, it, onTestFinished, vi } from "vitest";
-import { score, train } from "../../../src/index.js";
+import { evaluate, score, train } from "../../../src/index.js";
+import { grpoWorkload } from "../../../src/train/grpo/grpo.js";
+import { readInputs } from "../../../src/train/inputs/read-inputs.js";
+import { Session } from "../../../src/train/session.js";
 import { edited, fixture, json, lines } from "../../support/files.js";
 import { smallRun } from "../../support/runs.js";
 
@@ -31,6 +34,23 @@ it("gives a reward model's first logit, as Transformers does", async () => {
 it("trains on a reward model beside the task's rewards", async () => {
   const { out } = await train(smallRun({ rewardFuncs: [rewardModel()], maxSteps: 1 }));
   expect(lines(out, "metrics.jsonl")[0]["rewards/copy/std"]).toBeGreaterThan(0);
+});
+
+it("counts a reward model's weights in the memory plan", async () => {
+  const peakOf = async (changes) => {
+    using inputs = await readInputs("train", smallRun(changes), {});
+    using session = await Session.open(inputs, grpoWorkload(inputs));
+    return session.memory.estimate.peak;
+  };
+  const added = (await peakOf({ rewardFuncs: [rewardModel()] })) - (await peakOf({}));
+  // The file holds bfloat16, which stays so for our kernels and is widened without them.
+  expect(added / statSync(fixture("episodes/judge/model.safetensors")).size).toBeOneOf(
+    [1, 2].map((times) => expect.closeTo(times, 0.5)),
+  );
+  const { model, task, data } = smallRun();
+  await expect(evaluate({ model, task, data, rewardFuncs: [rewardModel()], memoryGb: 0.1 })).rejects.toThrow(
+    /the weights, beside .* of reward models/,
+  );
 });
 
 it("asks a chat model for a grade, again when it is busy, and abstains if it gives none", async () => {
