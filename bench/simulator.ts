@@ -9,9 +9,9 @@ import { must } from "../dist/util/errors.js";
 import { largest, mean, range } from "../dist/util/numbers.js";
 
 const text = { type: "string" } as const;
-const { values } = parseArgs({ options: { size: { ...text, default: "336" }, urdfs: text, view: text } });
-const { size, urdfs, view } = values;
-const settings = taskSettings.parse({ scenes: 2000, sceneSize: Number(size), urdfs, sceneView: view });
+const { values } = parseArgs({ options: { size: { ...text, default: "336" }, urdfs: text } });
+const { size, urdfs } = values;
+const settings = taskSettings.parse({ scenes: 2000, sceneSize: Number(size), urdfs });
 const TARGET_MS = 500;
 /** Fixed pixels are tried on a grid of so many a side. */
 const GRID = 28;

@@ -104,7 +104,7 @@ def serve(job: dict) -> None:
     objects: dict = {}
 
     def other(value: Any) -> dict:
-        if isinstance(value, complex) and job["sendsComplex"]:
+        if isinstance(value, complex):
             return {"complex": [value.real, value.imag]}
         if not job["lendsObjects"]:
             raise TypeError(f"{type(value).__name__} is not a plain value")

@@ -16,7 +16,7 @@ const [count, size] = positionals.map(Number);
 if (!count || !size) throw new Error("Usage: random-pulls.ts ROWS SIZE [--no-think]");
 const random = new Random(["random pulls"]);
 const third = (at: number, words: string[]): string => must(words[Math.floor((3 * at) / size)]);
-for (const scene of generatedScenes({ split: "train", sceneView: "varied" }, SEED, count)) {
+for (const scene of generatedScenes("train", SEED, count)) {
   const [x, y] = [random.integer(0, size - 1), random.integer(0, size - 1)];
   const place = `${third(y, ["top", "middle", "bottom"])} ${third(x, ["left", "centre", "right"])}`;
   const thought = `<think>${random.pick(["Sliding", "Hinged"])} part, ${place}.</think>`;

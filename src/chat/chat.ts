@@ -63,14 +63,13 @@ export function openChat(files: ModelFiles, tags: readonly string[], settings: C
   if (!companions["tokenizer.json"]) throw new UserError(`${place} has no tokenizer.json.`);
   const config = { ...read(companions["special_tokens_map.json"]), ...read(companions["tokenizer_config.json"]) };
   const { think = true, chatTemplateKwargs = {}, now = new Date() } = settings;
-  const isOlderRun = settings.behaviourVersion === 1;
   const stored = readTokenizerFile(companions["tokenizer.json"]);
-  const file = isOlderRun ? stored : asTransformersLoads(stored, config, files.config.model_type);
+  const file = asTransformersLoads(stored, config, files.config.model_type);
   const tokenizer = blame(companions["tokenizer.json"], () => new Tokenizer(file, config, tags));
   const names = Object.entries(validate(namedTokens, config, place)).filter(([, token]) => token);
   const variables = Object.fromEntries(names);
   // Transformers always defines `tools` and `documents`, and templates compare them with none.
-  const implied = isOlderRun ? {} : { tools: null, documents: null, ...(!think && { enable_thinking: false }) };
+  const implied = { tools: null, documents: null, ...(!think && { enable_thinking: false }) };
   const kwargs = { ...implied, ...chatTemplateKwargs };
   const source = templateText(files, config);
   const template = source === undefined ? undefined : new ChatTemplate(source, { ...variables, ...kwargs }, now, place);
@@ -87,11 +86,10 @@ export function openChat(files: ModelFiles, tags: readonly string[], settings: C
   const media = new Set([vision?.slotId, ...MEDIA_TOKENS.map((token) => tokenizer.idOf(token))]);
 
   const continues = (messages: readonly Message[]): boolean =>
-    !isOlderRun && messages.at(-1)?.role === "assistant" && !messages.at(-1)?.tool_calls?.length;
+    messages.at(-1)?.role === "assistant" && !messages.at(-1)?.tool_calls?.length;
 
   function forTemplate(message: Message, quote: (text: string) => string): JsonObject {
     const content = vision && template ? partsOf(message, quote) : quote(message.content);
-    if (isOlderRun) return { role: quote(message.role), content };
     const others = quoteAll(otherFields(message), quote) as JsonObject;
     return { role: quote(message.role), ...(!message.hasNoContent && { content }), ...others };
   }
@@ -106,7 +104,7 @@ export function openChat(files: ModelFiles, tags: readonly string[], settings: C
     },
   };
   // Gemma's and Phi's turns do not end with the tokenizer's EOS.
-  const ending = isOlderRun || !template ? undefined : turnEnd(rendering, stopIds);
+  const ending = template && turnEnd(rendering, stopIds);
   if (ending !== undefined) stopIds.unshift(...stopIds.splice(stopIds.indexOf(ending), 1));
   const dialogues = new WeakMap<readonly ToolSchema[], Dialogue>();
   function dialogue(tools: readonly ToolSchema[]): Dialogue {
@@ -120,7 +118,7 @@ export function openChat(files: ModelFiles, tags: readonly string[], settings: C
     images: readonly ImagePlan[] = [],
     tools?: readonly ToolSchema[],
   ): number[] {
-    const placed = withImages(isOlderRun ? messages : withPlaceholders(messages, images.length), images.length);
+    const placed = withImages(withPlaceholders(messages, images.length), images.length);
     const tokens = tokenizer.encodeQuoted((quote) => {
       const quoted = (tools ? dialogue(tools).opening(placed) : placed).map((message) => forTemplate(message, quote));
       if (!template) return quoted.map((message) => message.content).join("\n\n");

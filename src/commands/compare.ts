@@ -2,11 +2,9 @@
 import { randomUUID } from "node:crypto";
 import { readdirSync } from "node:fs";
 import { join } from "node:path";
-import { given, storedSettings } from "../config/resolve.js";
 import type { Comparison } from "../report/comparison.js";
 import { type Report, writeReport } from "../report/write.js";
 import { FORMAT_VERSION } from "../run/format.js";
-import { RunFolder } from "../run/run-folder.js";
 import { readStudy, runPath, STUDY_FILE, type Study } from "../run/study.js";
 import { type Arm, type Design, designOf } from "../study/arms.js";
 import type { AnyRow } from "../tasks/task.js";
@@ -49,24 +47,6 @@ function checkFolder(out: string): void {
   }
 }
 
-/** The settings whose defaults have changed between releases. */
-const BEHAVIOUR = ["behaviourVersion", "autoRule", "sceneView"];
-
-/** A comparison that an older release began goes on with that release's behaviour, so that its runs stay alike. */
-function asBegun(design: Design): Design {
-  const { out, seeds, arms } = design;
-  const configs = arms.flatMap(({ name }) =>
-    seeds.map((seed) => new RunFolder(join(out, runPath(name, seed))).config()),
-  );
-  const stored = Object.assign({}, ...configs.flatMap((config) => (config ? storedSettings(config) : [])).reverse());
-  const unset = BEHAVIOUR.filter((key) => arms.every(({ settings }) => settings[key] === undefined));
-  const kept = Object.fromEntries(unset.map((key) => [key, stored[key]]));
-  return {
-    ...design,
-    arms: arms.map((arm) => ({ ...arm, settings: { ...given(kept, arm.command), ...arm.settings } })),
-  };
-}
-
 /**
  * Reads an arm's inputs as a new run would, and holds the runs that it has against them. Resuming alone would keep a
  * setting that has since left the recipe, for the old seeds only. Returns the digest of the arm's rows.
@@ -86,11 +66,10 @@ async function checkArm(arm: Arm, { out, seeds }: Design, notify: Notify): Promi
     const folder = join(out, runPath(arm.name, seed));
     const earlier = earlierRun(arm.command, { out: folder, resume: true });
     if (!earlier) continue;
-    const { behaviourVersion } = storedSettings(earlier);
     // Generated rows differ from seed to seed.
     const digests =
       seed === seeds[0] ? { ...inputs.config.digests, fromRun: earlier.digests.fromRun } : earlier.digests;
-    checkSameRun(earlier, { ...inputs.config, behaviourVersion, seed, digests }, folder);
+    checkSameRun(earlier, { ...inputs.config, seed, digests }, folder);
   }
   return inputs.config.digests.data;
 }
@@ -115,7 +94,7 @@ export function compare<Row = AnyRow>(options: CompareOptions<Row>, hooks: Hooks
 
 async function runArms<Row>(options: CompareOptions<Row>, hooks: Hooks): Promise<CompareResult> {
   const notify = hooks.onProgress ?? silent;
-  const design = asBegun(designOf(options));
+  const design = designOf(options);
   const { out, seeds, metric, arms } = design;
   checkFolder(out);
   await checkArms(design, notify);

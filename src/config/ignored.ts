@@ -43,7 +43,7 @@ const RULES: Rule[] = [
   ["evalRows columns", (s) => s.prompt, "with --prompt"],
   ["scenes", (s) => s.data, "with --data"],
   ["unsafeNoSandbox", (s) => s.unsafeNoSandbox && s.task && s.task !== "code", "without the code task"],
-  ["urdfs sceneView", (s) => s.task && s.task !== "manipulation", "without the manipulation task"],
+  ["urdfs", (s) => s.task && s.task !== "manipulation", "without the manipulation task"],
   ["trajectoryStart", (s) => s.task && s.task !== "trajectory", "without the trajectory task"],
   [
     "scenes sceneSize maskThreshold",

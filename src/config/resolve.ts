@@ -24,10 +24,9 @@ export function given(values: object, command?: Command): JsonObject {
   );
 }
 
-/** The settings of a stored run. One that is newer than the run has the value that gives the run's old behaviour. */
+/** The settings among the fields of a run's config. */
 export function storedSettings(config: JsonObject & { command: Command }): JsonObject {
-  const older = Object.entries(schemas[config.command].shape).map(([key, field]) => [key, field.meta()?.olderRuns]);
-  return { ...given(Object.fromEntries(older)), ...given(config, config.command) };
+  return given(config, config.command);
 }
 
 /** A sentence that suggests the nearest name, or nothing if none is near enough to be what was meant. */

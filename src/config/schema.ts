@@ -1,6 +1,6 @@
 /** The settings of each command. The library's options, recipe files, the flags and their help all come from here. */
 import { z } from "zod";
-import { behaviour, rowArray, rowChoice, rows } from "./settings/data-settings.js";
+import { rowArray, rowChoice, rows } from "./settings/data-settings.js";
 import { exporting } from "./settings/export-settings.js";
 import { fromZero, positive, sources, text, whole } from "./settings/fields.js";
 import { builtInTasks, pixels } from "./settings/image-settings.js";
@@ -28,13 +28,13 @@ export const TOPICS: Record<string, z.ZodRawShape> = {
   vLLM: { ...vllmServer, ...vllmTraining },
 };
 
-const taskRows = { ...behaviour, ...rows, ...messages, ...form, ...builtInTasks };
+const taskRows = { ...rows, ...messages, ...form, ...builtInTasks };
 const responding = { ...taskRows, ...responses, ...prompts, ...pixels };
 const fitting = { ...run, ...optimizer, ...lora, ...microBatches, ...rowChoice, ...evaluation };
 const passAt = z.array(whole(1).max(MOST_SAMPLES)).default([]).describe("Each k for which to report pass@k");
 
 export const rewardSettings = z.object(rewards);
-export const taskSettings = z.object({ ...behaviour, ...form, ...builtInTasks });
+export const taskSettings = z.object({ ...form, ...builtInTasks });
 const train = z.object({
   ...source,
   ...responding,

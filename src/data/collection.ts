@@ -8,7 +8,7 @@ import { parseYaml, readText } from "../util/files.js";
 import { attachmentFinder } from "./attachments.js";
 import { isDataFile, readFileRows } from "./formats/formats.js";
 import type { ReadOptions, SourceRow } from "./row.js";
-import { inOneFormat, matching, type Splits, splitsByAnyWord, splitsByName, withWord } from "./splits.js";
+import { inOneFormat, matching, type Splits, splitsByName, withWord } from "./splits.js";
 
 const globs = z.union([z.string(), z.array(z.string())]);
 const card = z.object({
@@ -96,9 +96,7 @@ async function filesOf(
     .map((file) => file.slice(folder.length))
     .sort();
   if (inside.length === 0) throw new UserError(`${id} has no data files${folder && ` in ${folder}`}.`);
-  const isOlder = options.behaviourVersion === 1;
-  const byName = isOlder ? splitsByAnyWord : splitsByName;
-  const splits = subset?.data_files ? splitsOfCard(inside, subset.data_files) : byName(inside);
+  const splits = subset?.data_files ? splitsOfCard(inside, subset.data_files) : splitsByName(inside);
   // Beyond what `datasets` does, a split of any other name, such as `hard`, may be a word in the files' paths.
   const isOwnWord = !subset?.data_files && !/^(train|validation|test)$/.test(split);
   const files = splits.get(split) ?? (isOwnWord ? withWord(inside, split) : []);
@@ -109,8 +107,7 @@ async function filesOf(
       `${id} has no data files for the split "${split}". Its splits: ${names.join(", ") || "none"}. Name one, as ${example}.`,
     );
   }
-  // A card lists its files in the order of its patterns, which version 1 sorted.
-  const chosen = isOlder ? files.toSorted() : filesToRead(id, files, split === "train" && !subset?.data_files, options);
+  const chosen = filesToRead(id, files, split === "train" && !subset?.data_files, options);
   return chosen.map((file) => folder + file);
 }
 

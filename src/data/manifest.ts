@@ -17,8 +17,6 @@ const entry = z.object({
   task: taskName.nullish(),
 });
 const manifest = z.object({ tasks: z.record(z.string(), taskName).nullish(), datasets: z.array(entry).min(1) });
-/** Runs of behaviour version 1 read no tasks from a manifest, whatever it held under those keys. */
-const olderManifest = z.object({ datasets: z.array(entry.omit({ task: true })).min(1) });
 
 async function* readEntry(
   { json_path, data_root, sampling_strategy: strategy }: z.output<typeof entry>,
@@ -31,15 +29,14 @@ async function* readEntry(
   if (!strategy || strategy === "all") return yield* readFileRows(file, options, folder);
   let count = 0;
   for await (const _ of readFileRows(file, { ...options, notify: silent })) count++;
-  const chosen = new Set(sampleOf(strategy, count, ["manifest", options.seed, number], options.behaviourVersion));
+  const chosen = new Set(sampleOf(strategy, count, ["manifest", options.seed, number]));
   let index = 0;
   for await (const row of readFileRows(file, options, folder)) if (chosen.has(index++)) yield row;
 }
 
 /** Only the manifest gives a module's path. A row can just pick among its names, so that data never chooses code to run. */
 export async function* readManifest(path: string, options: ReadOptions): AsyncGenerator<SourceRow> {
-  const schema = options.behaviourVersion === 1 ? olderManifest : manifest;
-  const { tasks, datasets } = parseYaml<z.output<typeof manifest>>(readText(path), schema, path);
+  const { tasks, datasets } = parseYaml(readText(path), manifest, path);
   const plain = (name: unknown): string => String(name).trim().toLowerCase();
   // A built-in task's name has no dot or slash.
   const located = (task: string): string => (/[./]/.test(task) ? resolve(dirname(path), task) : task);

@@ -24,7 +24,6 @@ export interface ReadOptions {
   /** The split to take from a data set whose name gives none. */
   split: "train" | "test";
   seed: number;
-  behaviourVersion: 1 | 2;
   keepOriginals?: boolean;
   notify: Notify;
 }

@@ -64,15 +64,6 @@ export function withWord(files: readonly string[], split: string): string[] {
   return files.filter((file) => pattern.test(file));
 }
 
-/** The rule of behaviour version 1, which a stored run needs to find its rows again. */
-export function splitsByAnyWord(all: readonly string[]): Splits {
-  const files = all.filter((file) => isDataFile(file) && !/(^|\/)(\.|dataset_(infos?|dict)\.json)/.test(file));
-  const found = Object.keys(WORDS)
-    .map((split) => [split, withWord(files, split)] as const)
-    .filter(([, paths]) => paths.length > 0);
-  return new Map(found.length > 0 ? found : [["train", files]]);
-}
-
 /** In the order in which they win a tie. Extensions that one reader takes are one format. */
 const FORMATS = { parquet: "parquet", jsonl: "json", json: "json", csv: "table", tsv: "table", ndjson: "json" };
 const formatOf = (extension: string): string => FORMATS[extension as keyof typeof FORMATS];

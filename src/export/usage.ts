@@ -16,7 +16,7 @@ export interface Usage {
   run?: { folder: RunFolder; settings: JsonObject; step: number };
 }
 
-/** Only the task itself knows the system prompt of an older run that logged no prompt. */
+/** The task's own system prompt, for a run whose folder does not say which one it used. */
 async function systemOfTask(settings: JsonObject, notify: Notify): Promise<string | undefined> {
   try {
     using workspace = await Workspace.open({ think: true, ...settings }, undefined, silent);
@@ -37,7 +37,7 @@ export async function usageOf(
   if (!checkpoint || !config) return { systemPrompt: asked.systemPrompt, kwargs: asked.chatTemplateKwargs ?? {} };
   const settings = storedSettings(config);
   const known = asked.systemPrompt ?? trainedSystemPrompt(checkpoint.folder);
-  const skipsThought = settings.think === false && settings.behaviourVersion !== 1;
+  const skipsThought = settings.think === false;
   return {
     systemPrompt: known === undefined ? await systemOfTask(settings, notify) : (known ?? undefined),
     kwargs: {

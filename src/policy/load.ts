@@ -18,8 +18,6 @@ import { resolveSource } from "./source.js";
 export interface Source {
   files: ModelFiles;
   adapter: string | undefined;
-  /** Set for a run that began when a tied model's stored head was always dropped. */
-  dropsHead?: boolean;
 }
 
 export interface StoredPolicy {
@@ -64,15 +62,12 @@ export async function openSource(
   const files = await withCode("BAD_MODEL", () =>
     modelIn(repository, source.model, (settings.maxPromptTokens ?? 1) + response),
   );
-  return { files, adapter: source.adapter, dropsHead: settings.behaviourVersion === 1 };
+  return { files, adapter: source.adapter };
 }
 
 /** Fetches the weights and checks them against the architecture, all without the engine. `files` gains their list. */
-export async function findPolicy({ files, adapter, dropsHead }: Source, notify: Notify): Promise<StoredPolicy> {
-  const isDropped = (name: string): boolean => Boolean(dropsHead) && name === HEAD && files.architecture.head !== HEAD;
-  files.listed = (await withCode("BAD_MODEL", () => listWeights(files.repository))).filter(
-    ([name]) => !isDropped(name),
-  );
+export async function findPolicy({ files, adapter }: Source, notify: Notify): Promise<StoredPolicy> {
+  files.listed = await withCode("BAD_MODEL", () => listWeights(files.repository));
   const weights = await withCode("BAD_MODEL", () => findWeights(files));
   const architecture = weights.has(HEAD) ? { ...files.architecture, head: HEAD } : files.architecture;
   const head = weights.get(architecture.head);

@@ -52,8 +52,8 @@ export const RESPONSE_SETTINGS =
 
 const INHERITED = [
   ...RESPONSE_SETTINGS,
-  ...`task columns badRows algorithm rewardFuncs rewardWeights sceneSize sceneView maskThreshold trajectoryStart urdfs breaks
-  behaviourVersion tools branchAfter`.split(/\s+/),
+  ...`task columns badRows algorithm rewardFuncs rewardWeights sceneSize maskThreshold trajectoryStart urdfs breaks
+  tools branchAfter`.split(/\s+/),
 ];
 
 /** Where the run that `model` or `adapter` comes from would be, if either is a folder. */

@@ -40,9 +40,6 @@ export class Dataset implements Disposable {
 
   constructor(private readonly reading: Reading) {}
 
-  get behaviourVersion(): 1 | 2 {
-    return this.reading.behaviourVersion;
-  }
   get count(): number {
     return this.store.count;
   }
@@ -185,7 +182,7 @@ export class Dataset implements Disposable {
     this.patterns.push(must(this.patternIds.get(pattern)));
     if (keyed) {
       const images = sources.map((source) => asDrawing(source, { width: 0, height: 0 }).key);
-      const texts = messages.flatMap((one) => [one.role, this.behaviourVersion > 1 ? textOf(one) : one.content]);
+      const texts = messages.flatMap((one) => [one.role, textOf(one)]);
       this.keys.push(keyedInteger([...texts, ...images]));
     }
   }
@@ -232,17 +229,13 @@ export function chooseRows(
   let validation: Selection | undefined;
   if (validationSplit) {
     const size = validationSplit < 1 ? `${100 * validationSplit}%` : validationSplit;
-    const indices = sampleOf(`random:${size}`, distinct.length, ["validation", seed], dataset.behaviourVersion).map(
-      (i) => must(distinct[i]),
-    );
+    const indices = sampleOf(`random:${size}`, distinct.length, ["validation", seed]).map((i) => must(distinct[i]));
     const heldOut = new Set(indices.map((index) => dataset.keys[index]));
     rows = rows.filter((index) => !heldOut.has(dataset.keys[index]));
     if (rows.length === 0) throw new UserError(`--validation-split ${validationSplit} leaves no rows to train on.`);
     validation = { dataset, indices };
   }
-  const indices = sampleOf(sample, rows.length, ["sample rows", seed], dataset.behaviourVersion).map((i) =>
-    must(rows[i]),
-  );
+  const indices = sampleOf(sample, rows.length, ["sample rows", seed]).map((i) => must(rows[i]));
   if (indices.length === 0) throw new UserError(`--sample ${sample} leaves no rows to train on.`);
   return { train: { dataset, indices }, validation };
 }

@@ -18,7 +18,7 @@ import { Dataset } from "./dataset.js";
 
 type WorkspaceSettings = Partial<RewardSettings> &
   Partial<Pick<ResponseSettings, "tools" | "toolTimeout" | "branchAfter" | "maxTurns">> &
-  Partial<Pick<Reading, "columns" | "systemPrompt" | "badRows" | "longPrompts" | "seed" | "behaviourVersion">> & {
+  Partial<Pick<Reading, "columns" | "systemPrompt" | "badRows" | "longPrompts" | "seed">> & {
     task?: string;
     think: boolean;
     /** Present in the commands that grow trees. */
@@ -47,7 +47,7 @@ export class Workspace implements Disposable {
     task: string | object | undefined,
     notify: Notify,
   ): Promise<Workspace> {
-    const { columns, systemPrompt, badRows, longPrompts, seed = 0, behaviourVersion = 2 } = settings;
+    const { columns, systemPrompt, badRows, longPrompts, seed = 0 } = settings;
     const rewards = rewardSettings.parse(settings);
     const tasks = await withCode("BAD_TASK", () =>
       loadTasks(task ?? settings.task, { ...settings, ...rewards, ...taskSettings.parse(settings) }),
@@ -56,7 +56,7 @@ export class Workspace implements Disposable {
     for (const message of strayKeys(own)) notify({ type: "warning", message });
     // A task with no tags has no thought, and the chat template, the limits and the run's config must know that too.
     if (tasks.named?.sections.length === 1) settings.think = false;
-    const keepOriginals = rewards.rewardFuncs !== undefined && behaviourVersion > 1;
+    const keepOriginals = rewards.rewardFuncs !== undefined;
     const choice = {
       conditions: conditionsOf(settings.where),
       filteredFields: new Set<string>(),
@@ -64,11 +64,11 @@ export class Workspace implements Disposable {
       longPrompts,
     };
     const workspace = new Workspace(
-      { tasks, columns, systemPrompt, ...choice, seed, behaviourVersion, keepOriginals, notify },
+      { tasks, columns, systemPrompt, ...choice, seed, keepOriginals, notify },
       new Scorer(rewards, notify, z.object(machine).parse(settings)),
     );
     // `score` writes no prompts and has no such settings, so it starts no tools.
-    if (behaviourVersion === 1 || settings.toolTimeout === undefined) return workspace;
+    if (settings.toolTimeout === undefined) return workspace;
     try {
       await workspace.addAgents({ ...settings, toolTimeout: settings.toolTimeout });
     } catch (error) {

@@ -33,9 +33,8 @@ export function responseOf(prompt: Prompt, path: readonly TreeNode[], vocabulary
   const end = path.findLast((node) => node.completion !== undefined);
   const sampled = (): string => tokenizer.decode(path.at(-1)?.finish === "eos" ? tokens.slice(0, -1) : tokens);
   const completion = inPixels(end?.completion ?? started + sampled());
-  const cutAt = prompt.task.answersAfterCut ? inPixels(started + must(path[0]).text).length : undefined;
   const turns = end && path.flatMap((node) => node.messages ?? []);
-  const response = writtenResponse(prompt, { completion, turns, state: end?.[OUTCOME] }, cutAt);
+  const response = writtenResponse(prompt, { completion, turns, state: end?.[OUTCOME] });
   return {
     ...response,
     tokens,
@@ -47,9 +46,8 @@ export function responseOf(prompt: Prompt, path: readonly TreeNode[], vocabulary
 export function writtenResponse(
   source: TaskRow,
   { completion, turns, state }: Pick<Sample, "completion" | "state"> & Pick<Response, "turns">,
-  cutAt?: number,
 ): Response {
-  const parts = splitResponse(completion, source.task.sections, cutAt);
+  const parts = splitResponse(completion, source.task.sections);
   // Copies, since siblings share their earlier messages and a reward may change what it is given.
   const own = turns ? structuredClone(turns) : [{ role: "assistant", content: completion }];
   const messages = [...source.messages.map((message) => ({ ...message })), ...own];

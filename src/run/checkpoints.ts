@@ -2,10 +2,11 @@ import { randomUUID } from "node:crypto";
 import { existsSync, readdirSync, renameSync, rmSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { must, UserError } from "../util/errors.js";
-import { readJson, writeJson } from "../util/files.js";
+import { jsonObject, readJson, validate, writeJson } from "../util/files.js";
 import { buildFolder } from "../util/folders.js";
 import { checksumOf } from "./checksum.js";
 import { type CheckpointState, checkpointState, FORMAT_VERSION, STATE_FILE } from "./format.js";
+import { migrateState } from "./migrate.js";
 
 export interface Checkpoint {
   folder: string;
@@ -24,8 +25,9 @@ export function checkpointSteps(run: string): number[] {
 
 /** Undefined if the folder has no state that can be read. */
 export function storedState(folder: string): CheckpointState | undefined {
+  const path = join(folder, STATE_FILE);
   try {
-    return readJson(join(folder, STATE_FILE), checkpointState);
+    return validate(checkpointState, migrateState(readJson(path, jsonObject)), path);
   } catch (error) {
     if (error instanceof UserError) return undefined;
     throw error;

@@ -24,7 +24,7 @@ export const runConfig = z.looseObject({
   /** The local time, with no zone, that a chat template sees throughout the run. */
   startedAt: z.iso.datetime({ local: true }).optional(),
   /** SHA-256 of each file of reward code, and of a local model's weights. */
-  origins: z.object({ code: z.record(z.string(), z.string()), weights: z.string().optional() }).optional(),
+  origins: z.object({ code: z.record(z.string(), z.string()), weights: z.string().optional() }),
 });
 export type RunConfig = z.output<typeof runConfig>;
 
@@ -33,11 +33,11 @@ export const checkpointState = z.object({
   step: count,
   optimizerUpdates: count,
   /** The length of each log when the checkpoint was taken. */
-  logBytes: z.object({ metrics: count, eval: count, rollouts: count, examples: count.default(0) }),
+  logBytes: z.object({ metrics: count, eval: count, rollouts: count, examples: count }),
   /** The size of every other file of the checkpoint. */
   files: z.record(z.string(), count),
-  /** The SHA-256 of each of those files. The first release stored none. */
-  checksums: z.record(z.string(), z.string()).optional(),
+  /** The SHA-256 of those files, where it is known. */
+  checksums: z.record(z.string(), z.string()),
   /** Set if only `saveMinutes` asked for the checkpoint, so that later ones replace it. */
   byClock: z.boolean().optional(),
   /** What the training method carries from step to step. */

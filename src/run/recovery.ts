@@ -10,13 +10,13 @@ import { type CheckpointState, LOGS, OPTIMIZER_FILE, REFERENCE_FILE } from "./fo
 import { soundnessOf } from "./logs.js";
 import type { RunFolder } from "./run-folder.js";
 
-/** A checkpoint from before checksums has only its headers checked. A JSON file may have been edited on purpose. */
+/** A file with no checksum has only its header checked. A JSON file may have been edited on purpose. */
 function damageIn(folder: string, names: readonly string[], { checksums }: CheckpointState): string | undefined {
   for (const name of names) {
     const path = join(folder, name);
     try {
       if (name.endsWith(".json")) readJson(path, jsonObject);
-      else if (checksums?.[name] && checksumOf(path) !== checksums[name]) return `${name} does not match its checksum`;
+      else if (checksums[name] && checksumOf(path) !== checksums[name]) return `${name} does not match its checksum`;
       else if (name.endsWith(".safetensors")) listTensors(path);
     } catch (error) {
       return messageOf(error).replace(/\.( Download or save it again\.)?$/, "");

@@ -30,6 +30,7 @@ import {
   TRACKERS_FILE,
 } from "./format.js";
 import { soundLines } from "./logs.js";
+import { migrateConfig } from "./migrate.js";
 
 export class RunFolder {
   constructor(readonly path: string) {}
@@ -38,7 +39,7 @@ export class RunFolder {
   config(): RunConfig | undefined {
     const path = join(this.path, CONFIG_FILE);
     const stored = existsSync(path) ? readJson(path, jsonObject) : {};
-    return "formatVersion" in stored ? validate(runConfig, stored, path) : undefined;
+    return "formatVersion" in stored ? validate(runConfig, migrateConfig(stored), path) : undefined;
   }
 
   /** True if the folder is absent, or holds only what a run that ended before its first step can leave. */

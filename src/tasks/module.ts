@@ -29,7 +29,7 @@ const taskShape = z
       images: callable.optional(),
       coordinates: z.boolean().optional(),
       marks: callable.optional(),
-      // These are checked when they are used, since a run of behaviour version 1 leaves them alone.
+      // open-agent.ts checks these four.
       tools: z.unknown().optional(),
       mcpServers: z.unknown().optional(),
       respond: z.unknown().optional(),

@@ -29,8 +29,6 @@ export interface LoadedTask extends BuiltInParts {
   name: string;
   /** The response's tags in this run. */
   sections: readonly string[];
-  /** Whether the answer starts where an unclosed thought ran out of tokens, as it does in behaviour version 1. */
-  answersAfterCut?: boolean;
   /** Present if its responses are episodes, in a command that writes prompts. */
   agent?: Agent;
 }
@@ -56,7 +54,7 @@ function loaded(task: Task, origin: LoadedTask["origin"], name: string, options:
       `The task ${name} has no tags to split a response at, so it takes neither --breaks nor --answers auto.`,
     );
   }
-  return { task, origin, name, sections, answersAfterCut: options.behaviourVersion === 1 };
+  return { task, origin, name, sections };
 }
 
 function builtIn(name: string, options: TaskOptions): LoadedTask {

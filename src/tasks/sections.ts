@@ -76,15 +76,11 @@ export function demonstrate(sections: readonly string[], contents: Record<string
   return sections.map((section) => opening(section) + (contents[section] ?? "") + closing(section)).join("");
 }
 
-/** A thought that never closes ends at `cutAt`. Only runs of behaviour version 1 give that. */
-export function splitResponse(
-  completion: string,
-  sections: readonly string[],
-  cutAt = completion.length,
-): { thought: string; answer: string } {
+/** Finds the thought and the answer in a response. A thought that never closes takes all of the text. */
+export function splitResponse(completion: string, sections: readonly string[]): { thought: string; answer: string } {
   const [first, last] = [must(sections[0]), must(sections.at(-1))];
   const end = sections.length > 1 ? completion.indexOf(closing(first)) : -1;
-  const cut = sections.length > 1 ? cutAt : 0;
+  const cut = sections.length > 1 ? completion.length : 0;
   const [thought, rest] =
     end < 0
       ? [completion.slice(0, cut), completion.slice(cut)]

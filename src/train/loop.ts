@@ -107,7 +107,7 @@ export async function fit(inputs: Inputs, workload: Workload, createMethod: Crea
   try {
     if (done > settings.maxSteps || (done === settings.maxSteps && !owesEvaluation)) {
       notify({ type: "note", message: `This run has already reached step ${done}. Raise --max-steps to go on.` });
-      recorder?.open({ ...config, origins: resumed?.config.origins });
+      recorder?.open({ ...config, origins: resumed?.config.origins ?? config.origins });
       return (await recorder?.finish()) ?? resultOf(run, done);
     }
     using session = await Session.open(inputs, workload);

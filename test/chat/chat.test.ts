@@ -7,7 +7,6 @@ import { dataFile, fixture } from "../support/files.js";
 import { collector, letters, smallRun } from "../support/runs.js";
 
 const user = (content) => ({ role: "user", content });
-const OLDER = { behaviourVersion: 1 };
 
 async function rendered(template, prompt, settings) {
   const chat = await chatOf(withTemplate(template), settings);
@@ -27,7 +26,6 @@ describe("a template's variables", () => {
     [{ think: false }, "off"],
     [{ chatTemplateKwargs: { enable_thinking: false } }, "off"],
     [{ think: false, chatTemplateKwargs: { enable_thinking: true } }, "on"],
-    [{ think: false, ...OLDER }, "on"],
   ])("follow %j", async (settings, wanted) => expect(await rendered(template, "a", settings)).toBe(wanted));
 
   it("include the run's date", async () => {
@@ -59,10 +57,9 @@ describe("a conversation", () => {
     expect(["<|im_start|>", "<|im_end|>"].map(count)).toEqual([2, 2]);
   });
 
-  it("is continued after a last assistant message, but not in a stored run", async () => {
+  it("is continued after a last assistant message", async () => {
     const prompt = [user("a"), { role: "assistant", content: "b " }];
     expect(await rendered(turns, prompt)).toBe("<|im_start|>a<|im_end|><|im_start|>b ");
-    expect(await rendered(turns, prompt, OLDER)).toBe("<|im_start|>a<|im_end|><|im_start|>b <|im_end|>next");
   });
 
   it("may open the thought itself", async () => {
@@ -94,7 +91,6 @@ describe("a SentencePiece tokenizer", () => {
   it.each([
     [{ legacy: false }, {}, [262, 2, 261, 2]],
     [{ legacy: true }, {}, [262, 2, 263, 2]],
-    [{ legacy: false }, OLDER, [262, 2, 263, 2]],
   ])("with %j and %j puts its spaces as it should", async (config, settings, wanted) => {
     expect((await chatOf(sentencePieceModel(config), settings)).prompt([user("a"), user("b")])).toEqual(wanted);
   });
@@ -121,7 +117,6 @@ describe("images", () => {
       const wanted = await tokens({ prompt: parts(), images });
       expect(await tokens({ prompt: "Left: <image> Right: <image>", images })).toEqual(wanted);
       expect(await tokens({ prompt: parts({ image: images[0] }, { path: images[1] }) })).toEqual(wanted);
-      expect(await tokens({ prompt: "Left: <image> Right: <image>", images }, OLDER)).not.toEqual(wanted);
     });
 
     it("must be as many as the tags", () =>

@@ -50,11 +50,6 @@ describe.runIf(spawnSync(process.env.PYTHON || "python3", ["-V"]).status === 0)(
     });
   });
 
-  it("gets what it got before in a stored run", async () => {
-    expect(await argumentsFor(tableFile(), { behaviourVersion: 1 })).toMatchObject({ id: ["'007'", "'-2'"] });
-    expect(await argumentsFor(jsonFile(), { behaviourVersion: 1 })).toMatchObject({ answer: ["4", "5"] });
-  });
-
   it.runIf(process.env.GRPO_MA_PYTHON)("gets images for paths", async () => {
     vi.stubEnv("PYTHON", process.env.GRPO_MA_PYTHON);
     onTestFinished(() => void vi.unstubAllEnvs());

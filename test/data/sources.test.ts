@@ -37,10 +37,6 @@ describe("a folder", () => {
     await expect(read(folderOf({ "notes.txt": "" }))).rejects.toThrow("has no data files");
   });
 
-  it("keeps a stored run's files", async () => {
-    expect(await filesOf(layOut(LAYOUTS[1]), { behaviourVersion: 1 })).toEqual(["test/train_heldout.jsonl"]);
-  });
-
   it("is stored with its split, as an absolute path", () => {
     const folder = layOut(LAYOUTS[0]);
     expect(locateSource(`${relative(".", folder)}:test`)).toBe(`${folder}:test`);
@@ -215,16 +211,13 @@ it("names a field that the prompt reads and no row has", async () => {
   ]);
 });
 
-it.each([
-  [2, 7],
-  [1, 8],
-])("holds out 0.07 of 100 rows, in behaviour version %d", async (behaviourVersion, count) => {
-  using workspace = await Workspace.open({ think: true, behaviourVersion }, "chat", silent);
+it("holds out 7 of 100 rows for a share of 0.07", async () => {
+  using workspace = await Workspace.open({ think: true }, "chat", silent);
   const dataset = await workspace.read(dataFile(range(100).map((i) => ({ prompt: `q${i}` }))), "train", {
     keyed: true,
   });
   const { train, validation } = chooseRows(dataset, { validationSplit: 0.07, sample: "all", seed: 0 });
-  expect([validation.indices.length, train.indices.length]).toEqual([count, 100 - count]);
+  expect([validation.indices.length, train.indices.length]).toEqual([7, 93]);
 });
 
 describe("a spreadsheet's", () => {
@@ -234,7 +227,6 @@ describe("a spreadsheet's", () => {
       const data = file("a.csv", `q,a\nx,5\ny,7\n${total}\n`);
       const { rows, messages } = await read(data);
       expect([rows.length, messages]).toEqual([2, [expect.stringMatching(/line [45]: .* totals, and is left out/)]]);
-      expect((await read(data, { behaviourVersion: 1 })).rows.length).toBeGreaterThan(2);
     },
   );
 
@@ -259,7 +251,6 @@ describe("a spreadsheet's", () => {
   it("1.234 is ambiguous beside semicolons, unless its column has decimal points", async () => {
     const data = file("a.csv", "q;a\nx;5\ny;1.234\n");
     await expect(read(data)).rejects.toThrow("line 3: in a file with semicolons, 1.234 may be 1234 or a decimal");
-    expect((await read(data, { behaviourVersion: 1 })).rows[1].a).toBe("1.234");
     for (const text of ["q;a\nx;0.5\ny;1.234\n", "q,a\nx,5\ny,1.234\n"]) {
       expect((await read(file("a.csv", text))).rows[1].a).toBe("1.234");
     }

@@ -86,7 +86,6 @@ it("ties a head that is stored as a copy or alone, and keeps one that differs, b
     expect(sequenceLogProbs(await load({ model }), tokens)).toEqual(wanted);
   }
   const model = edited(fixture("llama", "model"), { "config.json": { tie_word_embeddings: true } });
-  expect((await findStored({ model, behaviourVersion: 1 })).weights.has("lm_head.weight")).toBe(false);
   const { out } = await exportModel({ model, out: scratch("merged") });
   expect([namesIn(out), json(out, "config.json").tie_word_embeddings]).toEqual([namesIn(model), false]);
 });

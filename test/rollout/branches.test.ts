@@ -10,7 +10,7 @@ import { scoresOf } from "../support/tasks.js";
 const THINK = ["think", "answer"];
 
 /** Every branch draws the pieces of `script` in turn. A piece is text, or bytes. */
-async function grow(script, { sections = THINK, started = "", answersAfterCut = false, ...changes } = {}) {
+async function grow(script, { sections = THINK, started = "", ...changes } = {}) {
   const pieces = [Buffer.from("<eos>"), Buffer.from("<eot>")];
   const idOf = (piece) => {
     const found = pieces.findIndex((known) => known.equals(Buffer.from(piece)));
@@ -30,7 +30,7 @@ async function grow(script, { sections = THINK, started = "", answersAfterCut = 
     row: {},
     messages: [],
     images: [],
-    task: { sections, answersAfterCut },
+    task: { sections },
   };
   let { tree, branches, feed: read } = builder.start(prompt);
   for (const piece of script) {
@@ -117,12 +117,11 @@ describe("the end of the turn", () => {
     expect(sample).toMatchObject({ thought: "abcdefwxyz", answer: "" });
   });
 
-  it("leaves the parts of a cut thought as `score` finds them, except in a stored run", async () => {
+  it("leaves the parts of a cut thought as `score` finds them", async () => {
     const script = [..."abcdef", ..."wxyz"];
     const { sample } = await grow(script);
     const task = { prompt: () => "q", rewards: { answer: ({ answer }) => answer.length } };
     expect((await scoresOf(task, [{}], [sample.completion]))[0].reward).toBe(sample.answer.length);
-    expect((await grow(script, { answersAfterCut: true })).sample).toMatchObject({ thought: "abcdef", answer: "wxyz" });
   });
 });
 

@@ -3,7 +3,7 @@ import { appendFileSync, readdirSync, readFileSync, rmSync, statSync, truncateSy
 import { join } from "node:path";
 import { describe, expect, it, onTestFinished, vi } from "vitest";
 import { runText } from "../../src/cli/results.js";
-import { compare, evaluate, exportModel, generate, train, UserError } from "../../src/index.js";
+import { evaluate, exportModel, generate, train, UserError } from "../../src/index.js";
 import { dataFile, edited, file, fixture, json, lines, scratch } from "../support/files.js";
 import { collector, contentOf, letters, ROWS, smallRun } from "../support/runs.js";
 
@@ -225,15 +225,6 @@ describe("training from a run", () => {
     const inherited = { tags: "guided", systemPrompt: "Be brief.", maxThoughtTokens: 3, maxAnswerTokens: 1 };
     expect(json(next.out, "config.json")).toMatchObject(inherited);
     expect(seen.messages[0].match(/(?<=`)\w+/g).sort()).toEqual(["maxThoughtTokens", "systemPrompt", "tags"]);
-  });
-
-  it("inherits nothing in a comparison that the first release began", async () => {
-    const { out, ...options } = tiny({ maxSteps: 1, evalData: dataFile(ROWS.slice(0, 1)) });
-    await train({ ...options, out, tags: "guided" });
-    const study = { ...options, model: out, out: scratch("study"), arms: { a: {} } };
-    await compare({ ...study, seeds: [0], behaviourVersion: 1 });
-    await compare({ ...study, seeds: [0, 1] });
-    expect(json(study.out, "a/seed-1/config.json").tags).toBe("free");
   });
 
   it("keeps its thoughts where the options need them", async () => {

@@ -1,13 +1,9 @@
-import { writeFileSync } from "node:fs";
-import { join } from "node:path";
 import { describe, expect, it } from "vitest";
 import { train } from "../../src/index.js";
-import { FIRST_AUTO_START, nextFirstAuto } from "../../src/objective/shape/first-auto.js";
 import { termsOf } from "../../src/objective/terms.js";
 import { stagesFor } from "../../src/rollout/stages.js";
 import { levels } from "../../src/rollout/tree.js";
 import { range } from "../../src/util/numbers.js";
-import { keyedUniform } from "../../src/util/random.js";
 import { dataFile, fixture, json, lines, scratch } from "../support/files.js";
 import { byPart, cli, contentOf, longThoughts, ROWS, smallRun } from "../support/runs.js";
 
@@ -68,53 +64,6 @@ describe("--breaks", () => {
     [{ answers: "many" }, "a whole number from 1, or auto"],
   ])("refuses %o", async (changes, message) => {
     await expect(train(smallRun(changes))).rejects.toThrow(message);
-  });
-});
-
-describe("--answers auto, in runs that began with its first rule", () => {
-  const settings = { thoughts: 4, autoBudget: 2, autoMaxAnswers: 8, autoPromptCost: 0.5 };
-  const tree = (answers, answerTokens, reward) => ({
-    tokens: range(20),
-    children: range(4).map((k) => ({
-      tokens: range(100),
-      children: range(answers).map((m) => ({ tokens: range(answerTokens), reward: reward(k, m) })),
-    })),
-  });
-  function choices(answerTokens, reward) {
-    let state = FIRST_AUTO_START;
-    return range(20).map((step) => {
-      state = nextFirstAuto(
-        state,
-        range(8).map((i) => tree(state.answers, answerTokens, (k, m) => reward([step, i, k], m))),
-        settings,
-      );
-      return state.answers;
-    });
-  }
-  const noisy = (key, m) => keyedUniform([...key, m]);
-
-  it("falls to 1 when answers agree, and looks again now and then", () => {
-    expect(choices(5, keyedUniform).join("")).toBe("11111112111111121111");
-  });
-
-  it("rises when they do not, as far as the budget and the limit allow", () => {
-    expect(choices(5, noisy).slice(5)).toEqual(Array(15).fill(8));
-    // With answers of 50 tokens, M = 4 costs 10 + 4·300 of a budget of 2·(10 + 4·150), and M = 5 is over it.
-    expect(Math.max(...choices(50, noisy))).toBe(4);
-  });
-
-  it("stays where it is while the rewards never differ", () => {
-    expect(new Set(choices(5, () => 0))).toEqual(new Set([2]));
-  });
-
-  it("goes on by that rule", async () => {
-    const options = smallRun({ ...longThoughts, task: byPart("answer"), answers: "auto", maxSteps: 4, resume: true });
-    const whole = await train({ ...options, autoRule: 1, out: scratch("whole") });
-    await train({ ...options, autoRule: 1, maxSteps: 2 });
-    const { autoRule: _, ...older } = json(options.out, "config.json");
-    writeFileSync(join(options.out, "config.json"), JSON.stringify(older));
-    expect(contentOf(await train(options))).toEqual(contentOf(whole));
-    expect(lines(whole.out, "metrics.jsonl")[3]).not.toHaveProperty("thoughts");
   });
 });
 

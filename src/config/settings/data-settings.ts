@@ -9,14 +9,6 @@ export const samplingStrategy = z
     "expected all, first:N, end:N or random:N; N may be a percentage",
   );
 
-/**
- * A stored run resumes with the behaviour that it began with. Where a release changes how rows are read, shown to the
- * model or graded, and no other setting holds that change, the code asks this one.
- */
-export const behaviour = {
-  behaviourVersion: z.literal([1, 2]).default(2).meta({ flag: "none", olderRuns: 1 }),
-};
-
 const condition = z.string().regex(/^\s*[^=!<>\s][^=!<>]*=(?!=)/, "expected FIELD=VALUE");
 const wanted = z.union([z.string(), z.number(), z.boolean()]);
 

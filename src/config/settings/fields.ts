@@ -1,7 +1,6 @@
 /**
  * The kinds of value that settings have. A setting's description is its flag's help. For one that is no plain value,
  * `.meta({ flag })` says how it is written on the command line: "repeated", "pairs", "json" or "none".
- * `.meta({ olderRuns })` gives the value for a stored run that lacks the setting, where that is not the default.
  */
 import { z } from "zod";
 

@@ -5,10 +5,6 @@ import { fraction, text, whole } from "./fields.js";
 export const builtInTasks = {
   scenes: whole(1).max(1e6).default(2000).describe("Training scenes that an image task generates when it has no data"),
   sceneSize: whole(56).max(2048).default(336).describe("Side of a generated scene, in pixels"),
-  sceneView: z.enum(["varied", "centred"]).default("varied").meta({
-    olderRuns: "centred",
-    description: "Whether a manipulation scene's object stands anywhere in the picture, or in its middle",
-  }),
   maskThreshold: fraction.default(0.5).describe("A grey mask holds the pixels above this share of its brightest"),
   trajectoryStart: z.boolean().default(true).describe("Reward a trajectory's start point, as the paper's code does"),
   urdfs: text.optional().describe("Folder of URDF objects for manipulation scenes (default: generated objects)"),

@@ -19,8 +19,6 @@ export const shape = {
   autoPromptCost: fromZero.default(0.5).describe("With auto: the cost of a prompt's token, where a response's costs 1"),
   autoPassCost: fromZero.default(4).describe("With auto: the cost of a decoding step, beside that of its tokens"),
   autoRewardCost: fromZero.default(0.1).describe("With auto: the cost of scoring a response"),
-  /** 1 is the rule that ignores shared tokens and keeps K. */
-  autoRule: z.literal([1, 2]).default(2).meta({ flag: "none", olderRuns: 1 }),
 };
 
 export const objective = {

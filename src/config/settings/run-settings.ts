@@ -12,9 +12,7 @@ export const run = {
   maxSteps: whole(1).optional().describe("Steps in all (default: as many as the epochs take)"),
   numTrainEpochs: positive.default(1).describe("Passes over the data, when no number of steps is given"),
   saveSteps: whole(1).default(500).describe("Save a checkpoint every N steps"),
-  saveMinutes: fromZero
-    .default(10)
-    .meta({ olderRuns: 0, description: "Most minutes between checkpoints; 0 is no limit" }),
+  saveMinutes: fromZero.default(10).describe("Most minutes between checkpoints; 0 is no limit"),
   saveTotalLimit: whole(1).optional().describe("Keep only the newest N checkpoints, and the best"),
   reportTo: z
     .union([tracker, z.array(tracker)], `Give one or more of: ${tracker.options.join(", ")}`)

@@ -42,7 +42,7 @@ export async function* readFileRows(
   const read = READERS.get(extensionOf(path));
   if (!read)
     throw new UserError(`${path} must end in one of .${[...READERS.keys()].join(", .")}, with or without .gz.`);
-  const isIndex = isImageIndex(path) && options.behaviourVersion > 1;
+  const isIndex = isImageIndex(path);
   for await (const row of read(path, options)) {
     if (isIndex) addImageFields(row.data);
     row.folder ??= folder;

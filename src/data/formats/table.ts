@@ -81,13 +81,11 @@ export async function* readTable(path: string, options: ReadOptions): AsyncGener
   const twice = names.find((name, i) => name !== "" && names.indexOf(name) < i);
   if (twice) throw new UserError(`${path}, line ${header.number}: two columns are named "${twice}".`);
   let body = lines.slice(index + 1);
-  if (options.behaviourVersion > 1) {
-    // A table that was copied from Markdown has a fence where a title would be, and another at its end.
-    if (/^\s*```/.test(text) && body.at(-1)?.cells.join("").trim() === "```") body.pop();
-    body = withoutTotals(body, path, options.notify);
-    warnOfFormulaErrors(body, path, options.notify);
-    if (delimiter === ";") checkDecimalMarks(body, path, options.notify);
-  }
+  // A table that was copied from Markdown has a fence where a title would be, and another at its end.
+  if (/^\s*```/.test(text) && body.at(-1)?.cells.join("").trim() === "```") body.pop();
+  body = withoutTotals(body, path, options.notify);
+  warnOfFormulaErrors(body, path, options.notify);
+  if (delimiter === ";") checkDecimalMarks(body, path, options.notify);
   const features: Features = new Map();
   for (const { cells, number } of body) {
     const place = `${path}, line ${number}`;

@@ -2,6 +2,7 @@
 import { randomUUID } from "node:crypto";
 import { existsSync, mkdirSync, renameSync, rmSync } from "node:fs";
 import { basename, dirname } from "node:path";
+import { openChat } from "../../chat/chat.js";
 import { ChatTemplate } from "../../chat/template.js";
 import type { Settings } from "../../config/schema.js";
 import type { ModelFiles } from "../../hub/model.js";
@@ -11,7 +12,6 @@ import type { Notify } from "../../util/events.js";
 import { writeText } from "../../util/files.js";
 import { bakedTemplate, namedTokensOf } from "../baked-template.js";
 import { modelCard } from "../model-card.js";
-import { chatOf } from "../model-folder.js";
 import { modelfile, type Render } from "../modelfile.js";
 import type { Usage } from "../usage.js";
 import { ggufFamilyOf } from "./gguf-families.js";
@@ -37,7 +37,7 @@ export function planGguf(
     throw new UserError(`${taken} already exists. Choose another --out, such as a new name that ends in .gguf.`);
   const family = ggufFamilyOf(files);
   if (family.caveat) notify({ type: "warning", message: family.caveat });
-  const chat = chatOf(files, usage);
+  const chat = openChat(files, []);
   const { tokenizer, stopIds } = chat;
   const template = bakedTemplate(files, chat, usage, FIXED).text;
   const jinja = new ChatTemplate(

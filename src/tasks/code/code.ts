@@ -7,7 +7,7 @@ import { sameLines, sameLiveBenchLines } from "./outputs.js";
 import { candidates, fencedProgram, unfenced } from "./programs.js";
 import { Sandbox, TOTAL_SECONDS } from "./sandbox.js";
 
-async function passes(sandbox: Sandbox, row: CodeRow, source: string, version: number): Promise<boolean> {
+async function passes(sandbox: Sandbox, row: CodeRow, source: string): Promise<boolean> {
   const isLiveBench = row.rules === "livebench";
   const same = isLiveBench ? sameLiveBenchLines : sameLines;
   let seconds = 0;
@@ -19,7 +19,7 @@ async function passes(sandbox: Sandbox, row: CodeRow, source: string, version: n
   if (!row.calls) return true;
   const prelude = row.rules ?? (row.calls.cases && "leetcode");
   const outcomes = await sandbox.converse(
-    { mode: "serve", source, prelude, sendsComplex: version > 1, lendsObjects: row.calls.asserts !== undefined },
+    { mode: "serve", source, prelude, lendsObjects: row.calls.asserts !== undefined },
     { mode: "check", helpers: row.before, ...row.calls },
     isLiveBench,
   );
@@ -27,7 +27,7 @@ async function passes(sandbox: Sandbox, row: CodeRow, source: string, version: n
 }
 
 export const code: BuiltIn<CodeRow> = (options) => {
-  const { think, behaviourVersion } = options;
+  const { think } = options;
   const sandbox = new Sandbox(!options.unsafeNoSandbox);
   const sections = sectionsIn(options);
   const inProse = sections.includes(PROSE);
@@ -54,7 +54,7 @@ export const code: BuiltIn<CodeRow> = (options) => {
   return {
     sections,
     prepare: () => sandbox.verify(),
-    schema: { parse: (row) => ({ ...parseCodeRow(row), ...(behaviourVersion === 1 && { rules: undefined }) }) },
+    schema: { parse: parseCodeRow },
     prompt: (row) => {
       const io = row.runs.length > 0 ? " It reads standard input and writes standard output." : "";
       return `${row.question}\n\n${request}${io}`;
@@ -63,7 +63,7 @@ export const code: BuiltIn<CodeRow> = (options) => {
       format: async (sample) => isWellFormed(sample.completion, sections) && (await programOf(sample)) !== undefined,
       accuracy: async (sample) => {
         const source = await programOf(sample);
-        return source !== undefined && passes(sandbox, sample.row, source, behaviourVersion);
+        return source !== undefined && passes(sandbox, sample.row, source);
       },
     },
     demonstration: ({ solution }) => {

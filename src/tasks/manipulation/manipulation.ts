@@ -17,19 +17,19 @@ const SYSTEM = "You are a robot arm with a suction cup. It pulls straight out fr
 const WITH_THOUGHT = "Reason inside <think></think>, without the point. Put the point [x, y] inside <answer></answer>.";
 const ANSWER_ONLY = "Put the point [x, y] inside <answer></answer>.";
 
-/** Where the middle third of the objects' places begins and ends. Centred ones fill the middle half of the picture. */
-const MIDDLE = { varied: [0.38, 0.62], centred: [0.45, 0.55] } as const;
+/** Where the middle third of the objects' places begins and ends. */
+const MIDDLE = { from: 0.38, to: 0.62 };
 
 /** Says how the part moves, and roughly where it is. */
-function thoughtFor({ x, y }: Pixel, view: View, [from, to]: readonly [number, number]): string {
+function thoughtFor({ x, y }: Pixel, view: View): string {
   const { slides } = must(view.object.parts[must(view.touch(x, y)).part]);
   const band = (at: number, words: string[]): string =>
-    must(words[at < from * view.size ? 0 : at < to * view.size ? 1 : 2]);
+    must(words[at < MIDDLE.from * view.size ? 0 : at < MIDDLE.to * view.size ? 1 : 2]);
   const place = `${band(y, ["top", "middle", "bottom"])} ${band(x, ["left", "centre", "right"])}`;
   return `${slides ? "Sliding" : "Hinged"} part, ${place}.`;
 }
 
-const manipulation: BuiltIn<ManipulationRow> = ({ think, scenes, sceneSize, sceneView, urdfs }) => {
+const manipulation: BuiltIn<ManipulationRow> = ({ think, scenes, sceneSize, urdfs }) => {
   const stage = new Stage();
   const sections = think ? ["think", "answer"] : ["answer"];
   return {
@@ -76,14 +76,13 @@ const manipulation: BuiltIn<ManipulationRow> = ({ think, scenes, sceneSize, scen
       if (!pixel)
         throw new UserError("no pull that was tried succeeds in this scene; move the camera, or drop the row");
       return demonstrate(sections, {
-        think: thoughtFor(pixel, view, MIDDLE[sceneView]),
+        think: thoughtFor(pixel, view),
         answer: `[${pixel.x}, ${pixel.y}]`,
       });
     },
     generate(split, seed) {
       const count = split === "train" ? scenes : TEST_SCENES;
-      const shoot = { split, sceneView };
-      const rows = urdfs ? folderScenes(stage, urdfs, shoot, seed, count) : generatedScenes(shoot, seed, count);
+      const rows = urdfs ? folderScenes(stage, urdfs, split, seed, count) : generatedScenes(split, seed, count);
       return rows.map((row) => ({ ...row, size: sceneSize }));
     },
   };

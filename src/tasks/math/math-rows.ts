@@ -86,7 +86,7 @@ export function parseMathRow(value: unknown): MathRow {
   };
 }
 
-/** The rows of `arithmetic`, and of `math` in behaviour version 1. */
+/** Reads a row of `arithmetic`, whose answer must be one number. */
 export function parseNumberRow(value: unknown): MathRow {
   const { solution, placed, ...row } = parseMathRow(value);
   if (!parseNumber(row.answer))

@@ -3,7 +3,7 @@ import { afterThought, demonstrate, isWellFormed, lastSection, PROSE, sectionsIn
 import type { BuiltIn, Reward, Sample } from "../task.js";
 import type { Verdict } from "./equivalence.js";
 import { grade } from "./grader.js";
-import { type MathRow, parseMathRow, parseNumberRow } from "./math-rows.js";
+import { type MathRow, parseMathRow } from "./math-rows.js";
 import { parseNumber, sameNumber } from "./number.js";
 
 type Rewards = Record<"format" | "accuracy", Reward<MathRow>>;
@@ -44,17 +44,16 @@ const IN_A_BOX = "Put your final answer within \\boxed{}.";
 
 export const math: BuiltIn<MathRow> = (options) => {
   const sections = sectionsIn(options, ["analysis", "process", "answer"]);
-  const numbersOnly = options.behaviourVersion === 1;
-  const inTags = (options.think ? withThought : answerOnly)(numbersOnly ? "number" : "answer");
+  const inTags = (options.think ? withThought : answerOnly)("answer");
   return {
     sections,
-    schema: { parse: numbersOnly ? parseNumberRow : parseMathRow },
+    schema: { parse: parseMathRow },
     prompt: ({ earlier, question, placed, begun }) => {
       const content = `${question}\n\n${sections.includes(PROSE) ? IN_A_BOX : inTags}`;
       const messages = [...earlier, { role: "user", content, ...placed }, ...(begun ? [begun] : [])];
       return messages.length > 1 || placed ? messages : content;
     },
-    rewards: numbersOnly ? numberRewards(sections) : gradedRewards(sections),
+    rewards: gradedRewards(sections),
     demonstration: ({ answer, working, solution }) => {
       const steps = working || (solution ?? "");
       return demonstrate(sections, {

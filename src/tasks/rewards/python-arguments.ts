@@ -8,7 +8,7 @@ import type { JsonObject } from "../../util/files.js";
 import type { Response, TaskRow } from "./call.js";
 
 export interface PythonRow extends TaskRow {
-  /** Absent in a run of behaviour version 1, whose rewards get JavaScript's values and the whole completion. */
+  /** Present if the command has Python rewards. */
   forPython?: {
     original: Original | undefined;
     columns: Readonly<Record<string, string>>;
@@ -56,7 +56,7 @@ export function pythonArguments(responses: readonly Response[]): JsonObject {
     numbers.get(item) ?? numbers.set(item, numbers.size).size - 1;
   const samples = responses.map(({ source, sample, tokens, plainText, turns }) => ({
     row: numberIn(rows, source),
-    completion: "forPython" in source && plainText ? plainText() : sample.completion,
+    completion: plainText?.() ?? sample.completion,
     ids: tokens,
     turns,
   }));

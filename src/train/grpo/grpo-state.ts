@@ -1,13 +1,12 @@
 /** What GRPO carries from step to step, as a checkpoint's state.json holds it. */
 import { z } from "zod";
 import { autoState } from "../../objective/shape/auto.js";
-import { firstAutoState } from "../../objective/shape/first-auto.js";
 
 const numbers = z.array(z.number());
 const term = z.object({
   tokens: numbers,
   positions: numbers,
-  thought: z.number().default(0),
+  thought: z.number(),
   level: z.number(),
   advantage: z.number(),
   weight: z.number(),
@@ -21,14 +20,13 @@ export const grpoState = z.object({
   /** Prompts taken from the data. */
   drawn: z.number(),
   flatRollouts: z.number(),
-  auto: firstAutoState.optional(),
   autoShape: autoState.optional(),
   /** A rollout that still has steps to serve. */
   rollout: z
     .object({
       terms: z.array(z.array(term)),
       /** Where each tree's prompt stands among the run's, which finds its images again. */
-      prompts: numbers.default([]),
+      prompts: numbers,
       /** JSON has made a null of each NaN. */
       metrics: z.record(z.string(), z.number().catch(Number.NaN)),
     })

@@ -2,7 +2,6 @@
 import type { Settings } from "../../config/schema.js";
 import type { Metrics } from "../../objective/diagnostics.js";
 import { type AutoState, autoStart, nextAuto } from "../../objective/shape/auto.js";
-import { FIRST_AUTO_START, type FirstAutoState, nextFirstAuto } from "../../objective/shape/first-auto.js";
 import { Forecast } from "../../objective/shape/forecast.js";
 import type { PromptTree } from "../../rollout/responses.js";
 import type { TreeShape } from "../../rollout/sampler.js";
@@ -17,7 +16,6 @@ export interface ShapeChooser {
 
 /** The chooser keeps this up to date. */
 interface ChooserState {
-  auto?: FirstAutoState;
   autoShape?: AutoState;
 }
 
@@ -34,20 +32,8 @@ function automatic(settings: Settings<"train">, state: ChooserState): ShapeChoos
   };
 }
 
-function firstAutomatic(settings: Settings<"train">, thoughts: number, state: ChooserState): ShapeChooser {
-  const now = (): FirstAutoState => state.auto ?? FIRST_AUTO_START;
-  return {
-    shape: () => [thoughts, now().answers],
-    learn(trees) {
-      const [{ answers }, grown] = [now(), trees.map(({ tree }) => tree)];
-      state.auto = nextFirstAuto(now(), grown, { ...settings, thoughts });
-      return { answers };
-    },
-  };
-}
-
 export function shapeChooser(settings: Settings<"train">, state: ChooserState = {}): ShapeChooser {
-  const { thoughts, answers, autoRule } = settings;
+  const { thoughts, answers } = settings;
   if (thoughts !== "auto" && answers !== "auto") return { shape: () => largestShape(settings), learn: () => ({}) };
-  return thoughts !== "auto" && autoRule === 1 ? firstAutomatic(settings, thoughts, state) : automatic(settings, state);
+  return automatic(settings, state);
 }

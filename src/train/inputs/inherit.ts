@@ -10,7 +10,7 @@ import type { JsonObject } from "../../util/files.js";
  * response settings which the options lack and which are not the defaults anyway, and says which they are.
  */
 export function inheritedSettings(options: JsonObject, command: "train" | "sft", notify: Notify): JsonObject {
-  const config = options.behaviourVersion === 1 ? undefined : sourceRun(options);
+  const config = sourceRun(options);
   if (!config) return {};
   const stored = given(storedSettings(config), command);
   const wantsThoughts = options.breaks !== undefined || options.answers === "auto" || options.algorithm === "grpo-ma";

@@ -32,7 +32,7 @@ export function checkedOrigins({ settings, rows, stored, resumed, notify }: Inpu
       code: "CANNOT_RESUME",
     });
   }
-  for (const path of files.filter((file) => before && before.code[file] !== code[file])) {
+  for (const path of files.filter((file) => before?.code[file] && before.code[file] !== code[file])) {
     const message = `${path} has been edited since this run last trained, so later rewards may differ from earlier ones.`;
     notify({ type: "warning", message });
   }

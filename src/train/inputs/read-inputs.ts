@@ -149,6 +149,7 @@ async function gather<C extends FitCommand>(
     ...given(settings),
     digests,
     startedAt,
+    origins: { code: {} },
     sharedSystemPrompt: sharedSystemPrompt(prompts),
   });
   if (earlier) checkSameRun(earlier, configOf(located), asked.out);

@@ -100,10 +100,7 @@ export async function demonstrationsOf(inputs: Inputs): Promise<Demonstrations> 
       // A node's text starts after what the template wrote.
       return example(success.turns ? prompt : { ...prompt, started: "" }, turns, success.frame, inputs);
     }
-    const turns = await writtenTurns(prompt);
-    // Version 1 taught the text of the last message alone.
-    const last = [{ role: "assistant", content: must(turns.at(-1)).content }];
-    return example(prompt, inputs.settings.behaviourVersion === 1 ? last : turns, prompt.images[0], inputs);
+    return example(prompt, await writtenTurns(prompt), prompt.images[0], inputs);
   }
   let longest = 0;
   for (const position of range(prompts.largestView > 0 ? Math.min(count, SEARCHED) : count)) {

@@ -1,8 +1,8 @@
 import { describe, expect, it } from "vitest";
 import { sameLiveBenchLines } from "../../../src/tasks/code/outputs.js";
-import { answer, hasSandbox, liveBenchRow, marks } from "../../support/code.js";
+import { hasSandbox, liveBenchRow, marks } from "../../support/code.js";
 import { dataFile } from "../../support/files.js";
-import { rowsOf, scoresOf } from "../../support/tasks.js";
+import { rowsOf } from "../../support/tasks.js";
 
 const expectMarks = async (row, programs) =>
   expect(await marks([row], Object.keys(programs))).toEqual(Object.values(programs));
@@ -26,13 +26,11 @@ describe.runIf(hasSandbox)("LiveBench", () => {
   const HALF = liveBenchRow("stdin", [["4 6\n", "0.500000\n"]]);
   const UNIMPORTED = "print(min(inf, 1 / gcd(*map(int, stdin.readline().split()))))";
 
-  it("has its grader's imports and tolerance, except in a run that began without them", async () => {
+  it("has its grader's imports and tolerance", async () => {
     await expectMarks(HALF, { [UNIMPORTED]: "11", "print(0.6)": "10" });
     await expectMarks(liveBenchRow("functional", [["2", '"c"']]), {
       "class Solution:\n    def f(self, n): return string.ascii_lowercase[pow(n, 1, 5)]": "11",
     });
-    const old = await scoresOf("code", [HALF], [answer("print(0.5)")], { behaviourVersion: 1 });
-    expect(old[0].rewards.accuracy).toBe(0);
   });
 
   it("takes a completion with or without the partial solution", () => {

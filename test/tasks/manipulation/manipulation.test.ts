@@ -12,7 +12,7 @@ import { CUPBOARD, FROM_FRONT, pixelOf, pullAt, single, slab, tree, urdfFile, vi
 import { rowsOf, scoresOf } from "../../support/tasks.js";
 
 const taskWith = (options = {}) =>
-  SIMULATOR_TASKS.manipulation({ think: true, scenes: 70, sceneSize: 112, sceneView: "varied", ...options });
+  SIMULATOR_TASKS.manipulation({ think: true, scenes: 70, sceneSize: 112, ...options });
 const said = (answer) => `<think>The door.</think><answer>${answer}</answer>`;
 const [DOOR, FRAME] = [
   [0.02, 0.1, -0.1],
@@ -189,19 +189,8 @@ describe("generated scenes", () => {
     expect(mean(test.map((row) => +isUsual(anglesOf(row))))).toBeLessThan(0.5);
   });
 
-  it("show the whole object in a centred view, in pictures that differ", () => {
-    const centred = taskWith({ sceneView: "centred" });
-    const pictures = [...centred.generate("train", 0), ...centred.generate("test", 0)].map((row) => {
-      const view = viewOf(row);
-      const border = range(112).flatMap((i) => [
-        view.touch(i, 0),
-        view.touch(i, 111),
-        view.touch(0, i),
-        view.touch(111, i),
-      ]);
-      expect(border.filter(Boolean)).toEqual([]);
-      return Buffer.from(view.picture().data).toString("base64");
-    });
+  it("show the object in pictures that differ", () => {
+    const pictures = [...train, ...test].map((row) => Buffer.from(viewOf(row).picture().data).toString("base64"));
     expect(new Set(pictures).size).toBe(370);
   });
 
@@ -221,12 +210,11 @@ describe("generated scenes", () => {
     expect(mean(nearby)).toBeGreaterThan(0.97);
   });
 
-  it("are solved by no fixed pixel more than a tenth of the time, unless they are centred", async () => {
-    const successAt = async (point, sceneView) => {
+  it("are solved by no fixed pixel more than a tenth of the time", async () => {
+    const successAt = async (point) => {
       const predictions = dataFile(range(300).map((row) => ({ row, completion: said(`[${point}]`) })));
-      return (await score({ task: "manipulation", sceneSize: 112, sceneView, predictions })).metrics.success_rate;
+      return (await score({ task: "manipulation", sceneSize: 112, predictions })).metrics.success_rate;
     };
-    expect(await successAt([56, 56], "centred")).toBeGreaterThan(0.3);
     // bench/simulator.ts tries a whole grid.
     for (const point of ["56, 56", "36, 66", "76, 46"]) expect(await successAt(point)).toBeLessThanOrEqual(0.1);
   });

@@ -65,11 +65,10 @@ describe("math", () => {
     await fc.assert(fc.asyncProperty(text, fc.constantFrom(1, 1, 10, 10000), check), { seed: 1, numRuns: 500 });
   });
 
-  it("grades `arithmetic` and stored runs by exact numbers alone", async () => {
+  it("grades `arithmetic` by exact numbers alone", async () => {
     const accuracy = async (task, settings) =>
       (await scoresOf(task, [{ question: "q", answer: 5 }], ["<answer>x = 5</answer>"], settings))[0].rewards.accuracy;
     expect([await accuracy("math"), await accuracy("MATH"), await accuracy("arithmetic")]).toEqual([1, 1, 0]);
-    expect(await accuracy("math", { behaviourVersion: 1 })).toBe(0);
   });
 
   it.runIf(process.env.GRPO_MA_TEST_DATA)("takes every row of MATH-500, and the box in its solution", async () => {

@@ -1,5 +1,4 @@
 /** Draws scenes, as the rows of a data file would give them. */
-import type { TaskSettings } from "../../../config/schema.js";
 import { must } from "../../../util/errors.js";
 import { range } from "../../../util/numbers.js";
 import { cameraPose } from "../simulator/camera.js";
@@ -15,8 +14,6 @@ export const DEFAULT_FOV = 35;
 
 export type Split = "train" | "test";
 export type Viewpoint = { position: Vector; target: Vector; roll?: number; fov?: number };
-/** What decides where cameras stand. */
-export type Shoot = { split: Split } & Pick<TaskSettings, "sceneView">;
 
 const DEGREE = Math.PI / 180;
 const HIGHEST = 85 * DEGREE;
@@ -56,9 +53,8 @@ function varied(dice: Dice, viewpoint: Viewpoint): Viewpoint {
   return { ...viewpoint, target: short(target), fov };
 }
 
-export function drawViewpoint(dice: Dice, { split, sceneView }: Shoot, target = ORIGIN, facing = Math.PI): Viewpoint {
-  const viewpoint = orbit(dice, split, target, facing);
-  return sceneView === "varied" ? varied(dice, viewpoint) : viewpoint;
+export function drawViewpoint(dice: Dice, split: Split, target = ORIGIN, facing = Math.PI): Viewpoint {
+  return varied(dice, orbit(dice, split, target, facing));
 }
 
 /** How many pixels of a small picture promise a pull that succeeds. */
@@ -82,21 +78,21 @@ export function bestDraw<T extends { camera: Viewpoint }>(draw: () => [T, Articu
 }
 
 /** Scenes of generated objects. Numbers below TEST_SCENES are kept for testing. */
-export function generatedScenes(shoot: Shoot, seed: number, count: number): object[] {
-  if (shoot.split === "train") {
+export function generatedScenes(split: Split, seed: number, count: number): object[] {
+  if (split === "train") {
     const dice = new Dice(["scenes", seed]);
     // The kinds are built so that every training camera sees something to pull, which spares a look at each scene.
     return range(count).map(() => ({
       kind: dice.pick(SEEN_KINDS),
       number: Math.floor(dice.between(TEST_SCENES, 2 ** 31)),
-      camera: drawViewpoint(dice, shoot),
+      camera: drawViewpoint(dice, split),
     }));
   }
   const dice = new Dice(["test scenes"]);
   return range(count).map((number) => {
     const kind = must(KINDS[number % KINDS.length]);
     const object = makeObject(kind, number);
-    const { row } = bestDraw(() => [{ kind, number, camera: drawViewpoint(dice, shoot) }, object]);
+    const { row } = bestDraw(() => [{ kind, number, camera: drawViewpoint(dice, split) }, object]);
     return { ...row, split: SEEN_KINDS.includes(kind) ? "seen" : "unseen" };
   });
 }

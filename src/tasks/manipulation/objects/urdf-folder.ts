@@ -11,15 +11,7 @@ import { plus, times, type Vector } from "../simulator/vectors.js";
 import { fileSize } from "../urdf/meshes.js";
 import { Dice } from "./dice.js";
 import { OBJECT_SIZE } from "./kinds.js";
-import {
-  bestDraw,
-  drawViewpoint,
-  promise,
-  rounded,
-  type Shoot,
-  type Split,
-  type Viewpoint,
-} from "./scene-generator.js";
+import { bestDraw, drawViewpoint, promise, rounded, type Split, type Viewpoint } from "./scene-generator.js";
 
 /** The categories of PartNet-Mobility that ManipLLM tests on and does not train on. */
 const PARTNET_UNSEEN = "Faucet Kettle Oven Phone Scissors Stapler Table Toilet USB WashingMachine Window".split(" ");
@@ -89,12 +81,12 @@ function facingOf(object: Articulated, target: Vector): number {
 }
 
 /** Scenes of one object, less those in which nothing promises to move. */
-function scenesOf(stage: Stage, urdf: string, shoot: Shoot, dice: Dice, count: number): object[] {
+function scenesOf(stage: Stage, urdf: string, split: Split, dice: Dice, count: number): object[] {
   const [{ parts, shapes }, { centre, across }] = [stage.object(urdf), stage.outline(urdf)];
   const scale = Number((OBJECT_SIZE / across).toPrecision(4));
   const target = times(centre, scale);
   const draw = (facing: number): [{ camera: Viewpoint }, Articulated] => {
-    const row = { urdf, scale, joints: drawJoints(dice, parts), camera: drawViewpoint(dice, shoot, target, facing) };
+    const row = { urdf, scale, joints: drawJoints(dice, parts), camera: drawViewpoint(dice, split, target, facing) };
     return [row, scaled({ parts: withJoints(parts, row.joints), shapes }, scale)];
   };
   return blame(urdf, () => {
@@ -107,8 +99,7 @@ function scenesOf(stage: Stage, urdf: string, shoot: Shoot, dice: Dice, count: n
 }
 
 /** Each category is as likely as any other. An object that never shows anything to pull is left out. */
-export function folderScenes(stage: Stage, folder: string, shoot: Shoot, seed: number, count: number): object[] {
-  const { split } = shoot;
+export function folderScenes(stage: Stage, folder: string, split: Split, seed: number, count: number): object[] {
   const dice = new Dice(["folder scenes", split, split === "train" ? seed : 0]);
   let categories = categoriesIn(resolve(folder)).map((category) => ({
     ...category,
@@ -132,7 +123,7 @@ export function folderScenes(stage: Stage, folder: string, shoot: Shoot, seed: n
         category: category.name,
         ...(split === "test" && { split: category.isSeen ? "seen" : "unseen" }),
       };
-      for (const scene of scenesOf(stage, urdf, shoot, dice, share)) {
+      for (const scene of scenesOf(stage, urdf, split, dice, share)) {
         rows.push({ order: dice.between(0, 1), row: { ...scene, ...labels } });
         useful.add(urdf);
       }
