@@ -1,13 +1,9 @@
 import { defineConfig } from "vitest/config";
 
-/** These replace modules, or load an engine of their own, so each needs its own process. The others share one. */
-const ISOLATED = ["test/gpu/*.test.ts", "test/runtime/engine.test.ts"];
-/** Those beside test/slow wait on time limits, sandboxes or the simulator, or train many runs. */
-const SLOW = [
-  "test/slow/*.test.ts",
-  "test/tasks/{rewards/rewards,code/code,manipulation/manipulation}.test.ts",
-  "test/train/{resume,vision-training}.test.ts",
-];
+/** Tests that replace modules, or load an engine of their own, each need their own process. The others share one. */
+const ISOLATED = ["test/**/*.isolated.test.ts"];
+/** Tests that wait on time limits, sandboxes, peers or the simulator, or that train many runs. */
+const SLOW = ["test/**/*.slow.test.ts"];
 
 export default defineConfig({
   // Node 20 has no `using`.

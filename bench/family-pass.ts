@@ -1,17 +1,18 @@
 /** One case of bench/families.ts, in a process of its own. Takes it as JSON, and prints its result as JSON. */
-import { frozenType } from "../dist/hub/model.js";
-import { weightShapes } from "../dist/models/architecture.js";
-import { Decoder } from "../dist/models/decoder.js";
-import { familyOf } from "../dist/models/families/families.js";
-import { mapAdapter, newAdapter } from "../dist/nn/lora.js";
+
+import { startEngine } from "../dist/engine/runtime/engine.js";
+import { bridge } from "../dist/engine/tensor/bridge.js";
+import { Owner } from "../dist/engine/tensor/scope.js";
+import { op, type Tensor, zeros } from "../dist/engine/tensor/tensor.js";
+import { weightShapes } from "../dist/model/architecture.js";
+import { Decoder } from "../dist/model/decoder.js";
+import { familyOf } from "../dist/model/families/families.js";
+import { frozenType } from "../dist/model/hub/model.js";
+import { mapAdapter, newAdapter } from "../dist/model/nn/lora.js";
 import { Estimates } from "../dist/policy/memory/estimates.js";
 import { sizeOf } from "../dist/policy/memory/pass-size.js";
 import { microBatches } from "../dist/policy/micro-batches.js";
 import { backwardPass } from "../dist/policy/passes.js";
-import { startEngine } from "../dist/runtime/engine.js";
-import { bridge } from "../dist/tensor/bridge.js";
-import { Owner } from "../dist/tensor/scope.js";
-import { op, type Tensor, zeros } from "../dist/tensor/tensor.js";
 import { must } from "../dist/util/errors.js";
 import { silent } from "../dist/util/events.js";
 import type { JsonObject } from "../dist/util/files.js";

@@ -1,6 +1,6 @@
 /** The least time that a step can take on a machine, if it makes each of its passes once over each distinct token. */
 
-import type { Architecture } from "../dist/models/architecture.js";
+import type { Architecture } from "../dist/model/architecture.js";
 import { sum } from "../dist/util/numbers.js";
 import { RANK, type Workload } from "./workloads.js";
 

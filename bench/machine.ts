@@ -1,9 +1,9 @@
 /** Measures the matrix rate and the memory bandwidth, each as the best of our kernels and the stock operators. */
 
-import { linear } from "../dist/nn/layers.js";
-import { startEngine } from "../dist/runtime/engine.js";
-import { noGrad } from "../dist/tensor/scope.js";
-import { op, type Tensor } from "../dist/tensor/tensor.js";
+import { startEngine } from "../dist/engine/runtime/engine.js";
+import { noGrad } from "../dist/engine/tensor/scope.js";
+import { op, type Tensor } from "../dist/engine/tensor/tensor.js";
+import { linear } from "../dist/model/nn/layers.js";
 import { silent } from "../dist/util/events.js";
 import { range } from "../dist/util/numbers.js";
 

@@ -2,7 +2,7 @@ import { existsSync, readFileSync } from "node:fs";
 import { availableParallelism, cpus } from "node:os";
 import { join } from "node:path";
 import { Option, program } from "commander";
-import { openModel } from "../dist/hub/model.js";
+import { openModel } from "../dist/model/hub/model.js";
 import { must } from "../dist/util/errors.js";
 import { silent } from "../dist/util/events.js";
 import { writeJson } from "../dist/util/files.js";

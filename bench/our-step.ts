@@ -1,6 +1,6 @@
-import { launch } from "../dist/distributed/launch.js";
-import { rankEnvironment } from "../dist/runtime/rank-environment.js";
-import { bridge } from "../dist/tensor/bridge.js";
+import { launch } from "../dist/engine/distributed/launch.js";
+import { rankEnvironment } from "../dist/engine/runtime/rank-environment.js";
+import { bridge } from "../dist/engine/tensor/bridge.js";
 import { Grpo, grpoWorkload } from "../dist/train/grpo/grpo.js";
 import { takeStep } from "../dist/train/loop.js";
 import { Session } from "../dist/train/session.js";

@@ -1,8 +1,8 @@
 /** What a run would read, made up: prompts of random tokens, random rewards, and no way for a branch to end early. */
 import { join } from "node:path";
-import { placeViews, viewsOf } from "../dist/chat/images.js";
 import { resolveSettings } from "../dist/config/resolve.js";
 import { asDrawing, measureImage } from "../dist/images/decode.js";
+import { placeViews, viewsOf } from "../dist/model/chat/images.js";
 import { findPolicy, openSource } from "../dist/policy/load.js";
 import { planLora } from "../dist/policy/lora-plan.js";
 import { must } from "../dist/util/errors.js";

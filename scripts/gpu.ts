@@ -7,7 +7,7 @@ import { once } from "node:events";
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { Option, program } from "commander";
-import { engineCache } from "../dist/runtime/tools.js";
+import { engineCache } from "../dist/engine/runtime/tools.js";
 
 const { device, workload, peer, minutes } = program
   .addOption(new Option("--device <device>", "cpu only tries this script out").choices(["cuda", "cpu"]).default("cuda"))

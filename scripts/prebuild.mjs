@@ -8,10 +8,10 @@
 import { copyFileSync, mkdirSync, readdirSync, rmSync } from "node:fs";
 import { basename, dirname, join } from "node:path";
 import { parseArgs } from "node:util";
-import { compileBridge, compileCollectives, compileGraphs, prebuiltPath } from "../dist/runtime/compile.js";
-import { hasGpu } from "../dist/runtime/cuda.js";
-import { pinnedLibtorch } from "../dist/runtime/libtorch.js";
-import { platformOf } from "../dist/runtime/platform.js";
+import { compileBridge, compileCollectives, compileGraphs, prebuiltPath } from "../dist/engine/runtime/compile.js";
+import { hasGpu } from "../dist/engine/runtime/cuda.js";
+import { pinnedLibtorch } from "../dist/engine/runtime/libtorch.js";
+import { platformOf } from "../dist/engine/runtime/platform.js";
 
 const { values, positionals } = parseArgs({ options: { cuda: { type: "boolean" } }, allowPositionals: true });
 const platform = platformOf(positionals[0]);

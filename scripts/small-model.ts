@@ -7,15 +7,15 @@
  * and one for each line that all of a task's prompts have.
  */
 import { join } from "node:path";
-import { openModel, WEIGHTS_FILE } from "../dist/hub/model.js";
-import { writeTensors } from "../dist/hub/safetensors.js";
-import { weightShapes } from "../dist/models/architecture.js";
-import { frameSentence } from "../dist/prompts/encode.js";
-import { Workspace } from "../dist/prompts/workspace.js";
-import { startEngine } from "../dist/runtime/engine.js";
-import { bridge } from "../dist/tensor/bridge.js";
-import { scope } from "../dist/tensor/scope.js";
-import { op, type Tensor, zeros } from "../dist/tensor/tensor.js";
+import { startEngine } from "../dist/engine/runtime/engine.js";
+import { bridge } from "../dist/engine/tensor/bridge.js";
+import { scope } from "../dist/engine/tensor/scope.js";
+import { op, type Tensor, zeros } from "../dist/engine/tensor/tensor.js";
+import { weightShapes } from "../dist/model/architecture.js";
+import { openModel, WEIGHTS_FILE } from "../dist/model/hub/model.js";
+import { writeTensors } from "../dist/model/hub/safetensors.js";
+import { frameSentence } from "../dist/setup/encode.js";
+import { Workspace } from "../dist/setup/workspace.js";
 import { must } from "../dist/util/errors.js";
 import { silent } from "../dist/util/events.js";
 import { writeJson } from "../dist/util/files.js";

@@ -13,10 +13,9 @@ import { report as writeReport } from "./commands/report.js";
 import { score as scorePredictions } from "./commands/score.js";
 import { sft as trainOnResponses } from "./commands/sft.js";
 import { train as trainOnRewards } from "./commands/train.js";
-import type { AnyRow } from "./tasks/task.js";
+import type { AnyRow } from "./scoring/task.js";
 import type { Hooks } from "./util/events.js";
 
-export type { WrittenMessage } from "./chat/message.js";
 export type { CompareOptions, CompareResult } from "./commands/compare.js";
 export type { Diagnosis, DoctorOptions } from "./commands/doctor.js";
 export type { EvaluateOptions, Evaluation } from "./commands/eval.js";
@@ -29,12 +28,13 @@ export type { ReportOptions } from "./commands/report.js";
 export type { ScoreOptions, Scores } from "./commands/score.js";
 export type { SftOptions } from "./commands/sft.js";
 export type { TrainOptions } from "./commands/train.js";
+export type { WrittenMessage } from "./model/chat/message.js";
 export { answerAdvantageVariance, thoughtAdvantageVariance } from "./objective/variance/formulas.js";
 export { type SimulationOptions, simulateAdvantageVariance } from "./objective/variance/simulate.js";
 export type { Report } from "./report/write.js";
 export type { EvaluatedRow } from "./run/evaluated-rows.js";
 export type { RunResult } from "./run/run-result.js";
-export type { Environment, McpServer, Situation, Tool, ToolContext } from "./tasks/agents/tool.js";
+export type { Environment, McpServer, Situation, Tool, ToolContext } from "./scoring/agents/tool.js";
 export {
   defineTask,
   type Message,
@@ -44,7 +44,7 @@ export {
   type Task,
   type TaskInput,
   type WholeSample,
-} from "./tasks/task.js";
+} from "./scoring/task.js";
 export { type ErrorCode, UserError } from "./util/errors.js";
 export type { Hooks, ProgressEvent } from "./util/events.js";
 

@@ -1,5 +1,5 @@
 // The Node-API module: libtorch's operators by name, tensors as bytes, and autograd. It knows no model.
-// src/tensor/bridge.ts declares what each function takes.
+// src/engine/tensor/bridge.ts declares what each function takes.
 #include <ATen/Context.h>
 #include <ATen/DeviceAccelerator.h>
 #include <ATen/Parallel.h>

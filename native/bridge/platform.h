@@ -1,4 +1,4 @@
-// What differs between Linux and macOS. src/runtime/platform.ts is its other half.
+// What differs between Linux and macOS. src/engine/runtime/platform.ts is its other half.
 #pragma once
 #include <fcntl.h>
 #include <sys/socket.h>

@@ -1,4 +1,4 @@
-// The Node-API module for CUDA graphs. src/runtime/cuda.ts declares it.
+// The Node-API module for CUDA graphs. src/engine/runtime/cuda.ts declares it.
 #include <ATen/DeviceAccelerator.h>
 #include <ATen/cuda/CUDAGraph.h>
 #include <c10/cuda/CUDACachingAllocator.h>

@@ -1,4 +1,4 @@
-// The Node-API module for several ranks: c10d's TCPStore, Gloo and NCCL. src/distributed/collectives.ts declares it.
+// The Node-API module for several ranks: c10d's TCPStore, Gloo and NCCL. src/engine/distributed/collectives.ts declares it.
 // Nothing here waits for another rank. A call that would returns a poll, a function that gives undefined until the
 // work is done, so that JavaScript decides how long to wait and can walk away from a peer that hangs.
 #include "gloo.h"

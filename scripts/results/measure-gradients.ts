@@ -5,9 +5,9 @@
  *     npx jiti scripts/results/measure-gradients.ts NAME STEPS SHAPE...
  */
 import { Pilot, withShape } from "../../dist/commands/plan/pilot.js";
+import { noGrad, Owner } from "../../dist/engine/tensor/scope.js";
+import { concat, op, type Tensor } from "../../dist/engine/tensor/tensor.js";
 import { plan } from "../../dist/index.js";
-import { noGrad, Owner } from "../../dist/tensor/scope.js";
-import { concat, op, type Tensor } from "../../dist/tensor/tensor.js";
 import { grpoWorkload } from "../../dist/train/grpo/grpo.js";
 import { Session } from "../../dist/train/session.js";
 import { must } from "../../dist/util/errors.js";

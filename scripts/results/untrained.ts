@@ -3,7 +3,7 @@ import { randomUUID } from "node:crypto";
 import { readRecipe } from "../../dist/config/recipe.js";
 import { given } from "../../dist/config/resolve.js";
 import type { PlanOptions } from "../../dist/index.js";
-import { type Inputs, readInputs } from "../../dist/train/inputs/read-inputs.js";
+import { type Inputs, readInputs } from "../../dist/setup/read-inputs.js";
 
 /** The settings that all arms of recipes/studies/NAME.yaml share, less the held-out rows, and with the default beta. */
 export function sharedSettings(name: string): PlanOptions {

@@ -6,14 +6,14 @@ import type { Comparison } from "../report/comparison.js";
 import { type Report, writeReport } from "../report/write.js";
 import { FORMAT_VERSION } from "../run/format.js";
 import { readStudy, runPath, STUDY_FILE, type Study } from "../run/study.js";
-import { type Arm, type Design, designOf } from "../study/arms.js";
-import type { AnyRow } from "../tasks/task.js";
-import { readInputs } from "../train/inputs/read-inputs.js";
-import { checkSameRun, earlierRun } from "../train/inputs/resume.js";
+import type { AnyRow } from "../scoring/task.js";
+import { readInputs } from "../setup/read-inputs.js";
+import { checkSameRun, earlierRun } from "../setup/resume.js";
 import { blame, blameAsync, must, UserError } from "../util/errors.js";
 import { type Hooks, type Notify, silent, withHooks } from "../util/events.js";
 import { writeJson } from "../util/files.js";
 import { isFolder, isVacant } from "../util/folders.js";
+import { type Arm, type Design, designOf } from "./compare/arms.js";
 import { type SftOptions, sft } from "./sft.js";
 import { type TrainOptions, train } from "./train.js";
 

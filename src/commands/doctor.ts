@@ -1,13 +1,13 @@
 /** Whether this machine can train. It needs no model and no data, and a check that fails does not stop the others. */
 import { resolveSettings } from "../config/resolve.js";
 import type { Settings, SettingsInput } from "../config/schema.js";
-import { randomModel } from "../models/random-model.js";
+import { hasGpu } from "../engine/runtime/cuda.js";
+import { cudaVersionsText, DeviceUnusable, openDevice } from "../engine/runtime/device.js";
+import { type Engine, loadedLibtorch, startEngine } from "../engine/runtime/engine.js";
+import { Owner } from "../engine/tensor/scope.js";
+import { randomModel } from "../model/random-model.js";
 import { withProvenPaths } from "../policy/fast-paths.js";
-import { hasGpu } from "../runtime/cuda.js";
-import { cudaVersionsText, DeviceUnusable, openDevice } from "../runtime/device.js";
-import { type Engine, loadedLibtorch, startEngine } from "../runtime/engine.js";
 import { Sandbox } from "../tasks/code/sandbox.js";
-import { Owner } from "../tensor/scope.js";
 import { messageOf } from "../util/errors.js";
 import { type Hooks, type Notify, withHooks } from "../util/events.js";
 import { gigabytes } from "../util/numbers.js";

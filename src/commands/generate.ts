@@ -1,11 +1,15 @@
 import { warnOfIgnored } from "../config/ignored.js";
 import type { SettingsInput } from "../config/schema.js";
-import { loadForSampling, settingsWithDefaults } from "../eval/job.js";
-import { respond } from "../eval/respond.js";
+import { Owner } from "../engine/tensor/scope.js";
 import { asDrawing, locateImage, measureImage } from "../images/decode.js";
 import type { Drawing } from "../images/picture.js";
 import { sourceFolder } from "../policy/source.js";
-import { everyRow } from "../prompts/dataset.js";
+import { respond } from "../rollout/respond.js";
+import { responseOf } from "../rollout/responses.js";
+import { leafPaths } from "../rollout/tree.js";
+import { type LoadedTask, OBJECT_TASK } from "../scoring/loaded-task.js";
+import type { AnyRow, Message, TaskInput } from "../scoring/task.js";
+import { everyRow } from "../setup/dataset.js";
 import {
   encodePrompt,
   encodePrompts,
@@ -13,14 +17,10 @@ import {
   type PromptContext,
   type Prompts,
   promptLimit,
-} from "../prompts/encode.js";
-import { trainedSystemPrompt } from "../prompts/system-message.js";
-import { Workspace } from "../prompts/workspace.js";
-import { responseOf } from "../rollout/responses.js";
-import { leafPaths } from "../rollout/tree.js";
-import { type LoadedTask, OBJECT_TASK } from "../tasks/registry.js";
-import type { AnyRow, Message, TaskInput } from "../tasks/task.js";
-import { Owner } from "../tensor/scope.js";
+} from "../setup/encode.js";
+import { loadForSampling, settingsWithDefaults } from "../setup/job.js";
+import { trainedSystemPrompt } from "../setup/system-message.js";
+import { Workspace } from "../setup/workspace.js";
 import { blameAsync, must, UserError } from "../util/errors.js";
 import { type Hooks, silent, withHooks } from "../util/events.js";
 import { largest } from "../util/numbers.js";

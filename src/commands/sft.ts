@@ -1,8 +1,8 @@
 import { warnOfIgnored } from "../config/ignored.js";
 import type { SettingsInput } from "../config/schema.js";
 import type { RunResult } from "../run/run-result.js";
-import type { AnyRow, TaskInput } from "../tasks/task.js";
-import { readInputs } from "../train/inputs/read-inputs.js";
+import type { AnyRow, TaskInput } from "../scoring/task.js";
+import { readInputs } from "../setup/read-inputs.js";
 import { fit } from "../train/loop.js";
 import { demonstrationsOf } from "../train/sft/demonstrations.js";
 import { Sft } from "../train/sft/sft-method.js";

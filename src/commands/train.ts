@@ -1,9 +1,9 @@
 import { warnOfIgnored } from "../config/ignored.js";
 import type { SettingsInput } from "../config/schema.js";
 import type { RunResult } from "../run/run-result.js";
-import type { AnyRow, TaskInput } from "../tasks/task.js";
+import type { AnyRow, TaskInput } from "../scoring/task.js";
+import { readInputs } from "../setup/read-inputs.js";
 import { Grpo, grpoWorkload } from "../train/grpo/grpo.js";
-import { readInputs } from "../train/inputs/read-inputs.js";
 import { fit } from "../train/loop.js";
 import { type Hooks, withHooks } from "../util/events.js";
 

@@ -1,6 +1,6 @@
 /** The images and masks that rows name, among the other files of their data set. */
 import { posix, resolve } from "node:path";
-import { type Listed, requireFile } from "../hub/repository.js";
+import { type Listed, requireFile } from "../model/hub/repository.js";
 import { must } from "../util/errors.js";
 import type { SourceRow } from "./row.js";
 

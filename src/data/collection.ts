@@ -2,7 +2,7 @@
 import { readdirSync } from "node:fs";
 import { join, relative, resolve } from "node:path";
 import { z } from "zod";
-import { type Listed, requireFile } from "../hub/repository.js";
+import { type Listed, requireFile } from "../model/hub/repository.js";
 import { blame, UserError } from "../util/errors.js";
 import { parseYaml, readText } from "../util/files.js";
 import { attachmentFinder } from "./attachments.js";

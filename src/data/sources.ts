@@ -2,7 +2,7 @@
 import { existsSync } from "node:fs";
 import { join, resolve } from "node:path";
 import picomatch from "picomatch";
-import { openDataset } from "../hub/repository.js";
+import { openDataset } from "../model/hub/repository.js";
 import { blame, UserError } from "../util/errors.js";
 import { isFolder } from "../util/folders.js";
 import { filesToRead, openFolder, readCollection } from "./collection.js";

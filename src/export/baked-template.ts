@@ -1,7 +1,7 @@
 /** A chat template with the run's system prompt and variables as its defaults, so that every client applies them. */
-import type { Chat } from "../chat/chat.js";
-import { templateText } from "../chat/template.js";
-import type { ModelFiles } from "../hub/model.js";
+import type { Chat } from "../model/chat/chat.js";
+import { templateText } from "../model/chat/template.js";
+import type { ModelFiles } from "../model/hub/model.js";
 import { type JsonObject, jsonObject, readJson } from "../util/files.js";
 import type { Usage } from "./usage.js";
 

@@ -1,8 +1,8 @@
 /** The README.md of a model on the Hub. It names no folder of this machine. */
 import { basename } from "node:path";
 import { stringify } from "yaml";
-import type { ModelFiles } from "../hub/model.js";
-import { loggedPrompts } from "../prompts/system-message.js";
+import type { ModelFiles } from "../model/hub/model.js";
+import { loggedPrompts } from "../setup/system-message.js";
 import { isFolder } from "../util/folders.js";
 import type { Usage } from "./usage.js";
 

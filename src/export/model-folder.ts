@@ -1,8 +1,8 @@
 /** A Hugging Face model folder that prompts as the run did. */
 import { existsSync } from "node:fs";
 import { join } from "node:path";
-import { openChat } from "../chat/chat.js";
-import type { ModelFiles } from "../hub/model.js";
+import { openChat } from "../model/chat/chat.js";
+import type { ModelFiles } from "../model/hub/model.js";
 import { jsonObject, readJson, writeJson, writeText } from "../util/files.js";
 import { bakedTemplate } from "./baked-template.js";
 import type { Usage } from "./usage.js";

@@ -1,9 +1,9 @@
 /** How a model was prompted in training, which its export has to keep. */
 import { storedSettings } from "../config/resolve.js";
 import type { Settings } from "../config/schema.js";
-import { trainedSystemPrompt } from "../prompts/system-message.js";
-import { Workspace } from "../prompts/workspace.js";
 import type { RunFolder } from "../run/run-folder.js";
+import { trainedSystemPrompt } from "../setup/system-message.js";
+import { Workspace } from "../setup/workspace.js";
 import { messageOf } from "../util/errors.js";
 import { type Notify, silent } from "../util/events.js";
 import type { JsonObject } from "../util/files.js";

@@ -1,6 +1,6 @@
 import type { ObjectiveSettings } from "../config/schema.js";
 import { leaves, levels, type Tree } from "../rollout/tree.js";
-import { present } from "../tasks/reward-values.js";
+import { present } from "../scoring/reward-values.js";
 import { deviation, largest, mean } from "../util/numbers.js";
 
 type Scaling = Pick<ObjectiveSettings, "scaleRewards" | "scaleThoughts">;

@@ -1,9 +1,9 @@
 /** A rollout's figures, under TRL's names where TRL has them. */
 
 import { leafPaths, leaves, levels, sampledCount, type Tree, type TreeNode } from "../rollout/tree.js";
-import { accuracyOf, present, rewardNames } from "../tasks/reward-values.js";
-import { closing } from "../tasks/sections.js";
-import type { Score } from "../tasks/task.js";
+import { accuracyOf, present, rewardNames } from "../scoring/reward-values.js";
+import { closing } from "../scoring/sections.js";
+import type { Score } from "../scoring/task.js";
 import { must } from "../util/errors.js";
 import { deviation, mean, range, sum } from "../util/numbers.js";
 import { isFlat } from "./advantages.js";

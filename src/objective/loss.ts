@@ -1,5 +1,5 @@
 import type { ObjectiveSettings } from "../config/schema.js";
-import { op, type Tensor, tensor } from "../tensor/tensor.js";
+import { op, type Tensor, tensor } from "../engine/tensor/tensor.js";
 import { must } from "../util/errors.js";
 import { importanceWeights, type MismatchSettings } from "./mismatch.js";
 import type { Term } from "./terms.js";

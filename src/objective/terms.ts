@@ -1,5 +1,5 @@
 import type { ObjectiveSettings } from "../config/schema.js";
-import type { Sequence } from "../nn/layout.js";
+import type { Sequence } from "../model/nn/layout.js";
 import { leafPaths, levels, paths, type Tree, type TreeNode } from "../rollout/tree.js";
 import { must } from "../util/errors.js";
 import { sum } from "../util/numbers.js";

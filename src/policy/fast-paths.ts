@@ -2,16 +2,17 @@
  * A GPU's fast paths prove themselves at start-up. Each is compared with the plain path on a tiny random model that
  * has the real one's heads, and gives way if it differs or throws.
  */
-import type { Architecture } from "../models/architecture.js";
-import { Decoder } from "../models/decoder.js";
-import { type RandomShape, randomModel } from "../models/random-model.js";
-import { takesFlash } from "../nn/attention/flash-attention.js";
-import { mapAdapter } from "../nn/lora.js";
+
+import type { Engine, FastPaths } from "../engine/runtime/engine.js";
+import { Owner, scope } from "../engine/tensor/scope.js";
+import type { Architecture } from "../model/architecture.js";
+import { Decoder } from "../model/decoder.js";
+import { takesFlash } from "../model/nn/attention/flash-attention.js";
+import { mapAdapter } from "../model/nn/lora.js";
+import { type RandomShape, randomModel } from "../model/random-model.js";
 import { type Term, termsOf } from "../objective/terms.js";
 import { sampleTrees } from "../rollout/local-sampler.js";
 import { paths, type Tree } from "../rollout/tree.js";
-import type { Engine, FastPaths } from "../runtime/engine.js";
-import { Owner, scope } from "../tensor/scope.js";
 import { messageOf, must } from "../util/errors.js";
 import type { Notify } from "../util/events.js";
 import { mean, range, sum } from "../util/numbers.js";

@@ -1,18 +1,18 @@
 /** The tensors of a run: the policy, its reference and the optimizer, and their checkpoints. */
 import { join } from "node:path";
 import type { Settings } from "../config/schema.js";
-import { ADAPTER_WEIGHTS, adapterTensors, loadAdapter, writeAdapter } from "../hub/adapter.js";
-import { loadWeights, WEIGHTS_FILE, writeModel } from "../hub/model.js";
-import { checkTensors, listTensors, readInto, writeTensors } from "../hub/safetensors.js";
-import { Decoder } from "../models/decoder.js";
-import { AdamW } from "../nn/adamw.js";
-import { type Adapter, mapAdapter, newAdapter } from "../nn/lora.js";
-import type { Weights } from "../nn/modules.js";
+import type { Engine } from "../engine/runtime/engine.js";
+import type { Owner } from "../engine/tensor/scope.js";
+import type { Tensor } from "../engine/tensor/tensor.js";
+import { Decoder } from "../model/decoder.js";
+import { ADAPTER_WEIGHTS, adapterTensors, loadAdapter, writeAdapter } from "../model/hub/adapter.js";
+import { loadWeights, WEIGHTS_FILE, writeModel } from "../model/hub/model.js";
+import { checkTensors, listTensors, readInto, writeTensors } from "../model/hub/safetensors.js";
+import { AdamW } from "../model/nn/adamw.js";
+import { type Adapter, mapAdapter, newAdapter } from "../model/nn/lora.js";
+import type { Weights } from "../model/nn/modules.js";
 import type { Checkpoint } from "../run/checkpoints.js";
 import { OPTIMIZER_FILE, REFERENCE_FILE } from "../run/format.js";
-import type { Engine } from "../runtime/engine.js";
-import type { Owner } from "../tensor/scope.js";
-import type { Tensor } from "../tensor/tensor.js";
 import { must } from "../util/errors.js";
 import { keyedInteger } from "../util/random.js";
 import type { StoredPolicy } from "./load.js";

@@ -1,15 +1,28 @@
 /** Loads a model, with its adapter if it has one, for use without training. */
 
 import type { ResponseSettings, SourceSettings } from "../config/schema.js";
-import { ADAPTER_CONFIG, loadAdapter, openAdapter, readAdapterConfig, type StoredAdapter } from "../hub/adapter.js";
-import { HubUnreachable } from "../hub/client.js";
-import { findWeights, listWeights, loadWeights, type ModelFiles, modelIn, type StoredWeights } from "../hub/model.js";
-import { openRepository, type Repository, requireFile } from "../hub/repository.js";
-import { HEAD, HEAD_MODULE } from "../models/architecture.js";
-import { Decoder } from "../models/decoder.js";
+import type { Engine } from "../engine/runtime/engine.js";
+import type { Owner } from "../engine/tensor/scope.js";
+import { HEAD, HEAD_MODULE } from "../model/architecture.js";
+import { Decoder } from "../model/decoder.js";
+import {
+  ADAPTER_CONFIG,
+  loadAdapter,
+  openAdapter,
+  readAdapterConfig,
+  type StoredAdapter,
+} from "../model/hub/adapter.js";
+import { HubUnreachable } from "../model/hub/client.js";
+import {
+  findWeights,
+  listWeights,
+  loadWeights,
+  type ModelFiles,
+  modelIn,
+  type StoredWeights,
+} from "../model/hub/model.js";
+import { openRepository, type Repository, requireFile } from "../model/hub/repository.js";
 import { levelLimits } from "../rollout/stages.js";
-import type { Engine } from "../runtime/engine.js";
-import type { Owner } from "../tensor/scope.js";
 import { must, UserError, withCode } from "../util/errors.js";
 import type { Notify } from "../util/events.js";
 import { sum } from "../util/numbers.js";

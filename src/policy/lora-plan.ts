@@ -1,8 +1,8 @@
 import { flagName } from "../config/resolve.js";
 import type { Settings } from "../config/schema.js";
-import { isTarget } from "../hub/adapter.js";
-import { adaptableShapes, HEAD_MODULE } from "../models/architecture.js";
-import type { LinearShapes } from "../nn/modules.js";
+import { adaptableShapes, HEAD_MODULE } from "../model/architecture.js";
+import { isTarget } from "../model/hub/adapter.js";
+import type { LinearShapes } from "../model/nn/modules.js";
 import { UserError } from "../util/errors.js";
 import { sum } from "../util/numbers.js";
 import type { StoredPolicy } from "./load.js";

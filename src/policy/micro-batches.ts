@@ -2,7 +2,7 @@
  * Cuts a step's sequences into micro-batches, in which every shared token stands once. A tree that is too large for one
  * pass becomes a trunk, such as its prompt, and children that go on from that trunk's end. No tensors here.
  */
-import { type Layout, type PlacedView, positionsOf, TokenTrie } from "../nn/layout.js";
+import { type Layout, type PlacedView, positionsOf, TokenTrie } from "../model/nn/layout.js";
 import type { TargetSequence } from "../objective/terms.js";
 import { must } from "../util/errors.js";
 import { range, sum } from "../util/numbers.js";

@@ -2,11 +2,12 @@
  * The forward and backward passes over one micro-batch and all below it. They are generators that pause between
  * passes, outside any scope, so that a long tree does not hold up the event loop.
  */
-import type { Decoder, PassOptions } from "../models/decoder.js";
-import { backward } from "../nn/chain.js";
+
+import { noGrad, Owner, scope } from "../engine/tensor/scope.js";
+import { concat, type Tensor } from "../engine/tensor/tensor.js";
+import type { Decoder, PassOptions } from "../model/decoder.js";
+import { backward } from "../model/nn/chain.js";
 import type { TargetSequence } from "../objective/terms.js";
-import { noGrad, Owner, scope } from "../tensor/scope.js";
-import { concat, type Tensor } from "../tensor/tensor.js";
 import { must } from "../util/errors.js";
 import { keyedInteger } from "../util/random.js";
 import { type MicroBatch, tokensOf } from "./micro-batches.js";

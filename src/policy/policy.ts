@@ -1,11 +1,11 @@
 /** The model that is being trained, and its passes over all of a step's sequences. */
 import type { Settings } from "../config/schema.js";
-import { FeatureStore } from "../models/feature-store.js";
-import { ImageFeatures } from "../models/image-features.js";
-import type { View } from "../nn/layout.js";
+import { isOutOfMemory } from "../engine/runtime/engine.js";
+import type { Tensor } from "../engine/tensor/tensor.js";
+import type { View } from "../model/nn/layout.js";
+import { FeatureStore } from "../model/vision/feature-store.js";
+import { ImageFeatures } from "../model/vision/image-features.js";
 import type { TargetSequence } from "../objective/terms.js";
-import { isOutOfMemory } from "../runtime/engine.js";
-import type { Tensor } from "../tensor/tensor.js";
 import { must, UserError } from "../util/errors.js";
 import type { Notify } from "../util/events.js";
 import { largest, sum } from "../util/numbers.js";

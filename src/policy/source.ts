@@ -3,7 +3,7 @@ import { existsSync } from "node:fs";
 import { dirname, join, resolve } from "node:path";
 import { given, storedSettings } from "../config/resolve.js";
 import type { Command, SourceSettings } from "../config/schema.js";
-import { ADAPTER_CONFIG, readAdapterConfig } from "../hub/adapter.js";
+import { ADAPTER_CONFIG, readAdapterConfig } from "../model/hub/adapter.js";
 import { CONFIG_FILE, type RunConfig, STATE_FILE } from "../run/format.js";
 import { checkpointToUse, damageInModel } from "../run/recovery.js";
 import { RunFolder } from "../run/run-folder.js";

@@ -1,11 +1,12 @@
 /** A piece of a prefix that later passes go on from. Their gradients gather in what it handed on, and then go back through it. */
-import type { Decoder, PassOptions } from "../models/decoder.js";
-import type { Handoff } from "../nn/block.js";
-import type { Chain } from "../nn/chain.js";
-import type { Layout } from "../nn/layout.js";
-import type { Inherited } from "../nn/pass.js";
-import { noGrad, Owner, scope } from "../tensor/scope.js";
-import { backwardFrom, type Tensor } from "../tensor/tensor.js";
+
+import { noGrad, Owner, scope } from "../engine/tensor/scope.js";
+import { backwardFrom, type Tensor } from "../engine/tensor/tensor.js";
+import type { Decoder, PassOptions } from "../model/decoder.js";
+import type { Handoff } from "../model/nn/block.js";
+import type { Chain } from "../model/nn/chain.js";
+import type { Layout } from "../model/nn/layout.js";
+import type { Inherited } from "../model/nn/pass.js";
 import { must } from "../util/errors.js";
 import { range } from "../util/numbers.js";
 

@@ -1,8 +1,8 @@
 /** The bookkeeping of sampling: where a branch ends, forks or has a tag written for it. No tensors here. */
 
-import type { Chat } from "../chat/chat.js";
-import type { Tokenizer } from "../chat/tokenizer.js";
-import type { Sequence } from "../nn/layout.js";
+import type { Chat } from "../model/chat/chat.js";
+import type { Tokenizer } from "../model/chat/tokenizer.js";
+import type { Sequence } from "../model/nn/layout.js";
 import { must } from "../util/errors.js";
 import { range } from "../util/numbers.js";
 import type { Key } from "../util/random.js";

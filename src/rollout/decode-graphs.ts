@@ -1,9 +1,10 @@
 /** Decoding as CUDA graphs: the calls of a pass are recorded once for each bucket of rows, and then replayed. */
-import { SCRATCH_PAGE, SCRATCH_STATE } from "../nn/pages.js";
-import type { Graphs } from "../runtime/cuda.js";
-import { Owner } from "../tensor/scope.js";
-import { op, type Tensor } from "../tensor/tensor.js";
-import type { Upload } from "../tensor/upload.js";
+
+import type { Graphs } from "../engine/runtime/cuda.js";
+import { Owner } from "../engine/tensor/scope.js";
+import { op, type Tensor } from "../engine/tensor/tensor.js";
+import type { Upload } from "../engine/tensor/upload.js";
+import { SCRATCH_PAGE, SCRATCH_STATE } from "../model/nn/pages.js";
 import { must } from "../util/errors.js";
 import type { Batch } from "./scheduler.js";
 

@@ -1,5 +1,5 @@
 /** The most that a tree, or what is left of it, can still ask of the sampler. Admitting by this, it never runs out. */
-import type { Sequence } from "../nn/layout.js";
+import type { Sequence } from "../model/nn/layout.js";
 import { must } from "../util/errors.js";
 import type { Branch, TreeRequest } from "./branches.js";
 import { type Stage, treeSize } from "./stages.js";

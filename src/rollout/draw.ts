@@ -1,8 +1,8 @@
 import type { SamplingSettings } from "../config/schema.js";
-import type { Head } from "../nn/head.js";
-import { noGrad } from "../tensor/scope.js";
-import { concat, op, ops, type Tensor } from "../tensor/tensor.js";
-import type { Upload } from "../tensor/upload.js";
+import { noGrad } from "../engine/tensor/scope.js";
+import { concat, op, ops, type Tensor } from "../engine/tensor/tensor.js";
+import type { Upload } from "../engine/tensor/upload.js";
+import type { Head } from "../model/nn/head.js";
 import { must } from "../util/errors.js";
 import { largest, range } from "../util/numbers.js";
 import type { Draw } from "./branches.js";

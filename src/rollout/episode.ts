@@ -1,11 +1,11 @@
 /** What happens between a branch's turns: the turn is read, its calls are run, and the replies become tokens. */
-import type { WrittenCall } from "../chat/call-formats.js";
-import type { Dialogue } from "../chat/dialogue.js";
-import type { Message, ToolCall } from "../chat/message.js";
-import type { Agent } from "../tasks/agents/agent.js";
-import type { Held } from "../tasks/agents/states.js";
-import type { TaskRow } from "../tasks/rewards/call.js";
-import { closing, openedIn } from "../tasks/sections.js";
+import type { WrittenCall } from "../model/chat/call-formats.js";
+import type { Dialogue } from "../model/chat/dialogue.js";
+import type { Message, ToolCall } from "../model/chat/message.js";
+import type { Agent } from "../scoring/agents/agent.js";
+import type { Held } from "../scoring/agents/states.js";
+import type { TaskRow } from "../scoring/rewards/call.js";
+import { closing, openedIn } from "../scoring/sections.js";
 import { must } from "../util/errors.js";
 import { range } from "../util/numbers.js";
 

@@ -1,15 +1,15 @@
 /** The sampler that runs in this process. Trees start as soon as there is room for them, and decode as one batch. */
 import type { ResponseSettings, SamplingSettings } from "../config/schema.js";
-import type { Decoder } from "../models/decoder.js";
-import type { FeatureStore } from "../models/feature-store.js";
-import { ImageFeatures } from "../models/image-features.js";
-import { Cache, pageSizeFor } from "../nn/cache.js";
-import { forward } from "../nn/chain.js";
-import { type CacheSize, PageTable } from "../nn/pages.js";
-import { isOutOfMemory } from "../runtime/engine.js";
-import { noGrad, Owner } from "../tensor/scope.js";
-import type { Tensor } from "../tensor/tensor.js";
-import { Upload } from "../tensor/upload.js";
+import { isOutOfMemory } from "../engine/runtime/engine.js";
+import { noGrad, Owner } from "../engine/tensor/scope.js";
+import type { Tensor } from "../engine/tensor/tensor.js";
+import { Upload } from "../engine/tensor/upload.js";
+import type { Decoder } from "../model/decoder.js";
+import { Cache, pageSizeFor } from "../model/nn/cache.js";
+import { forward } from "../model/nn/chain.js";
+import { type CacheSize, PageTable } from "../model/nn/pages.js";
+import type { FeatureStore } from "../model/vision/feature-store.js";
+import { ImageFeatures } from "../model/vision/image-features.js";
 import { messageOf, must, UserError } from "../util/errors.js";
 import type { Notify } from "../util/events.js";
 import { largest, sum } from "../util/numbers.js";

@@ -1,5 +1,5 @@
 /** The branches that wait for a tool or a user. They keep their place in the cache, and are in no pass. */
-import type { CachedSequence } from "../nn/pages.js";
+import type { CachedSequence } from "../model/nn/pages.js";
 import type { Branch, Continuation } from "./branches.js";
 
 /** Branches that ended their turns on one sequence. Each is null until its reply comes. */

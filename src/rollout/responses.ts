@@ -1,10 +1,10 @@
 /** From a tree's leaves to the responses that rewards read. */
 
 import type { Size } from "../images/picture.js";
-import { moveCoordinates } from "../tasks/coordinates.js";
-import { imageSizes, type Response, type TaskRow } from "../tasks/rewards/call.js";
-import { splitResponse } from "../tasks/sections.js";
-import type { Sample, Score } from "../tasks/task.js";
+import { moveCoordinates } from "../scoring/coordinates.js";
+import { imageSizes, type Response, type TaskRow } from "../scoring/rewards/call.js";
+import { splitResponse } from "../scoring/sections.js";
+import type { Sample, Score } from "../scoring/task.js";
 import { must } from "../util/errors.js";
 import type { TreeRequest, Vocabulary } from "./branches.js";
 import { leafPaths, OUTCOME, type Tree, type TreeNode } from "./tree.js";

@@ -2,9 +2,9 @@
  * Decides what each pass of the sampler reads. Branches that have read the same tokens form a stream, which is one
  * sequence in the cache. So a prompt, a thought and identical siblings are each computed once. No tensors here.
  */
-import { type Layout, type PlacedView, positionsOf } from "../nn/layout.js";
-import type { CachedSequence, PageTable } from "../nn/pages.js";
-import type { Sampling } from "../nn/pass.js";
+import { type Layout, type PlacedView, positionsOf } from "../model/nn/layout.js";
+import type { CachedSequence, PageTable } from "../model/nn/pages.js";
+import type { Sampling } from "../model/nn/pass.js";
 import { must } from "../util/errors.js";
 import { range, sum } from "../util/numbers.js";
 import {

@@ -1,7 +1,7 @@
 /** A response as a list of stages, which is all that the sampler knows of thoughts, answers and tags. */
 
 import type { ObjectiveSettings, ResponseSettings } from "../config/schema.js";
-import { closing, hasTags, opening } from "../tasks/sections.js";
+import { closing, hasTags, opening } from "../scoring/sections.js";
 import { must, UserError } from "../util/errors.js";
 import { range, sum } from "../util/numbers.js";
 

@@ -1,5 +1,5 @@
 /** The record of what was sampled for one prompt, as rollouts.jsonl stores it. */
-import type { Message } from "../chat/message.js";
+import type { Message } from "../model/chat/message.js";
 
 /** The key of an environment's last state, which JSON leaves out of the record. */
 export const OUTCOME = Symbol("outcome");

@@ -2,7 +2,7 @@
 import { spawnSync } from "node:child_process";
 import { closeSync, openSync } from "node:fs";
 import { join } from "node:path";
-import { lockingOpenFlags } from "../runtime/platform.js";
+import { lockingOpenFlags } from "../engine/runtime/platform.js";
 import { messageOf, UserError } from "../util/errors.js";
 import type { Notify } from "../util/events.js";
 import { LOCK_FILE } from "./format.js";

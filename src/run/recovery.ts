@@ -1,6 +1,6 @@
 /** Which checkpoint to trust. Files are hashed only here, when a checkpoint is about to be read. */
 import { join } from "node:path";
-import { listTensors } from "../hub/safetensors.js";
+import { listTensors } from "../model/hub/safetensors.js";
 import { messageOf, UserError } from "../util/errors.js";
 import type { Notify } from "../util/events.js";
 import { jsonObject, readJson } from "../util/files.js";

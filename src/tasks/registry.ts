@@ -1,37 +1,23 @@
 import { existsSync, statSync } from "node:fs";
 import { resolve } from "node:path";
 import { fieldOf } from "../data/row.js";
+import { type LoadedTask, OBJECT_TASK } from "../scoring/loaded-task.js";
+import { checkTask, importTask } from "../scoring/module.js";
+import { PROSE, sectionsIn } from "../scoring/sections.js";
+import type { BuiltIn, Task, TaskOptions } from "../scoring/task.js";
 import { must, UserError } from "../util/errors.js";
 import type { JsonObject } from "../util/files.js";
-import type { Agent } from "./agents/agent.js";
 import { chat } from "./chat-task.js";
 import { code } from "./code/code.js";
 import { SIMULATOR_TASKS } from "./manipulation/manipulation.js";
 import { arithmetic } from "./math/arithmetic.js";
 import { math } from "./math/math.js";
-import { checkTask, importTask } from "./module.js";
-import { PROSE, sectionsIn } from "./sections.js";
-import type { BuiltIn, BuiltInParts, Task, TaskOptions } from "./task.js";
 import { IMAGE_TASKS } from "./vision/image-tasks.js";
 
 const BUILT_IN = new Map(
   Object.entries({ math, code, arithmetic, chat, ...IMAGE_TASKS, ...SIMULATOR_TASKS }),
 ) as unknown as Map<string, BuiltIn>;
 const NAMES = [...BUILT_IN.keys()].join(", ");
-
-/** How a run's config names a task that was passed as an object. */
-export const OBJECT_TASK = "(object)";
-
-export interface LoadedTask extends BuiltInParts {
-  task: Task;
-  origin: "built-in" | "module" | "object";
-  /** A built-in name, a module's absolute path, or OBJECT_TASK. */
-  name: string;
-  /** The response's tags in this run. */
-  sections: readonly string[];
-  /** Present if its responses are episodes, in a command that writes prompts. */
-  agent?: Agent;
-}
 
 export interface Tasks {
   /** The one task of all rows, if one was named. */

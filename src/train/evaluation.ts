@@ -1,11 +1,12 @@
 /** The evaluations within a run. */
-import { evaluatedRows } from "../eval/evaluated.js";
-import { taskMetrics } from "../eval/metrics.js";
-import { scoredResponses } from "../eval/respond.js";
+
 import type { Metrics } from "../objective/diagnostics.js";
+import { scoredResponses } from "../rollout/respond.js";
 import type { EvaluatedRow } from "../run/evaluated-rows.js";
+import { taskMetrics } from "../scoring/metrics.js";
+import type { Inputs } from "../setup/read-inputs.js";
 import { UserError } from "../util/errors.js";
-import type { Inputs } from "./inputs/read-inputs.js";
+import { evaluatedRows } from "./evaluated.js";
 import type { Session } from "./session.js";
 
 export function evaluatesAt(step: number, { settings, evalSets }: Inputs): boolean {

@@ -1,18 +1,18 @@
 /** The loop that `train` and `sft` share: step, log, evaluate, save. */
 
-import { checkAgreement } from "../distributed/agreement.js";
+import { checkAgreement } from "../engine/distributed/agreement.js";
 import type { Workload } from "../policy/memory/memory-plan.js";
 import type { RunConfig } from "../run/format.js";
 import { RunFolder } from "../run/run-folder.js";
 import type { RunResult } from "../run/run-result.js";
+import { checkedOrigins, wallClock } from "../setup/origins.js";
+import type { Inputs } from "../setup/read-inputs.js";
+import { sharedIdentity } from "../setup/resume.js";
 import { messageOf, must } from "../util/errors.js";
 import { isHookFailure } from "../util/events.js";
 import type { JsonObject } from "../util/files.js";
 import { evaluatesAt, evaluationAt } from "./evaluation.js";
 import { addAdvice, diskFull, isDiskFull, whatIsKept } from "./failure.js";
-import { checkedOrigins, wallClock } from "./inputs/origins.js";
-import type { Inputs } from "./inputs/read-inputs.js";
-import { sharedIdentity } from "./inputs/resume.js";
 import type { Method, StepRecord } from "./method.js";
 import { Recorder, resultOf } from "./recorder.js";
 import { Session } from "./session.js";

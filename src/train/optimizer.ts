@@ -1,5 +1,5 @@
-import type { Ranks } from "../distributed/ranks.js";
-import type { AdamW } from "../nn/adamw.js";
+import type { Ranks } from "../engine/distributed/ranks.js";
+import type { AdamW } from "../model/nn/adamw.js";
 import type { Metrics } from "../objective/diagnostics.js";
 import type { Notify } from "../util/events.js";
 import { learningRateAt, type RateSettings } from "./schedule.js";

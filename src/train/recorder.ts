@@ -25,9 +25,9 @@ import { RunFolder } from "../run/run-folder.js";
 import type { RunResult } from "../run/run-result.js";
 import { openTracker } from "../run/trackers/open-tracker.js";
 import type { Outcome, Tracker } from "../run/trackers/tracker.js";
+import type { Inputs } from "../setup/read-inputs.js";
 import type { JsonObject } from "../util/files.js";
 import type { RunEvaluation } from "./evaluation.js";
-import type { Inputs } from "./inputs/read-inputs.js";
 import type { StepRecord } from "./method.js";
 
 export function resultOf(run: RunFolder, step: number): RunResult {

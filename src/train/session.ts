@@ -1,6 +1,9 @@
 /** What a run holds while it trains: the weights, the optimizer and its place among the ranks. */
 import type { SamplingSettings } from "../config/schema.js";
-import { joinRanks, type Ranks } from "../distributed/ranks.js";
+import { joinRanks, type Ranks } from "../engine/distributed/ranks.js";
+import { startEngine } from "../engine/runtime/engine.js";
+import { bridge } from "../engine/tensor/bridge.js";
+import { Owner } from "../engine/tensor/scope.js";
 import { withProvenPaths } from "../policy/fast-paths.js";
 import { createLearner, type Learner } from "../policy/learner.js";
 import { type MemoryInputs, type MemoryPlan, planTraining, type Workload } from "../policy/memory/memory-plan.js";
@@ -9,11 +12,8 @@ import type { Vocabulary } from "../rollout/branches.js";
 import { GREEDY, type LocalSampling, localSampler } from "../rollout/local-sampler.js";
 import type { Sampler } from "../rollout/sampler.js";
 import { vllmSampler } from "../rollout/vllm/vllm-sampler.js";
-import { startEngine } from "../runtime/engine.js";
-import { bridge } from "../tensor/bridge.js";
-import { Owner } from "../tensor/scope.js";
+import type { Inputs } from "../setup/read-inputs.js";
 import { unlessAborted } from "../util/turns.js";
-import type { Inputs } from "./inputs/read-inputs.js";
 import { type Optimizer, scheduledOptimizer } from "./optimizer.js";
 import { ServedPolicy } from "./served-policy.js";
 

@@ -1,12 +1,12 @@
 import { existsSync, readdirSync, readFileSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
+import { designOf } from "../../dist/commands/compare/arms.js";
 import { compare } from "../../dist/commands/compare.js";
 import { train } from "../../dist/index.js";
 import { comparisonTables } from "../../dist/report/comparison.js";
 import { studentT } from "../../dist/report/interval.js";
 import { writeReport } from "../../dist/report/write.js";
-import { designOf } from "../../dist/study/arms.js";
 import { range } from "../../dist/util/numbers.js";
 import { dataFile, json, lines, scratch } from "../support/files.js";
 import { writeRun } from "../support/reports.js";

@@ -1,8 +1,8 @@
 import { cpSync, rmSync } from "node:fs";
 import sharp from "sharp";
 import { expect, it } from "vitest";
+import { bridge } from "../../src/engine/tensor/bridge.js";
 import { exportModel, generate, loadModel, train } from "../../src/index.js";
-import { bridge } from "../../src/tensor/bridge.js";
 import { fixture, scratch } from "../support/files.js";
 import { letters, smallRun } from "../support/runs.js";
 

@@ -1,6 +1,6 @@
 import { describe, expect, it } from "vitest";
 import { evaluate, generate, sft } from "../../src/index.js";
-import { readInputs } from "../../src/train/inputs/read-inputs.js";
+import { readInputs } from "../../src/setup/read-inputs.js";
 import { mean, range } from "../../src/util/numbers.js";
 import { dataFile, fixture, lines } from "../support/files.js";
 import { load, sequenceLogProbs } from "../support/models.js";

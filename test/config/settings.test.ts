@@ -1,10 +1,10 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { describe, expect, it } from "vitest";
 import { flagsOf } from "../../src/cli/flags.js";
+import { designOf } from "../../src/commands/compare/arms.js";
 import { readRecipe } from "../../src/config/recipe.js";
 import { resolveSettings } from "../../src/config/resolve.js";
 import { schemas } from "../../src/config/schema.js";
-import { designOf } from "../../src/study/arms.js";
 import { file } from "../support/files.js";
 
 describe("settings", () => {

@@ -3,7 +3,7 @@ import { dirname, join } from "node:path";
 import { gzipSync } from "node:zlib";
 import { describe, expect, it } from "vitest";
 import { train } from "../../src/index.js";
-import { readInputs } from "../../src/train/inputs/read-inputs.js";
+import { readInputs } from "../../src/setup/read-inputs.js";
 import { range } from "../../src/util/numbers.js";
 import { dataFile, file, fixture, lines } from "../support/files.js";
 import { smallRun } from "../support/runs.js";

@@ -1,10 +1,10 @@
 import { describe, expect, it } from "vitest";
+import { scope } from "../../src/engine/tensor/scope.js";
+import { tensor } from "../../src/engine/tensor/tensor.js";
 import { assignAdvantages, standardise } from "../../src/objective/advantages.js";
 import { rolloutMetrics } from "../../src/objective/diagnostics.js";
 import { policyLoss } from "../../src/objective/loss.js";
 import { emptyNode, levels } from "../../src/rollout/tree.js";
-import { scope } from "../../src/tensor/scope.js";
-import { tensor } from "../../src/tensor/tensor.js";
 import { device } from "../support/models.js";
 
 function treeOf(rewards, scaleThoughts = "group") {

@@ -1,8 +1,9 @@
 /** The sampler's episodes, with scripted turns, against flat Transformers and PEFT and against TRL with its tools. */
 import { expect, it } from "vitest";
-import { adapterTensors } from "../../src/hub/adapter.js";
-import { Decoder } from "../../src/models/decoder.js";
-import { mapAdapter } from "../../src/nn/lora.js";
+import { scope } from "../../src/engine/tensor/scope.js";
+import { Decoder } from "../../src/model/decoder.js";
+import { adapterTensors } from "../../src/model/hub/adapter.js";
+import { mapAdapter } from "../../src/model/nn/lora.js";
 import { assignAdvantages } from "../../src/objective/advantages.js";
 import { rolloutMetrics } from "../../src/objective/diagnostics.js";
 import { policyLoss } from "../../src/objective/loss.js";
@@ -11,7 +12,6 @@ import { byTerm, microBatches } from "../../src/policy/micro-batches.js";
 import { backwardPass, logProbsOf } from "../../src/policy/passes.js";
 import { limitsOf } from "../../src/rollout/stages.js";
 import { leafPaths } from "../../src/rollout/tree.js";
-import { scope } from "../../src/tensor/scope.js";
 import { chatOf } from "../support/chats.js";
 import { scripted } from "../support/episodes.js";
 import { fixture, json, storedFloats } from "../support/files.js";

@@ -2,9 +2,11 @@
 import { describe, expect, it } from "vitest";
 import { z } from "zod";
 import { vllmTraining } from "../../src/config/settings/vllm-settings.js";
-import { adapterTensors } from "../../src/hub/adapter.js";
-import { Decoder } from "../../src/models/decoder.js";
-import { mapAdapter } from "../../src/nn/lora.js";
+import { scope } from "../../src/engine/tensor/scope.js";
+import { tensor } from "../../src/engine/tensor/tensor.js";
+import { Decoder } from "../../src/model/decoder.js";
+import { adapterTensors } from "../../src/model/hub/adapter.js";
+import { mapAdapter } from "../../src/model/nn/lora.js";
 import { assignAdvantages } from "../../src/objective/advantages.js";
 import { penaliseLength } from "../../src/objective/length-penalty.js";
 import { policyLoss } from "../../src/objective/loss.js";
@@ -12,8 +14,6 @@ import { mismatchMetrics, mismatchTally } from "../../src/objective/mismatch.js"
 import { termsOf } from "../../src/objective/terms.js";
 import { microBatches } from "../../src/policy/micro-batches.js";
 import { backwardPass } from "../../src/policy/passes.js";
-import { scope } from "../../src/tensor/scope.js";
-import { tensor } from "../../src/tensor/tensor.js";
 import { range } from "../../src/util/numbers.js";
 import { fixture, json, storedFloats } from "../support/files.js";
 import { device, engine, load, relativeError } from "../support/models.js";

@@ -1,10 +1,10 @@
 /** Model files, adapters and prompts: what is refused, and with which words. */
 import { readFileSync } from "node:fs";
 import { describe, expect, it } from "vitest";
-import { openChat } from "../../src/chat/chat.js";
-import { openModel } from "../../src/hub/model.js";
 import { train, UserError } from "../../src/index.js";
-import { readInputs } from "../../src/train/inputs/read-inputs.js";
+import { openChat } from "../../src/model/chat/chat.js";
+import { openModel } from "../../src/model/hub/model.js";
+import { readInputs } from "../../src/setup/read-inputs.js";
 import { silent } from "../../src/util/events.js";
 import { dataFile, edited, fixture, lines } from "../support/files.js";
 import { load } from "../support/models.js";

@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, it } from "vitest";
-import { keyIndices } from "../../src/nn/layout.js";
+import { keyIndices } from "../../src/model/nn/layout.js";
 import { microBatches, partsOf, piecesOf } from "../../src/policy/micro-batches.js";
 import { range, sum } from "../../src/util/numbers.js";
 

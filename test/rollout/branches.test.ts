@@ -4,7 +4,7 @@ import { termsOf } from "../../src/objective/terms.js";
 import { TreeBuilder } from "../../src/rollout/branches.js";
 import { scoreTrees } from "../../src/rollout/responses.js";
 import { stagesFor } from "../../src/rollout/stages.js";
-import { isWellFormed } from "../../src/tasks/sections.js";
+import { isWellFormed } from "../../src/scoring/sections.js";
 import { scoresOf } from "../support/tasks.js";
 
 const THINK = ["think", "answer"];

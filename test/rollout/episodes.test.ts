@@ -1,7 +1,7 @@
 /** Episodes with scripted turns: what the model is shown, where trees split, and what siblings share. */
 import { setTimeout } from "node:timers/promises";
 import { describe, expect, it } from "vitest";
-import { TokenTrie } from "../../src/nn/layout.js";
+import { TokenTrie } from "../../src/model/nn/layout.js";
 import { responsesOf } from "../../src/rollout/responses.js";
 import { leaves, levels, paths } from "../../src/rollout/tree.js";
 import { add, call, scripted, toolModel } from "../support/episodes.js";

@@ -1,8 +1,8 @@
 /** The scheduler and its pages, with no model: a slot holds the text that was read up to it. */
 import fc from "fast-check";
 import { expect, it } from "vitest";
-import { keyIndices } from "../../src/nn/layout.js";
-import { PageTable } from "../../src/nn/pages.js";
+import { keyIndices } from "../../src/model/nn/layout.js";
+import { PageTable } from "../../src/model/nn/pages.js";
 import { demandOfTree } from "../../src/rollout/demand.js";
 import { Scheduler } from "../../src/rollout/scheduler.js";
 import { keyedInteger } from "../../src/util/random.js";

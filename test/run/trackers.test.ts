@@ -14,7 +14,7 @@ afterEach(() => vi.unstubAllEnvs());
 const short = (changes) =>
   smallRun({ loraR: 2, promptsPerStep: 1, maxThoughtTokens: 3, maxAnswerTokens: 2, resume: true, ...changes });
 
-/** The routes that we use, as test/slow/real-trackers.test.ts finds them on the real server. */
+/** The routes that we use, as test/run/real-trackers.slow.test.ts finds them on the real server. */
 async function mockMlflow() {
   const mock = { isDown: false, runs: [], authorization: undefined };
   const server = createServer(async (request, response) => {

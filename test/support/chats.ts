@@ -1,5 +1,5 @@
-import { openChat } from "../../src/chat/chat.js";
-import { openModel } from "../../src/hub/model.js";
+import { openChat } from "../../src/model/chat/chat.js";
+import { openModel } from "../../src/model/hub/model.js";
 import { silent } from "../../src/util/events.js";
 import { edited, fixture } from "./files.js";
 

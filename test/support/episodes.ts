@@ -2,13 +2,13 @@
 import { readFileSync } from "node:fs";
 import { z } from "zod";
 import { resolveSettings } from "../../src/config/resolve.js";
-import { PageTable } from "../../src/nn/pages.js";
-import { encodePrompt } from "../../src/prompts/encode.js";
-import { Workspace } from "../../src/prompts/workspace.js";
+import { PageTable } from "../../src/model/nn/pages.js";
 import { demandOfTree } from "../../src/rollout/demand.js";
 import { treeRequest } from "../../src/rollout/requests.js";
 import { Scheduler } from "../../src/rollout/scheduler.js";
 import { largestShape } from "../../src/rollout/stages.js";
+import { encodePrompt } from "../../src/setup/encode.js";
+import { Workspace } from "../../src/setup/workspace.js";
 import { silent } from "../../src/util/events.js";
 import { range, sum } from "../../src/util/numbers.js";
 import { nextTurn } from "../../src/util/turns.js";

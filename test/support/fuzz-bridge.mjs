@@ -4,11 +4,11 @@
  */
 import { writeSync } from "node:fs";
 import { inspect } from "node:util";
-import { startEngine } from "../../dist/runtime/engine.js";
-import { bridge } from "../../dist/tensor/bridge.js";
-import { OPERATORS } from "../../dist/tensor/operators.js";
-import { scope } from "../../dist/tensor/scope.js";
-import { op, ops, Tensor, tensor, zeros } from "../../dist/tensor/tensor.js";
+import { startEngine } from "../../dist/engine/runtime/engine.js";
+import { bridge } from "../../dist/engine/tensor/bridge.js";
+import { OPERATORS } from "../../dist/engine/tensor/operators.js";
+import { scope } from "../../dist/engine/tensor/scope.js";
+import { op, ops, Tensor, tensor, zeros } from "../../dist/engine/tensor/tensor.js";
 import { range } from "../../dist/util/numbers.js";
 import { Random } from "../../dist/util/random.js";
 

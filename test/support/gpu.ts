@@ -1,8 +1,8 @@
-/** Importing this puts the stand-in around the bridge. For commands to find it, a test file also mocks src/runtime/cuda.js. */
+/** Importing this puts the stand-in around the bridge. For commands to find it, a test file also mocks src/engine/runtime/cuda.js. */
 import { join } from "node:path";
 import { beforeEach } from "vitest";
-import { startEngine } from "../../src/runtime/engine.js";
-import { findLibtorch } from "../../src/runtime/libtorch.js";
+import { startEngine } from "../../src/engine/runtime/engine.js";
+import { findLibtorch } from "../../src/engine/runtime/libtorch.js";
 import { silent } from "../../src/util/events.js";
 import { storedFloats } from "./files.js";
 import { installStandIn, standIn, standInGraphs } from "./stand-in.js";

@@ -1,11 +1,11 @@
 import { expect, onTestFinished } from "vitest";
-import { openChat } from "../../src/chat/chat.js";
-import { openModel } from "../../src/hub/model.js";
+import { startEngine } from "../../src/engine/runtime/engine.js";
+import { Owner } from "../../src/engine/tensor/scope.js";
+import { openChat } from "../../src/model/chat/chat.js";
+import { openModel } from "../../src/model/hub/model.js";
 import { findPolicy, loadPolicy, openSource } from "../../src/policy/load.js";
 import { microBatches } from "../../src/policy/micro-batches.js";
 import { logProbsOf } from "../../src/policy/passes.js";
-import { startEngine } from "../../src/runtime/engine.js";
-import { Owner } from "../../src/tensor/scope.js";
 import { silent } from "../../src/util/events.js";
 import { range } from "../../src/util/numbers.js";
 

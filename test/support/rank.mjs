@@ -1,11 +1,11 @@
-/** A rank for test/slow/ranks.test.ts: `rank.mjs [--nproc N] SCENE [ARGUMENT]`. It prints lines of JSON. */
+/** A rank for test/engine/distributed/ranks.slow.test.ts: `rank.mjs [--nproc N] SCENE [ARGUMENT]`. It prints lines of JSON. */
 import { setTimeout as sleep } from "node:timers/promises";
-import { launch } from "../../dist/distributed/launch.js";
-import { joinRanks } from "../../dist/distributed/ranks.js";
-import { startEngine } from "../../dist/runtime/engine.js";
-import { bridge } from "../../dist/tensor/bridge.js";
-import { noGrad, Owner } from "../../dist/tensor/scope.js";
-import { op, tensor, zeros } from "../../dist/tensor/tensor.js";
+import { launch } from "../../dist/engine/distributed/launch.js";
+import { joinRanks } from "../../dist/engine/distributed/ranks.js";
+import { startEngine } from "../../dist/engine/runtime/engine.js";
+import { bridge } from "../../dist/engine/tensor/bridge.js";
+import { noGrad, Owner } from "../../dist/engine/tensor/scope.js";
+import { op, tensor, zeros } from "../../dist/engine/tensor/tensor.js";
 
 const args = process.argv.slice(2);
 if (args[0] === "--nproc") process.exit(await launch(Number(args[1]), args.slice(2)));

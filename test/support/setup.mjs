@@ -1,5 +1,5 @@
-import { loadCollectives } from "../../dist/distributed/collectives.js";
-import { startEngine } from "../../dist/runtime/engine.js";
+import { loadCollectives } from "../../dist/engine/distributed/collectives.js";
+import { startEngine } from "../../dist/engine/runtime/engine.js";
 
 /** Fetches and builds the engine once, outside any test's time limit. */
 export default async function setup() {

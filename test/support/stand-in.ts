@@ -2,7 +2,7 @@
  * A stand-in for a GPU, around the bridge. It computes on the CPU, and is no GPU run: it sees nothing of CUDA's kernels.
  * It tags tensors as cuda:0, refuses what CUDA would refuse, records and replays graphs, and counts calls and copies.
  */
-import { bridge } from "../../src/tensor/bridge.js";
+import { bridge } from "../../src/engine/tensor/bridge.js";
 import { range } from "../../src/util/numbers.js";
 import { flashOnCpu } from "./stand-in-flash.js";
 

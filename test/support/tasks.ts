@@ -1,5 +1,5 @@
 import { score } from "../../src/index.js";
-import { Workspace } from "../../src/prompts/workspace.js";
+import { Workspace } from "../../src/setup/workspace.js";
 import { silent } from "../../src/util/events.js";
 import { range } from "../../src/util/numbers.js";
 import { dataFile } from "./files.js";

@@ -1,10 +1,10 @@
 import { onTestFinished } from "vitest";
-import { openChat } from "../../src/chat/chat.js";
-import { openModel } from "../../src/hub/model.js";
-import { ImageFeatures } from "../../src/models/image-features.js";
+import { openChat } from "../../src/model/chat/chat.js";
+import { openModel } from "../../src/model/hub/model.js";
+import { ImageFeatures } from "../../src/model/vision/image-features.js";
 import { microBatches, piecesOf } from "../../src/policy/micro-batches.js";
 import { logProbsOf } from "../../src/policy/passes.js";
-import { encodePrompt } from "../../src/prompts/encode.js";
+import { encodePrompt } from "../../src/setup/encode.js";
 import { silent } from "../../src/util/events.js";
 import { range } from "../../src/util/numbers.js";
 import { dataFile, fixture } from "./files.js";

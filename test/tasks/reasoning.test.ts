@@ -2,15 +2,15 @@
 import { execFileSync } from "node:child_process";
 import { readFileSync } from "node:fs";
 import { describe, expect, it } from "vitest";
-import { openChat } from "../../src/chat/chat.js";
 import { readRecipe } from "../../src/config/recipe.js";
 import { resolveSettings } from "../../src/config/resolve.js";
-import { openModel } from "../../src/hub/model.js";
 import { generate, train } from "../../src/index.js";
-import { encodePrompt } from "../../src/prompts/encode.js";
+import { openChat } from "../../src/model/chat/chat.js";
+import { openModel } from "../../src/model/hub/model.js";
 import { TreeBuilder } from "../../src/rollout/branches.js";
 import { responseOf } from "../../src/rollout/responses.js";
 import { stagesFor } from "../../src/rollout/stages.js";
+import { encodePrompt } from "../../src/setup/encode.js";
 import { silent } from "../../src/util/events.js";
 import { hasSandbox } from "../support/code.js";
 import { dataFile, edited, fixture, lines } from "../support/files.js";

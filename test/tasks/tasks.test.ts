@@ -1,8 +1,8 @@
 import { describe, expect, it } from "vitest";
+import { importTask } from "../../src/scoring/module.js";
+import { isWellFormed, splitResponse } from "../../src/scoring/sections.js";
 import { arithmetic as arithmeticWith } from "../../src/tasks/math/arithmetic.js";
 import { math as mathWith } from "../../src/tasks/math/math.js";
-import { importTask } from "../../src/tasks/module.js";
-import { isWellFormed, splitResponse } from "../../src/tasks/sections.js";
 import { file } from "../support/files.js";
 
 const [_math, _arithmetic] = [mathWith({ think: true }), arithmeticWith({ think: true })];

@@ -1,12 +1,12 @@
 import { existsSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, it, vi } from "vitest";
-import { writeModel } from "../../src/hub/model.js";
+import { bridge } from "../../src/engine/tensor/bridge.js";
 import { evaluate, exportModel, train } from "../../src/index.js";
+import { writeModel } from "../../src/model/hub/model.js";
 import { paths } from "../../src/rollout/tree.js";
-import { bridge } from "../../src/tensor/bridge.js";
+import { readInputs } from "../../src/setup/read-inputs.js";
 import { Grpo, grpoWorkload } from "../../src/train/grpo/grpo.js";
-import { readInputs } from "../../src/train/inputs/read-inputs.js";
 import { takeStep } from "../../src/train/loop.js";
 import { Session } from "../../src/train/session.js";
 import { mean, range } from "../../src/util/numbers.js";

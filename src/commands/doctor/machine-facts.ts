@@ -1,7 +1,7 @@
 /** What a bug report should say of a machine, and nothing of its user. */
 import { createRequire } from "node:module";
 import { availableParallelism, cpus, homedir, release, type } from "node:os";
-import { runTool } from "../../runtime/tools.js";
+import { runTool } from "../../engine/runtime/tools.js";
 
 const SHORTEST_SECRET = 6;
 

@@ -1,10 +1,13 @@
 /** What `doctor` does with the built-in tiny model: two steps of training beside the CPU, and a timing. */
 import { resolveSettings } from "../../config/resolve.js";
-import { adapterTensors } from "../../hub/adapter.js";
-import { Decoder } from "../../models/decoder.js";
-import { randomModel } from "../../models/random-model.js";
-import { AdamW } from "../../nn/adamw.js";
-import { mapAdapter } from "../../nn/lora.js";
+import type { Engine } from "../../engine/runtime/engine.js";
+import { Owner } from "../../engine/tensor/scope.js";
+import type { Tensor } from "../../engine/tensor/tensor.js";
+import { Decoder } from "../../model/decoder.js";
+import { adapterTensors } from "../../model/hub/adapter.js";
+import { AdamW } from "../../model/nn/adamw.js";
+import { mapAdapter } from "../../model/nn/lora.js";
+import { randomModel } from "../../model/random-model.js";
 import { assignAdvantages } from "../../objective/advantages.js";
 import { policyLoss } from "../../objective/loss.js";
 import { type Term, termsOf } from "../../objective/terms.js";
@@ -12,9 +15,6 @@ import { microBatches } from "../../policy/micro-batches.js";
 import { backwardPass, logProbsOf } from "../../policy/passes.js";
 import { sampleTrees } from "../../rollout/local-sampler.js";
 import { leaves, type Tree } from "../../rollout/tree.js";
-import type { Engine } from "../../runtime/engine.js";
-import { Owner } from "../../tensor/scope.js";
-import type { Tensor } from "../../tensor/tensor.js";
 import { must } from "../../util/errors.js";
 import { mean, range, sum } from "../../util/numbers.js";
 import { keyedUniform } from "../../util/random.js";

@@ -1,7 +1,8 @@
 /** What llama.cpp must be told of any decoder. */
-import type { Architecture } from "../../models/architecture.js";
-import { ropeFrequencies, ropeParameters } from "../../models/rope-config.js";
-import type { Tensor } from "../../tensor/tensor.js";
+
+import type { Tensor } from "../../engine/tensor/tensor.js";
+import type { Architecture } from "../../model/architecture.js";
+import { ropeFrequencies, ropeParameters } from "../../model/rope-config.js";
 import { UserError } from "../../util/errors.js";
 import type { JsonObject } from "../../util/files.js";
 import { range } from "../../util/numbers.js";

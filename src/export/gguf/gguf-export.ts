@@ -2,11 +2,11 @@
 import { randomUUID } from "node:crypto";
 import { existsSync, mkdirSync, renameSync, rmSync } from "node:fs";
 import { basename, dirname } from "node:path";
-import { openChat } from "../../chat/chat.js";
-import { ChatTemplate } from "../../chat/template.js";
 import type { Settings } from "../../config/schema.js";
-import type { ModelFiles } from "../../hub/model.js";
-import type { Decoder } from "../../models/decoder.js";
+import { openChat } from "../../model/chat/chat.js";
+import { ChatTemplate } from "../../model/chat/template.js";
+import type { Decoder } from "../../model/decoder.js";
+import type { ModelFiles } from "../../model/hub/model.js";
 import { blame, UserError } from "../../util/errors.js";
 import type { Notify } from "../../util/events.js";
 import { writeText } from "../../util/files.js";

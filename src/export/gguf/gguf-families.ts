@@ -1,6 +1,7 @@
 /** What llama.cpp calls each family, and what it must be told of a config.json. */
-import type { ModelFiles } from "../../hub/model.js";
-import { windowOf } from "../../models/architecture.js";
+
+import { windowOf } from "../../model/architecture.js";
+import type { ModelFiles } from "../../model/hub/model.js";
 import type { JsonObject } from "../../util/files.js";
 import { range } from "../../util/numbers.js";
 import {

@@ -2,8 +2,8 @@
 import { closeSync, fsyncSync, openSync, writeFileSync } from "node:fs";
 import { buildGgufHeader, GGMLQuantizationType, type GGUFTypedMetadata, GGUFValueType } from "@huggingface/gguf";
 import type { Settings } from "../../config/schema.js";
-import { noGrad, scope } from "../../tensor/scope.js";
-import { fromBytes, type Tensor } from "../../tensor/tensor.js";
+import { noGrad, scope } from "../../engine/tensor/scope.js";
+import { fromBytes, type Tensor } from "../../engine/tensor/tensor.js";
 import { must } from "../../util/errors.js";
 
 type Scalar = number | string | boolean;

@@ -1,5 +1,5 @@
 /** Qwen3.5, whose gated delta rules llama.cpp files under its names for state-space layers. */
-import { concat, type Tensor } from "../../tensor/tensor.js";
+import { concat, type Tensor } from "../../engine/tensor/tensor.js";
 import { range } from "../../util/numbers.js";
 import { type Describe, decoder, periodOf, ropeOf, unsupported } from "./gguf-decoder.js";
 import { list, u32 } from "./gguf-file.js";

@@ -1,7 +1,8 @@
 /** A model's weights under llama.cpp's names and in its layout, with the adapter merged in. */
-import type { Decoder } from "../../models/decoder.js";
-import { merged } from "../../nn/lora.js";
-import { concat, type Tensor, tensor } from "../../tensor/tensor.js";
+
+import { concat, type Tensor, tensor } from "../../engine/tensor/tensor.js";
+import type { Decoder } from "../../model/decoder.js";
+import { merged } from "../../model/nn/lora.js";
 import { must } from "../../util/errors.js";
 import { range } from "../../util/numbers.js";
 import { type GgufFamily, unsupported } from "./gguf-decoder.js";

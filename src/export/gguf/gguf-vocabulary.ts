@@ -1,10 +1,10 @@
 /** tokenizer.json as llama.cpp's vocabulary. llama.cpp has its ways of splitting text built in, and knows each by a name. */
 import { z } from "zod";
-import type { Chat } from "../../chat/chat.js";
-import { asTransformersLoads } from "../../chat/sentencepiece.js";
-import { readTokenizerFile, type TokenizerFile } from "../../chat/tokenizer.js";
-import type { ModelFiles } from "../../hub/model.js";
-import { DEFAULT_SECTIONS, tagsOf } from "../../tasks/sections.js";
+import type { Chat } from "../../model/chat/chat.js";
+import { asTransformersLoads } from "../../model/chat/sentencepiece.js";
+import { readTokenizerFile, type TokenizerFile } from "../../model/chat/tokenizer.js";
+import type { ModelFiles } from "../../model/hub/model.js";
+import { DEFAULT_SECTIONS, tagsOf } from "../../scoring/sections.js";
 import { must, UserError } from "../../util/errors.js";
 import { validate } from "../../util/files.js";
 import { range } from "../../util/numbers.js";

@@ -1,6 +1,6 @@
 /** What a step has to compute, counted on its trees, and what that costs. */
 import type { ObjectiveSettings } from "../../config/schema.js";
-import { type Sequence, TokenTrie } from "../../nn/layout.js";
+import { type Sequence, TokenTrie } from "../../model/nn/layout.js";
 import type { TreeNode } from "../../rollout/tree.js";
 import { largest, sum } from "../../util/numbers.js";
 

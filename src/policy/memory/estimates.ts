@@ -1,10 +1,10 @@
-import type { Architecture } from "../../models/architecture.js";
-import { TOWER_PATCHES } from "../../models/image-features.js";
-import { TILE_QUERIES } from "../../nn/attention/tiles.js";
-import type { Handoff } from "../../nn/block.js";
-import { chunkTokens } from "../../nn/head.js";
+import type { Engine } from "../../engine/runtime/engine.js";
+import type { Architecture } from "../../model/architecture.js";
+import { TILE_QUERIES } from "../../model/nn/attention/tiles.js";
+import type { Handoff } from "../../model/nn/block.js";
+import { chunkTokens } from "../../model/nn/head.js";
+import { TOWER_PATCHES } from "../../model/vision/image-features.js";
 import type { SamplingLimits } from "../../rollout/local-sampler.js";
-import type { Engine } from "../../runtime/engine.js";
 import { largest, sum } from "../../util/numbers.js";
 
 import type { PassSize } from "./pass-size.js";

@@ -1,14 +1,14 @@
 /** The memory plan: it refuses work that cannot fit before any weight is loaded, and says how to cut up work that can. */
 import type { MachineSettings, ResponseSettings, Settings } from "../../config/schema.js";
-import { frozenBytes } from "../../hub/model.js";
-import { pageSizeFor } from "../../nn/cache.js";
+import type { Engine } from "../../engine/runtime/engine.js";
+import { frozenBytes } from "../../model/hub/model.js";
+import { pageSizeFor } from "../../model/nn/cache.js";
 import type { TargetSequence } from "../../objective/terms.js";
-import type { Prompts } from "../../prompts/encode.js";
 import { demandOfShape } from "../../rollout/demand.js";
 import type { SamplingLimits } from "../../rollout/local-sampler.js";
 import type { TreeShape } from "../../rollout/sampler.js";
 import { stagesOf, treeSize } from "../../rollout/stages.js";
-import type { Engine } from "../../runtime/engine.js";
+import type { Prompts } from "../../setup/encode.js";
 import { UserError } from "../../util/errors.js";
 import { gigabytes, largest } from "../../util/numbers.js";
 import type { StoredPolicy } from "../load.js";

@@ -1,8 +1,8 @@
-import { TILE_QUERIES, tilesOf } from "../../nn/attention/tiles.js";
-import { keyCount, type Layout } from "../../nn/layout.js";
+import type { Engine } from "../../engine/runtime/engine.js";
+import { TILE_QUERIES, tilesOf } from "../../model/nn/attention/tiles.js";
+import { keyCount, type Layout } from "../../model/nn/layout.js";
 import type { TargetSequence } from "../../objective/terms.js";
 import type { TreeShape } from "../../rollout/sampler.js";
-import type { Engine } from "../../runtime/engine.js";
 import { largest, sum } from "../../util/numbers.js";
 import type { BatchLimits, MicroBatch } from "../micro-batches.js";
 

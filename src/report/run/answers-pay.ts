@@ -8,7 +8,7 @@ import { Forecast } from "../../objective/shape/forecast.js";
 import { ratesOf } from "../../objective/shape/work.js";
 import { rewardGroup } from "../../objective/variance/components.js";
 import { sampleLines } from "../../run/logs.js";
-import { present } from "../../tasks/reward-values.js";
+import { present } from "../../scoring/reward-values.js";
 import { UserError } from "../../util/errors.js";
 import { validate } from "../../util/files.js";
 import { counted, percent } from "../figures.js";

@@ -1,6 +1,6 @@
 /** The browser of held-out rows, with each row's first and best response side by side. */
 import type { EvaluatedRow } from "../../run/evaluated-rows.js";
-import { accuracyOf } from "../../tasks/reward-values.js";
+import { accuracyOf } from "../../scoring/reward-values.js";
 import { brief, counted, fixed } from "../figures.js";
 import { rewardParts, text, turnsView } from "../page/exhibits.js";
 import { type Markup, markup } from "../page/markup.js";

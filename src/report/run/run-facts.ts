@@ -4,7 +4,7 @@ import { type EvaluatedRow, evaluatedSteps, readEvaluatedRows } from "../../run/
 import type { RunConfig } from "../../run/format.js";
 import { checkpointToUse } from "../../run/recovery.js";
 import { RunFolder } from "../../run/run-folder.js";
-import { accuracyOf } from "../../tasks/reward-values.js";
+import { accuracyOf } from "../../scoring/reward-values.js";
 import { UserError } from "../../util/errors.js";
 import { type Curve, History } from "../history.js";
 

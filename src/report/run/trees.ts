@@ -4,7 +4,7 @@ import { z } from "zod";
 import { isFlat } from "../../objective/advantages.js";
 import { exampleLine, turnMessage } from "../../run/format.js";
 import { sampleLines } from "../../run/logs.js";
-import { present } from "../../tasks/reward-values.js";
+import { present } from "../../scoring/reward-values.js";
 import { must } from "../../util/errors.js";
 import { mean } from "../../util/numbers.js";
 import { brief, rounded, signed } from "../figures.js";

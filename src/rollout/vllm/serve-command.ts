@@ -1,4 +1,4 @@
-import type { Repository } from "../../hub/repository.js";
+import type { Repository } from "../../model/hub/repository.js";
 
 /** The only values that --max-lora-rank takes. */
 export const LORA_RANKS = [1, 8, 16, 32, 64, 128, 256, 320, 512];

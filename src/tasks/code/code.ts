@@ -1,7 +1,7 @@
 /** Python programs, graded by tests that run outside the program's own process. */
 
-import { afterThought, demonstrate, isWellFormed, PROSE, rawSection, sectionsIn } from "../sections.js";
-import type { BuiltIn, Sample } from "../task.js";
+import { afterThought, demonstrate, isWellFormed, PROSE, rawSection, sectionsIn } from "../../scoring/sections.js";
+import type { BuiltIn, Sample } from "../../scoring/task.js";
 import { type CodeRow, parseCodeRow } from "./code-rows.js";
 import { sameLines, sameLiveBenchLines } from "./outputs.js";
 import { candidates, fencedProgram, unfenced } from "./programs.js";

@@ -4,7 +4,7 @@ import { existsSync, readFileSync } from "node:fs";
 import { availableParallelism, tmpdir } from "node:os";
 import type { Writable } from "node:stream";
 import pLimit from "p-limit";
-import { requireLinux } from "../../runtime/platform.js";
+import { requireLinux } from "../../engine/runtime/platform.js";
 import { must, UserError } from "../../util/errors.js";
 
 const PYTHON = "/usr/bin/python3";

@@ -1,8 +1,9 @@
 /** The model names a pixel, a suction cup pulls there, and the simulator says whether a part moved. */
+
+import { demonstrate, isWellFormed, lastSection } from "../../scoring/sections.js";
+import type { BuiltIn } from "../../scoring/task.js";
 import { must, UserError } from "../../util/errors.js";
 import { mean } from "../../util/numbers.js";
-import { demonstrate, isWellFormed, lastSection } from "../sections.js";
-import type { BuiltIn } from "../task.js";
 import { answerOf, pointOn } from "../vision/answers.js";
 import { type ManipulationRow, readManipulationRow } from "./manipulation-rows.js";
 import { generatedScenes, TEST_SCENES } from "./objects/scene-generator.js";

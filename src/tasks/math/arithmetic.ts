@@ -1,8 +1,9 @@
 /** Generated sums of four digits. A small model gets them right only by adding one number at a time. */
+
+import { demonstrate } from "../../scoring/sections.js";
+import type { BuiltIn } from "../../scoring/task.js";
 import { range, sum } from "../../util/numbers.js";
 import { keyedInteger, Random } from "../../util/random.js";
-import { demonstrate } from "../sections.js";
-import type { BuiltIn } from "../task.js";
 import { answerOnly, numberRewards } from "./math.js";
 import { type MathRow, parseNumberRow } from "./math-rows.js";
 

@@ -1,10 +1,10 @@
 import { inspect } from "node:util";
 import { valueAt } from "../../data/columns.js";
 import { noField } from "../../data/row.js";
+import { finalBoxes } from "../../scoring/boxes.js";
+import { toMessages } from "../../scoring/messages.js";
+import type { Message } from "../../scoring/task.js";
 import type { JsonObject } from "../../util/files.js";
-import { finalBoxes } from "../boxes.js";
-import { toMessages } from "../messages.js";
-import type { Message } from "../task.js";
 import { MAX_ANSWER_LENGTH } from "./grader.js";
 import { parseNumber } from "./number.js";
 

@@ -1,6 +1,6 @@
-import { finalBoxes } from "../boxes.js";
-import { afterThought, demonstrate, isWellFormed, lastSection, PROSE, sectionsIn } from "../sections.js";
-import type { BuiltIn, Reward, Sample } from "../task.js";
+import { finalBoxes } from "../../scoring/boxes.js";
+import { afterThought, demonstrate, isWellFormed, lastSection, PROSE, sectionsIn } from "../../scoring/sections.js";
+import type { BuiltIn, Reward, Sample } from "../../scoring/task.js";
 import type { Verdict } from "./equivalence.js";
 import { grade } from "./grader.js";
 import { type MathRow, parseMathRow } from "./math-rows.js";

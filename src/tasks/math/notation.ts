@@ -1,5 +1,5 @@
 /** From an answer as people and models type it to plain LaTeX, with its units set aside. */
-import { finalBoxes } from "../boxes.js";
+import { finalBoxes } from "../../scoring/boxes.js";
 
 type Rewrite = readonly [RegExp, string | ((...match: string[]) => string)];
 

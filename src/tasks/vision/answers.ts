@@ -3,10 +3,10 @@
 import { locateImage, measureImage } from "../../images/decode.js";
 import type { Box, Point } from "../../images/geometry.js";
 import type { Size } from "../../images/picture.js";
+import { coordinateLists, maskCoordinates } from "../../scoring/coordinates.js";
+import { demonstrate, isWellFormed, lastSection } from "../../scoring/sections.js";
+import type { Reward, Task } from "../../scoring/task.js";
 import { must } from "../../util/errors.js";
-import { coordinateLists, maskCoordinates } from "../coordinates.js";
-import { demonstrate, isWellFormed, lastSection } from "../sections.js";
-import type { Reward, Task } from "../task.js";
 import { type ImageRow, MAX_ITEMS } from "./rows.js";
 
 export interface AnswerKind<Value> {

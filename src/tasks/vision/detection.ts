@@ -2,10 +2,10 @@
 import { z } from "zod";
 import { areaOf, type Box, centreOf, iou, type Point } from "../../images/geometry.js";
 import type { Mark } from "../../images/picture.js";
+import type { BuiltIn, Sample } from "../../scoring/task.js";
 import { must } from "../../util/errors.js";
 import type { JsonObject } from "../../util/files.js";
 import { largest, mean } from "../../util/numbers.js";
-import type { BuiltIn, Sample } from "../task.js";
 import { answerOf, BOX, BOX_OR_NONE, imageTask, listText, placeOf } from "./answers.js";
 import { generator, plainScene } from "./generated/placement.js";
 import { boxSchema, checkLabelledSize, checkPixels, type ImageRow, labelField, readImageRow, shown } from "./rows.js";

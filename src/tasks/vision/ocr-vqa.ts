@@ -1,9 +1,9 @@
 /** Answer a question from the text in an image. */
 import { distance } from "fastest-levenshtein";
+import type { BuiltIn, Sample } from "../../scoring/task.js";
 import { must } from "../../util/errors.js";
 import type { JsonObject } from "../../util/files.js";
 import { largest, mean } from "../../util/numbers.js";
-import type { BuiltIn, Sample } from "../task.js";
 import { type AnswerKind, answerOf, imageTask } from "./answers.js";
 import { BRIGHT_COLOURS, generator, type SceneMaker, scatter } from "./generated/placement.js";
 import type { Shape } from "./generated/shapes.js";

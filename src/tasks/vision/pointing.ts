@@ -2,9 +2,9 @@
 
 import { contains } from "../../images/mask.js";
 import type { Mark } from "../../images/picture.js";
+import type { BuiltIn } from "../../scoring/task.js";
 import { must } from "../../util/errors.js";
 import { mean } from "../../util/numbers.js";
-import type { BuiltIn } from "../task.js";
 import { answerOf, imageTask, listText, placeOf, pointOn } from "./answers.js";
 import { generator, type SceneMaker } from "./generated/placement.js";
 import { needScene, toolScene } from "./generated/pointing-scenes.js";

@@ -2,10 +2,10 @@
 import { z } from "zod";
 import { centreOf, distance, frechet, hausdorff, type Point, rmse } from "../../images/geometry.js";
 import type { Mark } from "../../images/picture.js";
+import type { BuiltIn, Sample } from "../../scoring/task.js";
 import { must } from "../../util/errors.js";
 import type { JsonObject } from "../../util/files.js";
 import { mean, sum } from "../../util/numbers.js";
-import type { BuiltIn, Sample } from "../task.js";
 import { answerOf, imageTask, listText, PATH, placeOf } from "./answers.js";
 import { generator, plainScene } from "./generated/placement.js";
 import { checkPixels, type ImageRow, labelField, pointSchema, readImageRow, shown } from "./rows.js";

@@ -1,6 +1,6 @@
 /** Sampling and scoring on several ranks. Each works on its own thoughts, and all end up with every scored tree. */
-import type { Ranks } from "../../distributed/ranks.js";
-import { ownThoughts, rankOf } from "../../distributed/shares.js";
+import type { Ranks } from "../../engine/distributed/ranks.js";
+import { ownThoughts, rankOf } from "../../engine/distributed/shares.js";
 import type { Sampler } from "../../rollout/sampler.js";
 import { must } from "../../util/errors.js";
 import { range, sum } from "../../util/numbers.js";

@@ -1,5 +1,5 @@
-import type { Prompts } from "../../prompts/encode.js";
 import type { SampleRequest } from "../../rollout/sampler.js";
+import type { Prompts } from "../../setup/encode.js";
 import { range } from "../../util/numbers.js";
 import { DataOrder } from "../schedule.js";
 

@@ -8,7 +8,7 @@ import type { PromptTree } from "../../rollout/responses.js";
 import type { TreeShape } from "../../rollout/sampler.js";
 import { limitsOf } from "../../rollout/stages.js";
 import { leaves, levels } from "../../rollout/tree.js";
-import type { Inputs } from "../inputs/read-inputs.js";
+import type { Inputs } from "../../setup/read-inputs.js";
 import type { StepRecord } from "../method.js";
 import { exampleOf, isShown } from "./examples.js";
 import { FLAT_STEPS, flatWarning } from "./flat-rewards.js";

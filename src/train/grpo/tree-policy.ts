@@ -1,6 +1,7 @@
 /** The policy's passes over a rollout. Each rank takes its own nodes, whose weights are shares of the whole step's loss. */
-import type { Ranks } from "../../distributed/ranks.js";
-import { rankOf } from "../../distributed/shares.js";
+import type { Ranks } from "../../engine/distributed/ranks.js";
+import { rankOf } from "../../engine/distributed/shares.js";
+import type { Tensor } from "../../engine/tensor/tensor.js";
 import { levelNames, type Metrics } from "../../objective/diagnostics.js";
 import type { Loss } from "../../objective/loss.js";
 import { mismatchMetrics, mismatchTally } from "../../objective/mismatch.js";
@@ -8,10 +9,9 @@ import type { Term } from "../../objective/terms.js";
 import { byTerm } from "../../policy/micro-batches.js";
 import type { Policy } from "../../policy/policy.js";
 import { levelLimits } from "../../rollout/stages.js";
-import type { Tensor } from "../../tensor/tensor.js";
+import type { Inputs } from "../../setup/read-inputs.js";
 import { must } from "../../util/errors.js";
 import { range, sum } from "../../util/numbers.js";
-import type { Inputs } from "../inputs/read-inputs.js";
 import type { Stopwatch } from "../stopwatch.js";
 import type { Rollout } from "./grpo-state.js";
 

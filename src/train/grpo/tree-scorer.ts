@@ -4,7 +4,7 @@ import type { Vocabulary } from "../../rollout/branches.js";
 import { type PromptTree, responsesOf, scoreTrees } from "../../rollout/responses.js";
 import type { Sampler } from "../../rollout/sampler.js";
 import { limitsOf } from "../../rollout/stages.js";
-import type { Scorer } from "../../tasks/rewards/scorer.js";
+import type { Scorer } from "../../scoring/rewards/scorer.js";
 import { sum } from "../../util/numbers.js";
 import { unlessAborted } from "../../util/turns.js";
 

@@ -1,15 +1,16 @@
 /** What `sft` teaches: each row's `completion`, the task's demonstration, or a run's successes. */
-import type { ToolSchema } from "../../chat/call-formats.js";
-import { type Message, quoteAll } from "../../chat/message.js";
+
 import type { Size } from "../../images/picture.js";
+import type { ToolSchema } from "../../model/chat/call-formats.js";
+import { type Message, quoteAll } from "../../model/chat/message.js";
 import type { TargetSequence } from "../../objective/terms.js";
 import type { Prompt } from "../../rollout/responses.js";
-import { moveCoordinates } from "../../tasks/coordinates.js";
-import { afterPrompt, toMessages } from "../../tasks/messages.js";
-import { openedIn, opening } from "../../tasks/sections.js";
+import { moveCoordinates } from "../../scoring/coordinates.js";
+import { afterPrompt, toMessages } from "../../scoring/messages.js";
+import { openedIn, opening } from "../../scoring/sections.js";
+import type { Inputs } from "../../setup/read-inputs.js";
 import { blame, blameAsync, must, UserError } from "../../util/errors.js";
 import { range } from "../../util/numbers.js";
-import type { Inputs } from "../inputs/read-inputs.js";
 
 export interface Demonstrations {
   count: number;

@@ -1,14 +1,14 @@
 /** The successful responses of an earlier run, which CoT-SFT learns from. */
 import { join } from "node:path";
-import type { Message } from "../../chat/message.js";
 import { numberedLines } from "../../data/formats/text.js";
 import type { Size } from "../../images/picture.js";
-import type { Selection } from "../../prompts/dataset.js";
+import type { Message } from "../../model/chat/message.js";
 import type { Tree, TreeNode } from "../../rollout/tree.js";
 import { leafPaths } from "../../rollout/tree.js";
 import { RunFolder } from "../../run/run-folder.js";
-import { accuracyOf } from "../../tasks/reward-values.js";
-import type { Score } from "../../tasks/task.js";
+import { accuracyOf } from "../../scoring/reward-values.js";
+import type { Score } from "../../scoring/task.js";
+import type { Selection } from "../../setup/dataset.js";
 import { blame, UserError } from "../../util/errors.js";
 
 export interface Success {

@@ -1,4 +1,4 @@
-import type { Selection } from "../../prompts/dataset.js";
+import type { Selection } from "../../setup/dataset.js";
 import { UserError } from "../../util/errors.js";
 import type { Notify } from "../../util/events.js";
 

@@ -8,7 +8,7 @@ import { resolveSettings } from "../../../src/config/resolve.js";
 import { affordanceRows } from "../../../src/data/formats/affordance-folders.js";
 import { drawMarks, MARK_COLOURS } from "../../../src/images/marks.js";
 import { score } from "../../../src/index.js";
-import { moveCoordinates } from "../../../src/tasks/coordinates.js";
+import { moveCoordinates } from "../../../src/scoring/coordinates.js";
 import { sceneDrawing } from "../../../src/tasks/vision/generated/shapes.js";
 import { IMAGE_TASKS } from "../../../src/tasks/vision/image-tasks.js";
 import { mean, range } from "../../../src/util/numbers.js";

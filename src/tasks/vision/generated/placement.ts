@@ -1,10 +1,10 @@
 /** What the scene generators share: fast seeded draws, placement, and the line between training and test scenes. */
 
 import { type Box, overlap } from "../../../images/geometry.js";
+import type { Task, TaskOptions } from "../../../scoring/task.js";
 import { must } from "../../../util/errors.js";
 import { sum } from "../../../util/numbers.js";
 import { type Key, keyedInteger, Random } from "../../../util/random.js";
-import type { Task, TaskOptions } from "../../task.js";
 import type { Scene, Shape } from "./shapes.js";
 
 const TEST_SCENES = 300;

@@ -1,0 +1,32 @@
+/** Each row's first image, with the truth and the model's answers drawn on it. */
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { drawMarks } from "../../images/marks.js";
+import type { Mark } from "../../images/picture.js";
+import type { Job } from "../../rollout/respond.js";
+import type { Scored } from "../../scoring/metrics.js";
+import { blameAsync } from "../../util/errors.js";
+import { buildFolder } from "../../util/folders.js";
+
+/** `groups` holds each prompt's responses. */
+export function writePictures(out: string, { prompts, notify }: Job, groups: readonly Scored[][]): Promise<void> {
+  return buildFolder(out, async (folder) => {
+    for (const [position, group] of groups.entries()) {
+      const {
+        index,
+        place,
+        images: [image],
+      } = prompts.row(position);
+      if (!image) continue;
+      const png = await blameAsync(place, async () => {
+        const marks: Mark[] = [];
+        for (const [i, { task, sample }] of group.entries()) {
+          marks.push(...((await task.task.marks?.(sample)) ?? []).filter(({ role }) => i === 0 || role !== "truth"));
+        }
+        return drawMarks(await image.draw(), marks);
+      });
+      writeFileSync(join(folder, `row-${index}.png`), png);
+      notify({ type: "progress", label: "pictures", done: position + 1, total: groups.length });
+    }
+  });
+}

@@ -1,0 +1,95 @@
+import { createRequire } from "node:module";
+import { availableParallelism } from "node:os";
+import type { MachineSettings } from "../../config/schema.js";
+import { blame, messageOf, must, UserError } from "../../util/errors.js";
+import type { Notify } from "../../util/events.js";
+import { bridge, type NativeBridge, setBridge } from "../tensor/bridge.js";
+import { compileBridge } from "./compile.js";
+import { type Graphs, hasGpu, loadGraphs } from "./cuda.js";
+import { openDevice } from "./device.js";
+import { findLibtorch, type Libtorch } from "./libtorch.js";
+import { rankEnvironment } from "./rank-environment.js";
+
+/** What stands in for plain operators on a GPU. */
+export interface FastPaths {
+  /** Flash attention, which reads the cache through a page table, or before libtorch 2.12 as one stretch a sequence. */
+  flash?: "pages" | "stretches";
+  graphs?: Graphs;
+  /** A product of bf16 matrices with an fp32 result. */
+  wideProduct?: boolean;
+}
+
+/** Where and how a model computes. */
+export interface Engine extends FastPaths {
+  device: string;
+  dtype: "float32" | "bfloat16";
+  /** Whether our CPU kernels stand in for stock operators. */
+  kernels: boolean;
+  /** In bytes. */
+  memoryBudget: number;
+}
+
+let starting: Promise<Libtorch> | undefined;
+
+/** The libtorch of an engine that has been started. */
+export function loadedLibtorch(): Promise<Libtorch> {
+  return must(starting);
+}
+
+async function load(cuda: boolean, localSize: number, notify: Notify): Promise<Libtorch> {
+  const torch = await findLibtorch(cuda, notify);
+  const path = await compileBridge(torch, notify);
+  setBridge(
+    blame(`Cannot load the engine with ${torch.folder}`, () => createRequire(import.meta.url)(path) as NativeBridge),
+  );
+  if (localSize > 1 && !process.env.OMP_NUM_THREADS) {
+    const cores = Math.min(bridge().threads(), availableParallelism());
+    bridge().setThreads(Math.max(1, Math.floor(cores / localSize)));
+  }
+  return torch;
+}
+
+/** Those that a GPU should have. `withProvenPaths` checks them before they are used. */
+async function fastPathsOf(torch: Libtorch, notify: Notify): Promise<FastPaths> {
+  const graphs = await loadGraphs(torch, notify).catch((error: unknown) => {
+    notify({ type: "warning", message: `Decoding without CUDA graphs, which is slower. ${messageOf(error)}` });
+    return undefined;
+  });
+  return { flash: torch.version.startsWith("2.11.") ? "stretches" : "pages", graphs, wideProduct: true };
+}
+
+/** Whether libtorch's allocator, or a library below it, has refused. */
+export function isOutOfMemory(error: unknown): boolean {
+  return (
+    /out of memory|can't allocate memory|bad_alloc|ALLOC_FAILED/i.test(messageOf(error)) &&
+    !(error instanceof UserError)
+  );
+}
+
+/** Sets the engine up if this is its first use, and loads it once for the process. */
+export async function startEngine(settings: MachineSettings, notify: Notify): Promise<Engine> {
+  const place = rankEnvironment() ?? { localRank: 0, localSize: 1 };
+  starting ??= load(hasGpu() && settings.device !== "cpu", place.localSize, notify).catch((error: unknown) => {
+    starting = undefined;
+    throw error;
+  });
+  const torch = await starting;
+  const device = openDevice(settings.device, place);
+  if (settings.threads) bridge().setThreads(settings.threads);
+  if ((settings.threads ?? 0) * place.localSize > availableParallelism()) {
+    const threads = place.localSize > 1 ? `--threads for ${place.localSize} ranks` : "--threads";
+    notify({
+      type: "warning",
+      message: `${threads} is above the ${availableParallelism()} cores here, which is slow.`,
+    });
+  }
+  const dtype = settings.dtype !== "auto" ? settings.dtype : device.isAmpereOrLater ? "bfloat16" : "float32";
+  const hasKernels = process.env.GRPO_MA_KERNELS !== "0" && bridge().findOperator("grpo_ma::linear") >= 0;
+  return {
+    device: device.name,
+    dtype,
+    kernels: hasKernels && device.name === "cpu" && dtype === "float32",
+    memoryBudget: settings.memoryGb ? settings.memoryGb * 1e9 : 0.8 * device.memory,
+    ...(device.isAmpereOrLater && dtype === "bfloat16" && (await fastPathsOf(torch, notify))),
+  };
+}

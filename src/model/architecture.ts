@@ -1,0 +1,159 @@
+/** What a family makes of a config.json, and the parts of that which the families share. */
+import { z } from "zod";
+import { type JsonObject, validate } from "../util/files.js";
+import { range } from "../util/numbers.js";
+import type { Block } from "./nn/block.js";
+import { type Layer, type LinearShapes, Modules, type WeightShapes } from "./nn/modules.js";
+import type { RopeShape } from "./nn/rope.js";
+import { type RopeOptions, ropeShape } from "./rope-config.js";
+import type { Vision } from "./vision/vision.js";
+
+export interface Architecture {
+  vocabSize: number;
+  hiddenSize: number;
+  contextLength: number;
+  /** The names of these two weights, which are one if they are tied. */
+  embedding: string;
+  head: string;
+  embeddingScale?: number;
+  blocks: Block[];
+  finalNorm: Layer;
+  /** Of the blocks and the final norm. */
+  modules: Modules;
+  /** Today's name of a weight or module that older files name otherwise. */
+  rename?(name: string): string;
+  /** The way back, where the publisher's files have those older names. */
+  published?(name: string): string;
+  /** Stored weights that no pass reads. */
+  unused?: RegExp;
+  /** Linear layers that get LoRA only when they are asked for. */
+  onRequest?: RegExp;
+  vision?: Vision;
+}
+
+export interface FamilyContext {
+  /** The image processor's config. */
+  processor?: JsonObject;
+  /** How long the settings let a sequence get, with a prompt of one token where they do not limit that. */
+  longestSequence?: number;
+}
+
+/** `place` names the config.json in errors. */
+export type Family = (config: JsonObject, place: string, context?: FamilyContext) => Architecture;
+
+export const HEAD_MODULE = "lm_head";
+export const HEAD = `${HEAD_MODULE}.weight`;
+
+const size = z.int().positive();
+const common = z
+  .object({
+    vocab_size: size,
+    hidden_size: size,
+    intermediate_size: size,
+    num_hidden_layers: size.max(1024),
+    num_attention_heads: size,
+    num_key_value_heads: size.nullish(),
+    head_dim: size.max(4096).multipleOf(2).nullish(),
+    max_position_embeddings: size.default(2048),
+    rms_norm_eps: z.number().positive().default(1e-6),
+    tie_word_embeddings: z.boolean().default(false),
+    hidden_act: z.literal("silu", "only silu is supported").default("silu"),
+    use_sliding_window: z.literal(false, "sliding-window attention is not supported").nullish(),
+    layer_types: z.array(z.literal("full_attention", "only full_attention is supported")).nullish(),
+    quantization_config: z.null("quantised weights are not supported").optional(),
+  })
+  .refine((c) => c.num_attention_heads % (c.num_key_value_heads ?? 1) === 0, {
+    path: ["num_key_value_heads"],
+    error: "must divide num_attention_heads",
+  });
+
+/** The keys that the configs of all decoders have. */
+export interface TextConfig {
+  vocabSize: number;
+  hiddenSize: number;
+  intermediateSize: number;
+  layers: number;
+  heads: number;
+  kvHeads: number;
+  headDim: number;
+  contextLength: number;
+  normEps: number;
+  rope: RopeShape;
+  tiedHead: boolean;
+}
+
+export function textConfig(config: JsonObject, place: string, ropeOptions?: RopeOptions): TextConfig {
+  const c = validate(common, config, place);
+  const headDim = c.head_dim ?? Math.floor(c.hidden_size / c.num_attention_heads);
+  const { reach, ...rope } = ropeShape(config, headDim, place, ropeOptions);
+  return {
+    vocabSize: c.vocab_size,
+    hiddenSize: c.hidden_size,
+    intermediateSize: c.intermediate_size,
+    layers: c.num_hidden_layers,
+    heads: c.num_attention_heads,
+    kvHeads: c.num_key_value_heads ?? c.num_attention_heads,
+    headDim,
+    contextLength: reach(c.max_position_embeddings),
+    normEps: c.rms_norm_eps,
+    rope,
+    tiedHead: c.tie_word_embeddings,
+  };
+}
+
+/** The language model's config within a vision model's, with the keys that the outer one may hold for it. */
+export function nestedText(outer: JsonObject, text: JsonObject): JsonObject {
+  const tie_word_embeddings = outer.tie_word_embeddings || text.tie_word_embeddings || false;
+  return { quantization_config: outer.quantization_config, ...text, tie_word_embeddings };
+}
+
+/** The config's `sliding_window`. Null there means none, whatever the family's default. */
+export function windowOf(config: JsonObject, place: string, byDefault: number | null = null): number | undefined {
+  const schema = z.object({ sliding_window: size.nullable().default(byDefault) });
+  return validate(schema, config, place).sliding_window ?? undefined;
+}
+
+/** The kind of each layer: those that the config lists, or else `byDefault`'s. */
+export function layerTypes<const Kind extends string>(
+  config: JsonObject,
+  place: string,
+  { layers }: TextConfig,
+  kinds: readonly Kind[],
+  byDefault: (index: number) => NoInfer<Kind>,
+): Kind[] {
+  const kind = z.enum(kinds, { error: ({ input }) => `"${input}" is not supported, only ${kinds.join(" and ")}` });
+  const listed = z.object({ layer_types: z.array(kind).length(layers, "must name each layer once").nullish() });
+  return validate(listed, config, place).layer_types ?? range(layers).map(byDefault);
+}
+
+/** An embedding, a family's blocks and a final norm under the module `prefix`, and a head. */
+export function stackBlocks(
+  c: TextConfig,
+  prefix: string,
+  block: (modules: Modules, index: number) => Block,
+  norm: "rmsNorm" | "offsetRmsNorm" = "rmsNorm",
+): Architecture {
+  const modules = new Modules(prefix);
+  const embedding = `${prefix}.embed_tokens.weight`;
+  return {
+    vocabSize: c.vocabSize,
+    hiddenSize: c.hiddenSize,
+    contextLength: c.contextLength,
+    embedding,
+    head: c.tiedHead ? embedding : HEAD,
+    blocks: range(c.layers).map((index) => block(modules.at(`layers.${index}`), index)),
+    finalNorm: modules[norm]("norm", c.hiddenSize, c.normEps),
+    modules,
+  };
+}
+
+/** Every layer that LoRA can adapt: those of the blocks, the tower's and the head. */
+export function adaptableShapes({ modules, vision, vocabSize, hiddenSize }: Architecture): LinearShapes {
+  return new Map([...modules.linears, ...(vision?.modules.linears ?? []), [HEAD_MODULE, [vocabSize, hiddenSize]]]);
+}
+
+/** Every weight, under Hugging Face's name. */
+export function weightShapes({ vocabSize, hiddenSize, embedding, head, modules, vision }: Architecture): WeightShapes {
+  const table = [vocabSize, hiddenSize];
+  return new Map([[embedding, table], ...(vision?.modules.shapes ?? []), ...modules.shapes, [head, table]]);
+}

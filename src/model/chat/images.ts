@@ -1,0 +1,76 @@
+/** Where a row's images stand in its prompt. */
+
+import type { Drawing, Picture } from "../../images/picture.js";
+import { blameAsync, must, UserError } from "../../util/errors.js";
+import { sum } from "../../util/numbers.js";
+import type { PlacedView, View } from "../nn/layout.js";
+import type { ImagePlan } from "../vision/vision.js";
+import type { Message } from "./message.js";
+
+type Part = { type: "image" } | { type: "text"; text: string };
+
+const PLACEHOLDER = "<image>";
+
+/** Puts the images where the text says `<image>`, as verl and ms-swift do. In a row with no image, that is only text. */
+export function withPlaceholders(messages: readonly Message[], count: number): readonly Message[] {
+  if (count === 0 || messages.some(({ images }) => images?.length)) return messages;
+  const split = messages.map(({ role, content }) => (role === "system" ? [content] : content.split(PLACEHOLDER)));
+  const found = sum(split.map((pieces) => pieces.length - 1));
+  if (found === 0) return messages;
+  if (found !== count)
+    throw new UserError(`the prompt has ${found} of ${PLACEHOLDER}, and the row has ${count} images`);
+  return messages.map((message, i) => {
+    const pieces = must(split[i]);
+    let end = 0;
+    const images = pieces.slice(0, -1).map(({ length }) => {
+      end += length;
+      return end;
+    });
+    return { ...message, content: pieces.join(""), images };
+  });
+}
+
+/** Messages that place no image themselves get them all before the text of the last one from the user. */
+export function withImages(messages: readonly Message[], count: number): readonly Message[] {
+  const placed = sum(messages.map((message) => message.images?.length ?? 0));
+  if (placed === count) return messages;
+  if (placed > 0) throw new UserError(`the prompt has places for ${placed} images, and the row has ${count}`);
+  const last = messages.findLast(({ role }) => role === "user");
+  if (!last) throw new UserError("the prompt has no message from the user for its images to go in");
+  return messages.map((message) => (message === last ? { ...last, images: Array(count).fill(0) } : message));
+}
+
+/** A message as the templates of vision models take it. */
+export function partsOf({ content, images = [] }: Message, quote: (text: string) => string): Part[] {
+  return [0, ...images].flatMap((from, i): Part[] => {
+    const text = quote(content.slice(from, images[i]));
+    const parts: Part[] = text === "" && images.length > 0 ? [] : [{ type: "text", text }];
+    return i === 0 ? parts : [{ type: "image" }, ...parts];
+  });
+}
+
+/** `place` names the row, since the image is decoded much later. */
+export function viewsOf(image: Drawing, plan: ImagePlan, place: string): View[] {
+  const keys = plan.views.map((_, i) => `${i} ${image.key}`);
+  const load = (): Promise<[string, Picture][]> =>
+    blameAsync(place, async () => {
+      const picture = await image.draw();
+      if (picture.width !== image.width || picture.data.length !== 3 * image.width * image.height) {
+        throw new Error(`the image is no longer ${image.width}×${image.height} pixels of three bytes`);
+      }
+      return plan.cut(picture).map((view, i) => [must(keys[i]), view]);
+    });
+  return plan.views.map((view, i) => ({ ...view, key: must(keys[i]), load }));
+}
+
+/** Gives each view the next run of slots in `tokens`. */
+export function placeViews(tokens: readonly number[], slotId: number, views: readonly View[]): PlacedView[] {
+  if (tokens.filter((token) => token === slotId).length !== sum(views.map((view) => view.count))) {
+    throw new UserError("the model's chat template does not give each image one place");
+  }
+  let end = 0;
+  return views.map((view) => {
+    end = tokens.indexOf(slotId, end) + view.count;
+    return { ...view, start: end - view.count };
+  });
+}

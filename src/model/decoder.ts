@@ -1,0 +1,137 @@
+import type { Engine } from "../engine/runtime/engine.js";
+import { bridge } from "../engine/tensor/bridge.js";
+import { type Owner, scope } from "../engine/tensor/scope.js";
+import { concat, op, type Tensor, tensor } from "../engine/tensor/tensor.js";
+import { Upload } from "../engine/tensor/upload.js";
+import { must } from "../util/errors.js";
+import { range } from "../util/numbers.js";
+import { type Architecture, HEAD_MODULE } from "./architecture.js";
+import { type Chain, forward } from "./nn/chain.js";
+import { fuse } from "./nn/fused-linear.js";
+import { Head } from "./nn/head.js";
+import type { Layout } from "./nn/layout.js";
+import type { Adapter } from "./nn/lora.js";
+import { type Fused, gainOf, type Network, type Weights } from "./nn/modules.js";
+import { type Lineage, Pass, type PassInput, type Sampling } from "./nn/pass.js";
+
+export interface PassOptions extends Lineage {
+  sampling?: Sampling;
+  /** LoRA's dropout. The seed fixes the masks, so a recomputed layer repeats them. */
+  dropout?: { rate: number; seed: number };
+  /** The image features of each view in the layout. */
+  features?(key: string): Tensor;
+}
+
+/** Runs an architecture on weights that others own. Policy and reference are two decoders on one base model. */
+export class Decoder implements Network {
+  private readonly inputs: PassInput[];
+
+  constructor(
+    readonly engine: Engine,
+    readonly architecture: Architecture,
+    readonly weights: Weights,
+    readonly adapter?: Adapter,
+    readonly fused?: Fused,
+  ) {
+    const inputs = architecture.blocks.flatMap((block) => block.inputs);
+    this.inputs = [...new Map(inputs.map((input) => [input.key, input])).values()];
+  }
+
+  indices(values: readonly number[]): Tensor {
+    return tensor(values, "int64", this.engine.device);
+  }
+
+  /** The model as it is now, in the form that decodes fastest. What that takes goes to `owner`. */
+  forSampling(owner: Owner): Decoder {
+    const { engine, architecture, weights } = this;
+    if (engine.kernels) return this;
+    const fused: Fused = { linears: {}, gains: {} };
+    const { groups, offsets } = architecture.modules;
+    for (const group of groups) fused.linears[must(group[0])] = owner.keep(() => fuse(this, group));
+    for (const name of offsets)
+      fused.gains[name] = owner.keep(() => gainOf(must(weights[name]).detach()).to(engine.dtype));
+    // Trained weights are fp32, and would else be cast again for each token.
+    const small = [...architecture.modules.shapes.keys()].filter((name) => weights[name]?.shape.length === 1);
+    const cast = owner.keep(() => ({
+      ...Object.fromEntries(small.map((name) => [name, must(weights[name]).detach().to(engine.dtype)])),
+      [architecture.head]: must(weights[architecture.head])
+        .detach()
+        .to(engine.wideProduct ? engine.dtype : "float32"),
+    }));
+    return new Decoder(engine, architecture, { ...weights, ...cast }, this.adapter, fused);
+  }
+
+  /**
+   * Puts all that a pass needs of the layout in `upload`. Once that has been sent, the function that this returns makes
+   * the pass, which ends in the head's input at `rows`.
+   */
+  stage(layout: Layout, rows: readonly number[], options: PassOptions, upload: Upload): () => Chain {
+    const { engine } = this;
+    const { blocks, finalNorm } = this.architecture;
+    const { sampling, dropout, features } = options;
+    const { embed, deepen } = this.stageEmbedding(layout, features, upload);
+    const inputs = this.inputs.map((input) => [input.key, input.stage({ engine, layout, sampling }, upload)] as const);
+    const kept = upload.indices(rows);
+    return () => {
+      const pass = new Pass(
+        this,
+        new Map(inputs.map(([key, make]) => [key, make()])),
+        sampling?.cache,
+        dropout?.rate,
+        options,
+      );
+      return {
+        layers: blocks.length,
+        first: () => scope(embed),
+        layer: (index, x) => {
+          if (dropout) bridge().seed(engine.device, dropout.seed + index);
+          return scope(() => deepen(index, must(blocks[index]).forward(pass, x)));
+        },
+        last: (x) => scope(() => finalNorm(pass, x.indexSelect(kept()))),
+      };
+    };
+  }
+
+  /** The same pass, with an upload of its own. */
+  chain(layout: Layout, rows: readonly number[], options: PassOptions = {}): Chain {
+    const upload = new Upload();
+    const make = this.stage(layout, rows, options, upload);
+    upload.send(this.engine.device);
+    return make();
+  }
+
+  hidden(layout: Layout, rows: readonly number[], options?: PassOptions): Tensor {
+    return scope(() => forward(this.chain(layout, rows, options)));
+  }
+
+  head(temperature: number): Head {
+    return new Head(
+      this.engine,
+      must(this.weights[this.architecture.head]),
+      temperature,
+      this.adapter?.layers[HEAD_MODULE],
+    );
+  }
+
+  /** A view's features replace its slots' embeddings. Any further columns of them are added after the first layers. */
+  private stageEmbedding(
+    { tokens, views = [] }: Layout,
+    features: PassOptions["features"],
+    upload: Upload,
+  ): { embed(): Tensor; deepen(layer: number, x: Tensor): Tensor } {
+    const { embedding, embeddingScale, hiddenSize, vision } = this.architecture;
+    const ids = upload.indices(tokens);
+    const slots = views.length > 0 && upload.indices(views.flatMap(({ start, count }) => range(count, start)));
+    const seen = (part: number): Tensor =>
+      concat(views.map(({ key }) => must(features)(key).narrow(1, part * hiddenSize, hiddenSize)));
+    return {
+      embed: () => {
+        const rows = op("embedding", must(this.weights[embedding]), ids()).to(this.engine.dtype);
+        const words = embeddingScale ? rows.mul(embeddingScale) : rows;
+        return slots ? op("index_copy", words, 0, slots(), seen(0)) : words;
+      },
+      deepen: (layer, x) =>
+        slots && layer < (vision?.deepLayers ?? 0) ? op("index_add", x, 0, slots(), seen(layer + 1)) : x,
+    };
+  }
+}

@@ -1,0 +1,18 @@
+/** Mistral: Llama's block, in which every layer may attend within a sliding window. */
+
+import { type Family, stackBlocks, textConfig, windowOf } from "../architecture.js";
+import { selfAttention } from "../nn/attention/self-attention.js";
+import { gatedMlp } from "../nn/mlp.js";
+import { preNormBlock } from "../nn/pre-norm.js";
+import { rotary } from "../nn/rope.js";
+
+export const mistral: Family = (config, place) => {
+  const c = textConfig({ max_position_embeddings: 131072, num_key_value_heads: 8, ...config }, place);
+  const options = { rope: rotary(c.rope), window: windowOf(config, place, 4096) };
+  return stackBlocks(c, "model", (block) =>
+    preNormBlock(block, c, {
+      attention: selfAttention(block.at("self_attn"), c, options),
+      mlp: gatedMlp(block.at("mlp"), c),
+    }),
+  );
+};

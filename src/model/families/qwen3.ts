@@ -1,0 +1,38 @@
+/** Qwen3: each head's queries and keys are normalised. */
+
+import { type Architecture, type Family, stackBlocks, type TextConfig, textConfig } from "../architecture.js";
+import { selfAttention } from "../nn/attention/self-attention.js";
+import type { Block } from "../nn/block.js";
+import { gatedMlp } from "../nn/mlp.js";
+import type { Modules } from "../nn/modules.js";
+import { preNormBlock } from "../nn/pre-norm.js";
+import { rotary } from "../nn/rope.js";
+
+interface Variant {
+  hasBias: boolean;
+  /** RoPE's, for a vision family. */
+  axes?: number[];
+  /** Undefined for a layer with the usual MLP. */
+  experts?(modules: Modules, index: number): Block | undefined;
+}
+
+/** The language model under the module `prefix`. */
+export function qwen3Decoder(c: TextConfig, prefix: string, { hasBias, axes, experts }: Variant): Architecture {
+  const rope = rotary(c.rope, axes);
+  return stackBlocks(c, prefix, (block, index) =>
+    preNormBlock(block, c, {
+      attention: selfAttention(block.at("self_attn"), c, {
+        rope,
+        qkvBias: hasBias,
+        outputBias: hasBias,
+        headNorm: (modules, name) => modules.rmsNorm(name, c.headDim, c.normEps),
+      }),
+      mlp: experts?.(block.at("mlp"), index) ?? gatedMlp(block.at("mlp"), c),
+    }),
+  );
+}
+
+export const qwen3: Family = (config, place) => {
+  const c = textConfig({ max_position_embeddings: 32768, head_dim: 128, ...config }, place);
+  return qwen3Decoder(c, "model", { hasBias: Boolean(config.attention_bias) });
+};

@@ -1,0 +1,164 @@
+/** The safetensors format: a little-endian 8-byte length, a JSON header of that length, then the tensors' bytes. */
+import { closeSync, fstatSync, fsyncSync, openSync, readSync, statSync, writeFileSync } from "node:fs";
+import { z } from "zod";
+import type { DType } from "../../engine/tensor/bridge.js";
+import { noGrad, scope } from "../../engine/tensor/scope.js";
+import { fromBytes, op, type Tensor } from "../../engine/tensor/tensor.js";
+import { blame, must, UserError } from "../../util/errors.js";
+import { jsonObject, validate } from "../../util/files.js";
+
+const TYPES = {
+  F64: { dtype: "float64", bytes: 8 },
+  F32: { dtype: "float32", bytes: 4 },
+  F16: { dtype: "float16", bytes: 2 },
+  BF16: { dtype: "bfloat16", bytes: 2 },
+} as const;
+/** Room for 100,000 tensors. The format allows 100 MB, but that much JSON can exhaust the heap. */
+const MAX_HEADER_BYTES = 16e6;
+/** Tensors pass through JavaScript in pieces, since its buffers are freed late. */
+const PIECE = 2 ** 21;
+
+const offset = z.int().min(0);
+const headerEntry = z.object({
+  dtype: z.enum(["F64", "F32", "F16", "BF16"], "only F64, F32, F16 and BF16 weights are supported"),
+  shape: z.array(z.unknown()).max(8, { abort: true }).pipe(z.array(offset)),
+  data_offsets: z.tuple([offset, offset]),
+});
+
+export interface StoredTensor {
+  path: string;
+  dtype: DType;
+  shape: number[];
+  start: number;
+  itemBytes: number;
+}
+
+function withFile<T>(path: string, mode: "r" | "w", work: (file: number) => T): T {
+  const file = blame(`Cannot open ${path}`, () => openSync(path, mode));
+  try {
+    return work(file);
+  } finally {
+    closeSync(file);
+  }
+}
+
+const countOf = (shape: readonly number[]): number => shape.reduce((product, size) => product * size, 1);
+
+/** Lists a file's tensors, having checked that they tile its data exactly. Needs no engine. */
+export function listTensors(path: string): Map<string, StoredTensor> {
+  const damaged = (why: string): UserError => new UserError(`${path} is damaged: ${why}. Download or save it again.`);
+  // Opening a pipe would wait for ever.
+  if (!blame(`Cannot open ${path}`, () => statSync(path)).isFile()) throw damaged("it is not a file");
+  return withFile(path, "r", (file) => {
+    const read = (start: number, length: number): Buffer => {
+      const bytes = Buffer.alloc(length);
+      readSync(file, bytes, 0, length, start);
+      return bytes;
+    };
+    const size = fstatSync(file).size;
+    const start = 8 + Number(read(0, 8).readBigUInt64LE());
+    if (start > size) throw damaged("it has no whole safetensors header");
+    if (start > MAX_HEADER_BYTES) throw damaged(`its header is over ${MAX_HEADER_BYTES / 1e6} MB long`);
+    const parsed: unknown = blame(`${path} is damaged`, () => JSON.parse(read(8, start - 8).toString()));
+    const header = validate(jsonObject, parsed, `${path} is damaged`);
+    if (Object.keys(header).some((name) => name.length > 1000)) throw damaged("a name is over 1,000 characters long");
+    const entries = Object.entries(header)
+      .filter(([name]) => name !== "__metadata__")
+      .map(([name, entry]) => ({ name, ...validate(headerEntry, entry, `${path}, ${name}`) }))
+      .sort((a, b) => a.data_offsets[0] - b.data_offsets[0] || a.data_offsets[1] - b.data_offsets[1]);
+    const tensors = new Map<string, StoredTensor>();
+    let end = 0;
+    for (const {
+      name,
+      dtype: type,
+      shape,
+      data_offsets: [from, to],
+    } of entries) {
+      const { dtype, bytes } = TYPES[type];
+      if (from !== end || to - from !== countOf(shape) * bytes) throw damaged(`the offsets of ${name} are wrong`);
+      tensors.set(name, { path, dtype, shape, start: start + from, itemBytes: bytes });
+      end = to;
+    }
+    if (start + end !== size) throw damaged(`it has ${size} bytes where its header gives ${start + end}`);
+    return tensors;
+  });
+}
+
+const buffer = Buffer.allocUnsafeSlow(8 * PIECE);
+
+/** Fills `target`, converting to its type and device. A weight that is not finite counts as damage. */
+export function readInto(target: Tensor, name: string, stored: StoredTensor): Tensor {
+  withFile(stored.path, "r", (file) => {
+    for (let at = 0; at < target.count; at += PIECE) {
+      const count = Math.min(PIECE, target.count - at);
+      const bytes = buffer.subarray(0, count * stored.itemBytes);
+      const read = readSync(file, bytes, 0, bytes.length, stored.start + at * stored.itemBytes);
+      if (read !== bytes.length) throw new UserError(`${stored.path} changed while it was being read.`);
+      noGrad(() => {
+        const piece = fromBytes(bytes, [count], stored.dtype);
+        if (!Number.isFinite(piece.sum().item()) && op("all", op("isfinite", piece)).item() === 0) {
+          throw new UserError(`${stored.path} is damaged: ${name} holds values that are not finite.`);
+        }
+        op("copy_", op("view", target, [-1]).narrow(0, at, count), piece);
+      });
+    }
+  });
+  return target;
+}
+
+export function readTensor(name: string, stored: StoredTensor, dtype: DType, device: string): Tensor {
+  return readInto(op("empty.memory_format", stored.shape, dtype, null, device), name, stored);
+}
+
+/** Checks that the stored tensors are exactly the expected ones. `place` names their source in errors. */
+export function checkTensors(
+  stored: ReadonlyMap<string, StoredTensor>,
+  expected: ReadonlyMap<string, readonly number[]>,
+  place: string,
+): void {
+  for (const [name, { path, shape }] of stored) {
+    const wanted = expected.get(name);
+    if (!wanted) throw new UserError(`${path}: the weight ${name} matches nothing in the model.`);
+    if (String(wanted) !== String(shape)) {
+      throw new UserError(`${path}: ${name} has the shape [${shape}], but the model needs [${wanted}].`);
+    }
+  }
+  const missing = [...expected.keys()].find((name) => !stored.has(name));
+  if (missing) throw new UserError(`${place}: the weight ${missing} is missing.`);
+}
+
+/** `convert` may swap each tensor for another of its shape, just before it is written. */
+export function writeTensors(
+  path: string,
+  tensors: ReadonlyMap<string, Tensor>,
+  dtype: "float32" | "bfloat16" = "float32",
+  convert: (name: string, tensor: Tensor) => Tensor = (_, tensor) => tensor,
+): void {
+  const type = dtype === "float32" ? "F32" : "BF16";
+  const header: Record<string, unknown> = { __metadata__: { format: "pt" } };
+  let end = 0;
+  for (const [name, { shape, count }] of tensors) {
+    header[name] = { dtype: type, shape, data_offsets: [end, end + count * TYPES[type].bytes] };
+    end += count * TYPES[type].bytes;
+  }
+  const json = JSON.stringify(header);
+  const text = Buffer.from(json + " ".repeat(7 - ((Buffer.byteLength(json) + 7) % 8)));
+  withFile(path, "w", (file) => {
+    writeFileSync(file, new BigUint64Array([BigInt(text.length)]));
+    writeFileSync(file, text);
+    for (const name of tensors.keys()) {
+      noGrad(() => {
+        const flat = convert(name, must(tensors.get(name))).reshape(-1);
+        for (let at = 0; at < flat.count; at += PIECE) {
+          const piece = (): Uint8Array =>
+            flat
+              .narrow(0, at, Math.min(PIECE, flat.count - at))
+              .to(dtype)
+              .bytes();
+          writeFileSync(file, scope(piece));
+        }
+      });
+    }
+    fsyncSync(file);
+  });
+}

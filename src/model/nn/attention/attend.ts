@@ -1,0 +1,54 @@
+/** Attention over the spans of a layout. Each way of computing it is planned once for a pass, and serves every layer. */
+import type { Tensor } from "../../../engine/tensor/tensor.js";
+import type { Upload } from "../../../engine/tensor/upload.js";
+import type { Sight } from "../block.js";
+import { keyCount, type Layout, type Span } from "../layout.js";
+import type { Frame } from "../pass.js";
+
+/** q is [T, H, head dimension], and k and v are [keys, key-value heads, head dimension]. The result has q's shape. */
+export type Attend = (q: Tensor, k: Tensor, v: Tensor) => Tensor;
+
+export interface AttentionShape extends Sight {
+  heads: number;
+  kvHeads: number;
+  /** Of the scores. Default: 1/√(head dimension). */
+  scale?: number;
+}
+
+export type AttentionPlan = (frame: Frame, upload: Upload, shape: AttentionShape) => () => Attend;
+
+/** `start` is the span's first token in the layout. */
+export type PlacedSpan = Span & { start: number };
+
+export function placed(spans: readonly Span[]): PlacedSpan[] {
+  let end = 0;
+  return spans.map((span) => {
+    end += span.count;
+    return { ...span, start: end - span.count };
+  });
+}
+
+export const seesAhead = ({ views }: Layout, { wholeViews }: Sight): boolean => Boolean(wholeViews && views?.length);
+
+/**
+ * For each token, the first key that it sees and one past the last, counted within its span's keys. Undefined where
+ * every token just sees all up to itself. A view never lies across two spans.
+ */
+export function boundsOf(layout: Layout, sight: Sight): number[] | undefined {
+  const { window = Infinity } = sight;
+  if (!seesAhead(layout, sight) && (!sight.window || layout.spans.every(({ keys }) => keyCount(keys) <= window)))
+    return;
+  const ahead = new Int32Array(layout.tokens.length);
+  for (const { start, count } of (sight.wholeViews && layout.views) || []) {
+    for (let i = 0; i < count; i++) ahead[start + i] = count - 1 - i;
+  }
+  const bounds: number[] = [];
+  for (const { start, count, keys } of placed(layout.spans)) {
+    const before = keyCount(keys) - count;
+    for (let i = 0; i < count; i++) {
+      const end = before + i + 1;
+      bounds.push(Math.max(0, end - window), end + (ahead[start + i] as number));
+    }
+  }
+  return bounds;
+}

@@ -1,0 +1,98 @@
+import { concat, op, ops, type Tensor } from "../../../engine/tensor/tensor.js";
+import type { Handoff, Sight, Sublayer } from "../block.js";
+import type { Rotate } from "../layers.js";
+import type { Layer, Modules } from "../modules.js";
+import type { Frame, PassInput } from "../pass.js";
+import type { Rope } from "../rope.js";
+import { type Attend, type AttentionPlan, type AttentionShape, seesAhead } from "./attend.js";
+import { flashAttention } from "./flash-attention.js";
+import { kernelAttention } from "./kernel-attention.js";
+import { plainAttention } from "./plain-attention.js";
+
+export interface AttentionSizes {
+  hiddenSize: number;
+  heads: number;
+  kvHeads: number;
+  headDim: number;
+}
+
+export interface AttentionOptions extends Sight, Pick<AttentionShape, "scale"> {
+  /** Absent in a layer that knows no positions. */
+  rope?: Rope;
+  qkvBias?: boolean;
+  outputBias?: boolean;
+  /** The name of the one layer that gives queries, keys and values, if they do not have one each. */
+  packed?: string;
+  /** Each query head is followed by a gate, whose sigmoid multiplies that head's output. */
+  gated?: boolean;
+  /** Declares the norm of each head's queries or keys, if they have one. */
+  headNorm?(modules: Modules, name: string): Layer;
+}
+
+/** Flash attention has no mask in which some tokens see ahead, so passes with such tokens go without it. */
+function attentionFor({ engine, layout }: Frame, sight: Sight): AttentionPlan {
+  if (engine.kernels) return kernelAttention;
+  return engine.flash && !seesAhead(layout, sight) ? flashAttention : plainAttention;
+}
+
+/** Attention in which each token sees its own node and that node's ancestors, and the slots for a sampler's new keys. */
+function overTree(shape: AttentionShape): PassInput<{ attend: Attend; slots?: Tensor; readsPages: boolean }> {
+  return {
+    key: `attention ${JSON.stringify(shape)}`,
+    stage(frame, upload) {
+      const plan = attentionFor(frame, shape);
+      const attend = plan(frame, upload, shape);
+      const slots = frame.sampling && upload.indices(frame.sampling.slots);
+      const readsPages = plan === flashAttention && frame.engine.flash === "pages";
+      return () => ({ attend: attend(), slots: slots?.(), readsPages });
+    },
+  };
+}
+
+/** Where each call costs more than its arithmetic, queries and keys are turned as one tensor. */
+function rotated(rotate: Rotate, q: Tensor, k: Tensor, together: boolean): Tensor[] {
+  if (!together) return [rotate(q), rotate(k)];
+  return ops("split_with_sizes", rotate(concat([q, k], 1)), [q.size(1), k.size(1)], 1);
+}
+
+/** Grouped-query attention with rotary positions. A node hands its keys and values to its children. */
+export function selfAttention(modules: Modules, sizes: AttentionSizes, options: AttentionOptions): Sublayer {
+  const { hiddenSize, heads, kvHeads, headDim } = sizes;
+  const { rope, qkvBias, outputBias, packed, gated, headNorm, scale, window, wholeViews } = options;
+  const outputs = { q_proj: (gated ? 2 : 1) * heads * headDim, k_proj: kvHeads * headDim, v_proj: kvHeads * headDim };
+  const qkvProj = packed
+    ? modules.packedLinear(packed, hiddenSize, Object.values(outputs), headDim)
+    : modules.linearGroup(hiddenSize, outputs, { hasBias: qkvBias, headDim });
+  const oProj = modules.linear("o_proj", heads * headDim, hiddenSize, outputBias);
+  const [qNorm, kNorm] = [headNorm?.(modules, "q_norm"), headNorm?.(modules, "k_norm")];
+  const keys: Handoff = { per: "token", shape: [kvHeads, headDim] };
+  const values = { ...keys };
+  const tree = overTree({ heads, kvHeads, scale, window, wholeViews });
+  const saved = ((heads + kvHeads) * (headNorm ? 3 : 2) + (gated ? 3 * heads : 0)) * headDim;
+  return {
+    handoffs: [keys, values],
+    inputs: rope ? [rope, tree] : [tree],
+    activations: { kernels: saved, stock: 1.5 * saved },
+    sight: window || wholeViews ? { window, wholeViews } : undefined,
+    forward(pass, x, onto) {
+      const { cache, lineage } = pass;
+      const { attend, slots, readsPages } = pass.input(tree);
+      const withEarlier = (handoff: Handoff, own: Tensor): Tensor => {
+        if (!cache) {
+          lineage.handOn?.(handoff, own);
+          const inherited = lineage.inherited?.get(handoff);
+          return inherited ? concat([own, ...inherited]) : own;
+        }
+        const pool = op("index_copy_", cache.pool(handoff), 0, slots, own);
+        return readsPages ? cache.pages(handoff) : pool;
+      };
+      const [queries, k, v] = qkvProj(pass, x) as [Tensor, Tensor, Tensor];
+      const everyOther = (first: number): Tensor => op("slice.Tensor", queries, 1, first, null, 2);
+      const q = gated ? everyOther(0) : queries;
+      const normed = [qNorm?.(pass, q) ?? q, kNorm?.(pass, k) ?? k] as const;
+      const [query, key] = (rope ? rotated(pass.input(rope), ...normed, !!pass.fused) : normed) as [Tensor, Tensor];
+      const mixed = attend(query, withEarlier(keys, key), withEarlier(values, v));
+      return oProj(pass, (gated ? mixed.mul(op("sigmoid", everyOther(1))) : mixed).reshape(x.size(0), -1), onto);
+    },
+  };
+}

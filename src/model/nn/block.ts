@@ -1,0 +1,63 @@
+/** What the decoder, the sampler and the memory plan know of a block. The rest is its family's business. */
+import type { Tensor } from "../../engine/tensor/tensor.js";
+import { sum } from "../../util/numbers.js";
+import type { Pass, PassInput } from "./pass.js";
+
+/**
+ * What a layer hands from a node of the tree to the node's children. In a training pass the whole tree is at hand, and
+ * the layer passes this on by itself. A sampler keeps it in its cache, which pages it and copies it at a fork.
+ */
+export interface Handoff {
+  /** For each token, as keys and values are, or once for each branch, as a recurrent state is. */
+  per: "token" | "branch";
+  shape: readonly number[];
+  /** Default: that of the arithmetic. */
+  dtype?: "float32";
+}
+
+/** How attention departs from each token seeing all that comes before it. */
+export interface Sight {
+  /** A token sees so many keys at most, its own among them. */
+  window?: number;
+  /** The tokens of one view of an image also see those after them in it. */
+  wholeViews?: boolean;
+}
+
+/** How many numbers are saved for the backward pass, for each token: by our CPU kernels, and by stock operators. */
+export type Activations = Record<"kernels" | "stock", number>;
+
+/** A block, or a part of one, from [T, D] to [T, D]. */
+export interface Block {
+  handoffs: readonly Handoff[];
+  /** All that it asks of `Pass.input`. */
+  inputs: readonly PassInput[];
+  activations: Activations;
+  /** Numbers that it makes and frees again, for each token, beyond what a dense block of those activations does. */
+  temporaries?: number;
+  /** Set if the calls that it makes depend on the values that it computes, so that no graph can record them. */
+  isDynamic?: boolean;
+  sight?: Sight;
+  forward(pass: Pass, x: Tensor): Tensor;
+}
+
+/** A part that ends in a linear layer, which can add its result `onto` the residual stream in the same call. */
+export interface Sublayer extends Block {
+  forward(pass: Pass, x: Tensor, onto?: Tensor): Tensor;
+}
+
+/** Of RMS norms over so many numbers in all. The kernels compute a norm's result again. */
+export const savedByNorms = (size: number): Activations => ({ kernels: size, stock: 2.5 * size });
+
+/** A block that runs `forward` with these parts, and itself saves `activations`. */
+export function blockOf(parts: readonly Block[], activations: Activations, forward: Block["forward"]): Block {
+  const saved = (by: keyof Activations): number => activations[by] + sum(parts.map((part) => part.activations[by]));
+  return {
+    handoffs: parts.flatMap((part) => part.handoffs),
+    inputs: parts.flatMap((part) => part.inputs),
+    activations: { kernels: saved("kernels"), stock: saved("stock") },
+    temporaries: sum(parts.map((part) => part.temporaries ?? 0)),
+    isDynamic: parts.some((part) => part.isDynamic),
+    sight: parts.find((part) => part.sight)?.sight,
+    forward,
+  };
+}

@@ -1,0 +1,78 @@
+import type { Engine } from "../../engine/runtime/engine.js";
+import { Owner, scope } from "../../engine/tensor/scope.js";
+import { op, type Tensor, zeros } from "../../engine/tensor/tensor.js";
+import { must } from "../../util/errors.js";
+import type { Handoff } from "./block.js";
+import type { Copy, PageTable } from "./pages.js";
+
+/** Flash attention's pages are a multiple of this. */
+const FLASH_PAGE = 256;
+/** Short enough for a fork's copy to cost little, and long enough for the kernels to see few ranges. */
+const PAGE = 64;
+
+/** Flash attention with no page table reads one stretch for each sequence, so there a page must hold the longest. */
+export function pageSizeFor({ flash }: Engine, longestPath: number): number {
+  return flash === "stretches" ? FLASH_PAGE * Math.ceil(longestPath / FLASH_PAGE) : flash ? FLASH_PAGE : PAGE;
+}
+
+/** The tensors in which a sampler keeps what blocks hand on. They never move, so that a recorded graph can use them. */
+export class Cache implements Disposable {
+  readonly pageSize: number;
+  private readonly owner = new Owner();
+  /** Handoffs of one kind lie in one tensor, [handoffs, rows, …], so that a fork is one copy for all layers. */
+  private readonly stacks: { per: Handoff["per"]; tensor: Tensor }[] = [];
+  private readonly pools = new Map<Handoff, { rows: Tensor; pages?: Tensor }>();
+
+  /** `longestPath` bounds the tokens of a sequence. */
+  constructor(
+    engine: Engine,
+    handoffs: readonly Handoff[],
+    { size, poolRows }: PageTable,
+    readonly longestPath: number,
+  ) {
+    this.pageSize = size.pageSize;
+    const kindOf = ({ per, shape, dtype }: Handoff): string => `${per} ${shape} ${dtype}`;
+    this.owner.keep(() =>
+      [...new Set(handoffs.map(kindOf))].map((kind) => {
+        const alike = handoffs.filter((handoff) => kindOf(handoff) === kind);
+        const { per, shape, dtype = engine.dtype } = must(alike[0]);
+        const whole = [alike.length, poolRows[per], ...shape];
+        // A CPU's pages take no memory until they are written, and only flash attention reads past a sequence's end.
+        const isLazy = per === "token" && !engine.flash;
+        const tensor = isLazy
+          ? op("empty.memory_format", whole, dtype, null, engine.device)
+          : zeros(whole, dtype, engine.device);
+        this.stacks.push({ per, tensor });
+        const pools = alike.map((handoff, i) => {
+          const rows = tensor.narrow(0, i, 1).reshape(-1, ...shape);
+          const pool = { rows, pages: per === "token" ? rows.reshape(-1, size.pageSize, ...shape) : undefined };
+          this.pools.set(handoff, pool);
+          return pool;
+        });
+        return [tensor, pools];
+      }),
+    );
+  }
+
+  /** [slots, …shape], or [states, …shape] for what is kept once for each branch. */
+  pool(handoff: Handoff): Tensor {
+    return must(this.pools.get(handoff)).rows;
+  }
+
+  /** The same as [pages, page size, …shape]. */
+  pages(handoff: Handoff): Tensor {
+    return must(this.pools.get(handoff)?.pages);
+  }
+
+  copy(copies: readonly Copy[]): void {
+    for (const { per, from, to, count } of copies) {
+      for (const { tensor } of this.stacks.filter((stack) => stack.per === per)) {
+        scope(() => void op("copy_", tensor.narrow(1, to, count), tensor.narrow(1, from, count)));
+      }
+    }
+  }
+
+  [Symbol.dispose](): void {
+    this.owner[Symbol.dispose]();
+  }
+}

@@ -1,0 +1,59 @@
+/** A mixture of experts: each token goes through the few MLPs that a router scores highest. */
+import { scope } from "../../engine/tensor/scope.js";
+import { concat, op, ops, type Tensor, tensor } from "../../engine/tensor/tensor.js";
+import { must } from "../../util/errors.js";
+import { range } from "../../util/numbers.js";
+import type { Activations, Block } from "./block.js";
+import { gatedMlp, type MlpSizes } from "./mlp.js";
+import type { Modules } from "./modules.js";
+
+export interface ExpertSizes extends MlpSizes {
+  experts: number;
+  /** How many of them each token takes. */
+  active: number;
+  /** Whether the shares of those are scaled to add up to 1. */
+  normalises: boolean;
+}
+
+/** `chosen` has `active` experts for each token. Returns each expert's places in it. */
+function byExpert(chosen: readonly number[], experts: number): number[][] {
+  const places: number[][] = range(experts).map(() => []);
+  for (const [place, expert] of chosen.entries()) must(places[expert]).push(place);
+  return places;
+}
+
+export function routedExperts(modules: Modules, sizes: ExpertSizes): Block {
+  const { hiddenSize, experts, active, normalises } = sizes;
+  const router = modules.linear("gate", hiddenSize, experts);
+  const mlps = range(experts).map((i) => gatedMlp(modules.at(`experts.${i}`), sizes));
+  const saved = (by: keyof Activations): number => 2 * experts + active * (must(mlps[0]).activations[by] + hiddenSize);
+  return {
+    handoffs: [],
+    inputs: [],
+    activations: { kernels: saved("kernels"), stock: saved("stock") },
+    temporaries: 2 * active * hiddenSize,
+    isDynamic: true,
+    forward(pass, x) {
+      const [scores, chosen] = ops("topk", op("softmax.int", router(pass, x), -1, "float32"), active) as [
+        Tensor,
+        Tensor,
+      ];
+      const shares = normalises ? scores.div(scores.sum(1).reshape(-1, 1)) : scores;
+      const places = byExpert(chosen.numbers(), experts);
+      const busy = range(experts).filter((expert) => must(places[expert]).length > 0);
+      const sorted = places.flat();
+      const back = Array<number>(sorted.length);
+      for (const [row, place] of sorted.entries()) back[place] = row;
+      const rows = tensor([...sorted.map((place) => Math.floor(place / active)), ...back], "int64", pass.engine.device);
+      const counts = busy.map((expert) => must(places[expert]).length);
+      const inputs = ops("split_with_sizes", x.indexSelect(rows.narrow(0, 0, sorted.length)), counts, 0);
+      const outputs = busy.map((expert, i) => scope(() => must(mlps[expert]).forward(pass, must(inputs[i]))));
+      // Gathered and summed, since adding into shared rows has no fixed order on a GPU.
+      const byToken = concat(outputs).indexSelect(rows.narrow(0, sorted.length, sorted.length));
+      return byToken
+        .reshape(-1, active, hiddenSize)
+        .mul(shares.to(x.dtype).reshape(-1, active, 1))
+        .sum(1);
+    },
+  };
+}

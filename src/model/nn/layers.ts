@@ -1,0 +1,69 @@
+/** Each layer as its formula in stock operators, and as our kernel where the engine has them. */
+import type { Engine } from "../../engine/runtime/engine.js";
+import type { DType } from "../../engine/tensor/bridge.js";
+import { concat, op, ops, type Tensor } from "../../engine/tensor/tensor.js";
+
+export interface LowRank {
+  /** [rank, in] */
+  a: Tensor;
+  /** [out, rank] */
+  b: Tensor;
+  scale: number;
+}
+
+/** x·weightᵀ + scale·x·aᵀ·bᵀ, for x of [T, in]. */
+export function linear(engine: Engine, x: Tensor, weight: Tensor, lora?: LowRank): Tensor {
+  if (engine.kernels) return op("grpo_ma::linear", x, weight, lora?.a, lora?.b, lora?.scale ?? 0);
+  const y = op("linear", x, weight.to(x.dtype));
+  return lora ? op("add.Tensor", y, linear(engine, linear(engine, x, lora.a), lora.b), lora.scale) : y;
+}
+
+export function rmsNorm(engine: Engine, x: Tensor, weight: Tensor, eps: number): Tensor {
+  if (engine.kernels) return op("grpo_ma::rms_norm", x, weight, eps);
+  return op("rms_norm", x, weight.shape, weight.to(x.dtype), eps);
+}
+
+export function swiglu(engine: Engine, gate: Tensor, up: Tensor): Tensor {
+  return engine.kernels ? op("grpo_ma::swiglu", gate, up) : op("silu", gate).mul(up);
+}
+
+/** With GELU's tanh form. */
+export function geglu(engine: Engine, gate: Tensor, up: Tensor): Tensor {
+  return engine.kernels ? op("grpo_ma::geglu", gate, up) : op("gelu", gate, "tanh").mul(up);
+}
+
+/** Turns the pairs (i, i + headDim / 2) of [T, H, headDim]. */
+export type Rotate = (x: Tensor) => Tensor;
+
+function waves(angles: Tensor, scale: number): [cos: Tensor, sin: Tensor] {
+  const scaled = (wave: Tensor): Tensor => (scale === 1 ? wave : wave.mul(scale));
+  return [scaled(op("cos", angles)), scaled(op("sin", angles))];
+}
+
+/** `angles` is [T, 1, headDim / 2], in fp32. The rotation works in `dtype`, which its input must have. */
+export function rotationBy(engine: Engine, angles: Tensor, dtype: DType = engine.dtype, scale = 1): Rotate {
+  const [cos, sin] = waves(angles, scale);
+  if (engine.kernels) return (x) => op("grpo_ma::rotate", x, cos, sin);
+  const [straight, across] = [concat([cos, cos], -1).to(dtype), concat([sin.mul(-1), sin], -1).to(dtype)];
+  const half = angles.size(-1);
+  return (x) => op("addcmul", x.mul(straight), op("roll", x, [half], [-1]), across);
+}
+
+/** The same for the first numbers of each head, leaving the rest. `partners` has each number's place of its pair. */
+export function partialRotationBy(engine: Engine, angles: Tensor, scale: number, partners: Tensor): Rotate {
+  const turned = 2 * angles.size(-1);
+  const rest = partners.size(0) - turned;
+  if (engine.kernels) {
+    const rotate = rotationBy(engine, angles, engine.dtype, scale);
+    return (x) => {
+      const [first, others] = ops("split_with_sizes", x, [turned, rest], -1) as [Tensor, Tensor];
+      return concat([rotate(first), others], -1);
+    };
+  }
+  const [cos, sin] = waves(angles, scale);
+  const filled = (value: number): Tensor =>
+    op("full", [angles.size(0), 1, rest], value, "float32", null, engine.device);
+  const straight = concat([cos, cos, filled(1)], -1).to(engine.dtype);
+  const across = concat([sin.mul(-1), sin, filled(0)], -1).to(engine.dtype);
+  return (x) => op("addcmul", x.mul(straight), op("index_select", x, 2, partners), across);
+}

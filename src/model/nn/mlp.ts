@@ -1,0 +1,34 @@
+import type { Tensor } from "../../engine/tensor/tensor.js";
+import type { Sublayer } from "./block.js";
+import { geglu, swiglu } from "./layers.js";
+import type { Modules, Projection } from "./modules.js";
+
+export interface MlpSizes {
+  hiddenSize: number;
+  intermediateSize: number;
+}
+
+export interface MlpOptions {
+  hasBias?: boolean;
+  /** The names of the two layers, where the first holds both gate and up. */
+  packed?: [gateUp: string, down: string];
+  /** GELU, in its tanh form, in place of SiLU. */
+  gelu?: boolean;
+}
+
+/** It needs nothing of a pass but the weights, so towers and experts use it too. */
+export type Mlp = Sublayer & { forward: Projection };
+
+/** down(silu(gate(x)) · up(x)) */
+export function gatedMlp(modules: Modules, sizes: MlpSizes, { hasBias, packed, gelu }: MlpOptions = {}): Mlp {
+  const { hiddenSize, intermediateSize: inner } = sizes;
+  const gateUp = packed
+    ? modules.packedLinear(packed[0], hiddenSize, [inner, inner])
+    : modules.linearGroup(hiddenSize, { gate_proj: inner, up_proj: inner }, { hasBias });
+  const down = modules.linear(packed?.[1] ?? "down_proj", inner, hiddenSize, hasBias);
+  const forward: Projection = (network, x, onto) => {
+    const [gate, up] = gateUp(network, x) as [Tensor, Tensor];
+    return down(network, (gelu ? geglu : swiglu)(network.engine, gate, up), onto);
+  };
+  return { handoffs: [], inputs: [], activations: { kernels: 2 * inner, stock: 4 * inner }, forward };
+}

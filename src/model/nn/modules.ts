@@ -1,0 +1,158 @@
+/** Layers with weights. Declaring one records its weights' shapes, so a model's file names each weight once. */
+import type { Engine } from "../../engine/runtime/engine.js";
+import { op, ops, type Tensor } from "../../engine/tensor/tensor.js";
+import { must } from "../../util/errors.js";
+import { sum } from "../../util/numbers.js";
+import { type FusedLinear, fusedLinear } from "./fused-linear.js";
+import { linear, rmsNorm } from "./layers.js";
+import type { Adapter } from "./lora.js";
+
+export type Weights = Record<string, Tensor>;
+export type WeightShapes = Map<string, readonly number[]>;
+/** By module name, such as model.layers.0.self_attn.q_proj. */
+export type LinearShapes = Map<string, readonly [outputs: number, inputs: number]>;
+
+/** What a sampler on stock operators works out once from the weights. */
+export interface Fused {
+  /** By the first module of each group. */
+  linears: Record<string, FusedLinear>;
+  /** By the name of each weight that is stored as its difference from 1. */
+  gains: Weights;
+}
+
+/** A view of weights that others own. */
+export interface Network {
+  readonly engine: Engine;
+  readonly weights: Weights;
+  readonly adapter?: Adapter;
+  /** Present while it samples on stock operators. */
+  readonly fused?: Fused;
+  /** The rate of dropout on LoRA's input. */
+  readonly loraDropout?: number;
+}
+
+/** A layer holds no tensors, so that policy and reference can run it with their own. */
+export type Layer<Context = Network> = (context: Context, x: Tensor) => Tensor;
+
+/** A layer whose result can be added `onto` another tensor as it is made. */
+export type Projection = (network: Network, x: Tensor, onto?: Tensor) => Tensor;
+
+/** Gives several results of one input. */
+export type Projections = (network: Network, x: Tensor) => Tensor[];
+
+export const gainOf = (offset: Tensor): Tensor => offset.to("float32").add(1);
+
+const byHead = (y: Tensor, headDim?: number): Tensor => (headDim ? y.reshape(y.size(0), -1, headDim) : y);
+
+/** The modules under one name, such as model.layers.0, as Hugging Face calls them. */
+export class Modules {
+  constructor(
+    private readonly path = "",
+    /** The layers that LoRA can adapt, in the order of their declaration. */
+    readonly linears: LinearShapes = new Map(),
+    /** The same modules, with those together that read one input. */
+    readonly groups: string[][] = [],
+    /** The weights that `gainOf` must be applied to. */
+    readonly offsets: string[] = [],
+    private readonly linearWeights: WeightShapes = new Map(),
+    private readonly otherWeights: WeightShapes = new Map(),
+  ) {}
+
+  get shapes(): WeightShapes {
+    return new Map([...this.linearWeights, ...this.otherWeights]);
+  }
+
+  private named(name: string): string {
+    return this.path ? `${this.path}.${name}` : name;
+  }
+
+  at(name: string): Modules {
+    return new Modules(
+      this.named(name),
+      this.linears,
+      this.groups,
+      this.offsets,
+      this.linearWeights,
+      this.otherWeights,
+    );
+  }
+
+  weight(name: string, shape: readonly number[], among = this.otherWeights): (network: Network) => Tensor {
+    const key = this.named(name);
+    among.set(key, shape);
+    return ({ weights }) => must(weights[key]);
+  }
+
+  private projection(name: string, inputs: number, outputs: number, hasBias: boolean): Layer {
+    const module = this.named(name);
+    this.linears.set(module, [outputs, inputs]);
+    const weight = this.weight(`${name}.weight`, [outputs, inputs], this.linearWeights);
+    const bias = hasBias ? this.weight(`${name}.bias`, [outputs], this.linearWeights) : undefined;
+    return (network, x) => {
+      const { engine, adapter, loraDropout } = network;
+      const lora = adapter?.layers[module];
+      let y = linear(engine, x, weight(network), loraDropout ? undefined : lora);
+      if (lora && loraDropout) {
+        const low = linear(engine, op("dropout", x, loraDropout, true), lora.a);
+        y = y.add(linear(engine, low, lora.b).mul(lora.scale));
+      }
+      return bias ? y.add(bias(network).to(y.dtype)) : y;
+    };
+  }
+
+  linear(name: string, inputs: number, outputs: number, hasBias = false): Projection {
+    const [module, project] = [this.named(name), this.projection(name, inputs, outputs, hasBias)];
+    this.groups.push([module]);
+    return (network, x, onto) => {
+      const fused = network.fused?.linears[module];
+      if (fused) return fusedLinear(fused, x, onto);
+      return onto ? onto.add(project(network, x)) : project(network, x);
+    };
+  }
+
+  /** One linear layer that holds several, of these sizes. With `headDim`, each gives [T, H, headDim]. */
+  packedLinear(name: string, inputs: number, outputs: readonly number[], headDim?: number): Projections {
+    const project = this.linear(name, inputs, sum(outputs));
+    const sizes = outputs.map((size) => size / (headDim ?? 1));
+    return (network, x) => ops("split_with_sizes", byHead(project(network, x), headDim), sizes, 1);
+  }
+
+  /** Linear layers that read one input, with each one's size by its name. With `headDim`, each gives [T, H, headDim]. */
+  linearGroup(
+    inputs: number,
+    outputs: Record<string, number>,
+    { hasBias = false, headDim }: { hasBias?: boolean; headDim?: number } = {},
+  ): Projections {
+    const projections = Object.entries(outputs).map(([name, size]) => this.projection(name, inputs, size, hasBias));
+    const modules = Object.keys(outputs).map((name) => this.named(name));
+    const sizes = Object.values(outputs).map((size) => size / (headDim ?? 1));
+    this.groups.push(modules);
+    return (network, x) => {
+      const fused = network.fused?.linears[must(modules[0])];
+      if (fused) return ops("split_with_sizes", byHead(fusedLinear(fused, x), headDim), sizes, 1);
+      return projections.map((project) => byHead(project(network, x), headDim));
+    };
+  }
+
+  rmsNorm(name: string, size: number, eps: number): Layer {
+    const weight = this.weight(`${name}.weight`, [size]);
+    return (network, x) => rmsNorm(network.engine, x, weight(network), eps);
+  }
+
+  /** An RMS norm that multiplies by 1 + its weight. */
+  offsetRmsNorm(name: string, size: number, eps: number): Layer {
+    const [key, weight] = [this.named(`${name}.weight`), this.weight(`${name}.weight`, [size])];
+    this.offsets.push(key);
+    return (network, x) => {
+      const ready = network.fused?.gains[key];
+      if (ready) return rmsNorm(network.engine, x, ready, eps);
+      // In bf16, adding 1 rounds away a small weight's last digits, and with them small updates to it.
+      return rmsNorm(network.engine, x.to("float32"), gainOf(weight(network)), eps).to(x.dtype);
+    };
+  }
+
+  layerNorm(name: string, size: number, eps: number): Layer {
+    const [weight, bias] = [this.weight(`${name}.weight`, [size]), this.weight(`${name}.bias`, [size])];
+    return (network, x) => op("layer_norm", x, [size], weight(network).to(x.dtype), bias(network).to(x.dtype), eps);
+  }
+}

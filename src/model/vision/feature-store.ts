@@ -1,0 +1,35 @@
+/** A frozen tower's features, kept from step to step and from one evaluation to the next. */
+import { Owner } from "../../engine/tensor/scope.js";
+import type { Tensor } from "../../engine/tensor/tensor.js";
+
+/**
+ * It keeps the first that fit, and evicts none. Epochs and evaluations go through their rows in cycles, on which
+ * evicting the least recently used would never find anything.
+ */
+export class FeatureStore implements Disposable {
+  private readonly owner = new Owner();
+  private readonly byKey = new Map<string, Tensor>();
+
+  constructor(private spareBytes: number) {}
+
+  get(key: string): Tensor | undefined {
+    return this.byKey.get(key);
+  }
+
+  offer(key: string, features: Tensor): void {
+    const bytes = features.count * (features.dtype === "float32" ? 4 : 2);
+    if (bytes > this.spareBytes) return;
+    this.spareBytes -= bytes;
+    this.byKey.set(
+      key,
+      this.owner.keep(() => features.detach()),
+    );
+  }
+
+  /** Frees all, and keeps nothing from then on. */
+  [Symbol.dispose](): void {
+    this.spareBytes = 0;
+    this.byKey.clear();
+    this.owner[Symbol.dispose]();
+  }
+}

@@ -1,0 +1,76 @@
+import { parse } from "node:path";
+import type { Metrics } from "../objective/diagnostics.js";
+import { blame } from "../util/errors.js";
+import { mean, range } from "../util/numbers.js";
+import type { LoadedTask } from "./loaded-task.js";
+import { accuracyOf, present, rewardNames } from "./reward-values.js";
+import type { TaskRow } from "./rewards/call.js";
+import type { Sample, Score, Task } from "./task.js";
+
+/** The chance that k of n samples, c of them right, hold a right one: 1 − C(n − c, k) / C(n, k). */
+export function passAtK(n: number, c: number, k: number): number {
+  return 1 - range(k).reduce((allWrong, i) => (allWrong * Math.max(0, n - c - i)) / (n - i), 1);
+}
+
+/** A sample is right if its accuracy reaches 1. */
+export function passRate(groups: readonly Score[][], k: number): number {
+  const right = (group: readonly Score[]): number => group.filter((score) => (accuracyOf(score) ?? 0) >= 1).length;
+  return mean(groups.map((group) => passAtK(group.length, right(group), k)));
+}
+
+export interface Scored {
+  task: LoadedTask;
+  sample: Sample & Score;
+}
+
+/** Joins samples to their row. One with images is read again when it is asked for, since it may hold their bytes. */
+export function scoredOn(read: () => TaskRow, samples: readonly (Omit<Sample, "row"> & Score)[]): Scored[] {
+  const { task, row, images } = read();
+  return samples.map((sample) => ({
+    task,
+    sample: images.length > 0 ? withLazyRow(sample, read) : { ...sample, row },
+  }));
+}
+
+function withLazyRow(sample: Omit<Sample, "row"> & Score, read: () => TaskRow): Sample & Score {
+  return {
+    ...sample,
+    get row() {
+      return read().row;
+    },
+  };
+}
+
+function ownMetrics(task: Task, samples: (Sample & Score)[]): Metrics {
+  return blame("The task's metrics", () => {
+    const own = task.metrics?.(samples) ?? {};
+    const wrong = Object.keys(own).find((name) => typeof own[name] !== "number");
+    if (wrong !== undefined) throw new Error(`"${wrong}" is not a number`);
+    return own;
+  });
+}
+
+/** A module goes by its file's name, unless another task of the mix has that too. */
+function labelOf({ name }: LoadedTask, tasks: ReadonlySet<LoadedTask>): string {
+  const namesakes = [...tasks].filter((other) => parse(other.name).name === parse(name).name);
+  return namesakes.length > 1 ? name : parse(name).name;
+}
+
+/** The mean of each reward and of their total, and the tasks' own metrics, which carry their task's name in a mix. */
+export function taskMetrics(scored: readonly Scored[]): Metrics {
+  const samples = scored.map(({ sample }) => sample);
+  const average = (of: (score: Score) => number | null | undefined): number => mean(present(samples.map(of)));
+  const metrics: Metrics = { accuracy: average(accuracyOf) };
+  for (const name of rewardNames(samples)) metrics[name] = average((score) => score.rewards[name]);
+  metrics.reward = average((score) => score.reward);
+  const tasks = new Set(scored.map((one) => one.task));
+  for (const task of tasks) {
+    const own = ownMetrics(
+      task.task,
+      scored.filter((one) => one.task === task).map(({ sample }) => sample),
+    );
+    for (const [name, value] of Object.entries(own))
+      metrics[tasks.size > 1 ? `${labelOf(task, tasks)}/${name}` : name] = value;
+  }
+  return metrics;
+}

@@ -1,0 +1,219 @@
+/** Gives responses their rewards. A reward that fails stops the run, since a silent 0 would be trained on. */
+import { setMaxListeners } from "node:events";
+import { inspect } from "node:util";
+import pLimit, { type LimitFunction } from "p-limit";
+import type { MachineSettings, RewardSettings } from "../../config/schema.js";
+import { blame, blameAsync, messageOf, must, UserError } from "../../util/errors.js";
+import { type Notify, silent } from "../../util/events.js";
+import { sum } from "../../util/numbers.js";
+import type { LoadedTask } from "../loaded-task.js";
+import type { Score, TaskInput } from "../task.js";
+import { type Call, callTask, describe, inTime, type Response, TimeUp } from "./call.js";
+import { Hints } from "./hints.js";
+import { functionName, isFunction, PythonProcess } from "./python.js";
+import type { RewardModel } from "./reward-model.js";
+import { SingleCalls, type Values } from "./single-calls.js";
+import { watchReads } from "./stray-reads.js";
+import { RewardThread } from "./thread.js";
+
+function checked(value: unknown, who: string, place: string): number | null {
+  if (value === null) return null;
+  if (typeof value === "boolean" || Number.isFinite(value)) return Number(value);
+  const shown = inspect(value, { maxStringLength: 60, depth: 0 });
+  throw new UserError(`${who} returned ${shown} on ${place}. It must return a finite number, or null to abstain.`, {
+    code: "REWARD_FAILED",
+  });
+}
+
+/** One value for each of the call's responses. */
+async function valuesOf(call: Call, compute: () => unknown): Promise<Values> {
+  const [who, where] = describe(call);
+  let result: unknown;
+  try {
+    result = await compute();
+  } catch (error) {
+    throw error instanceof TimeUp
+      ? error
+      : new UserError(`${who} failed on ${where}: ${messageOf(error)}`, { cause: error, code: "REWARD_FAILED" });
+  }
+  const values = call.isBatch ? result : [result];
+  if (!Array.isArray(values) || values.length !== call.responses.length) {
+    throw new UserError(
+      `${who} must return a list with one value for each of its ${call.responses.length} samples, on ${where}.`,
+      { code: "REWARD_FAILED" },
+    );
+  }
+  return call.responses.map(({ source }, i) => checked(values[i], who, source.place));
+}
+
+/** One call of each reward for each response, and one of each batch reward for them all. */
+function callsOf({ rewards = {}, batchRewards = {} }: TaskInput, responses: Response[]): Call[] {
+  return [
+    ...responses.flatMap((one) => Object.keys(rewards).map((name) => ({ name, isBatch: false, responses: [one] }))),
+    ...Object.keys(batchRewards).map((name) => ({ name, isBatch: true, responses })),
+  ];
+}
+
+export class Scorer implements Disposable {
+  private readonly slots: LimitFunction;
+  private readonly functions: string[];
+  private readonly hints: Hints;
+  private readonly ending = new AbortController();
+  private readonly singles = new SingleCalls((call) => this.start(call));
+  /** One for each task module, by its path. */
+  private readonly threads = new Map<string, RewardThread>();
+  private readonly models = new Map<string, RewardModel>();
+  private process?: PythonProcess;
+
+  constructor(
+    private readonly settings: RewardSettings,
+    private readonly notify: Notify = silent,
+    /** Where reward models run. */
+    private readonly machine: MachineSettings = { device: "auto", dtype: "auto" },
+  ) {
+    this.hints = new Hints(notify);
+    setMaxListeners(Infinity, this.ending.signal);
+    this.slots = pLimit(settings.rewardConcurrency);
+    this.functions = settings.rewardFuncs ?? [];
+    if ((settings.rewardWeights?.length ?? this.functions.length) !== this.functions.length) {
+      throw new UserError("--reward-weights needs one weight for each of --reward-funcs.", { code: "BAD_OPTION" });
+    }
+  }
+
+  /** It starts when it is first asked for, and serves Python tools too. */
+  get python(): PythonProcess {
+    this.process ??= new PythonProcess();
+    return this.process;
+  }
+
+  /** What the reward models' weights take, once they are prepared. */
+  get modelBytes(): number {
+    return sum(Array.from(this.models.values(), ({ bytes }) => bytes));
+  }
+
+  /** Starts what the tasks' rewards run in, so that a reward that cannot run is found before the model loads. */
+  async prepare(tasks: Iterable<LoadedTask>): Promise<void> {
+    for (const { task, origin, name, prepare } of tasks) {
+      const names = [
+        ...Object.keys(task.rewards ?? {}),
+        ...Object.keys(task.batchRewards ?? {}),
+        ...this.functions.map(functionName),
+      ];
+      if (names.length === 0)
+        throw new UserError(`The task ${name} has no rewards. Give it some, or pass --reward-funcs.`, {
+          code: "BAD_TASK",
+        });
+      const twice = names.find((reward, i) => names.indexOf(reward) < i);
+      if (twice) throw new UserError(`Two rewards are named "${twice}".`, { code: "BAD_TASK" });
+      await prepare?.();
+      this.ending.signal.throwIfAborted();
+      if (origin === "module" && !this.threads.has(name)) {
+        const thread = new RewardThread(name, this.settings.rewardTimeout, (call, read) =>
+          this.hints.strayRead(call.responses, read),
+        );
+        this.threads.set(name, thread);
+        await thread.ready;
+      }
+    }
+    for (const spec of this.functions) await (isFunction(spec) ? this.python.load(spec) : this.loadModel(spec));
+  }
+
+  private async loadModel(id: string): Promise<void> {
+    if (this.models.has(id)) return;
+    const { RewardModel } = await import("./reward-model.js");
+    const model = await blameAsync(`--reward-funcs ${id} has no :FUNCTION, and does not load as a reward model`, () =>
+      RewardModel.open(id, this.machine, this.notify),
+    );
+    if (this.ending.signal.aborted) model[Symbol.dispose]();
+    else this.models.set(id, model);
+  }
+
+  /** Starts the rewards that take one sample, while other responses are still sampled. `score` collects their values. */
+  begin(responses: readonly Response[]): void {
+    for (const response of responses) {
+      for (const name of Object.keys(response.source.task.task.rewards ?? {})) this.singles.begin(name, response);
+    }
+  }
+
+  /** `progress` is what Python functions see as `trainer_state`. */
+  async score(responses: Response[], progress = { global_step: 0, max_steps: 0 }): Promise<Score[]> {
+    const rewards = new Map(responses.map((response) => [response, [] as [string, number | null][]]));
+    const record = (call: Call, values: Values): void => {
+      for (const [i, response] of call.responses.entries()) rewards.get(response)?.push([call.name, values[i] ?? null]);
+    };
+    const calls = [...new Set(responses.map(({ source }) => source.task))].flatMap((loaded): Call[] => {
+      const own = responses.filter(({ source }) => source.task === loaded);
+      this.hints.see(loaded, own);
+      return callsOf(loaded.task, own);
+    });
+    const results = await Promise.all(
+      calls.map(async (call) =>
+        call.isBatch ? (await this.start(call)).values : this.singles.valuesOf(call.name, must(call.responses[0])),
+      ),
+    ).finally(() => {
+      this.slots.clearQueue();
+      this.hints.tellStrayReads();
+    });
+    for (const [i, call] of calls.entries()) record(call, must(results[i]));
+    for (const spec of this.functions) {
+      const call = { name: functionName(spec), isBatch: true, responses };
+      const compute = (): unknown =>
+        this.models.get(spec)?.score(responses, this.ending.signal) ??
+        this.inTime(this.python.call(spec, responses, progress), call);
+      record(call, await valuesOf(call, compute));
+    }
+    return responses.map((response) => this.total(response, Object.fromEntries(must(rewards.get(response)))));
+  }
+
+  private start(call: Call): Promise<{ values: Values; milliseconds: number }> {
+    return this.slots(async () => {
+      // A module's rewards are watched in their own thread.
+      const local = call.responses.filter(({ source }) => source.task.origin === "object");
+      using _ = watchReads(
+        local.map(({ sample }) => sample),
+        (read) => this.hints.strayRead(local, read),
+      );
+      const begun = performance.now();
+      return { values: await valuesOf(call, () => this.run(call)), milliseconds: performance.now() - begun };
+    });
+  }
+
+  private run(call: Call): unknown {
+    const { task, origin, name } = must(call.responses[0]).source.task;
+    if (origin === "module") return must(this.threads.get(name)).call(call);
+    const result = callTask(
+      task,
+      call.name,
+      call.isBatch,
+      call.responses.map(({ sample }) => sample),
+    );
+    // The built-in rewards have limits of their own.
+    return origin === "object" ? this.inTime(result, call) : result;
+  }
+
+  private inTime(work: unknown, call: Call): Promise<unknown> {
+    return inTime(work, call, this.settings.rewardTimeout, this.ending.signal);
+  }
+
+  private total({ source }: Response, rewards: Score["rewards"]): Score {
+    const { task } = source.task;
+    const weightOf = (name: string): number =>
+      this.settings.rewardWeights?.[this.functions.map(functionName).indexOf(name)] ?? task.weights?.[name] ?? 1;
+    const weighted = Object.entries(rewards).flatMap(([name, value]) =>
+      value === null ? [] : [value * weightOf(name)],
+    );
+    if (weighted.length === 0) return { reward: null, rewards };
+    const total = blame(`The task's combine failed on ${source.place}`, () =>
+      task.combine ? task.combine(rewards) : sum(weighted),
+    );
+    return { reward: checked(total, "Combining the rewards", source.place), rewards };
+  }
+
+  [Symbol.dispose](): void {
+    this.slots.clearQueue();
+    this.ending.abort();
+    for (const thread of this.threads.values()) thread[Symbol.dispose]();
+    for (const model of this.models.values()) model[Symbol.dispose]();
+    this.process?.[Symbol.dispose]();
+  }
+}

@@ -1,0 +1,117 @@
+import type { TaskSettings } from "../config/schema.js";
+import type { ImageInput, Mark, Size } from "../images/picture.js";
+import type { Message, WrittenMessage } from "../model/chat/message.js";
+import type { JsonObject } from "../util/files.js";
+import type { Environment, McpServer, Situation, Tool, Untyped } from "./agents/tool.js";
+
+export type { Message };
+
+/** A row as it stands in the data file. */
+// biome-ignore lint/suspicious/noExplicitAny: a task that declares no row type reads fields freely
+export type AnyRow = Record<string, any>;
+
+/** One response to one row. In an episode, `thought`, `answer` and `completion` are of the model's last turn. */
+export interface Sample<Row = AnyRow> {
+  row: Row;
+  /** The thought, without its tags, trimmed. */
+  thought: string;
+  /** What the last answer tag holds, trimmed; with no such tag, all that follows the thought. */
+  answer: string;
+  /** The whole response, with its tags and without the end-of-turn token. */
+  completion: string;
+  /** The size of each of the row's images, upright and before any resizing. */
+  images: Size[];
+  /** The whole conversation: the prompt, the model's turns, and what tools and `respond` said. */
+  messages?: Message[];
+  /** What the episode left of the task's `environment`. */
+  state?: Untyped;
+}
+
+/** What a reward is always given. A program that makes a sample by itself may leave `messages` out. */
+export type WholeSample<Row = AnyRow> = Sample<Row> & { messages: Message[] };
+
+/** `true` and `false` count as 1 and 0; `null` abstains. */
+export type RewardValue = number | boolean | null;
+export type Reward<Row = AnyRow> = (sample: Sample<Row>) => RewardValue | Promise<RewardValue>;
+
+export interface Score {
+  /** Null if every reward abstained. */
+  reward: number | null;
+  rewards: Record<string, number | null>;
+}
+
+export interface Task<Row = AnyRow> {
+  /** The user's message, or the whole conversation so far. */
+  prompt(row: Row): string | (Message | WrittenMessage)[];
+  /** The one named `accuracy` is what evaluation and pass@k report; with none, they report the total. */
+  rewards: Record<string, Reward<Row>>;
+  /** Rewards that take all of a step's samples at once, and return a value for each. */
+  batchRewards?: Record<string, (samples: Sample<Row>[]) => RewardValue[] | Promise<RewardValue[]>>;
+  /** The `rewards` that depend on their sample alone, or true for all. Equal responses to a row then share one call. */
+  pure?: boolean | string[];
+  /** By reward; the default is 1. */
+  weights?: Record<string, number>;
+  /** Gives the total in place of the weighted sum. */
+  combine?(rewards: Score["rewards"]): number | null;
+  system?: string;
+  /**
+   * The response's tags, in order. The tree splits where the first closes. Default: ["think", "answer"]. With [], a
+   * response has no tags and no thought, and all of it is the answer.
+   */
+  sections?: string[];
+  /** Checks each row before the model loads, and returns it as the task wants it. A Zod schema fits. */
+  schema?: { parse(row: unknown): Row };
+  /** More figures for an evaluation. */
+  metrics?(samples: (Sample<Row> & Score)[]): Record<string, number>;
+  /** The response that `sft` teaches for a row with no `completion` of its own. */
+  demonstration?(row: Row): string | Promise<string>;
+  /** What the model may call, by name. */
+  tools?: Record<string, Tool<Row>>;
+  /** Servers whose tools the model may call too, by name. */
+  mcpServers?: Record<string, McpServer>;
+  /** Answers a turn that has no calls with the user's next message, or ends the episode with null. */
+  respond?(situation: Situation<Row>): string | null | Promise<string | null>;
+  /** State that tools and `respond` may change. Each branch has its own. */
+  environment?: Environment<Row>;
+  /** The images that go before the text. Default: the row's `image` or `images`. */
+  images?(row: Row): ImageInput[];
+  /**
+   * Set if responses hold positions, as lists in square brackets: [x, y] or [x1, y1, x2, y2]. Rewards then read them,
+   * and a demonstration writes them, in pixels of the row's first image, whatever frame the model works in.
+   */
+  coordinates?: boolean;
+  /** What to draw on the first image for one response: the truth, and what the model answered. */
+  marks?(sample: Sample<Row> & Score): Mark[] | Promise<Mark[]>;
+  /** Makes the rows when no data file is given. No test row may be among any seed's training rows. */
+  generate?(split: "train" | "test", seed: number): AnyRow[];
+}
+
+/** A task as a user may give it: one with `batchRewards` needs no `rewards`. */
+export interface TaskInput<Row = AnyRow> extends Omit<Task<Row>, "rewards" | "batchRewards" | "demonstration"> {
+  rewards?: Record<string, (sample: WholeSample<Row>) => RewardValue | Promise<RewardValue>>;
+  batchRewards?: Record<string, (samples: WholeSample<Row>[]) => RewardValue[] | Promise<RewardValue[]>>;
+  /** Text, or an episode's turns. */
+  demonstration?(row: Row): string | WrittenMessage[] | Promise<string | WrittenMessage[]>;
+}
+
+export type TaskOptions = TaskSettings & { unsafeNoSandbox: boolean; breaks?: unknown; answers?: unknown };
+
+/** What only our own tasks can do. */
+export interface BuiltInParts<Row = AnyRow> {
+  /** Checks that the rewards can run here. */
+  prepare?(): Promise<void>;
+  /** In place of `schema`, for rows that hold paths: `folder` is what they start from. */
+  read?(data: JsonObject, folder: string): Row;
+  /** Checks, once and before the model loads, the files that a row names beside its images. */
+  check?(row: Row, images: Size[]): Promise<void>;
+}
+
+/** One of our own tasks, which the run's settings shape. */
+export type BuiltIn<Row = AnyRow> = (options: TaskOptions) => Task<Row> & BuiltInParts<Row>;
+
+/** Returns the task as it is; it only adds types. */
+export function defineTask<Row = AnyRow>(task: TaskInput<Row> & Required<Pick<TaskInput<Row>, "rewards">>): Task<Row>;
+export function defineTask<Row = AnyRow>(task: TaskInput<Row>): TaskInput<Row>;
+export function defineTask<Row>(task: TaskInput<Row>): TaskInput<Row> {
+  return task;
+}

@@ -1,0 +1,241 @@
+/** A data set, read once and checked row by row, before the model loads. */
+import { statSync } from "node:fs";
+import { basename } from "node:path";
+import { mapColumns } from "../data/columns.js";
+import { type SourceRow, sourceRow } from "../data/row.js";
+import { sampleOf } from "../data/sampling.js";
+import { nameOfSource, readSource, type Source } from "../data/sources.js";
+import { RowStore } from "../data/store.js";
+import { RowFilter } from "../data/where.js";
+import { asDrawing, measureImage } from "../images/decode.js";
+import type { Size } from "../images/picture.js";
+import type { LoadedTask } from "../scoring/loaded-task.js";
+import { textOf } from "../scoring/messages.js";
+import { strayKeys } from "../scoring/module.js";
+import type { TaskRow } from "../scoring/rewards/call.js";
+import type { PythonRow } from "../scoring/rewards/python-arguments.js";
+import { blame, blameAsync, must, UserError, withCode } from "../util/errors.js";
+import { range } from "../util/numbers.js";
+import { keyedInteger } from "../util/random.js";
+import { type CheckedRow, checkRow, type Reading } from "./check-row.js";
+import { asBadRow, BadRow, SkippedRows, throwBadRow, UnknownFields } from "./row-faults.js";
+
+/** About a million tokens. Tokenizing much more, only to refuse it, would take minutes and gigabytes. */
+export const MAX_PROMPT_BYTES = 4e6;
+
+export class Dataset implements Disposable {
+  private readonly store = new RowStore();
+  readonly tasks = new Set<LoadedTask>();
+  /** For each row, the bytes of its messages, which bound their tokens, and which pattern of roles they have. */
+  readonly bytes: number[] = [];
+  readonly patterns: number[] = [];
+  private readonly patternIds = new Map<string, number>();
+  /** For each row, a hash of its messages, if repeats were to be told apart. */
+  readonly keys: number[] = [];
+  /** Of the rows that have images. */
+  readonly imageSizes = new Map<number, Size[]>();
+  /** The tasks that manifests have named. */
+  private readonly mixed = new Set<string>();
+  private readonly unknownFields = new UnknownFields();
+
+  constructor(private readonly reading: Reading) {}
+
+  get count(): number {
+    return this.store.count;
+  }
+  get digest(): string {
+    return this.store.digest;
+  }
+
+  place(index: number): string {
+    return this.store.get(index).place;
+  }
+
+  row(index: number): TaskRow {
+    const stored = this.store.get(index);
+    const { sources, ...checked } = checkRow(stored, index, this.reading);
+    const images = sources.map((source, i) => asDrawing(source, must(this.imageSizes.get(index)?.[i])));
+    const { keepOriginals, columns = {} } = this.reading;
+    const row: PythonRow = { ...checked, images };
+    if (keepOriginals) row.forPython = { original: stored.original, columns, imageSources: sources };
+    return row;
+  }
+
+  /** Reads up to `limit` rows of the sources, or of those that the task generates if there are none. */
+  async read(
+    sources: readonly Source[],
+    split: "train" | "test",
+    { limit = Infinity, keyed = false } = {},
+  ): Promise<void> {
+    await withCode("BAD_DATA", async () => {
+      if (sources.length === 0) await this.readRows("The generated data", () => this.generated(split), limit, keyed);
+      for (const source of sources) {
+        if (this.count >= limit) break;
+        await this.readRows(nameOfSource(source), () => readSource(source, { ...this.reading, split }), limit, keyed);
+      }
+    });
+    for (const name of this.unknownFields.names) {
+      this.reading.notify({ type: "warning", message: `The task's prompt reads "${name}", which no row has.` });
+    }
+  }
+
+  private async readRows(
+    name: string,
+    open: () => Iterable<SourceRow> | Promise<AsyncIterable<SourceRow>>,
+    limit: number,
+    keyed: boolean,
+    conditions = this.reading.conditions,
+  ): Promise<void> {
+    const { columns, filteredFields, badRows, notify } = this.reading;
+    const [before, filter, skipped] = [this.count, new RowFilter(conditions, columns), new SkippedRows()];
+    for await (const row of await open()) {
+      if (!filter.keeps(row.data)) continue;
+      if (row.task !== undefined && !this.mixed.has(row.task)) await this.loadTask(row.task, name);
+      if (row.fetch) await row.fetch();
+      const index = this.count;
+      try {
+        const looking = this.add(row, keyed);
+        if (looking) await looking;
+      } catch (error) {
+        if (badRows !== "skip" || !(error instanceof BadRow)) throw error;
+        if (this.count > index) this.store.dropLast();
+        skipped.add(error, row.place);
+      }
+      if (this.count >= limit) break;
+    }
+    const [kept, { absent }] = [this.count - before, filter];
+    for (const field of conditions.keys()) if (!absent.includes(field)) filteredFields.add(field);
+    if (skipped.count > 0) {
+      if (kept === 0) throw new UserError(`${name} has no row that the task can use:${skipped.why}`);
+      const message = `${name}: skipped ${skipped.count} of ${kept + skipped.count} rows, which the task cannot use:${skipped.why}`;
+      notify({ type: "warning", message });
+    }
+    if (kept > 0) return;
+    // A condition that fits an earlier source, such as the training data, need not fit one of another schema.
+    if (absent.length === 0 || absent.some((field) => !filteredFields.has(field))) throw filter.noMatch(name);
+    notify({
+      type: "note",
+      message: `${name} has no "${absent.join('" or "')}", so --where does not filter it by that.`,
+    });
+    await this.readRows(
+      name,
+      open,
+      limit,
+      keyed,
+      new Map([...conditions].filter(([field]) => !absent.includes(field))),
+    );
+  }
+
+  private async loadTask(source: string, manifest: string): Promise<void> {
+    const { tasks, notify } = this.reading;
+    this.mixed.add(source);
+    if (tasks.named) {
+      const message = `${manifest} names the task ${source}, which is not used, since ${tasks.named.name} is the task of all rows.`;
+      return notify({ type: "warning", message });
+    }
+    const { task, origin } = await withCode("BAD_TASK", () => blameAsync(manifest, () => tasks.load(source)));
+    if (origin === "module")
+      for (const fault of strayKeys(task)) notify({ type: "warning", message: `${source}: ${fault}` });
+  }
+
+  private generated(split: "train" | "test"): SourceRow[] {
+    const task = this.reading.tasks.named?.task;
+    if (!task?.generate) throw new UserError("--data is required, unless --task names a task that generates its rows.");
+    const rows = blame("The task's generate", () => task.generate?.(split, this.reading.seed));
+    if (!Array.isArray(rows) || rows.length === 0)
+      throw new UserError("The task's generate must return a list of rows.");
+    return rows.map((row, i) => sourceRow(row, `generated ${split} row ${i}`));
+  }
+
+  /** Returns a promise only if the row names files, which spares a million rows of text as many turns. */
+  private add(row: SourceRow, keyed: boolean): Promise<void> | undefined {
+    const { columns } = this.reading;
+    const mapped = columns
+      ? { ...row, data: asBadRow(() => blame(row.place, () => mapColumns(row.data, columns))) }
+      : row;
+    this.store.add(mapped);
+    // Without its folder, which may differ between ranks and from one launch to the next.
+    if (row.task !== undefined && !this.reading.tasks.named) this.store.digestAlso(` ${basename(row.task)}`);
+    const checked = asBadRow(() => checkRow(mapped, this.count - 1, this.reading));
+    const bytes = this.promptBytes(checked);
+    if (checked.sources.length === 0 && !checked.task.check) return void this.record(checked, bytes, keyed);
+    return this.checkFiles(checked).then(() => this.record(checked, bytes, keyed), throwBadRow);
+  }
+
+  /** With --long-prompts skip, a row over the limit keeps its number, and is left out with the other long ones. */
+  private promptBytes({ messages, place }: CheckedRow): number {
+    let bytes = 0;
+    for (const message of messages) bytes += Buffer.byteLength(textOf(message));
+    if (bytes <= MAX_PROMPT_BYTES || this.reading.longPrompts === "skip") return bytes;
+    throw new BadRow(
+      `${place}: the prompt is ${(bytes / 1e6).toFixed(1)} MB, over the limit of ${MAX_PROMPT_BYTES / 1e6} MB.`,
+    );
+  }
+
+  private record({ task, row, messages, sources }: CheckedRow, bytes: number, keyed: boolean): void {
+    this.tasks.add(task);
+    if (task.origin !== "built-in") this.unknownFields.see(task.task, row);
+    let pattern = "";
+    for (const { role, tool_calls } of messages) pattern += `${role}${tool_calls?.length ?? ""} `;
+    if (!this.patternIds.has(pattern)) this.patternIds.set(pattern, this.patternIds.size);
+    this.bytes.push(bytes);
+    this.patterns.push(must(this.patternIds.get(pattern)));
+    if (keyed) {
+      const images = sources.map((source) => asDrawing(source, { width: 0, height: 0 }).key);
+      const texts = messages.flatMap((one) => [one.role, textOf(one)]);
+      this.keys.push(keyedInteger([...texts, ...images]));
+    }
+  }
+
+  private checkFiles({ index, place, row, task, sources }: CheckedRow): Promise<void> {
+    return blameAsync(place, async () => {
+      const sizes = await Promise.all(sources.map(measureImage));
+      await task.check?.(row, sizes);
+      if (sizes.length > 0) this.imageSizes.set(index, sizes);
+      // Reading every image would take too long, and another picture seldom has the same number of bytes.
+      for (const source of sources) if (typeof source === "string") this.store.digestAlso(` ${statSync(source).size}`);
+    });
+  }
+
+  [Symbol.dispose](): void {
+    this.store[Symbol.dispose]();
+  }
+}
+
+/** Some of a data set's rows, by number. */
+export interface Selection {
+  dataset: Dataset;
+  indices: number[];
+}
+
+export const everyRow = (dataset: Dataset): Selection => ({ dataset, indices: range(dataset.count) });
+
+export interface Choosing {
+  unique: boolean;
+  validationSplit?: number;
+  sample: string;
+  seed: number;
+}
+
+/** Removes repeats, holds the validation rows out, and samples the rest. A prompt is never on both sides. */
+export function chooseRows(
+  dataset: Dataset,
+  { unique, validationSplit, sample, seed }: Choosing,
+): { train: Selection; validation?: Selection } {
+  const firsts = new Map<number, number>();
+  for (const [index, key] of dataset.keys.entries()) if (!firsts.has(key)) firsts.set(key, index);
+  const distinct = [...firsts.values()];
+  let rows = unique ? distinct : range(dataset.count);
+  let validation: Selection | undefined;
+  if (validationSplit) {
+    const size = validationSplit < 1 ? `${100 * validationSplit}%` : validationSplit;
+    const indices = sampleOf(`random:${size}`, distinct.length, ["validation", seed]).map((i) => must(distinct[i]));
+    const heldOut = new Set(indices.map((index) => dataset.keys[index]));
+    rows = rows.filter((index) => !heldOut.has(dataset.keys[index]));
+    if (rows.length === 0) throw new UserError(`--validation-split ${validationSplit} leaves no rows to train on.`);
+    validation = { dataset, indices };
+  }
+  const indices = sampleOf(sample, rows.length, ["sample rows", seed]).map((i) => must(rows[i]));
+  if (indices.length === 0) throw new UserError(`--sample ${sample} leaves no rows to train on.`);
+  return { train: { dataset, indices }, validation };
+}

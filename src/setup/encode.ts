@@ -1,0 +1,212 @@
+/** From checked rows to the model's input. */
+
+import type { ResponseSettings } from "../config/schema.js";
+import type { Size } from "../images/picture.js";
+import type { Architecture } from "../model/architecture.js";
+import type { Chat, Message } from "../model/chat/chat.js";
+import { placeViews, viewsOf } from "../model/chat/images.js";
+import { textOf } from "../model/chat/message.js";
+import type { ImagePlan } from "../model/vision/vision.js";
+import type { Prompt } from "../rollout/responses.js";
+import { levelLimits } from "../rollout/stages.js";
+import type { Agent } from "../scoring/agents/agent.js";
+import type { TaskRow } from "../scoring/rewards/call.js";
+import { closing, openedIn, opening } from "../scoring/sections.js";
+import { blame, must, UserError } from "../util/errors.js";
+import type { Notify } from "../util/events.js";
+import { largest, sum } from "../util/numbers.js";
+import type { Selection } from "./dataset.js";
+
+/** Prompts that are encoded when they are asked for. */
+export interface Prompts {
+  count: number;
+  /** Tokens of the longest that was encoded up front. */
+  longest: number;
+  /** Tokens of the largest view of any image. */
+  largestView: number;
+  /** The tags of each task that they have. */
+  sections: (readonly string[])[];
+  /** Present if some of their responses are episodes. */
+  agent?: Agent;
+  at(position: number): Prompt;
+  /** The row alone, which takes no encoding. */
+  row(position: number): TaskRow;
+}
+
+export interface PromptContext {
+  chat: Chat;
+  architecture: Architecture;
+  settings: ResponseSettings;
+  notify: Notify;
+}
+
+/** The opening tag of the thought and what follows it, if the chat template or the last message has written them. */
+function startedText(chat: Chat, messages: readonly Message[], tokens: readonly number[], section: string): string {
+  const tag = opening(section);
+  const written = chat.continues(messages) ? must(messages.at(-1)).content : "";
+  const opened = written.lastIndexOf(tag);
+  if (opened > written.lastIndexOf(closing(section))) return written.slice(opened);
+  if (!chat.hasTemplate) return "";
+  return openedIn(chat.tokenizer.decode(tokens.slice(-tag.length - 8)), section);
+}
+
+function planImages(sizes: readonly Size[], { architecture, settings }: PromptContext): ImagePlan[] {
+  return sizes.map((size) => {
+    if (!architecture.vision) throw new UserError("the row has an image, and the model reads text only");
+    return architecture.vision.plan(size, settings);
+  });
+}
+
+export const frameSentence = ({ width, height }: Size): string =>
+  `Coordinates run from the top left corner to ${width} across and ${height} down.`;
+
+/** Tells the model its frame, after the last message from the user. */
+function withFrame(messages: readonly Message[], frame: Size): Message[] {
+  const last = messages.findLast(({ role }) => role === "user");
+  return messages.map((message) =>
+    message === last ? { ...last, content: `${last.content}\n${frameSentence(frame)}` } : message,
+  );
+}
+
+/** The most tokens that the sentence, or the tags around one view, can take. */
+const FRAME_TOKENS = 90;
+
+/** A text of up to so many characters is encoded in about a second, so its tokens are simply counted. */
+const QUICK_CHARACTERS = 1e6;
+
+function isFarTooLong({ messages }: TaskRow, context: PromptContext): boolean {
+  const text = messages.map(textOf).join("");
+  return text.length > QUICK_CHARACTERS && context.chat.tokenizer.isFarOver(text, promptLimit(context));
+}
+
+export function encodePrompt(row: TaskRow, context: PromptContext): Prompt {
+  const { chat, architecture } = context;
+  // Taking them out of the list says each once.
+  for (const key of chat.unreadKwargs.splice(0)) {
+    context.notify({ type: "warning", message: `The chat template never reads "${key}" of --chat-template-kwargs.` });
+  }
+  if (isFarTooLong(row, context)) throw overLimit(row, promptLimit(context));
+  return blame(row.place, () => {
+    const plans = planImages(row.images, context);
+    const frame = row.task.task.coordinates ? plans[0]?.frame : undefined;
+    const messages = frame ? withFrame(row.messages, frame) : row.messages;
+    const tokens = chat.prompt(messages, plans, row.task.agent?.schemas);
+    if (tokens.length === 0) throw new UserError("the prompt is empty.");
+    const all = plans.flatMap((plan, i) => viewsOf(must(row.images[i]), plan, row.place));
+    const views = architecture.vision && placeViews(tokens, architecture.vision.slotId, all);
+    return {
+      ...row,
+      messages,
+      tokens,
+      views,
+      frame,
+      started: startedText(chat, messages, tokens, must(row.task.sections[0])),
+    };
+  });
+}
+
+export function promptLimit({ architecture, settings }: PromptContext): number {
+  const room = architecture.contextLength - sum(levelLimits(settings));
+  // Models do run past their stated context, so response limits that fill it by themselves bound nothing.
+  return settings.maxPromptTokens ?? (room > 0 ? room : architecture.contextLength);
+}
+
+export function overLimit({ place, tokens }: TaskRow & Partial<Prompt>, limit: number): UserError {
+  const size = tokens ? `${tokens.length} tokens` : `more than ${2 * limit} tokens`;
+  return new UserError(
+    `${place}: the prompt has ${size}, over the limit of ${limit}. ` +
+      "Raise --max-prompt-tokens, or pass --long-prompts skip.",
+    { code: "BAD_DATA" },
+  );
+}
+
+/** Some templates, such as R1's, open a thought whatever the task asks for. */
+function warnOfOpenThought({ tokens, messages, task }: Prompt, { chat, notify }: PromptContext): void {
+  if (task.sections[0] === "think" || startedText(chat, messages, tokens, "think") === "") return;
+  notify({
+    type: "warning",
+    message:
+      "The chat template opens <think>, which the task's responses do not close. " +
+      "Pass --response-form reasoning, without --no-think, to train the model in its own form.",
+  });
+}
+
+function warnOfUnlistedTools({ task: { agent } }: Prompt, { chat, notify }: PromptContext): void {
+  if (!agent || chat.dialogue(agent.schemas).listing !== "nowhere") return;
+  notify({
+    type: "warning",
+    message:
+      "The chat template has no place for tools, so they are listed in the system message. " +
+      "The model may need a warm-up with sft before it calls them.",
+  });
+}
+
+/** So many of the longest rows are always encoded, to learn how long prompts get. */
+const MEASURED = 200;
+
+/**
+ * A prompt is never cut: one over the limit is refused, or skipped and counted. A token holds at least a byte, so only
+ * rows with enough bytes can be over, and encoding the others can wait. That lets a million rows start quickly.
+ */
+export function encodePrompts({ dataset, indices }: Selection, context: PromptContext): Prompts {
+  const { chat, settings } = context;
+  const limit = promptLimit(context);
+  const encode = (index: number): Prompt => encodePrompt(dataset.row(index), context);
+  let largestView = 0;
+  const bounds = Float64Array.from(indices, (index) => {
+    const images = dataset.imageSizes.get(index);
+    if (!images) return must(dataset.bytes[index]);
+    const plans = blame(dataset.place(index), () => planImages(images, context));
+    const counts = plans.flatMap((plan) => plan.views.map((view) => view.count));
+    largestView = largest([largestView, ...counts]);
+    return must(dataset.bytes[index]) + sum(counts) + FRAME_TOKENS * (1 + counts.length);
+  });
+  const sizes = bounds.toSorted();
+  const measuredFrom = sizes.at(-MEASURED) ?? 0;
+  // The tokens that the template adds to each pattern of roles, with a margin for merges at the edges.
+  const framing = new Map<number, number>();
+  const skipped: string[] = [];
+  let [longest, measured] = [0, 0];
+  const kept = indices.filter((index, at) => {
+    const [bytes, pattern] = [must(bounds[at]), must(dataset.patterns[index])];
+    const mayBeOver = bytes === 0 || bytes + (framing.get(pattern) ?? Infinity) > limit;
+    if (!mayBeOver && (bytes < measuredFrom || (bytes === measuredFrom && measured++ >= MEASURED))) return true;
+    const row = dataset.row(index);
+    if (settings.longPrompts === "skip" && isFarTooLong(row, context)) {
+      skipped.push(row.place);
+      return false;
+    }
+    const prompt = encodePrompt(row, context);
+    if (!framing.has(pattern)) {
+      const bare = prompt.messages.map((message) => ({ ...message, content: ".", images: undefined }));
+      const tools = row.task.agent?.schemas;
+      framing.set(pattern, blame(prompt.place, () => chat.prompt(bare, [], tools)).length + 8 * bare.length);
+    }
+    if (prompt.tokens.length <= limit) longest = Math.max(longest, prompt.tokens.length);
+    else if (settings.longPrompts === "refuse") throw overLimit(prompt, limit);
+    else skipped.push(prompt.place);
+    return prompt.tokens.length <= limit;
+  });
+  if (kept.length === 0)
+    throw new UserError(`Every prompt is over the limit of ${limit} tokens.`, { code: "BAD_DATA" });
+  const first = encode(must(kept[0]));
+  warnOfOpenThought(first, context);
+  warnOfUnlistedTools(first, context);
+  if (skipped.length > 0) {
+    const named = `${skipped.slice(0, 5).join("; ")}${skipped.length > 5 ? "; …" : ""}`;
+    context.notify({
+      type: "warning",
+      message: `Skipped ${skipped.length} of ${indices.length} prompts, over ${limit} tokens: ${named}`,
+    });
+  }
+  const sections = Array.from(dataset.tasks, (task) => task.sections);
+  return {
+    count: kept.length,
+    longest: skipped.length > 0 ? limit : longest,
+    largestView,
+    sections,
+    agent: [...dataset.tasks].find((task) => task.agent)?.agent,
+    at: (position) => encode(must(kept[position])),
+    row: (position) => dataset.row(must(kept[position])),
+  };
+}

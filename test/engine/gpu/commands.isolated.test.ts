@@ -1,0 +1,88 @@
+import { describe, expect, it, vi } from "vitest";
+import { inspect, train } from "../../../src/index.js";
+import { lines } from "../../support/files.js";
+import { gradientOf, oneStep } from "../../support/gpu.js";
+import { largestGap, relativeError } from "../../support/models.js";
+import { collector, smallRun } from "../../support/runs.js";
+import { standIn } from "../../support/stand-in.js";
+
+vi.mock("../../../src/engine/runtime/cuda.js", async () => {
+  const { standInGraphs } = await import("../../support/stand-in.js");
+  return { hasGpu: () => true, loadGraphs: async () => standInGraphs };
+});
+
+describe("choosing the device", () => {
+  it("takes fp32 and the plain path on a GPU with no bf16, and a share of its free memory", async () => {
+    Object.assign(standIn, { capability: 75, available: 5e9 });
+    const dtypes = new Set();
+    standIn.fault = (_, args) => void dtypes.add(args.find((value) => value === "bfloat16"));
+    const { memory } = await inspect(smallRun({ device: "auto" }));
+    expect([memory.budget, standIn.counts.flash, [...dtypes]]).toEqual([4e9, 0, [undefined]]);
+    expect(process.env.TORCH_NCCL_ASYNC_ERROR_HANDLING).toBe("2");
+  });
+
+  it("refuses a GPU whose driver is too old, with the cure", async () => {
+    standIn.versions = [12_040, 13_000];
+    await expect(train(smallRun({ device: "auto" }))).rejects.toThrow(/CUDA 12.4.*driver 580.*`device: "cpu"`/);
+  });
+});
+
+describe("a fast path gives way", () => {
+  const flashWith = (change) => (name, args) => (name === "_flash_attention_forward" ? change(args) : undefined);
+  const thrower = (wanted) => (name) => {
+    if (name === wanted) throw new Error("no kernel image is available");
+  };
+
+  it.each([
+    ["flash attention", "throws", { fault: thrower("_flash_attention_forward") }],
+    ["flash attention", "is not causal", { fault: flashWith((args) => args.with(8, false)) }],
+    ["flash attention", "misses old keys", { fault: flashWith((args) => args.with(11, 128)) }],
+    ["CUDA graphs", "give old results", { forgetsToReplay: true }],
+    ["fp32 logits", "throws", { fault: thrower("mm.dtype") }],
+  ])("if %s %s", async (path, _, faults) => {
+    Object.assign(standIn, faults);
+    const hooks = collector();
+    const { out } = await train(smallRun({ device: "cuda", maxSteps: 1 }), hooks);
+    expect(hooks.messages.filter((message) => message.includes("without"))).toEqual([
+      expect.stringContaining(`without ${path}`),
+    ]);
+    expect(lines(out, "metrics.jsonl")[0].grad_norm).toBeGreaterThan(0);
+  });
+});
+
+describe("out of memory", () => {
+  const options = (changes) =>
+    smallRun({ ...oneStep, device: "cuda", dtype: "float32", promptsPerStep: 4, ...changes });
+  const refusing = (isTooLarge) => (name, args) => {
+    if (isTooLarge(name, args)) throw new Error("CUDA out of memory. Tried to allocate 2.00 GiB.");
+  };
+  const isPassOver =
+    (most) =>
+    (name, [x]) =>
+      name === "rms_norm" && x.requiresGrad && x.size(0) > most;
+
+  it.each([
+    ["sampling", (name, [shape]) => name === "empty.memory_format" && shape[1] > 2500],
+    ["a pass", isPassOver(100)],
+  ])("in %s halves the batch, and gives the same step", async (where, isTooLarge) => {
+    const [wanted, hooks] = [await train(options()), collector()];
+    standIn.fault = refusing(isTooLarge);
+    const ours = await train(options(), hooks);
+    expect(hooks.messages.join()).toMatch(new RegExp(`Out of memory (while|in) ${where}`));
+    expect(relativeError(gradientOf(ours), gradientOf(wanted))).toBeLessThan(1e-4);
+    const figures = ({ out }) => lines(out, "metrics.jsonl").flatMap(({ loss, kl, reward }) => [loss, kl, reward]);
+    expect(largestGap(figures(ours), figures(wanted))).toBeLessThan(1e-5);
+  });
+
+  it("saves the last whole step before it gives up", async () => {
+    const run = options({ maxSteps: 3 });
+    const onMetrics = () => {
+      standIn.fault = refusing(isPassOver(1));
+    };
+    await expect(train(run, { onMetrics })).rejects.toThrow(/not enough memory for a pass.*`resume: true`/s);
+    standIn.reset();
+    const hooks = collector();
+    await train({ ...run, resume: true }, hooks);
+    expect(hooks.messages).toContain("Resuming after step 1.");
+  });
+});

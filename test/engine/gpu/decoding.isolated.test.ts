@@ -1,0 +1,138 @@
+/** The GPU's paths on the stand-in, in fp32 against the CPU, and what a decoded token costs there. */
+import { describe, expect, it } from "vitest";
+import { scope } from "../../../src/engine/tensor/scope.js";
+import { tensor } from "../../../src/engine/tensor/tensor.js";
+import { openChat } from "../../../src/model/chat/chat.js";
+import { Decoder } from "../../../src/model/decoder.js";
+import { openModel } from "../../../src/model/hub/model.js";
+import { Head } from "../../../src/model/nn/head.js";
+import { mapAdapter } from "../../../src/model/nn/lora.js";
+import { termsOf } from "../../../src/objective/terms.js";
+import { microBatches } from "../../../src/policy/micro-batches.js";
+import { backwardPass } from "../../../src/policy/passes.js";
+import { sampleTrees } from "../../../src/rollout/local-sampler.js";
+import { stagesFor } from "../../../src/rollout/stages.js";
+import { paths } from "../../../src/rollout/tree.js";
+import { silent } from "../../../src/util/events.js";
+import { range } from "../../../src/util/numbers.js";
+import { fixture, TEXT_FAMILIES } from "../../support/files.js";
+import { cpu, GPU_ENGINES } from "../../support/gpu.js";
+import { largestGap, load, relativeError } from "../../support/models.js";
+import { standIn } from "../../support/stand-in.js";
+
+const nodesOf = (trees) => trees.flatMap(paths).map((path) => path.at(-1));
+
+async function sampled(family, engine, { thought = 12, lengths = [250, 9, 300] } = {}) {
+  standIn.takesFloat32 = true;
+  const model = await load({ model: fixture(family, "model"), adapter: fixture(family, "adapter") }, engine);
+  const vocabulary = { ...openChat(await openModel(fixture(family, "model"), undefined, silent), []), stopIds: [] };
+  const stages = stagesFor(
+    ["think", "answer"],
+    { algorithm: "grpo-ma", tags: "guided", maxThoughtTokens: thought, maxAnswerTokens: 3 },
+    2,
+    2,
+  );
+  const requests = lengths.map((length, i) => ({
+    tokens: range(length).map((j) => (j * j) % 251),
+    started: "",
+    stages,
+    key: [i],
+  }));
+  const memory = { cachedTokens: 1e5, rows: 8, prefillTokens: 200 };
+  // The calls that each block made in the last pass that ran it.
+  const blockCalls = [];
+  for (const [i, block] of model.architecture.blocks.entries()) {
+    const { forward } = block;
+    block.forward = (...args) => {
+      const [before, output] = [standIn.counts.calls, forward(...args)];
+      blockCalls[i] = standIn.counts.calls - before;
+      return output;
+    };
+  }
+  const trees = await sampleTrees({ model, vocabulary, memory, temperature: 1, topK: 0, topP: 1 }, requests);
+  return { model, trees, blockCalls };
+}
+
+function gradientOf({ model, trees }) {
+  return scope(() => {
+    const adapter = mapAdapter(model.adapter, (matrix) => matrix.leaf());
+    const policy = new Decoder(model.engine, model.architecture, model.weights, adapter);
+    const [batch] = microBatches(termsOf(trees, { lossType: "grpo" }, []), { most: 1e9, enough: 1e9 });
+    backwardPass(policy, batch, { temperature: 1 }, (logProbs) => logProbs.sum());
+    return Object.values(adapter.layers).flatMap(({ a, b }) => [...a.grad().numbers(), ...b.grad().numbers()]);
+  });
+}
+
+describe.each(TEXT_FAMILIES)("%s", (family) => {
+  it("gives the CPU's samples and gradient on each path", async () => {
+    const wanted = await sampled(family, cpu);
+    const logProbs = ({ trees }) => nodesOf(trees).flatMap((node) => node.logprobs.filter((value) => value !== null));
+    for (const [name, engine] of GPU_ENGINES) {
+      const ours = await sampled(family, engine);
+      expect(
+        nodesOf(ours.trees).map((node) => node.tokens),
+        name,
+      ).toEqual(nodesOf(wanted.trees).map((node) => node.tokens));
+      expect(largestGap(logProbs(ours), logProbs(wanted)), name).toBeLessThan(1e-4);
+      expect(relativeError(gradientOf(ours), gradientOf(wanted)), name).toBeLessThan(1e-4);
+    }
+  });
+
+  it("decodes a token with one upload, one read, and under 35 calls a layer", async () => {
+    /** What each further token of the thoughts adds. */
+    async function costOn(engine) {
+      const totals = [];
+      for (const thought of [5, 15]) {
+        standIn.reset();
+        totals.push({ ...(await sampled(family, engine, { thought, lengths: [20] })), ...standIn.counts });
+      }
+      const each = (name) => (totals[1][name] - totals[0][name]) / 10;
+      // The host must learn which experts were chosen, and send back each one's rows.
+      const routed = totals[1].model.architecture.blocks.filter((block) => block.isDynamic).length;
+      expect([each("uploads"), each("reads")]).toEqual([1 + routed, 1 + routed]);
+      return {
+        calls: each("calls"),
+        replays: each("replays"),
+        blockCalls: totals[1].blockCalls,
+        model: totals[1].model,
+      };
+    }
+    const [[, plain], [, fast]] = GPU_ENGINES;
+    const [onPlain, eager, recorded] = [
+      await costOn(plain),
+      await costOn({ ...fast, graphs: undefined }),
+      await costOn(fast),
+    ];
+    const attending = eager.model.architecture.blocks.flatMap((block, i) =>
+      !block.isDynamic && block.handoffs.some(({ per }) => per === "token") ? [i] : [],
+    );
+    const isDynamic = eager.model.architecture.blocks.some((block) => block.isDynamic);
+    if (process.env.SHOW_COUNTS)
+      console.log(
+        family,
+        [onPlain, eager, recorded].map(({ calls, blockCalls }) => [calls, blockCalls]),
+      );
+    expect(Math.max(...attending.map((i) => eager.blockCalls[i]))).toBeLessThan(35);
+    expect([recorded.replays, recorded.calls < 35]).toEqual([isDynamic ? 0 : 1, !isDynamic]);
+  });
+});
+
+it("keeps logits in fp32 under bf16 arithmetic", () => {
+  for (const [, engine] of GPU_ENGINES) {
+    const logProbs = scope(() => {
+      const matrix = (values, rows) => tensor(values, "bfloat16", engine.device).reshape(rows, 2);
+      // The logits are 32 and 32.0625, which bf16 cannot tell apart.
+      return new Head({ ...engine, dtype: "bfloat16" }, matrix([32, 0, 32, 0.0625], 2), 1)
+        .distribution(matrix([1, 1], 1))
+        .numbers();
+    });
+    expect(logProbs[1] - logProbs[0]).toBeCloseTo(0.0625, 5);
+  }
+});
+
+it("the stand-in refuses mixed devices, and what flash attention would", async () => {
+  expect(() => scope(() => tensor([1], "float32", "cpu").add(tensor([1], "float32", "cuda:0")))).toThrow("same device");
+  const { model, trees } = await sampled("llama", GPU_ENGINES[1][1]);
+  standIn.takesFloat32 = false;
+  expect(() => gradientOf({ model, trees })).toThrow("only fp16 and bf16");
+});

@@ -1,0 +1,95 @@
+/** Episodes under published chat templates, which TRL ships, against Transformers. */
+import { execFileSync } from "node:child_process";
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import { expect, it } from "vitest";
+import { chatOf } from "../../support/chats.js";
+import { scripted } from "../../support/episodes.js";
+import { edited, file, fixture, json, supportFile } from "../../support/files.js";
+
+const python = process.env.GRPO_MA_PYTHON;
+const run = (...words) => execFileSync(python, words, { encoding: "utf8", maxBuffer: 1e9 });
+
+/** With the text that ends a turn. The first group take tools, and the others get them as text. */
+const NATIVE = {
+  qwen2_5: "<|im_end|>",
+  qwen3: "<|im_end|>",
+  qwen3_vl: "<|im_end|>",
+  qwen3_5_think: "<|im_end|>",
+  qwen3_coder: "<|im_end|>",
+  llama3_1: "<|eot_id|>",
+  llama3_2: "<|eot_id|>",
+  mistral_medium_3_5: "</s>",
+};
+const OTHERS = {
+  phi4_mini: "<|end|>",
+  phi3: "<|end|>",
+  gemma3: "<end_of_turn>",
+  mistral: "</s>",
+  smollm2: "<|im_end|>",
+};
+
+const inputSchema = { type: "object", properties: { zip: { type: "string" }, days: { type: "integer" } } };
+const sky = { description: "The weather.", inputSchema, execute: () => "rain" };
+const tools = [{ type: "function", function: { name: "sky", description: sky.description, parameters: inputSchema } }];
+const made = { id: "call00001", type: "function", function: { name: "sky", arguments: { zip: "75001", days: 2 } } };
+const turn = { role: "assistant", content: "", tool_calls: [made] };
+
+/** The fixture's model, with a published template and that template's stop in place of its own. */
+function modelWith(folder, name, stop) {
+  const swapped = (path) => readFileSync(fixture("qwen2/model", path), "utf8").replaceAll("<|im_end|>", stop);
+  return edited(fixture("qwen2/model"), {
+    "chat_template.jinja": readFileSync(join(folder, `${name}.jinja`), "utf8"),
+    "tokenizer.json": swapped("tokenizer.json"),
+    "tokenizer_config.json": JSON.stringify({
+      ...JSON.parse(swapped("tokenizer_config.json")),
+      bos_token: "<|endoftext|>",
+    }),
+  });
+}
+
+it.skipIf(!python)(
+  "reads each template's calls, and joins turns as Transformers renders them",
+  { timeout: 120_000 },
+  async () => {
+    const trl = run("-c", "import importlib.util as u; print(u.find_spec('trl').submodule_search_locations[0])").trim();
+    const [cases, ours] = [[], []];
+    for (const [name, stop] of Object.entries({ ...NATIVE, ...OTHERS })) {
+      const model = modelWith(join(trl, "chat_templates"), name, stop);
+      const written = (await chatOf(model)).dialogue(tools).write(turn, []);
+      const options = { model, think: true, algorithm: "grpo", maxTurns: 3 };
+      const task = { tools: { sky }, respond: () => "Sure?" };
+      const { tree, chat, prompt } = await scripted(task, (_, at) => (at === 0 ? written : "Wet."), options);
+      const [node] = tree.children;
+      expect(node.messages.slice(0, 2), name).toMatchObject([
+        { tool_calls: [made] },
+        { role: "tool", content: "rain" },
+      ]);
+      const text = chat.tokenizer.decode([...tree.tokens, ...node.tokens]);
+      expect(text, name).toMatch(/The weather\..*75001.*rain.*Wet\..*Sure\?.*Wet\./s);
+      if (!(name in NATIVE)) continue;
+      const messages = [...prompt.messages, turn, node.messages[1]];
+      cases.push({ model, messages, kwargs: { tools } });
+      ours.push([name, text.slice(0, text.indexOf("Wet.")), chat]);
+    }
+    const wanted = JSON.parse(run(supportFile("chat_peer.py"), file("cases.json", JSON.stringify(cases))));
+    for (const [i, [name, text, chat]] of ours.entries()) {
+      // Qwen3's template drops the empty thought of a call once a result follows, and the sampler keeps what was written.
+      const kept = name === "qwen3" ? text.replace("<think>\n\n</think>\n\n", "") : text;
+      expect.soft(kept, name).toBe(chat.tokenizer.decode(wanted[i]));
+    }
+  },
+);
+
+it.skipIf(!python)("describes a Python tool as Transformers does", async () => {
+  const path = fixture("episodes/tools.py");
+  const script = `import json, runpy, sys
+from transformers.utils import get_json_schema
+json.dump([get_json_schema(runpy.run_path(sys.argv[1])[name])["function"] for name in ["add", "search", "fail"]], open(sys.argv[2], "w"))`;
+  const out = file("schemas.json", "");
+  run("-c", script, path, out);
+  const { prompt } = await scripted({}, () => "a", {
+    tools: ["add", "search", "fail"].map((name) => `${path}:${name}`),
+  });
+  expect(prompt.task.agent.schemas.map((schema) => schema.function)).toEqual(json(out));
+});
