@@ -1,9 +1,9 @@
 /** What a run would read, made up: prompts of random tokens, random rewards, and no way for a branch to end early. */
 import { join } from "node:path";
-import { resolveSettings } from "../dist/config/resolve.js";
+import { parseSettings } from "../dist/config/options.js";
 import { asDrawing, measureImage } from "../dist/images/decode.js";
 import { placeViews, viewsOf } from "../dist/model/chat/images.js";
-import { findPolicy, openSource } from "../dist/policy/load.js";
+import { findStoredModel, openSource } from "../dist/policy/load.js";
 import { planLora } from "../dist/policy/lora-plan.js";
 import { must } from "../dist/util/errors.js";
 import { silent } from "../dist/util/events.js";
@@ -40,8 +40,8 @@ export async function randomInputs(job: OurJob) {
     loraR: RANK,
     microBatchTokens: job.microBatchTokens,
   };
-  const settings = { ...resolveSettings("train", { ...options, task: "random", out: "unused" }), maxSteps: job.steps };
-  const stored = await findPolicy(await openSource(settings, silent), silent);
+  const settings = parseSettings("train", options, ["out"]);
+  const stored = await findStoredModel(await openSource(settings, silent), silent);
   const random = new Random(["bench"]);
   const sections = ["think", "answer"];
   const task = { task: { prompt: () => "", rewards: {} }, origin: "object", name: "random", sections } as const;
@@ -61,7 +61,9 @@ export async function randomInputs(job: OurJob) {
     settings,
     stored,
     lora: planLora(settings, stored),
-    scorer: { modelBytes: 0, score: async (responses: unknown[]) => responses.map(randomScore) },
+    steps: job.steps,
+    otherModelBytes: 0,
+    scorer: { score: async (responses: unknown[]) => responses.map(randomScore) },
     // With no stop id and no closing tag, every branch runs to its limit.
     chat: {
       stopIds: [],

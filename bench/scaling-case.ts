@@ -1,8 +1,11 @@
 /** One case of bench/scaling.ts, in a process of its own. Takes it as JSON, and prints its result as JSON. */
-import { Grpo, grpoWorkload } from "../dist/train/grpo/grpo.js";
-import { PromptQueue } from "../dist/train/grpo/prompt-queue.js";
-import { takeStep } from "../dist/train/loop.js";
-import { Session } from "../dist/train/session.js";
+
+import { GREEDY } from "../dist/rollout/local-sampler.js";
+import { openTrainableModel } from "../dist/setup/model.js";
+import { Grpo } from "../dist/train/grpo.js";
+import { takeStep } from "../dist/train/method.js";
+import { PromptQueue, scheduledOptimizer } from "../dist/train/schedule.js";
+import { grpoWorkload } from "../dist/train/tree-sampling.js";
 import { type Case, type Outcome, randomInputs } from "./random-inputs.js";
 
 const job: Case = JSON.parse(process.argv[2] ?? "");
@@ -11,12 +14,18 @@ const isEvaluation = job.work === "evaluate";
 const inputs = isEvaluation
   ? { ...made, settings: { ...made.settings, promptsPerStep: 1 }, evalSets: [{ prompts: made.prompts }] }
   : made;
-using session = await Session.open(inputs, grpoWorkload(inputs));
+using model = await openTrainableModel(inputs, grpoWorkload(inputs.settings, inputs.prompts), {});
+const schedule = { ...inputs.settings, maxSteps: job.steps };
+const method = new Grpo(
+  inputs,
+  model,
+  scheduledOptimizer(model.learner.optimizer, model.ranks, schedule, inputs.notify),
+);
 const prompts = new PromptQueue(inputs.prompts, 0).take(1, job.prompts);
 const work = {
-  sample: () => session.sampler(inputs.settings).sample(prompts, [job.thoughts, job.answers]),
-  evaluate: () => session.greedySampler().sample(prompts, []),
-  step: () => takeStep(1, session, new Grpo(inputs, session)),
+  sample: () => model.treeSampler(inputs.settings).sample(prompts, [job.thoughts, job.answers]),
+  evaluate: () => model.responder(GREEDY).sampler.sample(prompts, []),
+  step: () => takeStep(1, model, method),
 };
 const start = process.cpuUsage();
 await work[job.work]();
@@ -24,6 +33,6 @@ const { user, system } = process.cpuUsage(start);
 const outcome: Outcome = {
   seconds: (user + system) / 1e6,
   peakBytes: process.resourceUsage().maxRSS * 1024,
-  estimatedBytes: session.memory.estimate.peak,
+  estimatedBytes: model.memory.estimate.peak,
 };
 console.log(JSON.stringify(outcome));

@@ -24,8 +24,8 @@ const rowsOf = (split: "train" | "test"): ManipulationRow[] =>
 const draw = (row: ManipulationRow) => (must(task.images)(row)[0] as Drawing).draw();
 
 async function scored(row: ManipulationRow, completion: string) {
-  const sample = { row, completion, thought: "", answer: "", images: [] };
-  const accuracy = Number(await must(task.rewards.accuracy)(sample));
+  const sample = { row, completion, thought: "", answer: "", images: [], messages: [] };
+  const accuracy = Number(await must(must(task.rewards).accuracy)(sample));
   return { ...sample, reward: accuracy, rewards: { accuracy } };
 }
 
@@ -48,7 +48,7 @@ const [train, test] = [rowsOf("train"), rowsOf("test")];
 // Every pull is on a moving part, and none is remembered, so that all 16 are simulated.
 const large = train.slice(0, 50).map((row) => ({ ...row, size: 336 }));
 const groups: [ManipulationRow, string][] = [];
-for (const row of large) groups.push([row, await must(task.demonstration)(row)]);
+for (const row of large) groups.push([row, String(await must(task.demonstration)(row))]);
 await time("16 pulls, building the scene included", groups, ([row, text]) =>
   Promise.all(range(16).map(() => scored(row, text))),
 );

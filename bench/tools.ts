@@ -7,7 +7,8 @@
 import { mkdtempSync, rmSync } from "node:fs";
 import { availableParallelism, tmpdir } from "node:os";
 import { join } from "node:path";
-import { type TrainOptions, train } from "../dist/index.js";
+import type { TrainOptions } from "../dist/commands/train.js";
+import { train } from "../dist/index.js";
 import { importTask } from "../dist/scoring/module.js";
 import { must } from "../dist/util/errors.js";
 import { mean } from "../dist/util/numbers.js";

@@ -100,8 +100,8 @@ async function checkFlash(flash: Engine["flash"]): Promise<void> {
   // The prompt and the first child are one sequence. The second child's 3 queries see 8 keys.
   assertHolds(training, { ...heads(10, 15), cum_seq_q: ints(0, 7, 10), cum_seq_k: ints(0, 7, 15), max_q: 7, max_k: 8 });
 
-  const vocabulary = { tokenizer: { encode: () => [], decode: () => "" }, stopIds: [], bannedIds: [] };
-  const sampling = { model, vocabulary, memory: { cachedTokens: 0, rows: 0, prefillTokens: 99 } };
+  const chat = { tokenizer: { encode: () => [], decode: () => "" }, stopIds: [], bannedIds: [] };
+  const sampling = { model, chat, memory: { cachedTokens: 0, rows: 0, prefillTokens: 99 } };
   const request = { tokens: range(7), started: "", stages: [{ branches: 1, limit: 2 }], key: [] };
   const prefill = await flashCallOf(() => sampleTrees({ ...sampling, temperature: 1, topK: 0, topP: 1 }, [request]));
   // The prompt has the page after the scratch page. The cache's size is the sampler's matter.

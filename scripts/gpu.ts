@@ -33,7 +33,7 @@ const env = {
   HF_HUB_OFFLINE: "1",
 };
 
-const TESTS = ["models/parity", "rollout/local-sampler", "nn/adamw", "objective/loss", "slow/device"];
+const TESTS = ["model/parity", "rollout/local-sampler", "model/nn/adamw", "objective/loss", "engine/gpu/device.slow"];
 /** Each may take its share of the time that is left. The engine is compiled in the first. */
 const STAGES = [
   { name: "doctor", share: 0.4, command: [process.execPath, "dist/cli/main.js", "doctor", "--device", device] },

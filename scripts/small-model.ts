@@ -15,7 +15,8 @@ import { weightShapes } from "../dist/model/architecture.js";
 import { openModel, WEIGHTS_FILE } from "../dist/model/hub/model.js";
 import { writeTensors } from "../dist/model/hub/safetensors.js";
 import { frameSentence } from "../dist/setup/encode.js";
-import { Workspace } from "../dist/setup/workspace.js";
+import { tasksOf } from "../dist/setup/resolve.js";
+import { RowReader } from "../dist/setup/row-reader.js";
 import { must } from "../dist/util/errors.js";
 import { silent } from "../dist/util/events.js";
 import { writeJson } from "../dist/util/files.js";
@@ -33,13 +34,13 @@ const TEMPLATE =
 /** From training rows only. */
 async function wordsOf(task: string, think: boolean): Promise<{ words: string[]; hasImages: boolean }> {
   const settings = { think, scenes: 100, sceneSize: SIDE };
-  using workspace = await Workspace.open(settings, task, silent);
-  const dataset = await workspace.read(undefined, "train", { limit: 100 });
+  using reader = new RowReader(settings, await tasksOf(task, settings), false, silent);
+  const dataset = await reader.read(undefined, "train", 100);
   const rows = range(dataset.count).map((index) => dataset.row(index));
   const lines = rows.map(({ messages }) => messages.flatMap(({ content }) => content.split("\n")));
   const fixed = must(lines[0]).filter((line) => lines.every((each) => each.includes(line)));
   const texts = lines.flat().filter((line) => !fixed.includes(line));
-  for (const { row, task } of rows) texts.push((await task.task.demonstration?.(row)) ?? "");
+  for (const { row, task } of rows) texts.push(String((await task.task.demonstration?.(row)) ?? ""));
   const words = texts.flatMap((text) => text.match(/<\/?\w+>| ?[A-Za-z]{2,}|, /g) ?? []);
   return { words: [...fixed, ...words], hasImages: dataset.imageSizes.size > 0 };
 }
@@ -66,7 +67,7 @@ function tokenizerOf(words: readonly string[]): object {
   };
 }
 
-function configOf(vocabulary: number, hasImages: boolean): object {
+function configOf(chat: number, hasImages: boolean): object {
   const sizes = {
     hidden_size: 128,
     intermediate_size: 320,
@@ -74,7 +75,7 @@ function configOf(vocabulary: number, hasImages: boolean): object {
     num_attention_heads: 4,
     num_key_value_heads: 4,
   };
-  const text = { ...sizes, vocab_size: vocabulary, max_position_embeddings: 2048, eos_token_id: 257 };
+  const text = { ...sizes, vocab_size: chat, max_position_embeddings: 2048, eos_token_id: 257 };
   if (!hasImages) return { model_type: "qwen2", ...text, rope_theta: 100 };
   const tower = {
     depth: 2,

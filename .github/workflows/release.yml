@@ -32,7 +32,7 @@ jobs:
         run: sudo apt-get update -q && sudo apt-get install -qy g++-12
       - run: npm ci --include=dev
       - run: node scripts/prebuild.mjs ${{ matrix.flags }}
-      - run: npx vitest run --project 'quick*' test/engine/runtime test/model/nn test/model test/rollout test/objective test/export
+      - run: npx vitest run --project 'quick*' test/engine/runtime test/model test/rollout test/objective test/export
       - uses: actions/upload-artifact@v4
         with:
           name: prebuilt-${{ matrix.platform }}

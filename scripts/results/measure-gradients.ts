@@ -4,16 +4,14 @@
  *
  *     npx jiti scripts/results/measure-gradients.ts NAME STEPS SHAPE...
  */
-import { Pilot, withShape } from "../../dist/commands/plan/pilot.js";
+import { Pilot } from "../../dist/commands/plan/pilot.js";
 import { noGrad, Owner } from "../../dist/engine/tensor/scope.js";
 import { concat, op, type Tensor } from "../../dist/engine/tensor/tensor.js";
 import { plan } from "../../dist/index.js";
-import { grpoWorkload } from "../../dist/train/grpo/grpo.js";
-import { Session } from "../../dist/train/session.js";
 import { must } from "../../dist/util/errors.js";
 import { mean, range } from "../../dist/util/numbers.js";
 import { type GradientsRecord, machine, writeRecord } from "./records.js";
-import { inputsOf, sharedSettings } from "./untrained.js";
+import { openUntrained, sharedSettings } from "./untrained.js";
 
 const [name, count, ...shapes] = process.argv.slice(2);
 if (!name || shapes.length === 0) throw new Error("Usage: measure-gradients.ts NAME STEPS SHAPE...");
@@ -21,22 +19,22 @@ const options = sharedSettings(name);
 const planned = await plan({ ...options, covarianceTrees: 0 });
 
 // Other prompts and draws than the pilot's.
-const inputs = await inputsOf({ ...options, seed: 1000 });
-const session = await Session.open(inputs, grpoWorkload(withShape(inputs, { thoughts: 32, answers: 2 })));
+const opened = await openUntrained({ ...options, seed: 1000 }, { thoughts: 32, answers: 2 });
+const { training, model } = opened;
 const owner = new Owner();
 const arms = shapes.map((text) => {
   const [thoughts = 0, answers = 0] = text.split(/\D+/).map(Number);
   const siblingSampling = text.endsWith("stratified") ? "stratified" : "independent";
-  const pilot = new Pilot({ ...inputs, settings: { ...inputs.settings, siblingSampling } }, session);
+  const pilot = new Pilot({ ...training, settings: { ...training.settings, siblingSampling } }, model);
   return { text, pilot, shape: { thoughts, answers }, gradients: [] as Tensor[], seconds: [] as number[] };
 });
 const steps = range(Number(count));
-const flatGradient = (): Tensor => noGrad(() => concat(session.learner.optimizer.gradients.map((g) => g.reshape(-1))));
+const flatGradient = (): Tensor => noGrad(() => concat(model.learner.optimizer.gradients.map((g) => g.reshape(-1))));
 await must(arms[0]).pilot.step(1, must(arms[0]).shape, 0);
 for (const step of steps) {
   for (const { pilot, shape, gradients, seconds } of arms) {
     const keep = (): unknown => gradients.push(owner.keep(flatGradient));
-    const { sample, score, update } = await pilot.step(step + 1, shape, step * inputs.settings.promptsPerStep, keep);
+    const { sample, score, update } = await pilot.step(step + 1, shape, step * training.settings.promptsPerStep, keep);
     seconds.push(sample + score + update);
   }
   console.log(step + 1, arms.map(({ seconds }) => seconds.at(-1)?.toFixed(2)).join(" "));
@@ -60,4 +58,4 @@ const record: GradientsRecord = {
   ),
 };
 writeRecord(`${name}-gradients`, record);
-for (const held of [owner, session, inputs]) held[Symbol.dispose]();
+for (const held of [owner, opened]) held[Symbol.dispose]();

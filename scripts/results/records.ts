@@ -2,7 +2,7 @@
 import { existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { cpus } from "node:os";
 import { join } from "node:path";
-import type { Plan } from "../../dist/index.js";
+import type { Plan } from "../../dist/commands/plan.js";
 
 /** For each prompt and each of its thoughts, how many of `answers` answers were right. */
 export interface ValuesRecord {

@@ -1,9 +1,16 @@
 /** A study's starting model, for measurements that train nothing. */
-import { randomUUID } from "node:crypto";
+
+import type { PlanOptions } from "../../dist/commands/plan.js";
+import { given } from "../../dist/config/options.js";
 import { readRecipe } from "../../dist/config/recipe.js";
-import { given } from "../../dist/config/resolve.js";
-import type { PlanOptions } from "../../dist/index.js";
-import { type Inputs, readInputs } from "../../dist/setup/read-inputs.js";
+import type { Branching } from "../../dist/objective/shape/work.js";
+import { openTrainableModel, type TrainableModel } from "../../dist/setup/model.js";
+import { resolve } from "../../dist/setup/resolve.js";
+import { openRows } from "../../dist/setup/rows.js";
+import { prepareTraining, type Training } from "../../dist/setup/training.js";
+import { grpoWorkload } from "../../dist/train/tree-sampling.js";
+import { silent } from "../../dist/util/events.js";
+import { Resources } from "../../dist/util/resources.js";
 
 /** The settings that all arms of recipes/studies/NAME.yaml share, less the held-out rows, and with the default beta. */
 export function sharedSettings(name: string): PlanOptions {
@@ -11,6 +18,14 @@ export function sharedSettings(name: string): PlanOptions {
   return { ...shared, beta: undefined, evalData: undefined, evalSteps: undefined, out: undefined } as PlanOptions;
 }
 
-export function inputsOf(options: PlanOptions): Promise<Inputs<"train">> {
-  return readInputs("train", { ...options, out: randomUUID() }, {});
+/** Opens the model for trees of up to `largest`, or else of the options' shape. */
+export async function openUntrained(
+  options: PlanOptions,
+  largest?: Branching,
+): Promise<Disposable & { training: Training<"train">; model: TrainableModel }> {
+  const spec = await resolve("inspect", options, silent);
+  using resources = new Resources();
+  const training = await prepareTraining<"train">(spec, resources.use(await openRows(spec, silent)), silent);
+  const workload = grpoWorkload({ ...training.settings, ...largest }, training.prompts);
+  return resources.moveTo({ training, model: resources.use(await openTrainableModel(training, workload, {})) });
 }

@@ -1,12 +1,13 @@
 /** From a command line to a command's options, with all of its mistakes named at once. */
 import { snakeCase } from "change-case";
-import { Option, type Command as Parser } from "commander";
+import type { Command as Parser } from "commander";
+import { problemsOf, refuseIfAny, schemaOf, suggestion } from "../config/options.js";
 import { readRecipe } from "../config/recipe.js";
-import { flagName, problemsOf, refuseIfAny, schemaOf, suggestion, takes } from "../config/resolve.js";
 import type { Command } from "../config/schema.js";
 import { isTrlKey, RENAMED } from "../config/trl-keys.js";
-import type { Notify } from "../util/events.js";
+import { type Notify, warning } from "../util/events.js";
 import type { JsonObject } from "../util/files.js";
+import { flagName } from "../util/phrase.js";
 import { flagsOf, gathers } from "./flags.js";
 
 function unknownFlag(flag: string, known: readonly string[]): string {
@@ -18,47 +19,30 @@ function unknownFlag(flag: string, known: readonly string[]): string {
   return `unknown option '${flag}'.${hint}`;
 }
 
-/** For `compare`, a flag of one value may list several, as in --learning-rate 1e-5,3e-5. */
-function withLists(flags: JsonObject): JsonObject {
-  const listed = Object.entries(flags).map(([key, value]) => [
-    key,
-    typeof value === "string" && value.includes(",") && !takes("compare", key, value) ? value.split(",") : value,
-  ]);
-  return Object.fromEntries(listed);
-}
-
-export type OptionReader = (argument: string | undefined, flags: JsonObject, notify: Notify) => JsonObject;
-
-/** Gives the parser the command's flags. `words` are the command line that it is about to read. */
-export function addFlags(parser: Parser, command: Command, words: readonly string[]): OptionReader {
+/** Gives the parser the command's flags, and returns a function that reads the options once it has parsed them. */
+export function addFlags(parser: Parser, command: Command): (notify: Notify) => JsonObject {
   const counts = new Map<string, number>();
   for (const flag of flagsOf(command)) {
     const key = flag.attributeName();
     parser.addOption(flag);
     parser.on(`option:${flag.name()}`, () => counts.set(key, (counts.get(key) ?? 0) + 1));
   }
+  // The parser would stop at the first word that it does not know. This way it leaves them all in `args`.
+  parser.allowUnknownOption().allowExcessArguments();
 
-  // The parser stops at the first flag that it does not know, so each of those becomes a hidden one, with any values.
-  const unknown = new Set<string>();
-  const known = (): string[] => parser.options.flatMap(({ long, hidden }) => (long && !hidden ? [long] : []));
-  parser.parent?.hook("preSubcommand", (_, chosen) => {
-    if (chosen !== parser) return;
-    for (const word of new Set(words.flatMap((word) => word.match(/^--\w[\w-]*(?==|$)/) ?? []))) {
-      if (word === "--help" || parser.options.some(({ long }) => long === word)) continue;
-      parser
-        .addOption(new Option(`${word} [values...]`).hideHelp())
-        .on(`option:${word.slice(2)}`, () => unknown.add(word));
-    }
-  });
-
-  return (argument, parsed, notify) => {
-    const strays = [...unknown].map((flag) => new Option(flag).attributeName());
-    const own = Object.entries(parsed).filter(([key]) => schemaOf(command, key) && !strays.includes(key));
-    const flags = command === "compare" ? withLists(Object.fromEntries(own)) : Object.fromEntries(own);
-    const problems = [...unknown].map((flag) => unknownFlag(flag, known()));
+  return (notify) => {
+    const flags = Object.fromEntries(Object.entries(parser.opts()).filter(([key]) => schemaOf(command, key)));
+    const known = parser.options.flatMap(({ long, hidden }) => (long && !hidden ? [long] : []));
+    const isFlag = (word: string): boolean => /^--?[a-z]/i.test(word);
+    // The words after an unknown flag may be its values.
+    const [argument, ...extra] = parser.args.filter((_, i) => !parser.args.slice(0, i + 1).some(isFlag));
+    const problems = [
+      ...parser.args.filter(isFlag).map((word) => unknownFlag(word.replace(/=.*/s, ""), known)),
+      ...extra.map((word) => `too many arguments: '${word}' belongs to no flag.`),
+    ];
     for (const [key, count] of counts) {
       if (count > 1 && !gathers(command, key))
-        notify({ type: "warning", message: `${flagName(key)} is given ${count} times; only the last counts.` });
+        notify(warning(`${flagName(key)} is given ${count} times; only the last counts.`));
     }
     if (argument !== undefined && command !== "report") {
       return { ...readRecipe(argument, command, { flags, problems, notify }), ...flags };

@@ -1,9 +1,10 @@
 /** Turns the schema into flags. Values are only converted here; the library checks them. */
 import { InvalidArgumentError, Option } from "commander";
 import { z } from "zod";
-import { flagName, schemaOf } from "../config/resolve.js";
+import { schemaOf, takes } from "../config/options.js";
 import { type Command, schemas, TOPICS } from "../config/schema.js";
 import { must } from "../util/errors.js";
+import { flagName } from "../util/phrase.js";
 
 type Field = z.core.JSONSchema.JSONSchema;
 
@@ -21,7 +22,7 @@ function parseJson(text: string): unknown {
   }
 }
 
-function flagsFor(key: string, field: Field): Option[] {
+function flagsFor(command: Command, key: string, field: Field): Option[] {
   if (field.flag === "none") return [];
   const flag = flagName(key);
   const hasDefault = field.default !== undefined && String(field.default) !== "";
@@ -53,7 +54,12 @@ function flagsFor(key: string, field: Field): Option[] {
   const value = field.enum?.join("|") ?? (field.type === "string" ? "text" : "n");
   // The help's first column is as wide as its widest flag.
   const [term, more] = value.length > 30 ? ["text", `. One of ${field.enum?.join(", ")}`] : [value, ""];
-  return [new Option(`${flag} <${term}>`, help + more).argParser((text) => convert(text, field))];
+  // For `compare`, a flag of one value may list several, as in --learning-rate 1e-5,3e-5.
+  const parse = (text: string): unknown =>
+    command === "compare" && text.includes(",") && !takes(command, key, text)
+      ? text.split(",").map((item) => convert(item.trim(), field))
+      : convert(text, field);
+  return [new Option(`${flag} <${term}>`, help + more).argParser(parse)];
 }
 
 /** Whether each use of the flag adds to its value, where another flag's last use replaces it. */
@@ -82,5 +88,5 @@ export function flagsOf(command: Command): Option[] {
   const own = Object.keys(fields).filter((key) => !topical.includes(key));
   return [...new Set([...COMMON, ...own, ...topical])]
     .filter((key) => key in fields)
-    .flatMap((key) => flagsFor(key, fields[key] as Field).map((flag) => flag.helpGroup(groupOf(key))));
+    .flatMap((key) => flagsFor(command, key, fields[key] as Field).map((flag) => flag.helpGroup(groupOf(key))));
 }

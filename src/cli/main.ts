@@ -17,14 +17,14 @@ import type { Command } from "../config/schema.js";
 import { launch } from "../engine/distributed/launch.js";
 import { rankEnvironment } from "../engine/runtime/rank-environment.js";
 import { shellWord } from "../rollout/vllm/serve-command.js";
-import { UserError } from "../util/errors.js";
+import { phraseOf, UserError } from "../util/errors.js";
 import type { Hooks, ProgressEvent } from "../util/events.js";
 import type { JsonObject } from "../util/files.js";
 import { addFlags } from "./arguments.js";
-import { diagnosisText } from "./diagnosis.js";
 import { COMMON_GROUP } from "./flags.js";
 import { ProgressPrinter, printable } from "./progress.js";
 import {
+  diagnosisText,
   evaluationText,
   exportText,
   generationText,
@@ -62,7 +62,7 @@ function define<Result>(
   hasFailed: (result: Result) => boolean = () => false,
 ): void {
   const command = withArgument(name, program.command(name).description(summary));
-  const readOptions = addFlags(command, name, process.argv);
+  const readOptions = addFlags(command, name);
   if (ON_RANKS.includes(name)) {
     command.optionsGroup("Machine:").option("--nproc <n>", "Processes to start on this machine", processCount);
   }
@@ -70,7 +70,7 @@ function define<Result>(
     .optionsGroup(COMMON_GROUP)
     .option("--json", "Print the result as JSON")
     .helpOption("-h, --help", "Show this help");
-  command.action(async (argument: string | undefined, { json, nproc = 1, ...flags }: JsonObject) => {
+  command.action(async (_: unknown, { json, nproc = 1 }: JsonObject) => {
     if (nproc !== 1) process.exit(await launch(Number(nproc), [...process.argv.slice(2), "--nproc", "1"]));
     const ranks = rankEnvironment();
     if (ranks && !ON_RANKS.includes(name))
@@ -81,7 +81,7 @@ function define<Result>(
       if (event.type === "progress" && event.label === "step") arm();
       if (!ranks?.rank) printer.print(event);
     };
-    const options = readOptions(argument, flags, onProgress);
+    const options = readOptions(onProgress);
     const result = await run(options as never, { onProgress, signal });
     printer[Symbol.dispose]();
     exitWith(
@@ -126,6 +126,6 @@ try {
   if (error instanceof Interrupted) exitWith(error.status, process.stderr, who ? [] : [error.message]);
   // An error with a system call is about the user's files or disk, and its message names them.
   else if (error instanceof UserError || (error instanceof Error && "syscall" in error)) {
-    exitWith(1, process.stderr, [`Error${who}: ${printable(error.message)}`]);
+    exitWith(1, process.stderr, [`Error${who}: ${printable(phraseOf(error).withFlags())}`]);
   } else throw error;
 }

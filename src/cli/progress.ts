@@ -29,7 +29,9 @@ export class ProgressPrinter implements Disposable {
     if (event.type === "progress") this.advance(event);
     else {
       this[Symbol.dispose]();
-      process.stderr.write(`${event.type === "warning" ? "Warning: " : ""}${printable(event.message)}\n`);
+      process.stderr.write(
+        `${event.type === "warning" ? "Warning: " : ""}${printable(event.phrase?.withFlags() ?? event.message)}\n`,
+      );
     }
   };
 

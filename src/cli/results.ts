@@ -1,12 +1,18 @@
 /** Results as text, for standard output. */
 import { relative } from "node:path";
 import { inspect } from "node:util";
+import type { Diagnosis } from "../commands/doctor.js";
+import type { Evaluation } from "../commands/eval.js";
 import type { Exported } from "../commands/export.js";
-import { flagName } from "../config/resolve.js";
-import type { Evaluation, Generation, Inspection, Message, Plan, Report, RunResult, Scores } from "../index.js";
+import type { Generation } from "../commands/generate.js";
+import type { Inspection } from "../commands/inspect.js";
+import type { Plan } from "../commands/plan.js";
+import type { Scores } from "../commands/score.js";
+import type { Message, Report, RunResult } from "../index.js";
 import { comparisonTables } from "../report/comparison.js";
 import type { TreeNode } from "../rollout/tree.js";
 import { gigabytes } from "../util/numbers.js";
+import { flagName } from "../util/phrase.js";
 import { printable } from "./progress.js";
 
 function shown(path: string): string {
@@ -21,29 +27,34 @@ function table(rows: string[][]): string[] {
 
 const figure = (value: number | null | undefined): string => (Number.isFinite(value) ? Number(value).toFixed(3) : "-");
 
-export function runText({ evaluations, best, worse, checkpoint }: RunResult): string[] {
+const trainedRowsText = (count: number | undefined): string[] =>
+  count ? [`These scores include ${count} training ${count === 1 ? "row" : "rows"}, which the model has seen.`] : [];
+
+export function runText({ evaluations, best, worse, checkpoint, trainedRows }: RunResult): string[] {
   const names = Object.keys(evaluations[0] ?? {}).filter((name) => name !== "step");
   const ends = evaluations.filter((line, i) => i === 0 || i === evaluations.length - 1 || line.step === best?.step);
   const rows = ends.map((line) => [String(line.step), ...names.map((name) => figure(line[name]))]);
   const verdict = worse ? "Every checkpoint is worse than the starting model. The least bad" : "Best checkpoint";
   return [
     ...(rows.length > 0 ? table([["step", ...names], ...rows]) : []),
+    ...trainedRowsText(trainedRows),
     `Last checkpoint: ${shown(checkpoint)}`,
     ...(best ? [`${verdict}: ${shown(best.checkpoint)} (${best.metric} ${figure(best.value)})`] : []),
   ];
 }
 
-export function evaluationText({ rows, metrics, samples = [] }: Evaluation): string[] {
+export function evaluationText({ rows, trainedRows, metrics, samples = [] }: Evaluation): string[] {
   return [
     ...samples.map((sample) => printable(JSON.stringify(sample))),
     ...table([["rows", String(rows)], ...Object.entries(metrics).map(([name, value]) => [name, figure(value)])]),
+    ...trainedRowsText(trainedRows),
   ];
 }
 
-/** Responses to one message are printed as text, and those to a task's rows as JSON Lines. */
 const turnText = ({ role, content, tool_calls = [] }: Message): string =>
   `${role}: ${[content, ...tool_calls.map((call) => JSON.stringify(call.function))].filter(Boolean).join("\n")}`;
 
+/** Responses to one message are printed as text, and those to a task's rows as JSON Lines. */
 export function generationText(generations: Generation[], options: { prompt?: unknown }): string[] {
   if (!options.prompt) return generations.map((generation) => JSON.stringify(generation));
   return [
@@ -148,5 +159,14 @@ export function planText(plan: Plan): string[] {
     ...table([["K × M", "seconds a step", "signal over noise a second"], ...predictions]),
     "",
     adviceText(plan),
+  ];
+}
+
+export function diagnosisText({ ok, checks }: Diagnosis): string[] {
+  return [
+    ...checks.map((check) => printable(`${check.ok ? "ok  " : "FAIL"}  ${check.name.padEnd(10)}  ${check.detail}`)),
+    "",
+    ok ? "Every check holds." : "Some checks failed.",
+    "In a bug report, paste the lines above with the command that went wrong and what it printed.",
   ];
 }

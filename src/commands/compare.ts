@@ -1,18 +1,24 @@
-/** Several arms over several seeds. All that it knows of its progress is in the runs' own folders. */
-import { randomUUID } from "node:crypto";
 import { readdirSync } from "node:fs";
 import { join } from "node:path";
+import { refuseIfAny } from "../config/options.js";
+import type { RewardSettings } from "../config/schema.js";
 import type { Comparison } from "../report/comparison.js";
 import { type Report, writeReport } from "../report/write.js";
-import { FORMAT_VERSION } from "../run/format.js";
+import { FORMAT_VERSION, type RunConfig } from "../run/format.js";
 import { readStudy, runPath, STUDY_FILE, type Study } from "../run/study.js";
+import type { LoadedTask } from "../scoring/loaded-task.js";
+import { functionName } from "../scoring/rewards/python.js";
 import type { AnyRow } from "../scoring/task.js";
-import { readInputs } from "../setup/read-inputs.js";
-import { checkSameRun, earlierRun } from "../setup/resume.js";
-import { blame, blameAsync, must, UserError } from "../util/errors.js";
-import { type Hooks, type Notify, silent, withHooks } from "../util/events.js";
+import { resolve, runToResume } from "../setup/resolve.js";
+import { cannotResume, checkSameRun } from "../setup/resume.js";
+import { editedCode, textOfRewards } from "../setup/reward-code.js";
+import { openRows } from "../setup/rows.js";
+import { prepareTraining } from "../setup/training.js";
+import { blame, blameAsync, must, phraseOf, UserError } from "../util/errors.js";
+import { type Hooks, type Notify, note, silent, warning, withHooks } from "../util/events.js";
 import { writeJson } from "../util/files.js";
 import { isFolder, isVacant } from "../util/folders.js";
+import { joined, option, type Phrase, phrase } from "../util/phrase.js";
 import { type Arm, type Design, designOf } from "./compare/arms.js";
 import { type SftOptions, sft } from "./sft.js";
 import { type TrainOptions, train } from "./train.js";
@@ -41,48 +47,89 @@ function checkFolder(out: string): void {
   // A kill may have left a part of the first study.json.
   const isUnused = isVacant(out) || (isFolder(out) && readdirSync(out).every((name) => name.startsWith(STUDY_FILE)));
   if (!readStudy(out) && !isUnused) {
-    throw new UserError(`${out} already exists and is not a comparison's folder. Choose another --out.`, {
-      code: "OUT_EXISTS",
-    });
+    throw new UserError(
+      phrase`${out} already exists and is not a comparison's folder. Choose another ${option("out")}.`,
+      {
+        code: "OUT_EXISTS",
+      },
+    );
   }
 }
 
 /**
- * Reads an arm's inputs as a new run would, and holds the runs that it has against them. Resuming alone would keep a
- * setting that has since left the recipe, for the old seeds only. Returns the digest of the arm's rows.
+ * What a score rests on, as text. For a named reward that is the reward's own function, so arms may differ in their prompts and
+ * in their other rewards. A total rests on all the rewards and their weights.
  */
-async function checkArm(arm: Arm, { out, seeds }: Design, notify: Notify): Promise<string> {
-  const fresh = {
-    ...arm.settings,
-    ...(arm.teacher && { fromRun: undefined }),
-    seed: seeds[0],
-    out: join(out, randomUUID()),
-  };
-  using inputs = await readInputs(arm.command, fresh, {
-    onProgress: (event) => event.type === "progress" && notify(event),
+function scoringOf(
+  metric: string,
+  tasks: readonly LoadedTask[],
+  { rewardFuncs = [], rewardWeights }: RewardSettings,
+): string {
+  const name = must(metric.split("/").at(-1));
+  const sources = tasks.map(({ task, origin, name: taskName }) => {
+    const own = task.rewards?.[name] ?? task.batchRewards?.[name];
+    const named = own
+      ? origin === "built-in"
+        ? taskName
+        : String(own)
+      : rewardFuncs.find((spec) => functionName(spec) === name);
+    if (named !== undefined) return named;
+    const isTotal = name === "reward" || name === "accuracy";
+    return isTotal ? [textOfRewards(task), rewardFuncs, rewardWeights] : String(task.metrics);
   });
-  if (inputs.evalSets.length === 0) throw new UserError("a score needs --eval-data or --validation-split.");
+  return JSON.stringify(sources);
+}
+
+/** Reads an arm's rows and model as its first run would, and gives the config that this run would have. */
+async function dryRunOf(
+  arm: Arm,
+  { seeds: [seed], metric }: Design,
+  notify: Notify,
+): Promise<{ config: RunConfig; scoring: string }> {
+  const quiet: Notify = (event) => event.type === "progress" && notify(event);
+  const options = { ...arm.settings, ...(arm.teacher && { fromRun: undefined }), seed };
+  const spec = await resolve(arm.command, options as object, quiet, { isDryRun: true });
+  using rows = await openRows(spec, quiet);
+  if (rows.evaluation.length === 0) {
+    throw new UserError(phrase`a score needs ${option("evalData")} or ${option("validationSplit")}.`);
+  }
+  const training = await prepareTraining(spec, rows, quiet);
+  return { config: training.config(), scoring: scoringOf(metric, rows.tasks, spec.settings) };
+}
+
+/** Resuming alone would keep a setting that has since left the recipe, for the old seeds only, so this checks them all. */
+function checkEarlierRuns(arm: Arm, config: RunConfig, { out, seeds }: Design): void {
   for (const seed of seeds) {
     const folder = join(out, runPath(arm.name, seed));
-    const earlier = earlierRun(arm.command, { out: folder, resume: true });
+    const earlier = runToResume(arm.command, { out: folder, resume: true });
     if (!earlier) continue;
     // Generated rows differ from seed to seed.
-    const digests =
-      seed === seeds[0] ? { ...inputs.config.digests, fromRun: earlier.digests.fromRun } : earlier.digests;
-    checkSameRun(earlier, { ...inputs.config, seed, digests }, folder);
+    const digests = seed === seeds[0] ? { ...config.digests, fromRun: earlier.digests.fromRun } : earlier.digests;
+    checkSameRun(earlier, { ...config, seed, digests }, folder);
+    const edited = editedCode(earlier.origins.code, config.origins.code);
+    if (edited.length > 0)
+      throw cannotResume(folder, `${edited.join(", ")} has been edited, and its scores would be ranked with new ones`);
   }
-  return inputs.config.digests.data;
 }
 
 async function checkArms(design: Design, notify: Notify): Promise<void> {
-  const digests = new Map<string, string>();
+  const [digests, scorings] = [new Map<string, string>(), new Map<string, string>()];
   for (const arm of design.arms) {
-    notify({ type: "note", message: `Checking ${arm.name}.` });
+    notify(note(`Checking ${arm.name}.`));
     await blameAsync(`Arm "${arm.name}"`, async () => {
-      digests.set(arm.name, await checkArm(arm, design, notify));
-      if (arm.teacher && digests.get(arm.teacher) !== digests.get(arm.name)) {
+      const { config, scoring } = await dryRunOf(arm, design, notify);
+      checkEarlierRuns(arm, config, design);
+      digests.set(arm.name, config.digests.data);
+      if (arm.teacher && digests.get(arm.teacher) !== config.digests.data) {
         throw new UserError(`it must have the same rows as "${arm.teacher}", which it learns from.`);
       }
+      const [other] = [...scorings].find(([, earlier]) => earlier !== scoring) ?? [];
+      if (other !== undefined) {
+        refuseIfAny([
+          phrase`its ${design.metric} comes from other rewards than that of "${other}", so the two cannot be ranked. Give ${option("metric")} the name of a reward that is the same function in both.`,
+        ]);
+      }
+      scorings.set(arm.name, scoring);
     });
   }
 }
@@ -107,12 +154,12 @@ async function runArms<Row>(options: CompareOptions<Row>, hooks: Hooks): Promise
   blame(`Cannot create the folder ${out}`, () => writeJson(join(out, STUDY_FILE), study));
 
   // One run's failure, such as a teacher with no success to learn from, must not cost the hours of the others.
-  const failures = new Map<string, string>();
+  const failures = new Map<string, Phrase>();
   const runs = seeds.flatMap((seed) => arms.map((arm) => ({ seed, ...arm })));
   let report: Report | undefined;
   for (const [i, { seed, name, command, settings, teacher }] of runs.entries()) {
     const [folder, fromRun] = [join(out, runPath(name, seed)), teacher && join(out, runPath(teacher, seed))];
-    notify({ type: "note", message: `Run ${i + 1} of ${runs.length}: ${name}, seed ${seed}.` });
+    notify(note(`Run ${i + 1} of ${runs.length}: ${name}, seed ${seed}.`));
     let logged: string[] | undefined;
     try {
       if (fromRun && failures.has(fromRun)) throw new UserError(`${teacher}, which it learns from, has failed.`);
@@ -121,17 +168,17 @@ async function runArms<Row>(options: CompareOptions<Row>, hooks: Hooks): Promise
       logged = Object.keys(must(evaluations.at(-1))).filter((key) => key !== "step");
     } catch (error) {
       if (!(error instanceof UserError)) throw error;
-      failures.set(folder, `${name}, seed ${seed}: ${error.message}`);
-      notify({ type: "warning", message: must(failures.get(folder)) });
+      failures.set(folder, phrase`${name}, seed ${seed}: ${phraseOf(error)}`);
+      notify(warning(must(failures.get(folder))));
     }
     if (logged && !logged.includes(metric)) {
-      throw new UserError(`--metric "${metric}" is none of those of ${name}: ${logged.join(", ")}.`);
+      throw new UserError(phrase`${option("metric")} "${metric}" is none of those of ${name}: ${logged.join(", ")}.`);
     }
     report = writeReport(out);
   }
   if (failures.size > 0) {
     const summary = `${failures.size} of ${runs.length} runs failed; ${report?.report} has the others.`;
-    throw new UserError([summary, ...failures.values()].join("\n"));
+    throw new UserError(joined([summary, ...failures.values()], "\n"));
   }
   return report as CompareResult;
 }

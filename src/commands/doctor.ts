@@ -1,5 +1,5 @@
 /** Whether this machine can train. It needs no model and no data, and a check that fails does not stop the others. */
-import { resolveSettings } from "../config/resolve.js";
+import { parseSettings } from "../config/options.js";
 import type { Settings, SettingsInput } from "../config/schema.js";
 import { hasGpu } from "../engine/runtime/cuda.js";
 import { cudaVersionsText, DeviceUnusable, openDevice } from "../engine/runtime/device.js";
@@ -8,7 +8,7 @@ import { Owner } from "../engine/tensor/scope.js";
 import { randomModel } from "../model/random-model.js";
 import { withProvenPaths } from "../policy/fast-paths.js";
 import { Sandbox } from "../tasks/code/sandbox.js";
-import { messageOf } from "../util/errors.js";
+import { phraseOf } from "../util/errors.js";
 import { type Hooks, type Notify, withHooks } from "../util/events.js";
 import { gigabytes } from "../util/numbers.js";
 import { gpuFacts, redacted, systemFacts } from "./doctor/machine-facts.js";
@@ -37,7 +37,8 @@ function verdict(holds: boolean, detail: string, cure: string): string {
 async function checkDriver(started: Promise<Engine>): Promise<string> {
   const facts = hasGpu() ? await gpuFacts() : "";
   const engine = await started.catch((error: unknown) => {
-    const detail = error instanceof DeviceUnusable ? error.message : "Not checked, since the engine did not start.";
+    const detail =
+      error instanceof DeviceUnusable ? phraseOf(error).withFlags() : "Not checked, since the engine did not start.";
     throw new Error(facts ? `${facts}. ${detail}` : detail);
   });
   if (engine.device === "cpu") return hasGpu() ? "not needed with --device cpu" : "no GPU here, so runs use the CPU";
@@ -46,7 +47,7 @@ async function checkDriver(started: Promise<Engine>): Promise<string> {
 
 async function checkEngine(started: Promise<Engine>): Promise<string> {
   await started.catch((error: unknown) => {
-    if (!(error instanceof DeviceUnusable)) throw new Error(`${systemFacts()}. ${messageOf(error)}`);
+    if (!(error instanceof DeviceUnusable)) throw new Error(`${systemFacts()}. ${phraseOf(error).withFlags()}`);
   });
   return `libtorch ${(await loadedLibtorch()).version}${process.env.LIBTORCH ? " from LIBTORCH" : ""}, ${systemFacts()}`;
 }
@@ -100,7 +101,7 @@ async function diagnose(settings: Settings<"doctor">, { onProgress, signal }: Ho
   const check = async (name: string, work: () => Promise<string>): Promise<void> => {
     const [ok, detail] = await work().then(
       (found) => [true, found] as const,
-      (error: unknown) => [false, messageOf(error)] as const,
+      (error: unknown) => [false, phraseOf(error).withFlags()] as const,
     );
     signal?.throwIfAborted();
     checks.push({ name, ok, detail: redacted(detail) });
@@ -128,5 +129,5 @@ async function diagnose(settings: Settings<"doctor">, { onProgress, signal }: Ho
 
 /** Checks the driver, the engine, the memory and the sandbox, and trains a built-in tiny model beside the CPU. */
 export function doctor(options: DoctorOptions = {}, hooks: Hooks = {}): Promise<Diagnosis> {
-  return withHooks(hooks, (watched) => diagnose(resolveSettings("doctor", options), watched));
+  return withHooks(hooks, (watched) => diagnose(parseSettings("doctor", options), watched));
 }

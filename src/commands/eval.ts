@@ -1,34 +1,33 @@
-import { hash } from "node:crypto";
 import { existsSync, mkdirSync } from "node:fs";
 import { dirname } from "node:path";
-import { warnOfIgnored } from "../config/ignored.js";
-import { given } from "../config/resolve.js";
-import type { SettingsInput } from "../config/schema.js";
+import { refuseIfAny } from "../config/options.js";
+import type { Settings } from "../config/schema.js";
 import { checkAgreement } from "../engine/distributed/agreement.js";
-import { joinRanks } from "../engine/distributed/ranks.js";
 import { rankEnvironment } from "../engine/runtime/rank-environment.js";
-import { Owner } from "../engine/tensor/scope.js";
-import { sourceRun } from "../policy/source.js";
 import { GREEDY } from "../rollout/local-sampler.js";
 import { scoredResponses } from "../rollout/respond.js";
 import { type EvaluatedRow, writeEvaluatedRows } from "../run/evaluated-rows.js";
 import { passRate, taskMetrics } from "../scoring/metrics.js";
-import type { AnyRow, TaskInput } from "../scoring/task.js";
+import type { AnyRow, OptionsOf } from "../scoring/task.js";
 import { encodePrompts } from "../setup/encode.js";
-import { heldOutReading, rowsToScore } from "../setup/held-out.js";
-import { loadForSampling, settingsWithDefaults } from "../setup/job.js";
-import { Workspace } from "../setup/workspace.js";
-import { evaluatedRows } from "../train/evaluated.js";
-import { blame, UserError } from "../util/errors.js";
-import { type Hooks, type Notify, silent, withHooks } from "../util/events.js";
+import { digestOf } from "../setup/held-out.js";
+import { openModel, readModel } from "../setup/model.js";
+import { resolve } from "../setup/resolve.js";
+import { openRows } from "../setup/rows.js";
+import { evaluatedRows } from "../train/evaluation.js";
+import { blame, must, UserError } from "../util/errors.js";
+import { type Hooks, type Notify, type WatchedHooks, warning, withHooks } from "../util/events.js";
 import { isVacant } from "../util/folders.js";
 import { largest } from "../util/numbers.js";
+import { option, phrase } from "../util/phrase.js";
 import { writePictures } from "./eval/pictures.js";
 
-export type EvaluateOptions<Row = AnyRow> = Omit<SettingsInput<"eval">, "task"> & { task?: string | TaskInput<Row> };
+export type EvaluateOptions<Row = AnyRow> = OptionsOf<"eval", Row>;
 
 export interface Evaluation {
   rows: number;
+  /** Present if the model has been trained on so many of those rows. */
+  trainedRows?: number;
   /** `accuracy`, `reward` and each reward's mean, all greedy; the task's own metrics; and `pass@k` for each k. */
   metrics: Record<string, number>;
   /** With `withSamples`: each row's greedy response, and then those for pass@k. */
@@ -37,14 +36,15 @@ export interface Evaluation {
 
 /** Fails before the model loads if the file would replace another, or has no folder to go in. */
 function checkOut(out: string): void {
-  if (existsSync(out)) throw new UserError(`${out} already exists. Choose another --out.`, { code: "OUT_EXISTS" });
+  if (existsSync(out))
+    throw new UserError(phrase`${out} already exists. Choose another ${option("out")}.`, { code: "OUT_EXISTS" });
   blame(`Cannot write ${out}`, () => mkdirSync(dirname(out), { recursive: true }));
 }
 
 function writeRows(out: string, rows: readonly (() => EvaluatedRow)[], notify: Notify): void {
   const written = blame(`Cannot write ${out}`, () => writeEvaluatedRows(out, rows));
   const message = `${out} has reached its size limit, and holds the first ${written} of ${rows.length} responses.`;
-  if (written < rows.length) notify({ type: "warning", message });
+  if (written < rows.length) notify(warning(message));
 }
 
 /** Scores a model on a task's rows. */
@@ -52,60 +52,63 @@ export function evaluate<Row = AnyRow>(options: EvaluateOptions<Row>, hooks: Hoo
   return withHooks(hooks, (watched) => scoreModel(options, watched));
 }
 
-async function scoreModel<Row>(options: EvaluateOptions<Row>, hooks: Hooks): Promise<Evaluation> {
-  const run = sourceRun(options);
-  const settings = settingsWithDefaults("eval", { ...heldOutReading(run, options), ...given(options) });
-  warnOfIgnored(options, settings, hooks.onProgress);
-  const ks = settings.passAt.length > 0 || !settings.samples ? settings.passAt : [...new Set([1, settings.samples])];
-  const samples = settings.samples ?? largest(ks);
-  if (largest(ks) > samples)
-    throw new UserError(`pass@${largest(ks)} needs --samples of at least ${largest(ks)}.`, { code: "BAD_OPTION" });
-  if (settings.pictures && !isVacant(settings.pictures))
-    throw new UserError(`${settings.pictures} already exists. Choose another --pictures.`, { code: "OUT_EXISTS" });
-  if (settings.out && !rankEnvironment()?.rank) checkOut(settings.out);
-  const notify = hooks.onProgress ?? silent;
-  using workspace = await Workspace.open(settings, options.task, notify);
-  const rows = await rowsToScore(workspace, settings, run, notify);
-  await workspace.scorer.prepare(workspace.usedTasks());
-  if (settings.pictures && rows.dataset.imageSizes.size === 0)
-    throw new UserError("--pictures needs rows with images.");
-  // A template that prints the date shows the model the one that it was trained with.
-  const dated = { ...settings, now: run?.startedAt ? new Date(run.startedAt) : undefined };
-  using owner = new Owner();
-  const { modelBytes } = workspace.scorer;
-  const model = await loadForSampling(
-    dated,
-    workspace.tags(),
-    (context) => encodePrompts(rows, context),
-    owner,
-    hooks,
-    modelBytes,
-  );
-  using ranks = await joinRanks(model.engine, { timeoutSeconds: settings.rankTimeout }, notify);
-  await checkAgreement(ranks, {
-    "the rows of --data": rows.dataset.digest,
-    "the choice of rows": hash("sha256", rows.indices.join()),
-    "--samples": samples,
-    "--pass-at": ks,
-  });
-  const job = model.jobFor(settings, ranks);
+/** Each k for pass@k, and how many responses to sample for each row. */
+function passAtOf({ passAt, samples }: Settings<"eval">): { ks: number[]; samples: number } {
+  const ks = passAt.length > 0 || !samples ? passAt : [...new Set([1, samples])];
+  const most = largest(ks);
+  if (most > (samples ?? most)) refuseIfAny([phrase`pass@${most} needs ${option("samples")} of at least ${most}.`]);
+  return { ks, samples: samples ?? most };
+}
 
-  const greedy = await scoredResponses(model.jobFor(GREEDY, ranks), workspace.scorer, 1, "eval");
-  const sampled = ks.length > 0 ? await scoredResponses(job, workspace.scorer, samples, "pass@k") : [];
+async function scoreModel<Row>(options: EvaluateOptions<Row>, hooks: WatchedHooks): Promise<Evaluation> {
+  const notify = hooks.onProgress;
+  const spec = await resolve("eval", options, notify);
+  const { settings } = spec;
+  const { ks, samples } = passAtOf(settings);
+  if (settings.pictures && !isVacant(settings.pictures)) {
+    throw new UserError(phrase`${settings.pictures} already exists. Choose another ${option("pictures")}.`, {
+      code: "OUT_EXISTS",
+    });
+  }
+  if (settings.out && !rankEnvironment()?.rank) checkOut(settings.out);
+  using rows = await openRows(spec, notify);
+  const [{ scorer }, set] = [rows, must(rows.evaluation[0])];
+  await scorer.prepare(rows.tasks);
+  if (settings.pictures && set.dataset.imageSizes.size === 0)
+    refuseIfAny([phrase`${option("pictures")} needs rows with images.`]);
+  const text = await readModel(spec, rows.tasks, notify);
+  const prompts = encodePrompts(set, text);
+  using model = await openModel(spec, text, prompts, hooks, scorer.modelBytes);
+  await checkAgreement(model.ranks, [
+    [phrase`the rows of ${option("data")}`, set.dataset.digest],
+    ["the choice of rows", digestOf(set.indices)],
+    [option("samples"), samples],
+    [option("passAt"), ks],
+  ]);
+
+  const greedy = await scoredResponses(model.responder(GREEDY), prompts, scorer, 1, "eval");
+  const sampled =
+    ks.length > 0 ? await scoredResponses(model.responder(settings), prompts, scorer, samples, "pass@k") : [];
   const metrics = taskMetrics(greedy.flat());
   const scores = sampled.map((group) => group.map(({ sample }) => sample));
   for (const k of ks) metrics[`pass@${k}`] = passRate(scores, k);
-  if (settings.pictures && ranks.rank === 0) {
+
+  const isFirstRank = model.ranks.rank === 0;
+  if (settings.pictures && isFirstRank) {
     await writePictures(
       settings.pictures,
-      job,
+      prompts,
       greedy.map((group, i) => [...group, ...(sampled[i] ?? [])]),
+      notify,
     );
   }
-  const evaluated = [
-    ...evaluatedRows(job.prompts, greedy),
-    ...evaluatedRows(job.prompts, sampled, { isSampled: true }),
-  ];
-  if (settings.out && ranks.rank === 0) writeRows(settings.out, evaluated, notify);
-  return { rows: job.prompts.count, metrics, ...(settings.withSamples && { samples: evaluated.map((row) => row()) }) };
+  const scored = { ...set, prompts };
+  const evaluated = [...evaluatedRows(scored, greedy), ...evaluatedRows(scored, sampled, { isSampled: true })];
+  if (settings.out && isFirstRank) writeRows(settings.out, evaluated, notify);
+  return {
+    rows: prompts.count,
+    ...(set.trained.size > 0 && { trainedRows: set.trained.size }),
+    metrics,
+    ...(settings.withSamples && { samples: evaluated.map((row) => row()) }),
+  };
 }

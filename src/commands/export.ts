@@ -1,5 +1,5 @@
 import { basename, dirname, join, resolve } from "node:path";
-import { resolveSettings } from "../config/resolve.js";
+import { parseSettings } from "../config/options.js";
 import type { Settings, SettingsInput } from "../config/schema.js";
 import { startEngine } from "../engine/runtime/engine.js";
 import { Owner } from "../engine/tensor/scope.js";
@@ -8,14 +8,15 @@ import { bakeFolder } from "../export/model-folder.js";
 import { type Usage, usageOf } from "../export/usage.js";
 import type { Decoder } from "../model/decoder.js";
 import { type ModelFiles, writeModel } from "../model/hub/model.js";
-import { findPolicy, loadPolicy, openSource } from "../policy/load.js";
+import { findStoredModel, loadStoredModel, openSource } from "../policy/load.js";
 import { type Worsening, worseningAt, worseningText } from "../run/baseline.js";
 import { storedState } from "../run/checkpoints.js";
 import { RunFolder } from "../run/run-folder.js";
 import { UserError } from "../util/errors.js";
-import { type Hooks, type Notify, silent, withHooks } from "../util/events.js";
+import { type Hooks, type Notify, silent, warning, withHooks } from "../util/events.js";
 import { writeText } from "../util/files.js";
 import { buildFolder, isVacant } from "../util/folders.js";
+import { option, phrase } from "../util/phrase.js";
 
 export type ExportOptions = SettingsInput<"export">;
 
@@ -32,7 +33,7 @@ function checkpointAt(path: string): { folder: RunFolder; step: number } | undef
 
 function worseningOf({ folder, step }: { folder: RunFolder; step: number }, notify: Notify): Worsening | undefined {
   const worse = step ? worseningAt(folder, step) : undefined;
-  if (worse) notify({ type: "warning", message: `${worseningText(worse, step)} Exporting that step all the same.` });
+  if (worse) notify(warning(`${worseningText(worse, step)} Exporting that step all the same.`));
   return worse;
 }
 
@@ -40,7 +41,8 @@ type Writer = (model: Decoder) => Promise<void>;
 
 function planFolder({ out, saveDtype }: Settings<"export">, files: ModelFiles, usage: Usage): Writer {
   if (saveDtype !== "float32" && saveDtype !== "bfloat16") {
-    throw new UserError(`--save-dtype ${saveDtype} needs --format gguf. A model folder is in float32 or bfloat16.`);
+    throw new UserError(phrase`${option("saveDtype")} ${saveDtype} needs ${option("format", "gguf")}. A model folder is in float32
+        or bfloat16.`);
   }
   return (model) =>
     buildFolder(out, (folder) => {
@@ -53,11 +55,13 @@ function planFolder({ out, saveDtype }: Settings<"export">, files: ModelFiles, u
 /** Writes a Hugging Face model folder or a GGUF file, with the adapter merged in, and returns its path. */
 export function exportModel(options: ExportOptions, hooks: Hooks = {}): Promise<Exported> {
   return withHooks(hooks, async ({ onProgress: notify = silent }) => {
-    const settings = resolveSettings("export", options);
+    const settings = parseSettings("export", options);
     if (!isVacant(settings.out))
-      throw new UserError(`${settings.out} already exists. Choose another --out.`, { code: "OUT_EXISTS" });
+      throw new UserError(phrase`${settings.out} already exists. Choose another ${option("out")}.`, {
+        code: "OUT_EXISTS",
+      });
     if (settings.format !== "gguf" && /\.gguf$/i.test(settings.out)) {
-      notify({ type: "warning", message: `${settings.out} will be a folder. For a GGUF file, pass --format gguf.` });
+      notify(warning(phrase`${settings.out} will be a folder. For a GGUF file, pass ${option("format", "gguf")}.`));
     }
     const source = await openSource(settings, notify);
     const checkpoint = checkpointAt(source.adapter ?? source.files.repository.id);
@@ -66,9 +70,9 @@ export function exportModel(options: ExportOptions, hooks: Hooks = {}): Promise<
     // Hugging Face's GGUF package is slow to import, so no other command waits for it.
     const plan = settings.format === "gguf" ? (await import("../export/gguf/gguf-export.js")).planGguf : planFolder;
     const write = plan(settings, source.files, usage, notify);
-    const stored = await findPolicy(source, notify);
+    const stored = await findStoredModel(source, notify);
     using owner = new Owner();
-    await write(loadPolicy(await startEngine({ device: "cpu", dtype: "float32" }, notify), stored, owner));
+    await write(loadStoredModel(await startEngine({ device: "cpu", dtype: "float32" }, notify), stored, owner));
     return { out: resolve(settings.out), ...(worse && { worse }) };
   });
 }

@@ -1,8 +1,6 @@
 /** A pilot on the user's model and task, and the K and M that follow from it. */
-import { randomUUID } from "node:crypto";
-import { warnOfIgnored } from "../config/ignored.js";
-import { given, resolveSettings } from "../config/resolve.js";
-import type { SettingsInput } from "../config/schema.js";
+
+import { refuseIfAny } from "../config/options.js";
 import { advise, candidateOf, varianceOf } from "../objective/shape/best-shape.js";
 import { fitRates } from "../objective/shape/fit-rates.js";
 import { Forecast } from "../objective/shape/forecast.js";
@@ -11,17 +9,19 @@ import type { Branching, Rates } from "../objective/shape/work.js";
 import { type RewardGroup, rewardGroup } from "../objective/variance/components.js";
 import { covarianceDiagnostics } from "../objective/variance/covariance.js";
 import { present } from "../scoring/reward-values.js";
-import type { AnyRow, Task } from "../scoring/task.js";
-import { readInputs } from "../setup/read-inputs.js";
-import { withTaskName } from "../setup/workspace.js";
-import { grpoWorkload } from "../train/grpo/grpo.js";
-import { Session } from "../train/session.js";
+import type { AnyRow, OptionsOf } from "../scoring/task.js";
+import { openTrainableModel } from "../setup/model.js";
+import { resolve } from "../setup/resolve.js";
+import { openRows } from "../setup/rows.js";
+import { prepareTraining } from "../setup/training.js";
+import { grpoWorkload } from "../train/tree-sampling.js";
 import { UserError } from "../util/errors.js";
-import { type Hooks, withHooks } from "../util/events.js";
+import { type Hooks, type WatchedHooks, withHooks } from "../util/events.js";
 import { range, sum } from "../util/numbers.js";
-import { Pilot, withShape } from "./plan/pilot.js";
+import { option, phrase } from "../util/phrase.js";
+import { Pilot } from "./plan/pilot.js";
 
-export type PlanOptions<Row = AnyRow> = Omit<SettingsInput<"plan">, "task"> & { task?: string | Task<Row> };
+export type PlanOptions<Row = AnyRow> = OptionsOf<"plan", Row>;
 
 type Interval = [low: number, high: number];
 
@@ -88,27 +88,30 @@ function costSettings({ passes, promptTokens, responseTokens, responses }: Rates
   };
 }
 
-async function pilotPlan<Row>(options: PlanOptions<Row>, hooks: Hooks): Promise<Plan> {
-  const { trees, covarianceTrees, stepSeconds, ...asked } = resolveSettings("plan", withTaskName(options));
-  if (!asked.think || asked.breaks)
-    throw new UserError("plan chooses K and M for trees of two levels, so it takes neither --no-think nor --breaks.", {
-      code: "BAD_OPTION",
-    });
-  const own = {
-    thoughts: asked.thoughts === "auto" ? 4 : Math.max(2, asked.thoughts),
-    answers: asked.answers === "auto" ? 4 : asked.answers,
-  };
-  const shape = { ...own, answers: Math.max(2, own.answers) };
-  const piloted = { ...shape, algorithm: "grpo-ma", numIterations: 1, resampleRounds: 0, resume: false };
-  using inputs = await readInputs("train", { ...given(options, "train"), ...piloted, out: randomUUID() }, hooks);
-  const { settings } = inputs;
-  if (!settings.think)
+async function pilotPlan<Row>(options: PlanOptions<Row>, hooks: WatchedHooks): Promise<Plan> {
+  const notify = hooks.onProgress;
+  const spec = await resolve("plan", { ...options, algorithm: "grpo-ma" } as PlanOptions<Row>, notify);
+  const { trees, covarianceTrees, stepSeconds, ...settings } = spec.settings;
+  if (spec.tasks.named?.task.sections?.length === 0 && !settings.think) {
     throw new UserError("plan chooses K and M for trees of two levels, and this task has no tags.", {
       code: "BAD_TASK",
     });
-  warnOfIgnored(options, { ...settings, thoughts: "auto", answers: "auto" }, hooks.onProgress);
-  using session = await Session.open(inputs, grpoWorkload(withShape(inputs, { thoughts: 2 * shape.thoughts })));
-  const pilot = new Pilot(inputs, session);
+  }
+  if (!settings.think || settings.breaks) {
+    refuseIfAny([
+      phrase`plan chooses K and M for trees of two levels, so it takes neither ${option("think", false)} nor ${option("breaks")}.`,
+    ]);
+  }
+  const own = {
+    thoughts: settings.thoughts === "auto" ? 4 : Math.max(2, settings.thoughts),
+    answers: settings.answers === "auto" ? 4 : settings.answers,
+  };
+  const shape = { ...own, answers: Math.max(2, own.answers) };
+  using rows = await openRows(spec, notify);
+  const training = await prepareTraining<"train">(spec, rows, notify);
+  const workload = grpoWorkload({ ...settings, ...shape, thoughts: 2 * shape.thoughts }, training.prompts);
+  using model = await openTrainableModel(training, workload, hooks);
+  const pilot = new Pilot(training, model);
   const sampled = await pilot.sample("pilot", trees, shape);
   const repeated = await pilot.sample("covariance", covarianceTrees, { ...shape, answers: REPEATS * shape.answers });
   const covariance = covarianceDiagnostics(repeated.map(({ tree }) => repeatsOf(rewardGroup(tree), shape.answers)));

@@ -1,20 +1,21 @@
 import { z } from "zod";
-import { resolveSettings } from "../config/resolve.js";
-import type { Settings, SettingsInput } from "../config/schema.js";
+import type { Settings } from "../config/schema.js";
 import { readJsonLines } from "../data/formats/json.js";
-import { nameOfSource, readArray, type Source } from "../data/sources.js";
+import { type DataSource, nameOfSource, readArray } from "../data/sources.js";
 import { writtenResponse } from "../rollout/responses.js";
 import { afterPrompt, toMessages } from "../scoring/messages.js";
-import { passRate, type Scored, scoredOn, taskMetrics } from "../scoring/metrics.js";
+import { passRate, type ScoredSample, scoredOn, taskMetrics } from "../scoring/metrics.js";
 import type { Response, TaskRow } from "../scoring/rewards/call.js";
-import type { AnyRow, Message, Sample, Score, TaskInput } from "../scoring/task.js";
-import { Workspace, withTaskName } from "../setup/workspace.js";
+import type { AnyRow, Message, OptionsOf, Sample, Score } from "../scoring/task.js";
+import { resolve } from "../setup/resolve.js";
+import { openRows } from "../setup/rows.js";
 import { blame, must, UserError } from "../util/errors.js";
-import { type Hooks, silent, withHooks } from "../util/events.js";
+import { type Hooks, type WatchedHooks, withHooks } from "../util/events.js";
 import { type JsonObject, validate } from "../util/files.js";
+import { option, phrase } from "../util/phrase.js";
 import { unlessAborted } from "../util/turns.js";
 
-export type ScoreOptions<Row = AnyRow> = Omit<SettingsInput<"score">, "task"> & { task?: string | TaskInput<Row> };
+export type ScoreOptions<Row = AnyRow> = OptionsOf<"score", Row>;
 
 export interface Scores {
   metrics: Record<string, number>;
@@ -47,15 +48,17 @@ function responseTo(source: TaskRow, { messages, ...written }: Prediction): Resp
 }
 
 async function readPredictions(settings: Settings<"score">, rows: number): Promise<Prediction[]> {
-  const source: Source = settings.predictions;
+  const source: DataSource = settings.predictions;
   const written = typeof source === "string" ? readJsonLines(source) : readArray(source, "predictions");
   const isFiltered = settings.where !== undefined || settings.badRows === "skip";
-  const counting = isFiltered ? " Rows are counted after --where and --bad-rows skip." : "";
+  const counting = isFiltered
+    ? phrase` Rows are counted after ${option("where")} and ${option("badRows", "skip")}.`
+    : "";
   const predictions = [];
   for await (const { data, place } of written) {
     const { row, ...rest } = predictionOf(data, place);
     if (row >= rows)
-      throw new UserError(`${place}: there is no row ${row}; the data has rows 0 to ${rows - 1}.${counting}`);
+      throw new UserError(phrase`${place}: there is no row ${row}; the data has rows 0 to ${rows - 1}.${counting}`);
     predictions.push({ row, ...rest });
   }
   if (predictions.length === 0) throw new UserError(`${nameOfSource(source)} has no predictions.`);
@@ -67,26 +70,22 @@ export function score<Row = AnyRow>(options: ScoreOptions<Row>, hooks: Hooks = {
   return withHooks(hooks, (watched) => scorePredictions(options, watched));
 }
 
-async function scorePredictions<Row>(options: ScoreOptions<Row>, hooks: Hooks): Promise<Scores> {
-  const settings = resolveSettings("score", withTaskName(options));
-  using workspace = await Workspace.open(settings, options.task, hooks.onProgress ?? silent);
-  const dataset = await workspace.read(settings.data, "test");
+async function scorePredictions<Row>(options: ScoreOptions<Row>, hooks: WatchedHooks): Promise<Scores> {
+  const spec = await resolve("score", options, hooks.onProgress);
+  const { settings } = spec;
+  using rows = await openRows(spec, hooks.onProgress);
+  const [{ scorer }, { dataset }] = [rows, must(rows.main)];
   const predictions = await readPredictions(settings, dataset.count);
-  await unlessAborted(workspace.scorer.prepare(workspace.usedTasks()), hooks.signal);
+  await unlessAborted(scorer.prepare(rows.tasks), hooks.signal);
   const together = dataset.imageSizes.size > 0 ? IMAGE_ROWS : Infinity;
-  const [scored, samples]: [Scored[], Scores["samples"]] = [[], []];
+  const [scored, samples]: [ScoredSample[], Scores["samples"]] = [[], []];
   while (scored.length < predictions.length) {
     const responses = predictions
       .slice(scored.length, scored.length + together)
       .map((written) => responseTo(dataset.row(written.row), written));
-    const scores = await unlessAborted(workspace.scorer.score(responses), hooks.signal);
-    for (const [
-      i,
-      {
-        source,
-        sample: { row: _, ...sample },
-      },
-    ] of responses.entries()) {
+    const scores = await unlessAborted(scorer.score(responses), hooks.signal);
+    for (const [i, { source, sample: whole }] of responses.entries()) {
+      const { row: _, ...sample } = whole;
       scored.push(...scoredOn(dataset.row.bind(dataset, source.index), [{ ...sample, ...must(scores[i]) }]));
       const { completion, thought, answer } = sample;
       samples.push({

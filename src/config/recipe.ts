@@ -1,12 +1,13 @@
+/** Reads a YAML or JSON file of settings, which may be ours or TRL's, and may serve several commands. */
 import { isDeepStrictEqual } from "node:util";
 import { camelCase, snakeCase } from "change-case";
-import { type Notify, silent } from "../util/events.js";
+import { type Notify, note, silent, warning } from "../util/events.js";
 import { type JsonObject, jsonObject, parseYaml, readText } from "../util/files.js";
-import { withHeldOutRows } from "./held-out-recipe.js";
-import { given, problemsOf, readings, refuseIfAny, schemaOf, settingNames, suggestion } from "./resolve.js";
+import type { Wording } from "../util/phrase.js";
+import { given, problemsOf, refuseIfAny, schemaOf, settingNames, suggestion, takes } from "./options.js";
 import { type Command, schemas } from "./schema.js";
 import { isTrlKey, RENAMED, TRANSLATED } from "./trl-keys.js";
-import { Translation } from "./trl-recipe.js";
+import { Translation, yamlBoolean } from "./trl-recipe.js";
 
 /** Gives each setting its own name, however it was spelled, and sets TRL's own keys apart. Null becomes undefined. */
 export function respell(settings: JsonObject): { values: JsonObject; trl: JsonObject; problems: string[] } {
@@ -19,7 +20,7 @@ export function respell(settings: JsonObject): { values: JsonObject; trl: JsonOb
     const key = RENAMED.get(snake) ?? camelCase(written, { mergeAmbiguousCharacters: true });
     if (known.includes(key)) {
       if (key in values) problems.push(`"${written}" is set twice, under two spellings.`);
-      values[key] = value ?? undefined;
+      values[key] = (takes("train", key, true) ? yamlBoolean(value) : value) ?? undefined;
     } else if (isTrlKey(snake)) trl[snake] = value ?? undefined;
     else {
       const spelled = /[a-z][A-Z]/.test(written) ? known : known.map((name) => snakeCase(name));
@@ -31,7 +32,24 @@ export function respell(settings: JsonObject): { values: JsonObject; trl: JsonOb
   return { values, trl: given(trl), problems };
 }
 
-const takenBy = (command: Command, values: JsonObject): JsonObject => given(withHeldOutRows(values, command), command);
+/**
+ * A recipe as the commands that use a model read it. A training recipe's `data` is what the model has seen, so its
+ * held-out rows are the ones to take. Its `out` is the run's folder, unless it is named as the file that `eval` writes.
+ */
+function takenBy(command: Command, recipe: JsonObject): JsonObject {
+  if (!["eval", "generate", "score"].includes(command)) return given(recipe, command);
+  const { out, validationSplit, data, evalData, ...others } = recipe;
+  const isFile = /\.jsonl$/i.test(String(out));
+  const values = { ...others, out: isFile ? out : undefined };
+  if (evalData) {
+    const [first] = typeof evalData === "object" ? Object.values(evalData) : [evalData];
+    return given({ ...values, data: String(first).replace(/^[\w-]+=/, "") }, command);
+  }
+  const trains =
+    (out && !isFile) || Object.keys(given(others)).some((key) => !schemaOf("eval", key) && schemaOf("train", key));
+  const isApart = command === "eval" && (validationSplit || (trains && data));
+  return given({ ...values, ...(isApart ? { trainingRecipe: { data, validationSplit } } : { data }) }, command);
+}
 
 /** One file can serve several commands, so it is no mistake that `eval` leaves a setting of training. */
 function noteUnused(values: JsonObject, command: Command, path: string, notify: Notify): void {
@@ -41,30 +59,32 @@ function noteUnused(values: JsonObject, command: Command, path: string, notify: 
   );
   if (unused.length === 0) return;
   const message = `${command} does not use these settings of ${path}: ${unused.map((key) => snakeCase(key)).join(", ")}.`;
-  notify({ type: unused.every((key) => schemaOf("train", key)) ? "note" : "warning", message });
+  notify(unused.every((key) => schemaOf("train", key)) ? note(message) : warning(message));
 }
 
 /** What the command line holds beside a recipe. */
-export interface Beside {
+export interface CommandLine {
   flags?: JsonObject;
   /** What is already known to be wrong with the flags. */
-  problems?: string[];
+  problems?: Wording[];
   notify?: Notify;
 }
 
-/** Reads a YAML or JSON file of settings, ours or TRL's, and gives those that the command takes. */
-export function readRecipe(path: string, command: Command, beside: Beside = {}): JsonObject {
-  const { flags = {}, notify = silent } = beside;
-  // A recipe that was copied from a web page has no-break spaces, which YAML takes for a part of the key.
-  const text = readText(path).replace(/^([\w-]+:)\u00a0/gm, "$1 ");
+/** Gives those of the recipe's settings that the command takes. A flag wins over the key of TRL's that would set it. */
+export function readRecipe(path: string, command: Command, line: CommandLine = {}): JsonObject {
+  const { flags = {}, notify = silent } = line;
+  const text = readText(path);
+  // Text from a web page may have no-break spaces, about which YAML's own errors would only puzzle.
+  const odd = text.split("\n").findIndex((line) => /^[\s-]*[\w-]*:?\u00a0/.test(line));
+  if (odd >= 0) refuseIfAny([`${path}, line ${odd + 1} has a no-break space. Type a plain space there.`]);
   const written = respell(parseYaml(text, jsonObject, path));
   const { values, notes, problems } = new Translation(written.trl, written.values, flags, command);
-  const settings = readings(command, takenBy(command, values));
-  const all = [...[...written.problems, ...problems].map((line) => `${path}: ${line}`), ...(beside.problems ?? [])];
-  // The command itself would check the values only on the next launch. A comparison's may be lists, so its arms do.
+  const settings = takenBy(command, values);
+  const all = [...[...written.problems, ...problems].map((problem) => `${path}: ${problem}`), ...(line.problems ?? [])];
+  // Wrong values are listed too, or the user would see them only on the next launch. A comparison's arms check their own.
   if (all.length > 0 && command !== "compare") all.push(...problemsOf(command, { ...settings, ...flags }));
   refuseIfAny(all);
-  if (notes.length > 0) notify({ type: "note", message: [`Reading ${path} as TRL's:`, ...notes].join("\n- ") });
+  if (notes.length > 0) notify(note([`Reading ${path} as TRL's:`, ...notes].join("\n- ")));
   noteUnused(given(written.values), command, path, notify);
   return settings;
 }

@@ -2,10 +2,9 @@
 import { snakeCase } from "change-case";
 import { z } from "zod";
 import type { JsonObject } from "../util/files.js";
-import { readingOf } from "./readings.js";
-import { given, schemaOf, takes } from "./resolve.js";
+import { given, normalised, schemaOf, takes } from "./options.js";
 import type { Command } from "./schema.js";
-import { fraction, text, whole } from "./settings/fields.js";
+import { fraction, text, whole } from "./settings/setting.js";
 import { HARMLESS, MISSING, TRL_DEFAULTS } from "./trl-keys.js";
 
 /** TRL's defaults for the factors of a batch. */
@@ -15,6 +14,12 @@ const TRL_REWARDS = ["accuracy_reward", "reasoning_accuracy_reward", "think_form
 
 const shown = (value: unknown): string => (typeof value === "string" ? value : JSON.stringify(value)).slice(0, 80);
 
+/** TRL reads YAML 1.1, in which yes, no, on and off are booleans. Our parser reads YAML 1.2, and leaves them as text. */
+export function yamlBoolean(value: unknown): unknown {
+  return typeof value === "string" && /^(yes|no|on|off)$/i.test(value) ? /^(yes|on)$/i.test(value) : value;
+}
+
+/** Works out settings from the keys that only TRL has, and notes what became of each. */
 export class Translation {
   readonly notes: string[] = [];
   readonly problems: string[] = [];
@@ -33,7 +38,7 @@ export class Translation {
     if ("vllmImportanceSamplingClipMax" in own) this.values.vllmImportanceSamplingClipMax ??= null;
     this.trackers();
     this.rewardFunctions();
-    // Our own recipes share keys such as epsilon_high, and there they mean what they always have.
+    // Our own recipes share keys such as epsilon_high, and there they have our meaning.
     if (Object.keys(keys).length === 0) return;
     if (command !== "sft") this.group();
     this.lengths();
@@ -47,12 +52,12 @@ export class Translation {
   /** A setting as it stands, if its value is usable. */
   private setting(key: string): unknown {
     const [field, value] = [schemaOf("train", key), this.flags[key] ?? this.values[key]];
-    return value === undefined || !field ? undefined : field.safeParse(readingOf(key, field, value)).data;
+    return value === undefined || !field ? undefined : field.safeParse(normalised("train", key, value)).data;
   }
 
   private read<T>(key: string, field: z.ZodType<T>): T | undefined {
     if (this.keys[key] === undefined) return undefined;
-    const { data, error } = field.safeParse(readingOf(key, field, this.keys[key]));
+    const { data, error } = field.safeParse(yamlBoolean(this.keys[key]));
     if (error) this.problems.push(`${key} cannot be ${shown(this.keys[key])}. ${error.issues[0]?.message}.`);
     return data;
   }
@@ -222,7 +227,7 @@ export class Translation {
     const off: string[] = [];
     for (const [keys, pattern, advice] of MISSING) {
       for (const key of keys.split(" ").filter((key) => key in this.keys)) {
-        if (pattern.test(JSON.stringify(this.keys[key]))) off.push(key);
+        if (pattern.test(JSON.stringify(yamlBoolean(this.keys[key])))) off.push(key);
         else this.problems.push(`${key}: ${shown(this.keys[key])} is not supported. ${advice}`);
       }
     }

@@ -4,6 +4,7 @@ import { join, relative, resolve } from "node:path";
 import { z } from "zod";
 import { type Listed, requireFile } from "../model/hub/repository.js";
 import { blame, UserError } from "../util/errors.js";
+import { note, warning } from "../util/events.js";
 import { parseYaml, readText } from "../util/files.js";
 import { attachmentFinder } from "./attachments.js";
 import { isDataFile, readFileRows } from "./formats/formats.js";
@@ -68,15 +69,12 @@ export function filesToRead(
   const chosen = new Set(inOneFormat(files));
   const others = files.filter((file) => !chosen.has(file));
   if (others.length > 0) {
-    notify({
-      type: "note",
-      message: `${name} holds several formats, and only one is read. Left out: ${someOf(others)}.`,
-    });
+    notify(note(`${name} holds several formats, and only one is read. Left out: ${someOf(others)}.`));
   }
   const heldOut = isTraining ? ["test", "validation"].flatMap((split) => withWord([...chosen], split)) : [];
   if (heldOut.length > 0) {
     const message = `The training rows of ${name} include ${someOf([...new Set(heldOut)])}, which may be test data.`;
-    notify({ type: "warning", message });
+    notify(warning(message));
   }
   return [...chosen];
 }

@@ -1,6 +1,7 @@
 import { UserError } from "../util/errors.js";
 import type { Notify } from "../util/events.js";
 import type { JsonObject } from "../util/files.js";
+import { option, phrase } from "../util/phrase.js";
 import type { Original } from "./formats/features.js";
 
 export const MAX_ROW_BYTES = 64e6;
@@ -76,7 +77,7 @@ export function fieldOf(row: JsonObject, name: string): unknown {
 export function noField(row: JsonObject, name: string): Error {
   if (fieldOf(row, name) === null) return new Error(`"${name}" is null`);
   const fields = Object.keys(row).slice(0, 12).join(", ") || "none";
-  return new UserError(`the row has no "${name}"; its fields are ${fields}. --columns can map them`);
+  return new UserError(phrase`the row has no "${name}"; its fields are ${fields}. ${option("columns")} can map them`);
 }
 
 /** Lets `row.question` read a column headed "Question". The aliases are not listed among the row's keys. */

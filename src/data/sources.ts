@@ -12,18 +12,18 @@ import { readManifest } from "./manifest.js";
 import { plainValue, type ReadOptions, type SourceRow, sourceRow } from "./row.js";
 import { isData } from "./splits.js";
 
-export type Source = string | readonly object[];
+export type DataSource = string | readonly object[];
 
 /** How a run's config names rows that were passed as an array. */
 export const ARRAY_SOURCE = "(array)";
 
 /** What `data` may be: one name, a list of names, or a list of rows. */
-export function sourcesIn(data: Source | readonly string[] | undefined): Source[] {
+export function sourcesIn(data: DataSource | readonly string[] | undefined): DataSource[] {
   if (typeof data !== "object") return data === undefined ? [] : [data];
   return data.every((item): item is string => typeof item === "string") ? [...data] : [data];
 }
 
-export const nameOfSource = (source: Source): string => (typeof source === "string" ? source : "The array");
+export const nameOfSource = (source: DataSource): string => (typeof source === "string" ? source : "The array");
 
 const isManifest = (name: string): boolean => /^ya?ml$/.test(extensionOf(name));
 const isOnHub = (name: string): boolean =>
@@ -40,7 +40,7 @@ function folderIn(name: string): [folder: string, ...parts: string[]] | undefine
 }
 
 /** The same source, named so that it is found from any working folder. */
-export function locateSource(source: Source): string {
+export function locateSource(source: DataSource): string {
   if (typeof source !== "string" || source === ARRAY_SOURCE) return ARRAY_SOURCE;
   const [folder, ...parts] = folderIn(source) ?? [];
   if (folder) return [resolve(folder), ...parts].join(":");
@@ -67,7 +67,7 @@ async function* readGlob(pattern: string, options: ReadOptions): AsyncGenerator<
   }
 }
 
-export async function readSource(source: Source, options: ReadOptions): Promise<AsyncGenerator<SourceRow>> {
+export async function readSource(source: DataSource, options: ReadOptions): Promise<AsyncGenerator<SourceRow>> {
   if (typeof source !== "string") return readArray(source);
   if (source === ARRAY_SOURCE) throw new UserError("This run's rows were passed as an array. Give the rows again.");
   const [folder, ...parts] = folderIn(source) ?? [];

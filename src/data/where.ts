@@ -2,6 +2,7 @@
 import { inspect } from "node:util";
 import { UserError } from "../util/errors.js";
 import type { JsonObject } from "../util/files.js";
+import { option, phrase } from "../util/phrase.js";
 import { valueAt } from "./columns.js";
 
 type Value = string | number | boolean;
@@ -69,11 +70,14 @@ export class RowFilter {
     const [absent] = this.absent;
     if (absent !== undefined) {
       return new UserError(
-        `--where names "${absent}", which no row of ${source} has. Its fields are ${this.fields.join(", ")}.`,
+        phrase`${option("where")} names "${absent}", which no row of ${source} has. Its fields are
+            ${this.fields.join(", ")}.`,
       );
     }
     const shown = (value: unknown): string => inspect(value, { maxStringLength: 40, maxArrayLength: 4, depth: 0 });
     const found = Array.from(this.seen, ([field, values]) => `"${field}" has ${Array.from(values, shown).join(", ")}`);
-    return new UserError(`No row of ${source} matches --where. Among its values, ${found.join("; ")}.`);
+    return new UserError(
+      phrase`No row of ${source} matches ${option("where")}. Among its values, ${found.join("; ")}.`,
+    );
   }
 }

@@ -2,7 +2,6 @@
 import { basename } from "node:path";
 import { stringify } from "yaml";
 import type { ModelFiles } from "../model/hub/model.js";
-import { loggedPrompts } from "../setup/system-message.js";
 import { isFolder } from "../util/folders.js";
 import type { Usage } from "./usage.js";
 
@@ -60,8 +59,6 @@ function prompting({ systemPrompt, kwargs, run }: Usage): string[] {
   if (Object.keys(kwargs).length > 0) {
     parts.push("It has these variables as its defaults:", block(JSON.stringify(kwargs), "json"));
   }
-  const example = run && loggedPrompts(run.folder, 1)[0]?.findLast(({ role }) => role === "user");
-  if (example) parts.push("Word a message as those of its training were, such as:", block(example.content));
   if (run?.settings.tags === "guided") {
     parts.push(
       "In training, the opening tags of each response were written for the model. It may not write them itself.",

@@ -1,12 +1,13 @@
 /** How a model was prompted in training, which its export has to keep. */
-import { storedSettings } from "../config/resolve.js";
+import { storedSettings } from "../config/options.js";
 import type { Settings } from "../config/schema.js";
 import type { RunFolder } from "../run/run-folder.js";
+import { tasksOf } from "../setup/resolve.js";
 import { trainedSystemPrompt } from "../setup/system-message.js";
-import { Workspace } from "../setup/workspace.js";
-import { messageOf } from "../util/errors.js";
-import { type Notify, silent } from "../util/events.js";
+import { phraseOf } from "../util/errors.js";
+import { type Notify, warning } from "../util/events.js";
 import type { JsonObject } from "../util/files.js";
+import { option, phrase } from "../util/phrase.js";
 
 export interface Usage {
   systemPrompt: string | undefined;
@@ -19,11 +20,11 @@ export interface Usage {
 /** The task's own system prompt, for a run whose folder does not say which one it used. */
 async function systemOfTask(settings: JsonObject, notify: Notify): Promise<string | undefined> {
   try {
-    using workspace = await Workspace.open({ think: true, ...settings }, undefined, silent);
-    return workspace.tasks.named?.task.system;
+    return (await tasksOf(settings.task as string | undefined, settings)).named?.task.system;
   } catch (error) {
-    const message = `The run's task does not load. If it had a system prompt, pass --system-prompt. ${messageOf(error)}`;
-    notify({ type: "warning", message });
+    const message = phrase`The run's task does not load. If it had a system prompt, pass ${option("systemPrompt")}.
+        ${phraseOf(error)}`;
+    notify(warning(message));
     return undefined;
   }
 }
@@ -36,7 +37,7 @@ export async function usageOf(
   const config = checkpoint?.folder.config();
   if (!checkpoint || !config) return { systemPrompt: asked.systemPrompt, kwargs: asked.chatTemplateKwargs ?? {} };
   const settings = storedSettings(config);
-  const known = asked.systemPrompt ?? trainedSystemPrompt(checkpoint.folder);
+  const known = asked.systemPrompt ?? trainedSystemPrompt(config);
   const skipsThought = settings.think === false;
   return {
     systemPrompt: known === undefined ? await systemOfTask(settings, notify) : (known ?? undefined),

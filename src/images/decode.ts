@@ -5,6 +5,7 @@ import { resolve } from "node:path";
 import { inspect } from "node:util";
 import type { Sharp } from "sharp";
 import { messageOf, UserError } from "../util/errors.js";
+import { phrase } from "../util/phrase.js";
 import type { Drawing, ImageInput, Picture, Size } from "./picture.js";
 
 /** Twice a 48-megapixel photograph, and near Pillow's own limit. */
@@ -53,7 +54,7 @@ export async function withImage<T>(source: Encoded, read: (image: Sharp, size: S
     }
     return await read(image, { width, height });
   } catch (error) {
-    throw new UserError(`cannot read ${name}: ${messageOf(error).split("\n")[0]}`, { cause: error });
+    throw new UserError(phrase`cannot read ${name}: ${messageOf(error).split("\n")[0]}`, { cause: error });
   }
 }
 

@@ -37,8 +37,3 @@ export function assignAdvantages(tree: Tree, settings: Scaling): void {
     }
   }
 }
-
-export function withAdvantages<T extends { tree: Tree }>(scored: T, settings: Scaling): T {
-  assignAdvantages(scored.tree, settings);
-  return scored;
-}

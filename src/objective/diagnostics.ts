@@ -5,10 +5,8 @@ import { accuracyOf, present, rewardNames } from "../scoring/reward-values.js";
 import { closing } from "../scoring/sections.js";
 import type { Score } from "../scoring/task.js";
 import { must } from "../util/errors.js";
-import { deviation, mean, range, sum } from "../util/numbers.js";
+import { deviation, type Metrics, mean, range, sum } from "../util/numbers.js";
 import { isFlat } from "./advantages.js";
-
-export type Metrics = Record<string, number>;
 
 /** Levels between the first and the last go by their number. */
 export function levelNames(count: number): string[] {

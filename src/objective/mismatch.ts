@@ -1,8 +1,7 @@
 /** A server's kernels differ from the trainer's, so its samples are slightly off-policy. Importance weights correct that. */
-import type { VllmSettings } from "../config/settings/vllm-settings.js";
+import type { VllmSettings } from "../config/settings/machine-settings.js";
 import { must } from "../util/errors.js";
-import { largest, sum } from "../util/numbers.js";
-import type { Metrics } from "./diagnostics.js";
+import { largest, type Metrics, sum } from "../util/numbers.js";
 
 export type MismatchSettings = Pick<
   VllmSettings,

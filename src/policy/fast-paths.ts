@@ -13,9 +13,11 @@ import { type RandomShape, randomModel } from "../model/random-model.js";
 import { type Term, termsOf } from "../objective/terms.js";
 import { sampleTrees } from "../rollout/local-sampler.js";
 import { paths, type Tree } from "../rollout/tree.js";
-import { messageOf, must } from "../util/errors.js";
+import { must, phraseOf } from "../util/errors.js";
 import type { Notify } from "../util/events.js";
+import { warning } from "../util/events.js";
 import { mean, range, sum } from "../util/numbers.js";
+import { phrase } from "../util/phrase.js";
 import { microBatches } from "./micro-batches.js";
 import { backwardPass } from "./passes.js";
 
@@ -37,7 +39,7 @@ function sample(model: Decoder): Promise<Tree[]> {
   const fail: Notify = (event) => {
     if (event.type === "warning") throw new Error(event.message);
   };
-  const sampling = { model, vocabulary: VOCABULARY, memory, temperature: 1, topK: 0, topP: 1, notify: fail };
+  const sampling = { model, chat: VOCABULARY, memory, temperature: 1, topK: 0, topP: 1, notify: fail };
   return sampleTrees(sampling, [{ tokens, started: "", stages: STAGES, key: ["proof"] }]);
 }
 
@@ -82,11 +84,11 @@ async function compare(fast: Engine, plain: Engine, heads: RandomShape): Promise
 
 /** The engine, with those of its fast paths that hold for this architecture. */
 export async function withProvenPaths(engine: Engine, architecture: Architecture, notify: Notify): Promise<Engine> {
-  const keys = architecture.blocks.flatMap((block) => block.handoffs).filter(({ per }) => per === "token");
+  const keys = architecture.blocks.flatMap((block) => block.cacheStates).filter(({ per }) => per === "token");
   const [kvHeads = 1, headDim = 8] = keys[0]?.shape ?? [];
   const plain: Engine = { ...engine, wideProduct: undefined, flash: undefined, graphs: undefined };
   const fitsFlash = keys.every(({ shape }) => takesFlash(must(shape.at(-1))));
-  const windows = new Set(architecture.blocks.map((block) => block.sight?.window && WINDOW));
+  const windows = new Set(architecture.blocks.map((block) => block.attentionPattern?.window && WINDOW));
   let proven = plain;
   for (const name of Object.keys(NAMES) as (keyof FastPaths)[]) {
     // The plain path's shapes change with each token, so only flash attention can be recorded.
@@ -96,8 +98,8 @@ export async function withProvenPaths(engine: Engine, architecture: Architecture
       for (const window of windows) await compare(candidate, plain, { kvHeads, headDim, window });
       proven = candidate;
     } catch (error) {
-      const message = `Going on without ${NAMES[name]}, which failed its check on this GPU: ${messageOf(error)}`;
-      notify({ type: "warning", message });
+      const message = phrase`Going on without ${NAMES[name]}, which failed its check on this GPU: ${phraseOf(error)}`;
+      notify(warning(message));
     }
   }
   return proven;

@@ -15,7 +15,7 @@ import type { Checkpoint } from "../run/checkpoints.js";
 import { OPTIMIZER_FILE, REFERENCE_FILE } from "../run/format.js";
 import { must } from "../util/errors.js";
 import { keyedInteger } from "../util/random.js";
-import type { StoredPolicy } from "./load.js";
+import type { StoredModel } from "./load.js";
 import type { LoraPlan } from "./lora-plan.js";
 
 export interface Learner {
@@ -31,7 +31,7 @@ export interface Learner {
 
 export interface LearnerPlan {
   engine: Engine;
-  stored: StoredPolicy;
+  stored: StoredModel;
   /** Absent when every weight is trained. */
   lora: LoraPlan | undefined;
   needsReference: boolean;

@@ -26,14 +26,15 @@ import { levelLimits } from "../rollout/stages.js";
 import { must, UserError, withCode } from "../util/errors.js";
 import type { Notify } from "../util/events.js";
 import { sum } from "../util/numbers.js";
+import { option, phrase } from "../util/phrase.js";
 import { resolveSource } from "./source.js";
 
-export interface Source {
+export interface ModelSource {
   files: ModelFiles;
   adapter: string | undefined;
 }
 
-export interface StoredPolicy {
+export interface StoredModel {
   files: ModelFiles;
   weights: StoredWeights;
   adapter: StoredAdapter | undefined;
@@ -50,11 +51,14 @@ async function hubAdapter(
     Promise.reject(notModel),
   );
   if (adapter && adapter !== model) {
-    throw new UserError(`--model ${model} is itself an adapter, so --adapter cannot be added. Export it first.`);
+    throw new UserError(phrase`${option("model")} ${model} is itself an adapter, so ${option("adapter")} cannot be added. Export
+        it first.`);
   }
   const config = readAdapterConfig(await requireFile(repository, ADAPTER_CONFIG));
   if (!config.base_model_name_or_path) {
-    throw new UserError(`${model} names no base model. Give that as --model, and this as --adapter.`);
+    throw new UserError(
+      phrase`${model} names no base model. Give that as ${option("model")}, and this as ${option("adapter")}.`,
+    );
   }
   return { model: config.base_model_name_or_path, adapter: model, revision: revision ?? config.revision ?? undefined };
 }
@@ -63,7 +67,7 @@ async function hubAdapter(
 export async function openSource(
   settings: SourceSettings & Partial<ResponseSettings>,
   notify: Notify,
-): Promise<Source> {
+): Promise<ModelSource> {
   let source = resolveSource(settings, notify);
   const open = (): Promise<Repository> =>
     withCode("BAD_MODEL", () => openRepository(source.model, source.revision, "config.json", notify));
@@ -79,7 +83,7 @@ export async function openSource(
 }
 
 /** Fetches the weights and checks them against the architecture, all without the engine. `files` gains their list. */
-export async function findPolicy({ files, adapter }: Source, notify: Notify): Promise<StoredPolicy> {
+export async function findStoredModel({ files, adapter }: ModelSource, notify: Notify): Promise<StoredModel> {
   files.listed = await withCode("BAD_MODEL", () => listWeights(files.repository));
   const weights = await withCode("BAD_MODEL", () => findWeights(files));
   const architecture = weights.has(HEAD) ? { ...files.architecture, head: HEAD } : files.architecture;
@@ -94,7 +98,7 @@ export async function findPolicy({ files, adapter }: Source, notify: Notify): Pr
   };
 }
 
-export function loadPolicy(engine: Engine, { files, weights, adapter }: StoredPolicy, owner: Owner): Decoder {
+export function loadStoredModel(engine: Engine, { files, weights, adapter }: StoredModel, owner: Owner): Decoder {
   const { architecture } = files;
   const loaded = owner.keep(() => loadWeights(engine, weights));
   const layers = adapter && owner.keep(() => loadAdapter(adapter, engine.device));

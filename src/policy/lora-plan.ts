@@ -1,11 +1,11 @@
-import { flagName } from "../config/resolve.js";
 import type { Settings } from "../config/schema.js";
 import { adaptableShapes, HEAD_MODULE } from "../model/architecture.js";
 import { isTarget } from "../model/hub/adapter.js";
 import type { LinearShapes } from "../model/nn/modules.js";
 import { UserError } from "../util/errors.js";
 import { sum } from "../util/numbers.js";
-import type { StoredPolicy } from "./load.js";
+import { option, phrase } from "../util/phrase.js";
+import type { StoredModel } from "./load.js";
 
 const DEFAULT_RANK = 64;
 
@@ -19,10 +19,10 @@ export interface LoraPlan {
 }
 
 /** Which layers get LoRA and at what size; undefined for full fine-tuning. A starting adapter decides all of it. */
-export function planLora(settings: Settings<"sft">, { files, adapter }: StoredPolicy): LoraPlan | undefined {
+export function planLora(settings: Settings<"sft">, { files, adapter }: StoredModel): LoraPlan | undefined {
   const { architecture } = files;
   if (settings.trainVisionTower && !architecture.vision)
-    throw new UserError("--train-vision-tower needs a vision model.");
+    throw new UserError(phrase`${option("trainVisionTower")} needs a vision model.`);
   if (!settings.usePeft) {
     if (adapter) throw new UserError("Full fine-tuning cannot start from an adapter. Merge it with export first.");
     return undefined;
@@ -32,7 +32,10 @@ export function planLora(settings: Settings<"sft">, { files, adapter }: StoredPo
   const asked = settings.loraTargetModules ?? ["all-linear"];
   const targets = asked.filter((target) => target !== "all-linear");
   const idle = targets.find((target) => !all.some(([module]) => isTarget(module, target)));
-  if (idle) throw new UserError(`--lora-target-modules: "${idle}" matches no linear layer of the model's blocks.`);
+  if (idle)
+    throw new UserError(
+      phrase`${option("loraTargetModules")}: "${idle}" matches no linear layer of the model's blocks.`,
+    );
   const isUsual = (module: string): boolean => module !== HEAD_MODULE && !architecture.onRequest?.test(module);
   const named = all.filter(
     ([module]) =>
@@ -43,10 +46,11 @@ export function planLora(settings: Settings<"sft">, { files, adapter }: StoredPo
   if (settings.trainVisionTower && ![...shapes.keys()].some(inTower)) {
     const cause = adapter
       ? "the starting adapter has no layer there. Merge it with export first"
-      : "--lora-target-modules names no layer there";
-    throw new UserError(`--train-vision-tower would train nothing in the tower: ${cause}.`);
+      : phrase`${option("loraTargetModules")} names no layer there`;
+    throw new UserError(phrase`${option("trainVisionTower")} would train nothing in the tower: ${cause}.`);
   }
-  if (shapes.size === 0) throw new UserError("The starting adapter covers the tower only. Pass --train-vision-tower.");
+  if (shapes.size === 0)
+    throw new UserError(phrase`The starting adapter covers the tower only. Pass ${option("trainVisionTower", true)}.`);
   const rank = adapter?.rank ?? settings.loraR ?? DEFAULT_RANK;
   const alpha = adapter?.alpha ?? settings.loraAlpha ?? 2 * rank;
   const agrees = {
@@ -58,7 +62,8 @@ export function planLora(settings: Settings<"sft">, { files, adapter }: StoredPo
   const [conflict] = Object.entries(agrees).find(([, same]) => !same) ?? [];
   if (conflict) {
     throw new UserError(
-      `${flagName(conflict)} differs from the starting adapter's (rank ${rank}, alpha ${alpha}). Leave it out.`,
+      phrase`${option(conflict)} differs from the starting adapter's (rank ${rank}, alpha ${alpha}). Leave it
+          out.`,
     );
   }
   const parameters = rank * sum([...shapes.values()].flat());

@@ -1,8 +1,7 @@
 /** What --model and --adapter name: a Hub id, a model folder, a checkpoint or a whole run. */
 import { existsSync } from "node:fs";
-import { dirname, join, resolve } from "node:path";
-import { given, storedSettings } from "../config/resolve.js";
-import type { Command, SourceSettings } from "../config/schema.js";
+import { dirname, isAbsolute, join, resolve } from "node:path";
+import type { SourceSettings } from "../config/schema.js";
 import { ADAPTER_CONFIG, readAdapterConfig } from "../model/hub/adapter.js";
 import { CONFIG_FILE, type RunConfig, STATE_FILE } from "../run/format.js";
 import { checkpointToUse, damageInModel } from "../run/recovery.js";
@@ -11,6 +10,7 @@ import { UserError } from "../util/errors.js";
 import { type Notify, silent } from "../util/events.js";
 import type { JsonObject } from "../util/files.js";
 import { isFolder } from "../util/folders.js";
+import { option, phrase } from "../util/phrase.js";
 
 /** A run folder stands for its best checkpoint, or else its newest. */
 function locate(name: string, notify: Notify): string {
@@ -34,49 +34,35 @@ export function resolveSource(settings: SourceSettings, notify: Notify = silent)
   }
   if (adapter && adapter !== model) {
     throw new UserError(
-      `--model ${settings.model} is itself an adapter, so --adapter cannot be added. Export it first.`,
+      phrase`${option("model")} ${settings.model} is itself an adapter, so ${option("adapter")} cannot be
+          added. Export it first.`,
     );
   }
   const config = readAdapterConfig(join(model, ADAPTER_CONFIG));
   if (!config.base_model_name_or_path) {
-    throw new UserError(`${model} names no base model. Give that as --model, and this folder as --adapter.`);
+    throw new UserError(phrase`${model} names no base model. Give that as ${option("model")}, and this folder as
+        ${option("adapter")}.`);
   }
   const revision = settings.revision ?? config.revision ?? undefined;
-  return { model: config.base_model_name_or_path, adapter: model, revision };
+  // A local base model may have moved with the run's project, and the run's config says where it is now.
+  const base = config.base_model_name_or_path;
+  const moved = isAbsolute(base) ? sourceRun({ model })?.config.model : undefined;
+  return { model: typeof moved === "string" && isFolder(moved) ? moved : base, adapter: model, revision };
 }
 
-/** How a run's model was asked and how it answered, which is the form that it has learnt. */
-export const RESPONSE_SETTINGS =
-  `think responseForm systemPrompt chatTemplateKwargs tags maxThoughtTokens maxAnswerTokens
-  minPixels maxPixels maxTurns maxResultTokens`.split(/\s+/);
-
-const INHERITED = [
-  ...RESPONSE_SETTINGS,
-  ...`task columns badRows algorithm rewardFuncs rewardWeights sceneSize maskThreshold trajectoryStart urdfs breaks
-  tools branchAfter`.split(/\s+/),
-];
-
-/** Where the run that `model` or `adapter` comes from would be, if either is a folder. */
-export function sourceFolder(options: { model?: unknown; adapter?: unknown }): RunFolder | undefined {
-  const name = options.adapter ?? options.model;
-  if (typeof name !== "string" || !isFolder(name)) return undefined;
-  return new RunFolder(existsSync(join(name, STATE_FILE)) ? dirname(resolve(name)) : name);
+/** The run that a model comes from. */
+export interface SourceRun {
+  folder: RunFolder;
+  config: RunConfig;
 }
 
-/** The config of that run, if there is one. */
-export function sourceRun(options: { model?: unknown; adapter?: unknown }): RunConfig | undefined {
-  return sourceFolder(options)?.config();
-}
-
-/** The task and response settings of that run, to serve as defaults. */
-export function trainedWith(
-  options: { model?: unknown; adapter?: unknown; task?: unknown },
-  command: Command,
-): JsonObject {
-  const config = sourceRun(options);
-  if (!config) return {};
-  const stored = storedSettings(config);
-  const keepsTask = options.task === undefined || options.task === config.task;
-  const keys = INHERITED.filter((key) => keepsTask || !/^(reward|columns|tools|branchAfter)/.test(key));
-  return given(Object.fromEntries(keys.map((key) => [key, stored[key]])), command);
+/** Undefined unless `adapter`, or else `model`, is a run's folder or one of its checkpoints. */
+export function sourceRun(options: JsonObject): SourceRun | undefined {
+  for (const name of [options.adapter, options.model]) {
+    if (typeof name !== "string" || !isFolder(name)) continue;
+    const folder = new RunFolder(existsSync(join(name, STATE_FILE)) ? dirname(resolve(name)) : resolve(name));
+    const config = folder.config();
+    if (config) return { folder, config };
+  }
+  return undefined;
 }

@@ -3,7 +3,7 @@
 import { noGrad, Owner, scope } from "../engine/tensor/scope.js";
 import { backwardFrom, type Tensor } from "../engine/tensor/tensor.js";
 import type { Decoder, PassOptions } from "../model/decoder.js";
-import type { Handoff } from "../model/nn/block.js";
+import type { CacheState } from "../model/nn/block.js";
 import type { Chain } from "../model/nn/chain.js";
 import type { Layout } from "../model/nn/layout.js";
 import type { Inherited } from "../model/nn/pass.js";
@@ -19,10 +19,10 @@ export class TrunkPiece implements Disposable {
   /** What the passes after it inherit. */
   readonly handsOn: Inherited;
   private readonly owner = new Owner();
-  private readonly leaves = new Map<Handoff, Tensor>();
+  private readonly leaves = new Map<CacheState, Tensor>();
   private readonly inputs: Tensor[] = [];
   /** What the layers have handed on since the last backward pass, with their graphs. */
-  private handed: [Handoff, Tensor][] = [];
+  private handed: [CacheState, Tensor][] = [];
 
   constructor(
     private readonly model: Decoder,
@@ -33,24 +33,26 @@ export class TrunkPiece implements Disposable {
   ) {
     try {
       this.hidden = this.owner.keep(() => (keeps === "graph" ? this.forward() : noGrad(() => this.forward())));
-      for (const [handoff, tensor] of this.handed)
+      for (const [cacheState, tensor] of this.handed)
         this.leaves.set(
-          handoff,
+          cacheState,
           this.owner.keep(() => tensor.leaf()),
         );
     } catch (error) {
       this[Symbol.dispose]();
       throw error;
     }
-    const earlier = (handoff: Handoff): readonly Tensor[] =>
-      (handoff.per === "token" && options.inherited?.get(handoff)) || [];
-    this.handsOn = new Map(Array.from(this.leaves, ([handoff, leaf]) => [handoff, [...earlier(handoff), leaf]]));
+    const earlier = (cacheState: CacheState): readonly Tensor[] =>
+      (cacheState.per === "token" && options.inherited?.get(cacheState)) || [];
+    this.handsOn = new Map(
+      Array.from(this.leaves, ([cacheState, leaf]) => [cacheState, [...earlier(cacheState), leaf]]),
+    );
     if (keeps !== "graph") this.handed = [];
   }
 
   private chain(): Chain {
-    const handOn = (handoff: Handoff, tensor: Tensor): void => {
-      this.handed.push([handoff, this.owner.keep(() => tensor.reshape(...tensor.shape))]);
+    const handOn = (cacheState: CacheState, tensor: Tensor): void => {
+      this.handed.push([cacheState, this.owner.keep(() => tensor.reshape(...tensor.shape))]);
     };
     return this.model.chain(this.layout, this.rows.length > 0 ? this.rows : [0], { ...this.options, handOn });
   }
@@ -71,7 +73,10 @@ export class TrunkPiece implements Disposable {
   /** Goes back from one output, if a gradient has reached it, and from all that was handed on beside it. */
   private backwardWith(output: Tensor | undefined, gradient: Tensor | undefined): void {
     const handed = this.handed.splice(0);
-    const pairs = handed.map(([handoff, tensor]): [Tensor, Tensor] => [tensor, must(this.leaves.get(handoff)).grad()]);
+    const pairs = handed.map(([cacheState, tensor]): [Tensor, Tensor] => [
+      tensor,
+      must(this.leaves.get(cacheState)).grad(),
+    ]);
     if (output && gradient) pairs.push([output, gradient]);
     backwardFrom(pairs.filter(([tensor]) => tensor.requiresGrad));
     for (const [, tensor] of handed) tensor.free();

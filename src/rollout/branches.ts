@@ -10,7 +10,7 @@ import type { Episode } from "./episode.js";
 import type { Stage } from "./stages.js";
 import { emptyNode, OUTCOME, type Tree, type TreeNode } from "./tree.js";
 
-export interface Vocabulary extends Partial<Pick<Chat, "dialogue" | "contextLength">> {
+export interface SamplerChat extends Partial<Pick<Chat, "dialogue" | "contextLength">> {
   tokenizer: Pick<Tokenizer, "encode" | "decode"> & Partial<Pick<Tokenizer, "decodePlain">>;
   stopIds: readonly number[];
   bannedIds: readonly number[];
@@ -71,7 +71,7 @@ function withEpisodes(siblings: Branch[], parent: Episode | undefined): Branch[]
 export class TreeBuilder {
   constructor(
     readonly stages: readonly Stage[],
-    private readonly vocabulary: Vocabulary,
+    private readonly chat: SamplerChat,
   ) {}
 
   start(request: TreeRequest): Continuation & { tree: Tree } {
@@ -85,7 +85,7 @@ export class TreeBuilder {
   /** Adds a drawn token to its branch. */
   append(branch: Branch, { token, logprob, entropy, alike }: Draw): Continuation {
     const { node } = branch;
-    const { tokenizer, stopIds } = this.vocabulary;
+    const { tokenizer, stopIds } = this.chat;
     const stage = must(this.stages[branch.stage]);
     node.tokens.push(token);
     node.logprobs.push(logprob);
@@ -135,7 +135,7 @@ export class TreeBuilder {
       return { branches: [], feed: [] };
     }
     write(node, exchange.tokens);
-    node.text = this.vocabulary.tokenizer.decode(node.tokens);
+    node.text = this.chat.tokenizer.decode(node.tokens);
     // Siblings that made the same call may have had other replies, so each goes on alone.
     let branches: Branch[] = [{ ...branch, episode: exchange.next, alike: [Number(branch.key.at(-1))] }];
     // A split that the turn ended before, as when a call comes with no thought, is made here.
@@ -154,14 +154,14 @@ export class TreeBuilder {
   private textAfterEnd({ node, inStage }: Branch, { end }: Stage): string | undefined {
     if (!end) return undefined;
     // Every token holds at least a byte, so the text lies within this many of them.
-    const recent = this.vocabulary.tokenizer.decode(node.tokens.slice(-Math.min(inStage, Buffer.byteLength(end))));
+    const recent = this.chat.tokenizer.decode(node.tokens.slice(-Math.min(inStage, Buffer.byteLength(end))));
     return recent.includes(end) ? recent.slice(recent.indexOf(end) + end.length) : undefined;
   }
 
   /** The stage's opening tag, less the part that is `already` there: a token such as "><" ends one tag and starts one. */
   private openingOf(stage: number, already: string): number[] {
     const [tag, begun] = [this.stages[stage]?.opening ?? "", already.trim()];
-    return this.vocabulary.tokenizer.encode(tag.startsWith(begun) ? tag.slice(begun.length) : tag);
+    return this.chat.tokenizer.encode(tag.startsWith(begun) ? tag.slice(begun.length) : tag);
   }
 
   private split({ node, key, above, episode }: Branch, stage: number, opening: readonly number[]): Branch[] {

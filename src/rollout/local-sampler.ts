@@ -10,11 +10,13 @@ import { forward } from "../model/nn/chain.js";
 import { type CacheSize, PageTable } from "../model/nn/pages.js";
 import type { FeatureStore } from "../model/vision/feature-store.js";
 import { ImageFeatures } from "../model/vision/image-features.js";
-import { messageOf, must, UserError } from "../util/errors.js";
+import { must, phraseOf, UserError } from "../util/errors.js";
 import type { Notify } from "../util/events.js";
+import { warning } from "../util/events.js";
 import { largest, sum } from "../util/numbers.js";
+import { option, phrase } from "../util/phrase.js";
 import { nextTurn, unlessAborted } from "../util/turns.js";
-import type { Draw, TreeRequest, Vocabulary } from "./branches.js";
+import type { Draw, SamplerChat, TreeRequest } from "./branches.js";
 import { DecodeGraphs, padToBucket } from "./decode-graphs.js";
 import { demandOfTree } from "./demand.js";
 import { stageDraws } from "./draw.js";
@@ -35,7 +37,7 @@ export interface SamplingLimits {
 
 export interface LocalSampling extends SamplingSettings {
   model: Decoder;
-  vocabulary: Vocabulary;
+  chat: SamplerChat;
   memory: SamplingLimits;
   /** Keeps the images' features for later passes. Without it they last for a pass. */
   images?: ImageFeatures;
@@ -60,7 +62,7 @@ function decodeGraphsFor({ model: { engine, architecture }, notify }: LocalSampl
   if (!engine.graphs || architecture.blocks.some((block) => block.isDynamic)) return undefined;
   return new DecodeGraphs(engine.graphs, (error) => {
     engine.graphs = undefined;
-    notify?.({ type: "warning", message: `Decoding without CUDA graphs, since recording failed: ${messageOf(error)}` });
+    notify?.(warning(phrase`Decoding without CUDA graphs, since recording failed: ${phraseOf(error)}`));
   });
 }
 
@@ -71,19 +73,19 @@ async function decode(
   longestPath: number,
   onTree: OnTree,
 ): Promise<void> {
-  const { vocabulary, signal } = sampling;
+  const { chat, signal } = sampling;
   const { engine, architecture } = sampling.model;
   using owner = new Owner();
   const model = sampling.model.forSampling(owner);
-  const [head, banned] = [model.head(sampling.temperature || 1), owner.keep(() => model.indices(vocabulary.bannedIds))];
+  const [head, banned] = [model.head(sampling.temperature || 1), owner.keep(() => model.indices(chat.bannedIds))];
   using cache = new Cache(
     engine,
-    architecture.blocks.flatMap((block) => block.handoffs),
+    architecture.blocks.flatMap((block) => block.cacheStates),
     table,
     longestPath,
   );
   using graphs = decodeGraphsFor(sampling);
-  const scheduler = new Scheduler(requests, vocabulary, table, sampling.memory.prefillTokens);
+  const scheduler = new Scheduler(requests, chat, table, sampling.memory.prefillTokens);
 
   async function drawFrom(batch: Batch): Promise<Draw[][]> {
     const { layout, rows, drawing, decoding } = batch;
@@ -105,7 +107,9 @@ async function decode(
       return draw(head, recorder?.run(upload, ofModel, compute) ?? compute(), banned);
     });
     if (draws.flat().some(({ logprob }) => Number.isNaN(logprob))) {
-      throw new UserError("The model's logits are not finite. If it was being trained, lower --learning-rate.");
+      throw new UserError(
+        phrase`The model's logits are not finite. If it was being trained, lower ${option("learningRate")}.`,
+      );
     }
     return lots.map((row, i) => row.deal(must(draws[i])));
   }
@@ -149,12 +153,13 @@ export async function sampleTrees(
         halved.prefillTokens >= limits.prefillTokens
       ) {
         throw new UserError(
-          "There is not enough memory to sample from one prompt. Lower --thoughts, --answers or --max-thought-tokens.",
+          phrase`There is not enough memory to sample from one prompt. Lower ${option("thoughts")},
+              ${option("answers")} or ${option("maxThoughtTokens")}.`,
           { cause: error, code: "OUT_OF_MEMORY" },
         );
       }
       Object.assign(limits, halved);
-      notify?.({ type: "warning", message: "Out of memory while sampling. Trying again with half as much at a time." });
+      notify?.(warning("Out of memory while sampling. Trying again with half as much at a time."));
     }
   }
   return requests.map((_, index) => must(trees.get(index)));
@@ -163,7 +168,7 @@ export async function sampleTrees(
 export function localSampler({ settings, ...sampling }: LocalSampling & { settings: ResponseSettings }): Sampler {
   return {
     async sample(prompts, shape, onTree) {
-      const requests = prompts.map((prompt) => treeRequest(prompt, shape, settings, sampling.vocabulary));
+      const requests = prompts.map((prompt) => treeRequest(prompt, shape, settings, sampling.chat));
       const trees = await sampleTrees(sampling, requests, (i, tree) => onTree?.({ prompt: must(prompts[i]), tree }));
       return prompts.map((prompt, i) => ({ prompt, tree: must(trees[i]) }));
     },

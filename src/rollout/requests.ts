@@ -1,7 +1,7 @@
 /** From a prompt to the tree that a sampler is to grow on it. */
 import type { ResponseSettings } from "../config/schema.js";
 import { must } from "../util/errors.js";
-import type { TreeRequest, Vocabulary } from "./branches.js";
+import type { SamplerChat, TreeRequest } from "./branches.js";
 import { Episode } from "./episode.js";
 import type { SampleRequest, TreeShape } from "./sampler.js";
 import { stagesOf } from "./stages.js";
@@ -10,7 +10,7 @@ export function treeRequest(
   prompt: SampleRequest,
   shape: TreeShape,
   settings: ResponseSettings,
-  vocabulary: Vocabulary,
+  chat: SamplerChat,
 ): TreeRequest {
   const request = { ...prompt, stages: stagesOf(prompt.task, settings, shape) };
   const { agent } = prompt.task;
@@ -18,9 +18,9 @@ export function treeRequest(
   const setting = {
     source: prompt,
     agent,
-    dialogue: must(vocabulary.dialogue)(agent.schemas),
-    decode: (tokens: readonly number[]) => vocabulary.tokenizer.decode(tokens),
-    room: (vocabulary.contextLength ?? Infinity) - prompt.tokens.length,
+    dialogue: must(chat.dialogue)(agent.schemas),
+    decode: (tokens: readonly number[]) => chat.tokenizer.decode(tokens),
+    room: (chat.contextLength ?? Infinity) - prompt.tokens.length,
   };
   return { ...request, startEpisode: () => Episode.start(setting, prompt.started) };
 }

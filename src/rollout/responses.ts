@@ -1,12 +1,13 @@
 /** From a tree's leaves to the responses that rewards read. */
 
 import type { Size } from "../images/picture.js";
+import type { Agent } from "../scoring/agents/agent.js";
 import { moveCoordinates } from "../scoring/coordinates.js";
 import { imageSizes, type Response, type TaskRow } from "../scoring/rewards/call.js";
 import { splitResponse } from "../scoring/sections.js";
 import type { Sample, Score } from "../scoring/task.js";
 import { must } from "../util/errors.js";
-import type { TreeRequest, Vocabulary } from "./branches.js";
+import type { SamplerChat, TreeRequest } from "./branches.js";
 import { leafPaths, OUTCOME, type Tree, type TreeNode } from "./tree.js";
 
 /** A row, ready for the model. */
@@ -15,13 +16,29 @@ export interface Prompt extends TaskRow, Pick<TreeRequest, "tokens" | "views" | 
   frame?: Size;
 }
 
+/** Prompts that are encoded when they are asked for. */
+export interface Prompts {
+  count: number;
+  /** Tokens of the longest that was encoded up front. */
+  longest: number;
+  /** Tokens of the largest view of any image. */
+  largestView: number;
+  /** The tags of each task that they have. */
+  sections: (readonly string[])[];
+  /** Present if some of their responses are episodes. */
+  agent?: Agent;
+  at(position: number): Prompt;
+  /** The row alone, which takes no encoding. */
+  row(position: number): TaskRow;
+}
+
 export interface PromptTree<P extends Prompt = Prompt> {
   prompt: P;
   tree: Tree;
 }
 
 /** The response that ends in the last of `path`. It is decoded whole, as a character may span two nodes. */
-export function responseOf(prompt: Prompt, path: readonly TreeNode[], vocabulary: Vocabulary): Response {
+export function responseOf(prompt: Prompt, path: readonly TreeNode[], chat: SamplerChat): Response {
   const tokens = path.flatMap((node) => node.tokens);
   const {
     frame,
@@ -29,7 +46,7 @@ export function responseOf(prompt: Prompt, path: readonly TreeNode[], vocabulary
     images: [image],
   } = prompt;
   const inPixels = (text: string): string => (frame && image ? moveCoordinates(text, frame, image) : text);
-  const { tokenizer } = vocabulary;
+  const { tokenizer } = chat;
   const end = path.findLast((node) => node.completion !== undefined);
   const sampled = (): string => tokenizer.decode(path.at(-1)?.finish === "eos" ? tokens.slice(0, -1) : tokens);
   const completion = inPixels(end?.completion ?? started + sampled());
@@ -59,33 +76,33 @@ export function writtenResponse(
 const responsesOfTrees = new WeakMap<Tree, Map<TreeNode, Response>>();
 
 /** Each leaf's response. The empty answers under a thought that ended the turn have one, which is scored once. */
-function responsesByLeaf({ prompt, tree }: PromptTree, vocabulary: Vocabulary): Map<TreeNode, Response> {
+function responsesByLeaf({ prompt, tree }: PromptTree, chat: SamplerChat): Map<TreeNode, Response> {
   const known = responsesOfTrees.get(tree);
   if (known) return known;
   const [byEnd, byLeaf] = [new Map<TreeNode, Response>(), new Map<TreeNode, Response>()];
   for (const path of leafPaths(tree)) {
     const last = must(path.findLast((node) => node.tokens.length > 0));
-    if (!byEnd.has(last)) byEnd.set(last, responseOf(prompt, path, vocabulary));
+    if (!byEnd.has(last)) byEnd.set(last, responseOf(prompt, path, chat));
     byLeaf.set(must(path.at(-1)), must(byEnd.get(last)));
   }
   responsesOfTrees.set(tree, byLeaf);
   return byLeaf;
 }
 
-export function responsesOf(tree: PromptTree, vocabulary: Vocabulary): Response[] {
-  return [...new Set(responsesByLeaf(tree, vocabulary).values())];
+export function responsesOf(tree: PromptTree, chat: SamplerChat): Response[] {
+  return [...new Set(responsesByLeaf(tree, chat).values())];
 }
 
 /** Writes each leaf's rewards into it, and returns the scored samples in the leaves' order. */
 export async function scoreTrees(
   trees: readonly PromptTree[],
-  vocabulary: Vocabulary,
+  chat: SamplerChat,
   score: (responses: Response[]) => Promise<Score[]>,
 ): Promise<(Sample & Score)[]> {
-  const responses = trees.flatMap((tree) => responsesOf(tree, vocabulary));
+  const responses = trees.flatMap((tree) => responsesOf(tree, chat));
   const scores = new Map((await score(responses)).map((own, i) => [responses[i], own]));
   return trees.flatMap((tree) =>
-    Array.from(responsesByLeaf(tree, vocabulary), ([leaf, response]) => {
+    Array.from(responsesByLeaf(tree, chat), ([leaf, response]) => {
       Object.assign(leaf, scores.get(response));
       return { ...response.sample, ...must(scores.get(response)) };
     }),

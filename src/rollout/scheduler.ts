@@ -11,9 +11,9 @@ import {
   type Branch,
   type Continuation,
   type Draw,
+  type SamplerChat,
   TreeBuilder,
   type TreeRequest,
-  type Vocabulary,
 } from "./branches.js";
 import { demandOfBranch, demandOfReading, demandOfTree } from "./demand.js";
 import { Pauses } from "./pauses.js";
@@ -90,7 +90,7 @@ export class Scheduler {
 
   constructor(
     private readonly requests: readonly TreeRequest[],
-    private readonly vocabulary: Vocabulary,
+    private readonly chat: SamplerChat,
     private readonly table: PageTable,
     /** The most tokens of prompts in one pass, but that an image's view is never cut. */
     private readonly prefillTokens: number,
@@ -211,7 +211,7 @@ export class Scheduler {
       const demand = demandOfTree(request, pageSize, feeds.length > 0 ? this.requests[this.admitted - 1] : undefined);
       [pages, rows] = [pages - demand.pages, rows - demand.rows];
       if (pages < 0 || rows < 0) break;
-      const builder = new TreeBuilder(request.stages, this.vocabulary);
+      const builder = new TreeBuilder(request.stages, this.chat);
       const { tree, branches, feed: tokens } = builder.start(request);
       const { views = [] } = request;
       this.growing.set(builder, { index: this.admitted, tree });

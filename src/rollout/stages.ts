@@ -4,6 +4,7 @@ import type { ObjectiveSettings, ResponseSettings } from "../config/schema.js";
 import { closing, hasTags, opening } from "../scoring/sections.js";
 import { must, UserError } from "../util/errors.js";
 import { range, sum } from "../util/numbers.js";
+import { option, phrase } from "../util/phrase.js";
 
 export interface Stage {
   /** How many nodes start here under each node above; absent if the stage goes on in the same node. */
@@ -69,7 +70,9 @@ function guidedStages(sections: readonly string[], ends: readonly string[], sett
   const cuts = ends.map((end) => sections.slice(0, -1).map(closing).indexOf(end) + 1);
   if (cuts.some((cut, i) => cut <= (cuts[i - 1] ?? 0))) {
     const allowed = sections.slice(0, -1).map(closing).join(", ");
-    throw new UserError(`With --tags guided, --breaks must be among these, in order: ${allowed}.`);
+    throw new UserError(
+      phrase`With ${option("tags", "guided")}, ${option("breaks")} must be among these, in order: ${allowed}.`,
+    );
   }
   const closed = (names: readonly string[], tokens: number): Stage[] =>
     names.map((name) => ({

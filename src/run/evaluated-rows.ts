@@ -22,6 +22,8 @@ export const evaluatedRow = z.object({
   row: z.int().min(0),
   /** Absent for the greedy response. Those for pass@k count from 0. */
   sample: z.int().min(0).optional(),
+  /** Set if the model has been trained on this row. */
+  trained: z.literal(true).optional(),
   /** The row's file and line. */
   place: z.string(),
   data: z.record(z.string(), z.unknown()),

@@ -23,10 +23,27 @@ export const runConfig = z.looseObject({
   digests: z.object({ data: z.string(), evalData: z.string().optional(), fromRun: z.string().optional() }),
   /** The local time, with no zone, that a chat template sees throughout the run. */
   startedAt: z.iso.datetime({ local: true }).optional(),
+  /** How many of the evaluation rows the model has been trained on. row-record.ts has the rows themselves. */
+  rows: z.object({
+    /** SHA-256 of the numbers of the rows that were chosen to train on. */
+    training: z.string(),
+    evaluation: z.array(z.object({ set: z.string(), count, trained: count })),
+    /** False if the model comes from a run whose training rows cannot be found. */
+    isComplete: z.boolean(),
+  }),
+  /** Set if the rewards' code was edited when the run stood at this step. Scores up to it are not ranked with later ones. */
+  rewardsEditedAt: count.optional(),
   /** SHA-256 of each file of reward code, and of a local model's weights. */
   origins: z.object({ code: z.record(z.string(), z.string()), weights: z.string().optional() }),
 });
 export type RunConfig = z.output<typeof runConfig>;
+
+/** What to call the rows of an evaluation set, so that a row which was trained on is never called held out. */
+export function nameOfRows({ evaluation, isComplete }: RunConfig["rows"], set = 0): string {
+  const { count = 0, trained = 0 } = evaluation[set] ?? {};
+  if (trained === 0) return isComplete ? "held-out rows" : "evaluation rows";
+  return trained === count ? "training rows" : `evaluation rows (${trained} of them training rows)`;
+}
 
 export const checkpointState = z.object({
   formatVersion,

@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { listTensors } from "../model/hub/safetensors.js";
 import { messageOf, UserError } from "../util/errors.js";
 import type { Notify } from "../util/events.js";
+import { warning } from "../util/events.js";
 import { jsonObject, readJson } from "../util/files.js";
 import { type Checkpoint, checkpointName, checkpointSteps, storedState, wholeCheckpoint } from "./checkpoints.js";
 import { checksumOf } from "./checksum.js";
@@ -38,7 +39,7 @@ export function checkpointToUse(run: RunFolder, notify: Notify): string {
   const present = checkpointSteps(run.path);
   const steps = present.filter((step) => step === marked || wholeCheckpoint(run.path, step));
   const warn = (step: number, why: string): void =>
-    notify({ type: "warning", message: `Passing over ${checkpointName(step)} of ${run.path}, since ${why}.` });
+    notify(warning(`Passing over ${checkpointName(step)} of ${run.path}, since ${why}.`));
   if (marked === undefined) {
     for (const step of present.filter((other) => other > (steps.at(-1) ?? 0))) warn(step, "it is not whole");
   } else if (!present.includes(marked)) warn(marked, "it is gone");

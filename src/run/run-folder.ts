@@ -14,6 +14,7 @@ import { join } from "node:path";
 import { blame, UserError } from "../util/errors.js";
 import { jsonObject, readJson, validate, writeJson } from "../util/files.js";
 import { isFolder } from "../util/folders.js";
+import { option, phrase } from "../util/phrase.js";
 import { checkpointName, checkpointSteps } from "./checkpoints.js";
 import {
   BEST_FILE,
@@ -31,6 +32,7 @@ import {
 } from "./format.js";
 import { soundLines } from "./logs.js";
 import { migrateConfig } from "./migrate.js";
+import { relocated } from "./relocate.js";
 
 export class RunFolder {
   constructor(readonly path: string) {}
@@ -39,7 +41,9 @@ export class RunFolder {
   config(): RunConfig | undefined {
     const path = join(this.path, CONFIG_FILE);
     const stored = existsSync(path) ? readJson(path, jsonObject) : {};
-    return "formatVersion" in stored ? validate(runConfig, migrateConfig(stored), path) : undefined;
+    return "formatVersion" in stored
+      ? relocated(validate(runConfig, migrateConfig(stored, this.path), path), this.path)
+      : undefined;
   }
 
   /** True if the folder is absent, or holds only what a run that ended before its first step can leave. */
@@ -55,7 +59,9 @@ export class RunFolder {
     blame(`Cannot create the run folder ${this.path}`, () => mkdirSync(this.path, { recursive: true }));
     lock();
     if (!this.isUnused())
-      throw new UserError(`Another run has begun in ${this.path}. Choose another --out.`, { code: "OUT_EXISTS" });
+      throw new UserError(phrase`Another run has begun in ${this.path}. Choose another ${option("out")}.`, {
+        code: "OUT_EXISTS",
+      });
     rmSync(join(this.path, TRACKERS_FILE), { force: true });
     this.rewind(config);
   }
@@ -103,12 +109,12 @@ export class RunFolder {
     return lines.map(({ text }) => validate(evalLine, JSON.parse(text), path));
   }
 
-  /** The evaluated ones among `steps`, by the run's own metric: the best first, and the earliest of those that tie. */
+  /** Those of `steps` that were evaluated under the present rewards: the best first, and the earliest of those that tie. */
   ranking(steps: readonly number[]): BestCheckpoint[] {
     const config = this.config();
     const metric = String(config?.metricForBestModel);
     const candidates = this.evaluations().flatMap(({ step, [metric]: value }) =>
-      steps.includes(step) && typeof value === "number"
+      steps.includes(step) && step > (config?.rewardsEditedAt ?? -1) && typeof value === "number"
         ? [{ checkpoint: checkpointName(step), step, metric, value }]
         : [],
     );

@@ -9,6 +9,8 @@ export interface RunResult {
   best?: { checkpoint: string; step: number; metric: string; value: number };
   /** Present if even the best checkpoint scores worse than the model did before training. */
   worse?: Worsening;
+  /** Present if so many of the evaluation rows are rows that the model has been trained on. */
+  trainedRows?: number;
   /** The lines of eval.jsonl. */
   evaluations: Record<string, number | null>[];
 }

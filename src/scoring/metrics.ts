@@ -1,7 +1,6 @@
 import { parse } from "node:path";
-import type { Metrics } from "../objective/diagnostics.js";
 import { blame } from "../util/errors.js";
-import { mean, range } from "../util/numbers.js";
+import { type Metrics, mean, range } from "../util/numbers.js";
 import type { LoadedTask } from "./loaded-task.js";
 import { accuracyOf, present, rewardNames } from "./reward-values.js";
 import type { TaskRow } from "./rewards/call.js";
@@ -18,13 +17,13 @@ export function passRate(groups: readonly Score[][], k: number): number {
   return mean(groups.map((group) => passAtK(group.length, right(group), k)));
 }
 
-export interface Scored {
+export interface ScoredSample {
   task: LoadedTask;
   sample: Sample & Score;
 }
 
 /** Joins samples to their row. One with images is read again when it is asked for, since it may hold their bytes. */
-export function scoredOn(read: () => TaskRow, samples: readonly (Omit<Sample, "row"> & Score)[]): Scored[] {
+export function scoredOn(read: () => TaskRow, samples: readonly (Omit<Sample, "row"> & Score)[]): ScoredSample[] {
   const { task, row, images } = read();
   return samples.map((sample) => ({
     task,
@@ -57,7 +56,7 @@ function labelOf({ name }: LoadedTask, tasks: ReadonlySet<LoadedTask>): string {
 }
 
 /** The mean of each reward and of their total, and the tasks' own metrics, which carry their task's name in a mix. */
-export function taskMetrics(scored: readonly Scored[]): Metrics {
+export function taskMetrics(scored: readonly ScoredSample[]): Metrics {
   const samples = scored.map(({ sample }) => sample);
   const average = (of: (score: Score) => number | null | undefined): number => mean(present(samples.map(of)));
   const metrics: Metrics = { accuracy: average(accuracyOf) };

@@ -3,8 +3,9 @@
 import { closest, distance } from "fastest-levenshtein";
 import { z } from "zod";
 import { isObject } from "../data/row.js";
-import { messageOf, UserError } from "../util/errors.js";
+import { messageOf, phraseOf, UserError } from "../util/errors.js";
 import { validate } from "../util/files.js";
+import { phrase } from "../util/phrase.js";
 import type { Task } from "./task.js";
 
 export const callable = z.custom((value) => typeof value === "function", "expected a function");
@@ -83,7 +84,7 @@ export async function importTask(path: string): Promise<Task> {
   const task = await createJiti(import.meta.url, { fsCache: false })
     .import(path, { default: true })
     .catch((error: unknown) => {
-      throw new UserError(`Cannot load the task ${path}: ${messageOf(error)}`, { cause: error });
+      throw new UserError(phrase`Cannot load the task ${path}: ${phraseOf(error)}`, { cause: error });
     });
   return checkTask(task, path);
 }

@@ -1,4 +1,4 @@
-import type { TaskSettings } from "../config/schema.js";
+import type { Command, SettingsInput, TaskSettings } from "../config/schema.js";
 import type { ImageInput, Mark, Size } from "../images/picture.js";
 import type { Message, WrittenMessage } from "../model/chat/message.js";
 import type { JsonObject } from "../util/files.js";
@@ -22,13 +22,10 @@ export interface Sample<Row = AnyRow> {
   /** The size of each of the row's images, upright and before any resizing. */
   images: Size[];
   /** The whole conversation: the prompt, the model's turns, and what tools and `respond` said. */
-  messages?: Message[];
+  messages: Message[];
   /** What the episode left of the task's `environment`. */
   state?: Untyped;
 }
-
-/** What a reward is always given. A program that makes a sample by itself may leave `messages` out. */
-export type WholeSample<Row = AnyRow> = Sample<Row> & { messages: Message[] };
 
 /** `true` and `false` count as 1 and 0; `null` abstains. */
 export type RewardValue = number | boolean | null;
@@ -44,7 +41,7 @@ export interface Task<Row = AnyRow> {
   /** The user's message, or the whole conversation so far. */
   prompt(row: Row): string | (Message | WrittenMessage)[];
   /** The one named `accuracy` is what evaluation and pass@k report; with none, they report the total. */
-  rewards: Record<string, Reward<Row>>;
+  rewards?: Record<string, Reward<Row>>;
   /** Rewards that take all of a step's samples at once, and return a value for each. */
   batchRewards?: Record<string, (samples: Sample<Row>[]) => RewardValue[] | Promise<RewardValue[]>>;
   /** The `rewards` that depend on their sample alone, or true for all. Equal responses to a row then share one call. */
@@ -63,8 +60,8 @@ export interface Task<Row = AnyRow> {
   schema?: { parse(row: unknown): Row };
   /** More figures for an evaluation. */
   metrics?(samples: (Sample<Row> & Score)[]): Record<string, number>;
-  /** The response that `sft` teaches for a row with no `completion` of its own. */
-  demonstration?(row: Row): string | Promise<string>;
+  /** The response that `sft` teaches for a row with no `completion` of its own: text, or an episode's turns. */
+  demonstration?(row: Row): string | WrittenMessage[] | Promise<string | WrittenMessage[]>;
   /** What the model may call, by name. */
   tools?: Record<string, Tool<Row>>;
   /** Servers whose tools the model may call too, by name. */
@@ -86,18 +83,15 @@ export interface Task<Row = AnyRow> {
   generate?(split: "train" | "test", seed: number): AnyRow[];
 }
 
-/** A task as a user may give it: one with `batchRewards` needs no `rewards`. */
-export interface TaskInput<Row = AnyRow> extends Omit<Task<Row>, "rewards" | "batchRewards" | "demonstration"> {
-  rewards?: Record<string, (sample: WholeSample<Row>) => RewardValue | Promise<RewardValue>>;
-  batchRewards?: Record<string, (samples: WholeSample<Row>[]) => RewardValue[] | Promise<RewardValue[]>>;
-  /** Text, or an episode's turns. */
-  demonstration?(row: Row): string | WrittenMessage[] | Promise<string | WrittenMessage[]>;
-}
+/** A command's options in the library, where the task may be an object. */
+export type OptionsOf<C extends Command, Row> = Omit<SettingsInput<C>, "task"> & { task?: string | Task<Row> };
 
 export type TaskOptions = TaskSettings & { unsafeNoSandbox: boolean; breaks?: unknown; answers?: unknown };
 
 /** What only our own tasks can do. */
 export interface BuiltInParts<Row = AnyRow> {
+  /** Raised when a release changes what the rewards give, so that a resumed run does not rank old scores with new. */
+  revision?: number;
   /** Checks that the rewards can run here. */
   prepare?(): Promise<void>;
   /** In place of `schema`, for rows that hold paths: `folder` is what they start from. */
@@ -109,9 +103,11 @@ export interface BuiltInParts<Row = AnyRow> {
 /** One of our own tasks, which the run's settings shape. */
 export type BuiltIn<Row = AnyRow> = (options: TaskOptions) => Task<Row> & BuiltInParts<Row>;
 
+type WithRewards<Row> = Task<Row> & Required<Pick<Task<Row>, "rewards">>;
+
 /** Returns the task as it is; it only adds types. */
-export function defineTask<Row = AnyRow>(task: TaskInput<Row> & Required<Pick<TaskInput<Row>, "rewards">>): Task<Row>;
-export function defineTask<Row = AnyRow>(task: TaskInput<Row>): TaskInput<Row>;
-export function defineTask<Row>(task: TaskInput<Row>): TaskInput<Row> {
+export function defineTask<Row = AnyRow>(task: WithRewards<Row>): WithRewards<Row>;
+export function defineTask<Row = AnyRow>(task: Task<Row>): Task<Row>;
+export function defineTask<Row>(task: Task<Row>): Task<Row> {
   return task;
 }

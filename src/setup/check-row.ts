@@ -19,6 +19,8 @@ export interface Reading extends Omit<ReadOptions, "split"> {
   filteredFields: Set<string>;
   badRows?: "refuse" | "skip";
   longPrompts?: "refuse" | "skip";
+  /** Set if the command must tell rows apart, which takes two hashes for each. */
+  hasKeys: boolean;
 }
 
 /** A field that is missing would otherwise reach the model as the word "undefined". */

@@ -3,8 +3,7 @@ import { statSync } from "node:fs";
 import { basename } from "node:path";
 import { mapColumns } from "../data/columns.js";
 import { type SourceRow, sourceRow } from "../data/row.js";
-import { sampleOf } from "../data/sampling.js";
-import { nameOfSource, readSource, type Source } from "../data/sources.js";
+import { type DataSource, nameOfSource, readSource } from "../data/sources.js";
 import { RowStore } from "../data/store.js";
 import { RowFilter } from "../data/where.js";
 import { asDrawing, measureImage } from "../images/decode.js";
@@ -15,10 +14,12 @@ import { strayKeys } from "../scoring/module.js";
 import type { TaskRow } from "../scoring/rewards/call.js";
 import type { PythonRow } from "../scoring/rewards/python-arguments.js";
 import { blame, blameAsync, must, UserError, withCode } from "../util/errors.js";
+import { note, warning } from "../util/events.js";
 import { range } from "../util/numbers.js";
-import { keyedInteger } from "../util/random.js";
+import { option, phrase } from "../util/phrase.js";
 import { type CheckedRow, checkRow, type Reading } from "./check-row.js";
 import { asBadRow, BadRow, SkippedRows, throwBadRow, UnknownFields } from "./row-faults.js";
+import { keysOf } from "./row-keys.js";
 
 /** About a million tokens. Tokenizing much more, only to refuse it, would take minutes and gigabytes. */
 export const MAX_PROMPT_BYTES = 4e6;
@@ -30,8 +31,12 @@ export class Dataset implements Disposable {
   readonly bytes: number[] = [];
   readonly patterns: number[] = [];
   private readonly patternIds = new Map<string, number>();
-  /** For each row, a hash of its messages, if repeats were to be told apart. */
-  readonly keys: number[] = [];
+  /** For each row, the keys of row-keys.ts, if the command tells rows apart. */
+  readonly rowKeys: number[] = [];
+  readonly promptKeys: number[] = [];
+  readonly imageKeys = new Map<number, number[]>();
+  /** The rows whose task has state that the prompt need not show, so that equal prompts may be different problems. */
+  private readonly stateful = new Set<number>();
   /** Of the rows that have images. */
   readonly imageSizes = new Map<number, Size[]>();
   /** The tasks that manifests have named. */
@@ -45,6 +50,12 @@ export class Dataset implements Disposable {
   }
   get digest(): string {
     return this.store.digest;
+  }
+
+  /** A model has seen a row if it was trained on a row that has either of these keys. */
+  keysOf(index: number): number[] {
+    const row = must(this.rowKeys[index]);
+    return this.stateful.has(index) ? [row] : [row, must(this.promptKeys[index])];
   }
 
   place(index: number): string {
@@ -62,20 +73,16 @@ export class Dataset implements Disposable {
   }
 
   /** Reads up to `limit` rows of the sources, or of those that the task generates if there are none. */
-  async read(
-    sources: readonly Source[],
-    split: "train" | "test",
-    { limit = Infinity, keyed = false } = {},
-  ): Promise<void> {
+  async read(sources: readonly DataSource[], split: "train" | "test", limit = Infinity): Promise<void> {
     await withCode("BAD_DATA", async () => {
-      if (sources.length === 0) await this.readRows("The generated data", () => this.generated(split), limit, keyed);
+      if (sources.length === 0) await this.readRows("The generated data", () => this.generated(split), limit);
       for (const source of sources) {
         if (this.count >= limit) break;
-        await this.readRows(nameOfSource(source), () => readSource(source, { ...this.reading, split }), limit, keyed);
+        await this.readRows(nameOfSource(source), () => readSource(source, { ...this.reading, split }), limit);
       }
     });
     for (const name of this.unknownFields.names) {
-      this.reading.notify({ type: "warning", message: `The task's prompt reads "${name}", which no row has.` });
+      this.reading.notify(warning(`The task's prompt reads "${name}", which no row has.`));
     }
   }
 
@@ -83,7 +90,6 @@ export class Dataset implements Disposable {
     name: string,
     open: () => Iterable<SourceRow> | Promise<AsyncIterable<SourceRow>>,
     limit: number,
-    keyed: boolean,
     conditions = this.reading.conditions,
   ): Promise<void> {
     const { columns, filteredFields, badRows, notify } = this.reading;
@@ -94,7 +100,7 @@ export class Dataset implements Disposable {
       if (row.fetch) await row.fetch();
       const index = this.count;
       try {
-        const looking = this.add(row, keyed);
+        const looking = this.add(row);
         if (looking) await looking;
       } catch (error) {
         if (badRows !== "skip" || !(error instanceof BadRow)) throw error;
@@ -108,22 +114,13 @@ export class Dataset implements Disposable {
     if (skipped.count > 0) {
       if (kept === 0) throw new UserError(`${name} has no row that the task can use:${skipped.why}`);
       const message = `${name}: skipped ${skipped.count} of ${kept + skipped.count} rows, which the task cannot use:${skipped.why}`;
-      notify({ type: "warning", message });
+      notify(warning(message));
     }
     if (kept > 0) return;
     // A condition that fits an earlier source, such as the training data, need not fit one of another schema.
     if (absent.length === 0 || absent.some((field) => !filteredFields.has(field))) throw filter.noMatch(name);
-    notify({
-      type: "note",
-      message: `${name} has no "${absent.join('" or "')}", so --where does not filter it by that.`,
-    });
-    await this.readRows(
-      name,
-      open,
-      limit,
-      keyed,
-      new Map([...conditions].filter(([field]) => !absent.includes(field))),
-    );
+    notify(note(phrase`${name} has no "${absent.join('" or "')}", so ${option("where")} does not filter it by that.`));
+    await this.readRows(name, open, limit, new Map([...conditions].filter(([field]) => !absent.includes(field))));
   }
 
   private async loadTask(source: string, manifest: string): Promise<void> {
@@ -131,16 +128,18 @@ export class Dataset implements Disposable {
     this.mixed.add(source);
     if (tasks.named) {
       const message = `${manifest} names the task ${source}, which is not used, since ${tasks.named.name} is the task of all rows.`;
-      return notify({ type: "warning", message });
+      return notify(warning(message));
     }
     const { task, origin } = await withCode("BAD_TASK", () => blameAsync(manifest, () => tasks.load(source)));
-    if (origin === "module")
-      for (const fault of strayKeys(task)) notify({ type: "warning", message: `${source}: ${fault}` });
+    if (origin === "module") for (const fault of strayKeys(task)) notify(warning(`${source}: ${fault}`));
   }
 
   private generated(split: "train" | "test"): SourceRow[] {
     const task = this.reading.tasks.named?.task;
-    if (!task?.generate) throw new UserError("--data is required, unless --task names a task that generates its rows.");
+    if (!task?.generate)
+      throw new UserError(
+        phrase`${option("data")} is required, unless ${option("task")} names a task that generates its rows.`,
+      );
     const rows = blame("The task's generate", () => task.generate?.(split, this.reading.seed));
     if (!Array.isArray(rows) || rows.length === 0)
       throw new UserError("The task's generate must return a list of rows.");
@@ -148,7 +147,7 @@ export class Dataset implements Disposable {
   }
 
   /** Returns a promise only if the row names files, which spares a million rows of text as many turns. */
-  private add(row: SourceRow, keyed: boolean): Promise<void> | undefined {
+  private add(row: SourceRow): Promise<void> | undefined {
     const { columns } = this.reading;
     const mapped = columns
       ? { ...row, data: asBadRow(() => blame(row.place, () => mapColumns(row.data, columns))) }
@@ -158,8 +157,8 @@ export class Dataset implements Disposable {
     if (row.task !== undefined && !this.reading.tasks.named) this.store.digestAlso(` ${basename(row.task)}`);
     const checked = asBadRow(() => checkRow(mapped, this.count - 1, this.reading));
     const bytes = this.promptBytes(checked);
-    if (checked.sources.length === 0 && !checked.task.check) return void this.record(checked, bytes, keyed);
-    return this.checkFiles(checked).then(() => this.record(checked, bytes, keyed), throwBadRow);
+    if (checked.sources.length === 0 && !checked.task.check) return void this.record(row, checked, bytes);
+    return this.checkFiles(checked).then(() => this.record(row, checked, bytes), throwBadRow);
   }
 
   /** With --long-prompts skip, a row over the limit keeps its number, and is left out with the other long ones. */
@@ -172,7 +171,8 @@ export class Dataset implements Disposable {
     );
   }
 
-  private record({ task, row, messages, sources }: CheckedRow, bytes: number, keyed: boolean): void {
+  private record({ data }: SourceRow, checked: CheckedRow, bytes: number): void {
+    const { index, task, row, messages } = checked;
     this.tasks.add(task);
     if (task.origin !== "built-in") this.unknownFields.see(task.task, row);
     let pattern = "";
@@ -180,11 +180,12 @@ export class Dataset implements Disposable {
     if (!this.patternIds.has(pattern)) this.patternIds.set(pattern, this.patternIds.size);
     this.bytes.push(bytes);
     this.patterns.push(must(this.patternIds.get(pattern)));
-    if (keyed) {
-      const images = sources.map((source) => asDrawing(source, { width: 0, height: 0 }).key);
-      const texts = messages.flatMap((one) => [one.role, textOf(one)]);
-      this.keys.push(keyedInteger([...texts, ...images]));
-    }
+    if (!this.reading.hasKeys) return;
+    const keys = keysOf(data, checked, this.reading.systemPrompt ?? task.task.system);
+    this.rowKeys.push(keys.row);
+    this.promptKeys.push(keys.prompt);
+    if (keys.images.length > 0) this.imageKeys.set(index, keys.images);
+    if (task.task.environment || task.task.respond) this.stateful.add(index);
   }
 
   private checkFiles({ index, place, row, task, sources }: CheckedRow): Promise<void> {
@@ -209,33 +210,3 @@ export interface Selection {
 }
 
 export const everyRow = (dataset: Dataset): Selection => ({ dataset, indices: range(dataset.count) });
-
-export interface Choosing {
-  unique: boolean;
-  validationSplit?: number;
-  sample: string;
-  seed: number;
-}
-
-/** Removes repeats, holds the validation rows out, and samples the rest. A prompt is never on both sides. */
-export function chooseRows(
-  dataset: Dataset,
-  { unique, validationSplit, sample, seed }: Choosing,
-): { train: Selection; validation?: Selection } {
-  const firsts = new Map<number, number>();
-  for (const [index, key] of dataset.keys.entries()) if (!firsts.has(key)) firsts.set(key, index);
-  const distinct = [...firsts.values()];
-  let rows = unique ? distinct : range(dataset.count);
-  let validation: Selection | undefined;
-  if (validationSplit) {
-    const size = validationSplit < 1 ? `${100 * validationSplit}%` : validationSplit;
-    const indices = sampleOf(`random:${size}`, distinct.length, ["validation", seed]).map((i) => must(distinct[i]));
-    const heldOut = new Set(indices.map((index) => dataset.keys[index]));
-    rows = rows.filter((index) => !heldOut.has(dataset.keys[index]));
-    if (rows.length === 0) throw new UserError(`--validation-split ${validationSplit} leaves no rows to train on.`);
-    validation = { dataset, indices };
-  }
-  const indices = sampleOf(sample, rows.length, ["sample rows", seed]).map((i) => must(rows[i]));
-  if (indices.length === 0) throw new UserError(`--sample ${sample} leaves no rows to train on.`);
-  return { train: { dataset, indices }, validation };
-}

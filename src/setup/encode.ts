@@ -7,31 +7,17 @@ import type { Chat, Message } from "../model/chat/chat.js";
 import { placeViews, viewsOf } from "../model/chat/images.js";
 import { textOf } from "../model/chat/message.js";
 import type { ImagePlan } from "../model/vision/vision.js";
-import type { Prompt } from "../rollout/responses.js";
+import type { Prompt, Prompts } from "../rollout/responses.js";
 import { levelLimits } from "../rollout/stages.js";
-import type { Agent } from "../scoring/agents/agent.js";
+import type { LoadedTask } from "../scoring/loaded-task.js";
 import type { TaskRow } from "../scoring/rewards/call.js";
 import { closing, openedIn, opening } from "../scoring/sections.js";
 import { blame, must, UserError } from "../util/errors.js";
 import type { Notify } from "../util/events.js";
+import { warning } from "../util/events.js";
 import { largest, sum } from "../util/numbers.js";
+import { option, phrase } from "../util/phrase.js";
 import type { Selection } from "./dataset.js";
-
-/** Prompts that are encoded when they are asked for. */
-export interface Prompts {
-  count: number;
-  /** Tokens of the longest that was encoded up front. */
-  longest: number;
-  /** Tokens of the largest view of any image. */
-  largestView: number;
-  /** The tags of each task that they have. */
-  sections: (readonly string[])[];
-  /** Present if some of their responses are episodes. */
-  agent?: Agent;
-  at(position: number): Prompt;
-  /** The row alone, which takes no encoding. */
-  row(position: number): TaskRow;
-}
 
 export interface PromptContext {
   chat: Chat;
@@ -81,9 +67,9 @@ function isFarTooLong({ messages }: TaskRow, context: PromptContext): boolean {
 
 export function encodePrompt(row: TaskRow, context: PromptContext): Prompt {
   const { chat, architecture } = context;
-  // Taking them out of the list says each once.
+  // Each name is removed once it is reported, so that its warning appears only once.
   for (const key of chat.unreadKwargs.splice(0)) {
-    context.notify({ type: "warning", message: `The chat template never reads "${key}" of --chat-template-kwargs.` });
+    context.notify(warning(phrase`The chat template never reads "${key}" of ${option("chatTemplateKwargs")}.`));
   }
   if (isFarTooLong(row, context)) throw overLimit(row, promptLimit(context));
   return blame(row.place, () => {
@@ -114,8 +100,8 @@ export function promptLimit({ architecture, settings }: PromptContext): number {
 export function overLimit({ place, tokens }: TaskRow & Partial<Prompt>, limit: number): UserError {
   const size = tokens ? `${tokens.length} tokens` : `more than ${2 * limit} tokens`;
   return new UserError(
-    `${place}: the prompt has ${size}, over the limit of ${limit}. ` +
-      "Raise --max-prompt-tokens, or pass --long-prompts skip.",
+    phrase`${place}: the prompt has ${size}, over the limit of ${limit}. Raise ${option("maxPromptTokens")},
+        or pass ${option("longPrompts", "skip")}.`,
     { code: "BAD_DATA" },
   );
 }
@@ -123,22 +109,21 @@ export function overLimit({ place, tokens }: TaskRow & Partial<Prompt>, limit: n
 /** Some templates, such as R1's, open a thought whatever the task asks for. */
 function warnOfOpenThought({ tokens, messages, task }: Prompt, { chat, notify }: PromptContext): void {
   if (task.sections[0] === "think" || startedText(chat, messages, tokens, "think") === "") return;
-  notify({
-    type: "warning",
-    message:
-      "The chat template opens <think>, which the task's responses do not close. " +
-      "Pass --response-form reasoning, without --no-think, to train the model in its own form.",
-  });
+  notify(
+    warning(phrase`The chat template opens <think>, which the task's responses do not close. Pass
+          ${option("responseForm", "reasoning")}, without ${option("think", false)}, to train the model in its own
+          form.`),
+  );
 }
 
 function warnOfUnlistedTools({ task: { agent } }: Prompt, { chat, notify }: PromptContext): void {
   if (!agent || chat.dialogue(agent.schemas).listing !== "nowhere") return;
-  notify({
-    type: "warning",
-    message:
+  notify(
+    warning(
       "The chat template has no place for tools, so they are listed in the system message. " +
-      "The model may need a warm-up with sft before it calls them.",
-  });
+        "The model may need a warm-up with sft before it calls them.",
+    ),
+  );
 }
 
 /** So many of the longest rows are always encoded, to learn how long prompts get. */
@@ -194,10 +179,7 @@ export function encodePrompts({ dataset, indices }: Selection, context: PromptCo
   warnOfUnlistedTools(first, context);
   if (skipped.length > 0) {
     const named = `${skipped.slice(0, 5).join("; ")}${skipped.length > 5 ? "; …" : ""}`;
-    context.notify({
-      type: "warning",
-      message: `Skipped ${skipped.length} of ${indices.length} prompts, over ${limit} tokens: ${named}`,
-    });
+    context.notify(warning(`Skipped ${skipped.length} of ${indices.length} prompts, over ${limit} tokens: ${named}`));
   }
   const sections = Array.from(dataset.tasks, (task) => task.sections);
   return {
@@ -208,5 +190,26 @@ export function encodePrompts({ dataset, indices }: Selection, context: PromptCo
     agent: [...dataset.tasks].find((task) => task.agent)?.agent,
     at: (position) => encode(must(kept[position])),
     row: (position) => dataset.row(must(kept[position])),
+  };
+}
+
+/** Encodes a conversation that a user has typed or a program has passed, and refuses one that is too long. */
+export function encodeConversation(row: Omit<TaskRow, "data" | "row">, context: PromptContext): Prompt {
+  const prompt = encodePrompt({ ...row, data: {}, row: {} }, context);
+  if (prompt.tokens.length > promptLimit(context)) throw overLimit(prompt, promptLimit(context));
+  return prompt;
+}
+
+/** Prompts of one task that are already encoded. */
+export function promptsOf(list: readonly Prompt[], { sections, agent }: LoadedTask): Prompts {
+  const at = (position: number): Prompt => must(list[position]);
+  return {
+    count: list.length,
+    longest: largest([0, ...list.map(({ tokens }) => tokens.length)]),
+    largestView: largest([0, ...list.flatMap(({ views = [] }) => views.map((view) => view.count))]),
+    sections: [sections],
+    agent,
+    at,
+    row: at,
   };
 }

@@ -1,72 +1,114 @@
-/** Which rows `eval` scores: those of --data, or else those that a recipe or the model's own run holds out. */
-import { given, resolveSettings, storedSettings } from "../config/resolve.js";
-import type { Settings } from "../config/schema.js";
-import { sourcesIn } from "../data/sources.js";
-import type { RunConfig } from "../run/format.js";
-import { must, UserError } from "../util/errors.js";
-import type { Notify } from "../util/events.js";
-import type { JsonObject } from "../util/files.js";
-import { chooseRows, everyRow, type Selection } from "./dataset.js";
-import type { Workspace } from "./workspace.js";
+/** Which rows are held out and which are trained on. That follows from the rows, and not from the training seed. */
 
-type Trained = Settings<"sft" | "train">;
+import { hash } from "node:crypto";
+import { sampleOf } from "../data/sampling.js";
+import { KeySet, type RowRecord } from "../run/row-record.js";
+import { must } from "../util/errors.js";
+import { type Notify, note } from "../util/events.js";
+import type { Dataset, Selection } from "./dataset.js";
 
-const holdsOut = (run: RunConfig | undefined): run is RunConfig => Boolean(run?.validationSplit ?? run?.evalData);
-
-/** The settings with which a run read its held-out rows, as defaults for scoring those rows again. */
-export function heldOutReading(run: RunConfig | undefined, options: { data?: unknown; heldOut?: unknown }): JsonObject {
-  if (!holdsOut(run) || options.data !== undefined || options.heldOut !== undefined) return {};
-  const { columns, where, badRows, longPrompts, maxPromptTokens } = storedSettings(run);
-  return given({ columns, where, badRows, longPrompts, maxPromptTokens }, "eval");
+/** The first row of each prompt. */
+export function distinctRows({ promptKeys }: Dataset): number[] {
+  const firsts = new Map<number, number>();
+  for (const [index, key] of promptKeys.entries()) if (!firsts.has(key)) firsts.set(key, index);
+  return [...firsts.values()];
 }
 
-async function validationRows(
-  workspace: Workspace,
-  { data, validationSplit, seed }: Pick<Trained, "data" | "validationSplit" | "seed">,
-  limit: number | undefined,
-): Promise<Selection> {
-  const dataset = await workspace.read(data, "train", { keyed: true });
-  const { validation } = chooseRows(dataset, { validationSplit, seed, unique: false, sample: "all" });
-  return { dataset, indices: must(validation).indices.slice(0, limit) };
+export function isTrained(dataset: Dataset, index: number, { trained }: RowRecord): boolean {
+  return dataset.keysOf(index).some((key) => trained.has(key));
 }
 
-/** The run's first evaluation set, which is the one that chose its best checkpoint. */
-async function rowsOfRun(workspace: Workspace, run: RunConfig, evalRows: number | undefined): Promise<Selection> {
-  const trained: Trained = resolveSettings(run.command, storedSettings(run));
-  const { validationSplit, evalData } = trained;
-  const limit = evalRows ?? trained.evalRows;
-  if (!validationSplit) {
-    const [first] =
-      typeof evalData === "object" && !Array.isArray(evalData) ? Object.values(evalData) : sourcesIn(evalData);
-    return everyRow(await workspace.read(first, "test", { limit }));
-  }
-  const rows = await validationRows(workspace, trained, limit);
-  if (rows.dataset.digest === run.digests.data) return rows;
-  throw new UserError("The run's data has changed, so the rows that it held out cannot be found again. Give --data.");
-}
-
-/** `run` is the one that the model comes from. */
-export async function rowsToScore(
-  workspace: Workspace,
-  settings: Settings<"eval">,
-  run: RunConfig | undefined,
-  notify: Notify,
-): Promise<Selection> {
-  const { data, heldOut, evalRows: limit } = settings;
-  const validationSplit = settings.validationSplit ?? (data === undefined ? heldOut?.validationSplit : undefined);
-  const announced = (rows: Selection, by: string): Selection => {
-    notify({ type: "note", message: `Scoring ${rows.indices.length} rows that ${by} out of training.` });
-    return rows;
+/** The rows that must stay on one side of a split, since they share their fields, their prompt or a photograph. */
+function groupsOf({ count, rowKeys, promptKeys, imageKeys }: Dataset): number[][] {
+  // A union-find: each row points at an earlier one of its group, and the first at itself.
+  const parents = Int32Array.from({ length: count }, (_, index) => index);
+  const firstOf = (index: number): number => {
+    while (parents[index] !== index) index = parents[index] = must(parents[must(parents[index])]);
+    return index;
   };
-  if (validationSplit) {
-    // With another seed than the run's, the rows would be among those that it trained on.
-    const seed = run?.validationSplit ? Number(run.seed) : settings.seed;
-    const rows = await validationRows(workspace, { data: data ?? heldOut?.data, validationSplit, seed }, limit);
-    return announced(rows, `--validation-split ${validationSplit} holds`);
+  const holders = new Map<number, number>();
+  for (let index = 0; index < count; index++) {
+    for (const key of [must(rowKeys[index]), must(promptKeys[index]), ...(imageKeys.get(index) ?? [])]) {
+      const holder = holders.get(key);
+      if (holder === undefined) holders.set(key, index);
+      else {
+        const [a, b] = [firstOf(holder), firstOf(index)];
+        parents[Math.max(a, b)] = Math.min(a, b);
+      }
+    }
   }
-  if (data === undefined && holdsOut(run)) {
-    if (!workspace.tasks.named?.task.generate) return announced(await rowsOfRun(workspace, run, limit), "the run held");
-    notify({ type: "note", message: "Scoring the task's own test rows. Give --data for those that the run held out." });
+  const groups = new Map<number, number[]>();
+  for (let index = 0; index < count; index++) {
+    if (!groups.get(firstOf(index))?.push(index)) groups.set(index, [index]);
   }
-  return everyRow(await workspace.read(data, "test", { limit }));
+  return [...groups.values()];
 }
+
+export interface Split {
+  /** One row for each prompt that is held out, and those rows with all that must stay beside them. */
+  validation: number[];
+  withheld: Set<number>;
+  /** How many prompts were asked for. */
+  wanted: number;
+}
+
+/**
+ * Holds out a share of the distinct prompts, or so many from 1 up. Groups are taken in the order of their hashes, so a
+ * larger split holds a smaller one. The rows that the model's own run held out come first. Rows that the model has been
+ * trained on are taken only if there is no other.
+ */
+export function splitRows(dataset: Dataset, size: number, record: RowRecord): Split {
+  const distinct = new Set(distinctRows(dataset));
+  const wanted = sampleOf(`first:${size < 1 ? `${100 * size}%` : size}`, distinct.size, []).length;
+  const groups = groupsOf(dataset).map((rows) => {
+    const keys = rows.map((index) => must(dataset.rowKeys[index]));
+    const wasHeldOut = keys.some((key) => record.validation.has(key));
+    const isUsable = wasHeldOut || !rows.some((index) => isTrained(dataset, index, record));
+    return { rows, isUsable, order: keys.reduce((a, b) => Math.min(a, b)) - (wasHeldOut ? 2 ** 48 : 0) };
+  });
+  const usable = groups.filter(({ isUsable }) => isUsable);
+  const [validation, withheld] = [[] as number[], new Set<number>()];
+  for (const { rows } of (usable.length > 0 ? usable : groups).sort((a, b) => a.order - b.order)) {
+    if (validation.length >= wanted) break;
+    for (const index of rows) {
+      withheld.add(index);
+      if (distinct.has(index)) validation.push(index);
+    }
+  }
+  return { validation: validation.sort((a, b) => a - b), withheld, wanted };
+}
+
+/** Leaves out the rows that an evaluation set has too. If that is all of them, the user means to score training rows. */
+export function withoutEvaluated(
+  { dataset, indices }: Selection,
+  sets: readonly Selection[],
+  notify: Notify,
+): number[] {
+  const evaluated = new Set(sets.flatMap((set) => set.indices.flatMap((index) => set.dataset.keysOf(index))));
+  if (evaluated.size === 0) return indices;
+  const kept = indices.filter((index) => !dataset.keysOf(index).some((key) => evaluated.has(key)));
+  if (kept.length === 0) return indices;
+  const count = indices.length - kept.length;
+  if (count > 0)
+    notify(note(`Left ${count} of ${indices.length} rows out of training, since they are evaluation rows too.`));
+  return kept;
+}
+
+/** The record of a model that had `earlier` and has now been trained on `training` as well. */
+export function recordAfter(
+  earlier: RowRecord,
+  { dataset, indices }: Selection,
+  validation: readonly number[],
+): RowRecord {
+  return {
+    trained: KeySet.of(
+      indices.flatMap((index) => dataset.keysOf(index)),
+      earlier.trained,
+    ),
+    validation: KeySet.of(validation.map((index) => must(dataset.rowKeys[index]))),
+    isComplete: earlier.isComplete,
+  };
+}
+
+/** Tells one choice of a data set's rows from another. */
+export const digestOf = (indices: readonly number[]): string => hash("sha256", indices.join());

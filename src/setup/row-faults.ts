@@ -1,12 +1,12 @@
 /** What is wrong with a data set's rows, gathered while they are read and told once. */
 import type { AnyRow, Task } from "../scoring/task.js";
-import { messageOf, UserError } from "../util/errors.js";
+import { messageOf, phraseOf, UserError } from "../util/errors.js";
 
 /** A row that the task cannot use. A file that cannot be read, or a full disk, is no such thing and is never skipped. */
 export class BadRow extends UserError {}
 
 export function throwBadRow(error: unknown): never {
-  throw new BadRow(messageOf(error), { cause: (error as Error).cause });
+  throw new BadRow(phraseOf(error), { cause: (error as Error).cause });
 }
 
 export function asBadRow<T>(work: () => T): T {

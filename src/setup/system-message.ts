@@ -1,42 +1,35 @@
 /** The system message that a run's model has learnt to follow. It may come from a setting, the task or the rows. */
-import { exampleLine } from "../run/format.js";
-import { soundLines } from "../run/logs.js";
-import type { RunFolder } from "../run/run-folder.js";
-import { range } from "../util/numbers.js";
-import type { Prompts } from "./encode.js";
 
-type Conversation = { role: string; content: string }[];
+import type { Prompts } from "../rollout/responses.js";
+import type { RunConfig } from "../run/format.js";
+import { must } from "../util/errors.js";
+import { range } from "../util/numbers.js";
+import type { Spec } from "./resolve.js";
 
 const MOST_ROWS = 256;
 
-/** Null if any conversation has none, or another. */
-function sharedBy(conversations: readonly Conversation[]): string | null {
-  const [first = null, ...others] = conversations.map(([head]) => (head?.role === "system" ? head.content : null));
+/** The system message of prompts spread over the data, for a run's config. Null if any has none, or another. */
+export function sharedSystemPrompt(prompts: Prompts): string | null {
+  const count = Math.min(prompts.count, MOST_ROWS);
+  const [first = null, ...others] = range(count).map((i) => {
+    const [head] = prompts.row(Math.floor((i * prompts.count) / count)).messages;
+    return head?.role === "system" ? head.content : null;
+  });
   return others.every((other) => other === first) ? first : null;
 }
 
-/** For a run's config, from rows spread over the data. */
-export function sharedSystemPrompt(prompts: Prompts): string | null {
-  const count = Math.min(prompts.count, MOST_ROWS);
-  return sharedBy(range(count).map((i) => prompts.row(Math.floor((i * prompts.count) / count)).messages));
+/** Null if the run's prompts shared none, and undefined if its config does not say. */
+export function trainedSystemPrompt({
+  sharedSystemPrompt: shared,
+  systemPrompt,
+}: RunConfig): string | null | undefined {
+  return (shared ?? systemPrompt ?? shared) as string | null | undefined;
 }
 
-/** The first prompts that the run has logged. */
-export function loggedPrompts(run: RunFolder, most: number): Conversation[] {
-  const found: Conversation[] = [];
-  for (const { text } of soundLines(run.logPath("examples"))) {
-    const line = exampleLine.pick({ messages: true }).safeParse(JSON.parse(text));
-    if (line.success && found.push(line.data.messages) === most) break;
-  }
-  return found;
-}
-
-/** Null if the run's prompts shared none, and undefined if the run is too old to say. */
-export function trainedSystemPrompt(run: RunFolder): string | null | undefined {
-  const [stored, systemPrompt] = ["sharedSystemPrompt", "systemPrompt"].map((key) => run.config()?.[key]);
-  if (typeof stored === "string") return stored;
-  if (typeof systemPrompt === "string") return systemPrompt;
-  if (stored === null) return null;
-  const logged = loggedPrompts(run, MOST_ROWS);
-  return logged.length > 0 ? sharedBy(logged) : undefined;
+/** The system message for a conversation that has none: that of the model's run, unless another task is named. */
+export function defaultSystemPrompt({ settings, tasks, source }: Spec<"generate" | "loadModel">): string | undefined {
+  const task = must(tasks.named);
+  const run = source?.config;
+  const keepsTask = run && (run.task === task.name || run.task === settings.task);
+  return settings.systemPrompt ?? (keepsTask ? trainedSystemPrompt(run) : undefined) ?? task.task.system;
 }

@@ -7,6 +7,7 @@ import { PROSE, sectionsIn } from "../scoring/sections.js";
 import type { BuiltIn, Task, TaskOptions } from "../scoring/task.js";
 import { must, UserError } from "../util/errors.js";
 import type { JsonObject } from "../util/files.js";
+import { option, phrase } from "../util/phrase.js";
 import { chat } from "./chat-task.js";
 import { code } from "./code/code.js";
 import { SIMULATOR_TASKS } from "./manipulation/manipulation.js";
@@ -30,14 +31,15 @@ export interface Tasks {
 function loaded(task: Task, origin: LoadedTask["origin"], name: string, options: TaskOptions): LoadedTask {
   if (options.responseForm === "reasoning" && task.sections?.length && !task.sections.includes(PROSE)) {
     throw new UserError(
-      `The task ${name} has tags of its own (${task.sections.join(", ")}). ` +
-        "--response-form reasoning is for math, code, chat, and tasks that set no sections.",
+      phrase`The task ${name} has tags of its own (${task.sections.join(", ")}).
+          ${option("responseForm", "reasoning")} is for math, code, chat, and tasks that set no sections.`,
     );
   }
   const sections = sectionsIn(options, task.sections);
   if (task.sections?.length === 0 && sections.length === 1 && (options.breaks || options.answers === "auto")) {
     throw new UserError(
-      `The task ${name} has no tags to split a response at, so it takes neither --breaks nor --answers auto.`,
+      phrase`The task ${name} has no tags to split a response at, so it takes neither ${option("breaks")} nor
+          ${option("answers", "auto")}.`,
     );
   }
   return { task, origin, name, sections };
@@ -45,7 +47,13 @@ function loaded(task: Task, origin: LoadedTask["origin"], name: string, options:
 
 function builtIn(name: string, options: TaskOptions): LoadedTask {
   const task = must(BUILT_IN.get(name))(options);
-  return { ...loaded(task, "built-in", name, options), prepare: task.prepare, read: task.read, check: task.check };
+  return {
+    ...loaded(task, "built-in", name, options),
+    revision: task.revision,
+    prepare: task.prepare,
+    read: task.read,
+    check: task.check,
+  };
 }
 
 async function loadTask(source: string | object, options: TaskOptions): Promise<LoadedTask> {
@@ -76,7 +84,8 @@ export async function loadTasks(
     if (named) return named;
     if (chosen !== undefined) return must(made.get(chosen));
     const type = fieldOf(row, "question_type");
-    if (typeof type !== "string") throw new UserError('--task is required, since the row has no "question_type"');
+    if (typeof type !== "string")
+      throw new UserError(phrase`${option("task")} is required, since the row has no "question_type"`);
     // The paper's files add the data set's name, as in trajectory-sharerobot.
     const name = [...BUILT_IN.keys()].find((known) => `${type.trim().toLowerCase()}-`.startsWith(`${known}-`));
     if (!name)

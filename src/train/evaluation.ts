@@ -1,57 +1,64 @@
-/** The evaluations within a run. */
+/** The evaluations within a run, and the records of their rows, which `eval` makes too. */
 
-import type { Metrics } from "../objective/diagnostics.js";
-import { scoredResponses } from "../rollout/respond.js";
+import { type Responder, scoredResponses } from "../rollout/respond.js";
 import type { EvaluatedRow } from "../run/evaluated-rows.js";
-import { taskMetrics } from "../scoring/metrics.js";
-import type { Inputs } from "../setup/read-inputs.js";
-import { UserError } from "../util/errors.js";
-import { evaluatedRows } from "./evaluated.js";
-import type { Session } from "./session.js";
+import { type ScoredSample, taskMetrics } from "../scoring/metrics.js";
+import type { Scorer } from "../scoring/rewards/scorer.js";
+import type { EvaluationPrompts } from "../setup/training.js";
+import { note } from "../util/events.js";
+import type { Metrics } from "../util/numbers.js";
 
-export function evaluatesAt(step: number, { settings, evalSets }: Inputs): boolean {
-  return (
-    evalSets.length > 0 && (step === 0 || step === settings.maxSteps || step % (settings.evalSteps ?? Infinity) === 0)
+/** Each response with its row, made only when it is asked for. `groups` holds each prompt's responses. */
+export function evaluatedRows(
+  { name: set, prompts, trained }: EvaluationPrompts,
+  groups: readonly ScoredSample[][],
+  { isSampled = false } = {},
+): (() => EvaluatedRow)[] {
+  return groups.flatMap((group, position) =>
+    group.map(({ sample: { completion, answer, reward, rewards, messages: all = [] } }, sample) => () => {
+      const { index: row, place, data, messages, task } = prompts.row(position);
+      const which = {
+        ...(set && { set }),
+        row,
+        ...(isSampled && { sample }),
+        ...(trained.has(row) && { trained: true as const }),
+      };
+      const episode = task.agent && { turns: all.slice(messages.length).map((turn) => ({ ...turn })) };
+      return { ...which, place, data, messages, ...episode, completion, answer, reward, rewards };
+    }),
   );
 }
 
 export interface RunEvaluation {
-  /** Of eval.jsonl. */
+  /** The line of eval.jsonl. */
   line: Metrics;
   rows: (() => EvaluatedRow)[];
 }
 
-export async function evaluationAt(step: number, session: Session, inputs: Inputs): Promise<RunEvaluation> {
-  const { settings, evalSets, notify } = inputs;
-  const { ranks, signal, learner } = session;
-  const { device } = learner.policy.engine;
-  const job = {
-    sampler: session.greedySampler(),
-    vocabulary: inputs.chat,
-    device,
-    ranks,
-    seed: settings.seed,
-    notify,
-    signal,
-  };
+/** Scores the greedy response to each row of each set. The first set's metrics also stand under their plain names. */
+export async function evaluateSets(
+  step: number,
+  sets: readonly EvaluationPrompts[],
+  greedy: Responder,
+  scorer: Scorer,
+): Promise<RunEvaluation> {
   const line: Metrics = {};
   let rows: RunEvaluation["rows"] = [];
-  for (const [i, { name, prompts }] of evalSets.entries()) {
-    const groups = await scoredResponses({ ...job, prompts }, inputs.scorer, 1, "eval");
+  for (const [i, set] of sets.entries()) {
+    const { name, prompts, trained } = set;
+    const groups = await scoredResponses(greedy, prompts, scorer, 1, "eval");
     const metrics = taskMetrics(groups.flat());
-    rows = rows.concat(evaluatedRows(prompts, groups, { set: name }));
+    rows = rows.concat(evaluatedRows(set, groups));
     if (i === 0) Object.assign(line, metrics);
     if (name) for (const [metric, value] of Object.entries(metrics)) line[`${name}/${metric}`] = value;
-    const shown = Object.entries(metrics).map(([metric, value]) => `${metric} ${value.toFixed(3)}`);
-    notify({
-      type: "note",
-      message: `Step ${step}, on ${prompts.count} ${name || "evaluation"} rows: ${shown.join(", ")}`,
-    });
-  }
-  if (!(settings.metricForBestModel in line)) {
-    throw new UserError(
-      `--metric-for-best-model "${settings.metricForBestModel}" is none of: ${Object.keys(line).join(", ")}.`,
+    const shown = Object.entries(metrics).map(
+      ([metric, value]) => `${metric} ${Number.isNaN(value) ? "-" : value.toFixed(3)}`,
     );
+    const areTrained = trained.size >= prompts.count;
+    const which = `${name || (areTrained ? "training" : "evaluation")} rows`;
+    const seen = trained.size > 0 && (name || !areTrained) ? ` (${trained.size} of them training rows)` : "";
+    greedy.notify(note(`Step ${step}, on ${prompts.count} ${which}${seen}: ${shown.join(", ")}`));
   }
+  // The step stands first, and a metric of that name does not replace it.
   return { line: Object.assign({ step }, line, { step }), rows };
 }

@@ -1,126 +1,172 @@
 /** The loop that `train` and `sft` share: step, log, evaluate, save. */
 
+import { resolve } from "node:path";
 import { checkAgreement } from "../engine/distributed/agreement.js";
-import type { Workload } from "../policy/memory/memory-plan.js";
+import type { Ranks } from "../engine/distributed/ranks.js";
+import { rankEnvironment } from "../engine/runtime/rank-environment.js";
+import type { Workload } from "../policy/memory/pass-size.js";
+import { GREEDY } from "../rollout/local-sampler.js";
 import type { RunConfig } from "../run/format.js";
+import { checkpointToResume } from "../run/recovery.js";
 import { RunFolder } from "../run/run-folder.js";
 import type { RunResult } from "../run/run-result.js";
-import { checkedOrigins, wallClock } from "../setup/origins.js";
-import type { Inputs } from "../setup/read-inputs.js";
-import { sharedIdentity } from "../setup/resume.js";
-import { messageOf, must } from "../util/errors.js";
-import { isHookFailure } from "../util/events.js";
+import { openTrainableModel, type TrainableModel, wallClock } from "../setup/model.js";
+import type { Spec, TrainingCommand } from "../setup/resolve.js";
+import { sharedByRanks } from "../setup/resume.js";
+import { editedCode } from "../setup/reward-code.js";
+import { openRows } from "../setup/rows.js";
+import { prepareTraining, type Training } from "../setup/training.js";
+import { addAdvice, messageOf, must, UserError } from "../util/errors.js";
+import { type Hooks, isHookFailure, type Notify, note, silent, warning } from "../util/events.js";
 import type { JsonObject } from "../util/files.js";
-import { evaluatesAt, evaluationAt } from "./evaluation.js";
-import { addAdvice, diskFull, isDiskFull, whatIsKept } from "./failure.js";
-import type { Method, StepRecord } from "./method.js";
-import { Recorder, resultOf } from "./recorder.js";
-import { Session } from "./session.js";
-import { Stopwatch } from "./stopwatch.js";
+import { option, type Phrase, phrase } from "../util/phrase.js";
+import { evaluateSets } from "./evaluation.js";
+import { type Method, takeStep } from "./method.js";
+import { diskFull, isDiskFull, Recorder, resultOf, whatIsKept } from "./recorder.js";
+import { type Optimizer, scheduledOptimizer } from "./schedule.js";
 
-type CreateMethod = (session: Session, progress: JsonObject | undefined) => Method;
+/** What a method needs of the machine, and how to start it once the model is there. */
+export interface MethodPlan {
+  workload: Workload;
+  start(model: TrainableModel, optimizer: Optimizer, progress: JsonObject | undefined): Method;
+}
 
-export async function takeStep(step: number, session: Session, method: Method): Promise<StepRecord> {
-  const stopwatch = new Stopwatch();
-  try {
-    const { metrics, ...lines } = await method.step(step, stopwatch);
-    return { metrics: { step, ...metrics, ...stopwatch.read() }, ...lines };
-  } finally {
-    session.policy.images.clear();
-  }
+function evaluatesAt(step: number, { settings, evalSets, steps }: Training): boolean {
+  return evalSets.length > 0 && (step === 0 || step === steps || step % (settings.evalSteps ?? Infinity) === 0);
 }
 
 /** A step changes the weights only as its last act, so whatever has failed, they are those of the last whole step. */
-async function saveAfter(error: unknown, step: number, recorder: Recorder, save: () => Promise<void>): Promise<string> {
+async function saveAfter(error: unknown, step: number, run: RunFolder, save: () => Promise<void>): Promise<Phrase> {
   try {
     await save();
-    return `Saved step ${step}. Pass --resume to go on.`;
+    return phrase`Saved step ${step}. Pass ${option("resume", true)} to go on.`;
   } catch (failure) {
     const why = messageOf(failure) === messageOf(error) ? "" : ` (${messageOf(failure)})`;
-    return `Step ${step} could not be saved${why}. ${whatIsKept(recorder.run)}; pass --resume to go on.`;
+    return phrase`Step ${step} could not be saved${why}. ${whatIsKept(run)}; pass ${option("resume", true)} to go on.`;
   }
 }
 
+interface Start {
+  /** The steps that are already done, and whether the last of them still has to be evaluated. */
+  done: number;
+  owesEvaluation: boolean;
+}
+
 async function runSteps(
-  inputs: Inputs,
-  session: Session,
+  training: Training,
+  model: TrainableModel,
   method: Method,
   recorder: Recorder | undefined,
-  owesEvaluation: boolean,
+  start: Start,
+  signal?: AbortSignal,
 ): Promise<void> {
-  const { settings, notify, signal } = inputs;
-  const { maxSteps, saveSteps } = settings;
-  let [step, progress] = [inputs.resumed?.checkpoint?.state.step ?? 0, method.progress()];
-  const save = async (byClock?: true): Promise<void> => recorder?.save(step, session.learner, progress, byClock);
-  const evaluate = async (): Promise<void> => {
-    const evaluation = await evaluationAt(step, session, inputs);
+  const { settings, steps, evalSets, scorer, notify } = training;
+  const greedy = model.responder(GREEDY);
+  let [step, progress] = [start.done, method.progress()];
+  const save = async (byClock?: true): Promise<void> => recorder?.save(step, model.learner, progress, byClock);
+  async function evaluate(): Promise<void> {
+    const evaluation = await evaluateSets(step, evalSets, greedy, scorer);
+    if (!(settings.metricForBestModel in evaluation.line)) {
+      const names = Object.keys(evaluation.line).filter((name) => name !== "step");
+      throw new UserError(
+        phrase`${option("metricForBestModel")} "${settings.metricForBestModel}" is none of: ${names.join(", ")}.`,
+      );
+    }
     await recorder?.evaluation(step, evaluation);
-  };
+  }
   try {
-    if (owesEvaluation) await evaluate().then(() => save());
-    notify({ type: "progress", label: "step", done: step, total: maxSteps });
-    while (step < maxSteps) {
-      const record = await takeStep(step + 1, session, method);
+    if (start.owesEvaluation) await evaluate().then(() => save());
+    notify({ type: "progress", label: "step", done: step, total: steps });
+    while (step < steps) {
+      const record = await takeStep(step + 1, model, method);
       [step, progress] = [step + 1, method.progress()];
       await recorder?.step(record);
       const headline = "reward" in record.metrics ? "reward" : "loss";
-      notify({
-        type: "progress",
-        label: "step",
-        done: step,
-        total: maxSteps,
-        detail: `${headline} ${record.metrics[headline]?.toFixed(3)}`,
-      });
-      const evaluates = evaluatesAt(step, inputs);
+      const value = Number(record.metrics[headline]);
+      const detail = Number.isNaN(value) ? `no ${headline}` : `${headline} ${value.toFixed(3)}`;
+      notify({ type: "progress", label: "step", done: step, total: steps, detail });
+      const evaluates = evaluatesAt(step, training);
       if (evaluates) await evaluate();
       // Every rank holds all the weights, so rank 0 saves alone and the ranks' clocks need not agree.
-      if (step === maxSteps || step % saveSteps === 0 || (evaluates && recorder?.isBest(step))) await save();
+      if (step === steps || step % settings.saveSteps === 0 || (evaluates && recorder?.isBest(step))) await save();
       else if (recorder?.isOverdue()) await save(true);
     }
   } catch (error) {
     if (!recorder || step === 0) throw error;
-    const message = await saveAfter(error, step, recorder, save);
+    const advice = await saveAfter(error, step, recorder.run, save);
     // The reason for an abort is the caller's own, and goes back as it came.
     const isAbort = signal?.aborted && error === signal.reason && !isHookFailure(error);
-    if (isAbort || !addAdvice(error, message)) notify({ type: "note", message });
+    if (isAbort || !addAdvice(error, advice)) notify(note(advice));
     throw error;
   }
 }
 
-/** Ranks start at slightly different times, so all take the date of the first. */
-async function agree({ ranks }: Session, { now }: Inputs, config: RunConfig, done: number): Promise<void> {
-  await checkAgreement(ranks, { ...sharedIdentity(config), "the newest checkpoint in --out": done });
+/** Checks that the ranks have one job. They start at slightly different times, so all take the date of the first. */
+async function agree(ranks: Ranks, now: Date, config: RunConfig, done: number): Promise<void> {
+  await checkAgreement(ranks, [...sharedByRanks(config), [phrase`the newest checkpoint in ${option("out")}`, done]]);
   const [first] = await ranks.gather(wallClock(now));
   now.setTime(new Date(must(first)).getTime());
 }
 
-export async function fit(inputs: Inputs, workload: Workload, createMethod: CreateMethod): Promise<RunResult> {
-  const { settings, resumed, notify } = inputs;
-  const config = { ...inputs.config, origins: checkedOrigins(inputs) };
-  const checkpoint = resumed?.checkpoint;
-  const done = checkpoint?.state.step ?? 0;
-  const run = new RunFolder(settings.out);
+/** The step up to which the run's scores are under other rewards than the present ones, if there is such a step. */
+function rewardsEditedAt(
+  earlier: RunConfig | undefined,
+  now: RunConfig,
+  done: number,
+  notify: Notify,
+): number | undefined {
+  if (!earlier || done === 0) return undefined;
+  const edited = editedCode(earlier.origins.code, now.origins.code);
+  if (edited.length === 0) return earlier.rewardsEditedAt && Math.min(earlier.rewardsEditedAt, done);
+  const consequence = `so the best checkpoint is now chosen among the evaluations after step ${done}`;
+  notify(warning(`${edited.join(", ")} has been edited since this run last trained, ${consequence}.`));
+  return done;
+}
+
+/** Trains the model that `spec` names, or goes on with the run in its `out`. */
+export async function fit<C extends TrainingCommand>(
+  spec: Spec<C>,
+  hooks: Hooks,
+  planOf: (training: Training<C>) => MethodPlan | Promise<MethodPlan>,
+): Promise<RunResult> {
+  const { settings, resumed }: Spec<TrainingCommand> = spec;
+  const notify = hooks.onProgress ?? silent;
+  const run = new RunFolder(resolve(settings.out));
+  using recorder = rankEnvironment()?.rank ? undefined : new Recorder(settings, resumed !== undefined, hooks);
+  const recovery = recorder ? recorder.recovery : resumed && checkpointToResume(run);
+  const checkpoint = recovery?.checkpoint;
+  using rows = await openRows(spec, notify);
+  const training = await prepareTraining(spec, rows, notify, checkpoint?.folder);
+  const plan = await planOf(training);
+  hooks.signal?.throwIfAborted();
+
+  const [config, done] = [training.config(), checkpoint?.state.step ?? 0];
   // A run that was stopped while it evaluated has the step's checkpoint, but not its line.
-  const logged = checkpoint ? run.evaluations(resumed.hasDamagedLogs ? Infinity : checkpoint.state.logBytes.eval) : [];
-  const owesEvaluation = evaluatesAt(done, inputs) && !logged.some(({ step }) => step === done);
-  const recorder = inputs.isFirstRank ? new Recorder(inputs) : undefined;
+  const logged = checkpoint ? run.evaluations(recovery.hasDamagedLogs ? Infinity : checkpoint.state.logBytes.eval) : [];
+  const owesEvaluation = evaluatesAt(done, training) && !logged.some(({ step }) => step === done);
   try {
-    if (done > settings.maxSteps || (done === settings.maxSteps && !owesEvaluation)) {
-      notify({ type: "note", message: `This run has already reached step ${done}. Raise --max-steps to go on.` });
-      recorder?.open({ ...config, origins: resumed?.config.origins ?? config.origins });
+    if (resumed && (done > training.steps || (done === training.steps && !owesEvaluation))) {
+      notify(note(phrase`This run has already reached step ${done}. Raise ${option("maxSteps")} to go on.`));
+      recorder?.open({ ...config, origins: resumed.origins, rewardsEditedAt: resumed.rewardsEditedAt }, rows.record);
       return (await recorder?.finish()) ?? resultOf(run, done);
     }
-    using session = await Session.open(inputs, workload);
-    await agree(session, inputs, config, done);
-    if (checkpoint) session.learner.restore(checkpoint);
-    const method = createMethod(session, checkpoint?.state.progress);
-    recorder?.open(config);
-    if (resumed) notify({ type: "note", message: `Resuming after step ${done}.` });
-    await runSteps(inputs, session, method, recorder, owesEvaluation);
-    const [result] = await session.ranks.gather(await recorder?.finish());
+    using model = await openTrainableModel(training, plan.workload, hooks);
+    await agree(model.ranks, training.now, config, done);
+    if (checkpoint) model.learner.restore(checkpoint);
+    const optimizer = scheduledOptimizer(
+      model.learner.optimizer,
+      model.ranks,
+      { ...settings, maxSteps: training.steps },
+      notify,
+    );
+    const method = plan.start(model, optimizer, checkpoint?.state.progress);
+    recorder?.open({ ...config, rewardsEditedAt: rewardsEditedAt(resumed, config, done, notify) }, rows.record);
+    if (resumed) notify(note(`Resuming after step ${done}.`));
+    await runSteps(training, model, method, recorder, { done, owesEvaluation }, hooks.signal);
+    const [result] = await model.ranks.gather(await recorder?.finish());
     return must(result);
   } catch (error) {
-    await recorder?.closeTrackers(inputs.signal?.aborted ? "stopped" : "failed");
+    await recorder?.closeTrackers(hooks.signal?.aborted ? "stopped" : "failed");
     throw recorder && isDiskFull(error) ? diskFull(run, error) : error;
   }
 }

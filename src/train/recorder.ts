@@ -1,12 +1,13 @@
 /** Everything that a run writes. Only rank 0 has a recorder. */
-import { join } from "node:path";
-import type { Metrics } from "../objective/diagnostics.js";
+import { join, resolve } from "node:path";
+import type { Settings } from "../config/schema.js";
 import type { Learner } from "../policy/learner.js";
 import { writeReport } from "../report/write.js";
 import { worseningAt, worseningText } from "../run/baseline.js";
 import {
   checkpointName,
   checkpointSteps,
+  newestCheckpoint,
   removeCheckpoint,
   removeUnfinished,
   restate,
@@ -21,30 +22,46 @@ import {
   writeEvaluatedRows,
 } from "../run/evaluated-rows.js";
 import type { Log, RunConfig } from "../run/format.js";
+import { RunLock } from "../run/lock.js";
+import { checkpointToResume, type Recovery } from "../run/recovery.js";
+import { type RowRecord, writeRowRecord } from "../run/row-record.js";
 import { RunFolder } from "../run/run-folder.js";
 import type { RunResult } from "../run/run-result.js";
 import { openTracker } from "../run/trackers/open-tracker.js";
 import type { Outcome, Tracker } from "../run/trackers/tracker.js";
-import type { Inputs } from "../setup/read-inputs.js";
+import { UserError } from "../util/errors.js";
+import { type Hooks, type Notify, silent, warning } from "../util/events.js";
 import type { JsonObject } from "../util/files.js";
+import { type Metrics, sum } from "../util/numbers.js";
+import { option, phrase } from "../util/phrase.js";
 import type { RunEvaluation } from "./evaluation.js";
 import type { StepRecord } from "./method.js";
 
 export function resultOf(run: RunFolder, step: number): RunResult {
   const best = run.best();
   const worse = best && worseningAt(run, best.step);
+  const trainedRows = sum(run.config()?.rows.evaluation.map(({ trained }) => trained) ?? []);
   return {
     out: run.path,
     step,
     checkpoint: join(run.path, checkpointName(step)),
     ...(best && { best: { ...best, checkpoint: join(run.path, best.checkpoint) } }),
     ...(worse && { worse }),
+    ...(trainedRows > 0 && { trainedRows }),
     evaluations: run.evaluations(),
   };
 }
 
-export class Recorder {
+type RecorderSettings = Pick<Settings<"sft">, "out" | "saveMinutes" | "saveTotalLimit" | "reportTo">;
+
+export class Recorder implements Disposable {
   readonly run: RunFolder;
+  /** Where a resumed run goes on from. */
+  readonly recovery?: Recovery;
+  private readonly lock = new RunLock();
+  private readonly notify: Notify;
+  /** The run's last step. */
+  private steps = 0;
   private trackers: Tracker[] = [];
   /** The step of the newest checkpoint, and when the clock for the next one started. */
   private saved: number;
@@ -52,19 +69,38 @@ export class Recorder {
   /** Lines that a failed write has left over. No checkpoint is taken without them. */
   private readonly unwritten: [Log, readonly object[]][] = [];
 
-  constructor(private readonly inputs: Inputs) {
-    this.run = new RunFolder(inputs.settings.out);
-    this.saved = inputs.resumed?.checkpoint?.state.step ?? 0;
+  /** A run that is resumed is locked at once, before its checkpoints are read. */
+  constructor(
+    private readonly settings: RecorderSettings,
+    isResumed: boolean,
+    private readonly hooks: Hooks,
+  ) {
+    this.run = new RunFolder(resolve(settings.out));
+    this.notify = hooks.onProgress ?? silent;
+    try {
+      if (isResumed) this.lock.take(this.run.path, this.notify);
+      this.recovery = isResumed ? checkpointToResume(this.run) : undefined;
+    } catch (error) {
+      this.lock[Symbol.dispose]();
+      throw error;
+    }
+    this.saved = this.recovery?.checkpoint?.state.step ?? 0;
+  }
+
+  [Symbol.dispose](): void {
+    this.lock[Symbol.dispose]();
   }
 
   /** Creates the folder, or takes it back to the checkpoint that the run goes on from. */
-  open(config: RunConfig): void {
+  open(config: RunConfig, rows: RowRecord): void {
     const { run, saved } = this;
-    const { resumed, settings, lock, notify } = this.inputs;
-    for (const message of resumed?.warnings ?? []) notify({ type: "warning", message });
+    const { recovery: resumed, settings, lock, notify } = this;
+    this.steps = Number(config.maxSteps);
+    for (const message of resumed?.warnings ?? []) notify(warning(message));
     if (!resumed) run.create(config, () => lock.take(run.path, notify));
     removeUnfinished(run.path);
-    if (resumed && saved <= settings.maxSteps) {
+    writeRowRecord(run.path, rows);
+    if (resumed && saved <= this.steps) {
       const logBytes = resumed.hasDamagedLogs ? run.mend(saved) : resumed.checkpoint?.state.logBytes;
       run.rewind(config, logBytes);
       if (saved > 0) restate(run.path, saved, { logBytes: run.logBytes() });
@@ -97,7 +133,7 @@ export class Recorder {
   }
 
   isOverdue(): boolean {
-    const { saveMinutes } = this.inputs.settings;
+    const { saveMinutes } = this.settings;
     return saveMinutes > 0 && performance.now() - this.savedAt >= saveMinutes * 60_000;
   }
 
@@ -119,7 +155,7 @@ export class Recorder {
     writeReport(this.run.path);
     if (result.best && result.worse) {
       const message = `${worseningText(result.worse, result.best.step)} No checkpoint does better.`;
-      this.inputs.notify({ type: "warning", message });
+      this.notify(warning(message));
     }
     await this.closeTrackers("finished");
     return result;
@@ -139,22 +175,37 @@ export class Recorder {
 
   private async publish(line: Metrics, log: "train" | "eval"): Promise<void> {
     for (const tracker of this.trackers) tracker.add(log, line);
-    await this.inputs.onMetrics?.({ ...line }, log);
+    await this.hooks.onMetrics?.({ ...line }, log);
   }
 
   /** Marks the best checkpoint, and removes those past the limit and those of the clock that later ones replace. */
   private tidy(): void {
     const { run, saved } = this;
-    const { saveTotalLimit = Infinity, maxSteps } = this.inputs.settings;
+    const { saveTotalLimit = Infinity } = this.settings;
     const whole = checkpointSteps(run.path).flatMap(
       (step) => (step <= saved && wholeCheckpoint(run.path, step)?.state) || [],
     );
     const [best] = run.ranking(whole.map(({ step }) => step));
     run.markBest(best);
     // While the run goes on, the one before the newest stays too, in case the newest gets damaged.
-    const newest = whole.slice(saved >= maxSteps || saveTotalLimit === 1 ? -1 : -2);
+    const newest = whole.slice(saved >= this.steps || saveTotalLimit === 1 ? -1 : -2);
     const kept = [...whole.filter(({ byClock }) => !byClock).slice(-saveTotalLimit), ...newest];
     for (const state of whole)
       if (!kept.includes(state) && state.step !== best?.step) removeCheckpoint(run.path, state.step);
   }
+}
+
+export function whatIsKept(run: RunFolder): string {
+  const whole = run.config() && newestCheckpoint(run.path);
+  return whole ? `${whole.folder} is whole` : "There is no checkpoint yet";
+}
+
+export function isDiskFull(error: unknown): boolean {
+  if (!(error instanceof Error)) return false;
+  return ["ENOSPC", "EDQUOT"].includes((error as NodeJS.ErrnoException).code ?? "") || isDiskFull(error.cause);
+}
+
+export function diskFull(run: RunFolder, cause: unknown): UserError {
+  const advice = phrase`${whatIsKept(run)}; free some space and pass ${option("resume", true)}.`;
+  return new UserError(phrase`The disk that holds ${run.path} is full. ${advice}`, { cause, code: "DISK_FULL" });
 }

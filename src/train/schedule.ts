@@ -1,23 +1,48 @@
-/** What each step gets, as pure functions of its number, so that a resumed run needs only that number. */
+/** A step's learning rate and its prompts. Both follow from counts, so a resumed run needs no generator's state. */
 
-import type { Settings } from "../config/schema.js";
+import type { OptimizerSettings } from "../config/schema.js";
+import type { Ranks } from "../engine/distributed/ranks.js";
+import type { AdamW } from "../model/nn/adamw.js";
+import type { Prompts } from "../rollout/responses.js";
+import type { SampleRequest } from "../rollout/sampler.js";
 import { must } from "../util/errors.js";
-import { range } from "../util/numbers.js";
+import { type Notify, warning } from "../util/events.js";
+import { type Metrics, range } from "../util/numbers.js";
 import { Random } from "../util/random.js";
 
-export type RateSettings = Pick<Settings<"sft">, "learningRate" | "lrSchedulerType" | "warmupSteps"> & {
+export interface RateSchedule extends OptimizerSettings {
   maxSteps: number;
-};
+}
 
 /** Transformers' schedules, in which a warm-up's first step has rate 0. Steps count from 1. */
 export function learningRateAt(
   step: number,
-  { learningRate, lrSchedulerType, warmupSteps: warmup, maxSteps }: RateSettings,
+  { learningRate, lrSchedulerType, warmupSteps: warmup, maxSteps }: RateSchedule,
 ): number {
   const warmupSteps = warmup < 1 ? Math.ceil(warmup * maxSteps) : warmup;
   if (step <= warmupSteps) return (learningRate * (step - 1)) / warmupSteps;
   const done = (step - 1 - warmupSteps) / (maxSteps - warmupSteps);
   return learningRate * { constant: 1, linear: 1 - done, cosine: (1 + Math.cos(Math.PI * done)) / 2 }[lrSchedulerType];
+}
+
+export interface Optimizer {
+  /** Applies and clears the gradient. It is a step's last act, so a step that is cut short changes no weight. */
+  step(step: number): Promise<Metrics>;
+}
+
+/** AdamW on the learning rate's schedule. Each rank's loss is its share of the step's, so the gradients just add up. */
+export function scheduledOptimizer(adamW: AdamW, ranks: Ranks, schedule: RateSchedule, notify: Notify): Optimizer {
+  return {
+    async step(step) {
+      await ranks.sum(adamW.gradients);
+      const learningRate = learningRateAt(step, schedule);
+      const norm = adamW.step(learningRate);
+      if (!Number.isFinite(norm)) {
+        notify(warning(`Step ${step} has a gradient that is not finite, so it changed nothing.`));
+      }
+      return { grad_norm: norm, learning_rate: learningRate };
+    },
+  };
 }
 
 /** The data as one endless sequence, shuffled anew for each epoch. A batch may cross an epoch's edge. */
@@ -26,7 +51,6 @@ export class DataOrder<T> {
 
   constructor(
     private readonly items: readonly T[],
-
     private readonly seed: number,
   ) {}
 
@@ -37,6 +61,31 @@ export class DataOrder<T> {
         this.current = { epoch, items: new Random(["order", this.seed, epoch]).shuffled(this.items) };
       }
       return { item: must(this.current.items[position % this.items.length]), epoch };
+    });
+  }
+}
+
+/** `position` is the prompt's place among the run's prompts. */
+export type QueuedPrompt = SampleRequest & { position: number };
+
+/** The run's prompts, in the order in which training takes them. */
+export class PromptQueue {
+  private readonly order: DataOrder<number>;
+
+  /** `drawn` is how many prompts the run has taken so far. */
+  constructor(
+    private readonly prompts: Prompts,
+    private readonly seed: number,
+    public drawn = 0,
+  ) {
+    this.order = new DataOrder(range(prompts.count), seed);
+  }
+
+  take(step: number, count: number): QueuedPrompt[] {
+    this.drawn += count;
+    return this.order.take(this.drawn - count, count).map(({ item, epoch }) => {
+      const prompt = this.prompts.at(item);
+      return { ...prompt, key: ["sample", this.seed, step, prompt.index, epoch], position: item };
     });
   }
 }

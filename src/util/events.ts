@@ -1,9 +1,21 @@
+import { Phrase, type Wording } from "./phrase.js";
 import { nextTurn } from "./turns.js";
 
-/** What a long operation tells its caller. The command prints these on standard error. */
+/**
+ * What a long operation tells its caller. The command prints these on standard error. A message that names
+ * options has them as data in `phrase`.
+ */
 export type ProgressEvent =
-  | { type: "note" | "warning"; message: string }
+  | { type: "note" | "warning"; message: string; phrase?: Phrase }
   | { type: "progress"; label: string; done: number; total: number; detail?: string };
+
+function eventOf(type: "note" | "warning", wording: Wording): ProgressEvent {
+  const hasOptions = wording instanceof Phrase && wording.options.length > 0;
+  return { type, message: String(wording), ...(hasOptions && { phrase: wording }) };
+}
+
+export const note = (wording: Wording): ProgressEvent => eventOf("note", wording);
+export const warning = (wording: Wording): ProgressEvent => eventOf("warning", wording);
 
 export type Notify = (event: ProgressEvent) => void;
 
@@ -15,6 +27,9 @@ export interface Hooks {
   signal?: AbortSignal;
 }
 
+/** The hooks as a command gets them. */
+export type WatchedHooks = Hooks & { onProgress: Notify };
+
 export const silent: Notify = () => {};
 
 const hookFailures = new WeakSet<object>();
@@ -23,7 +38,7 @@ const hookFailures = new WeakSet<object>();
 export const isHookFailure = (reason: unknown): boolean => reason instanceof Object && hookFailures.has(reason);
 
 /** Nothing waits for an async `onProgress`, so when one rejects, this aborts the work with that error. */
-export async function withHooks<T>(hooks: Hooks, work: (hooks: Hooks) => Promise<T>): Promise<T> {
+export async function withHooks<T>(hooks: Hooks, work: (hooks: WatchedHooks) => Promise<T>): Promise<T> {
   const failure = new AbortController();
   const fail = (error: unknown): void => {
     if (error instanceof Object) hookFailures.add(error);

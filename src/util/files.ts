@@ -40,7 +40,7 @@ export function parseYaml<T>(text: string, schema: z.ZodType<T>, place: string):
 }
 
 /** Readers see the old content or the new, never a part. */
-export function writeText(path: string, text: string): void {
+export function writeText(path: string, text: string | Uint8Array): void {
   const partial = `${path}.${randomUUID()}.partial`;
   mkdirSync(dirname(path), { recursive: true });
   try {

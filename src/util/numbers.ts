@@ -1,3 +1,6 @@
+/** Named numbers, as in a line of metrics.jsonl. */
+export type Metrics = Record<string, number>;
+
 export function sum(values: readonly number[]): number {
   return values.reduce((total, value) => total + value, 0);
 }

@@ -9,6 +9,7 @@ import { mkdirSync, readdirSync, renameSync, rmSync, statSync, utimesSync } from
 import { basename, dirname, join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Notify } from "./events.js";
+import { note } from "./events.js";
 
 const TOUCH_MS = 1000;
 /** A claim that nobody has touched for this long belongs to a process that was killed. */
@@ -53,7 +54,7 @@ export async function makeOnce(
   for (let turn = 0; !isMade(); turn++) {
     mkdirSync(dirname(path), { recursive: true });
     if (!attempt(() => mkdirSync(claim))) {
-      if (turn === 20) notify({ type: "note", message: `Waiting for another process, which is making ${path}.` });
+      if (turn === 20) notify(note(`Waiting for another process, which is making ${path}.`));
       if (age() > STALE_MS) release();
       await sleep(100);
       continue;

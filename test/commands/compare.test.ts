@@ -115,7 +115,7 @@ describe("compare", () => {
     expect((await compare({ ...options, seeds: [0, 5, 6] })).comparison.arms[1].seeds).toEqual([0, 5, 6]);
     expect(written()).toBe(before);
     await expect(compare({ ...options, seeds: [7, 0], learningRate: undefined })).rejects.toThrow(
-      /--learning-rate was 0.003/,
+      /`learningRate` was 0.003/,
     );
     await expect(compare({ ...options, data: dataFile(ROWS.slice(1)) })).rejects.toThrow(
       /^Arm "T3A1".*--data have changed/,
@@ -126,6 +126,7 @@ describe("compare", () => {
     const task = (reward) => ({ prompt: (row) => row.question, rewards: { accuracy: () => reward } });
     const options = small({
       seeds: [5],
+      task: task(1),
       maxAnswerTokens: 100,
       maxSteps: 1,
       thoughts: 8,
@@ -161,12 +162,12 @@ describe("compare", () => {
 
   test.each([
     [{ last: { thougts: 2 } }, /Arm "last": unknown setting "thougts". Did you mean "thoughts"/],
-    [{ last: { thoughts: 0 } }, /Arm "last": --thoughts cannot be 0/],
+    [{ last: { thoughts: 0 } }, /Arm "last": `thoughts` cannot be 0/],
     [{ last: { command: "sft", answers: 2 } }, /Unknown setting "answers" for sft/],
     [{ last: { command: "eval" } }, /Arm "last": command/],
     [{ last: "grpo" }, /Arm "last": expected settings/],
     [{ last: { data: "absent.jsonl" } }, /Arm "last": .*absent.jsonl/],
-    [{ last: { eval_data: null } }, /Arm "last": a score needs --eval-data/],
+    [{ last: { eval_data: null } }, /Arm "last": a score needs `evalData`/],
     [{ last: { output_dir: "x" } }, /"out" cannot be set for one arm/],
     [{ last: { command: "sft", from_run: "T3" } }, /"T3" is no folder, and no train arm .* Those are: T3A1/],
     [{ "t3a1?": {} }, /would share the folder t3a1 with "T3A1"/],

@@ -1,10 +1,10 @@
 import { describe, expect, it } from "vitest";
 import { evaluate, generate, sft } from "../../src/index.js";
-import { readInputs } from "../../src/setup/read-inputs.js";
 import { mean, range } from "../../src/util/numbers.js";
 import { dataFile, fixture, lines } from "../support/files.js";
 import { load, sequenceLogProbs } from "../support/models.js";
 import { letters, ROWS, smallRun } from "../support/runs.js";
+import { trainingOf } from "../support/stages.js";
 
 describe("sft", () => {
   const completion = "<think>hello</think><answer>4</answer>";
@@ -15,7 +15,7 @@ describe("sft", () => {
 
   it("has the cross-entropy of the response and its end token as its loss", async () => {
     const options = taught({ maxSteps: 1, promptsPerStep: 5, microBatchTokens: 30 });
-    const { chat, prompts } = await readInputs("sft", options, {});
+    const { chat, prompts } = await trainingOf("sft", options, {});
     const response = [...chat.tokenizer.encode(completion), chat.tokenizer.idOf("<|im_end|>")];
     const model = await load(options);
     const logProbs = range(5)

@@ -1,8 +1,7 @@
 import { Command } from "commander";
 import { describe, expect, it } from "vitest";
 import { addFlags } from "../../src/cli/arguments.js";
-import { warnOfIgnored } from "../../src/config/ignored.js";
-import { resolveSettings } from "../../src/config/resolve.js";
+import { idleOptions, parseSettings } from "../../src/config/options.js";
 import { file } from "../support/files.js";
 
 const required = { model: "m", task: "math", out: "o" };
@@ -11,9 +10,9 @@ function parsed(name, line) {
   const [words, said] = [[name, ...line.split(" ")], []];
   const program = new Command().exitOverride();
   const parser = program.command(name).argument("[recipe]");
-  const read = addFlags(parser, name, words);
+  const read = addFlags(parser, name);
   program.parse(words, { from: "user" });
-  return { options: read(parser.args[0], parser.opts(), ({ message }) => said.push(message)), said };
+  return { options: read(({ message }) => said.push(message)), said };
 }
 
 describe("a command line", () => {
@@ -25,7 +24,7 @@ describe("a command line", () => {
 
   it("has all its mistakes listed at once", () => {
     expect(() => parsed("train", "--thougts 4 --beta x --num_generations 8 --output_dir=o --no-thinking")).toThrow(
-      /5 problems.*'--thougts'. Did you mean --thoughts.*in a recipe.*--out\?.*--no-think\?.*--beta cannot be 'x'/s,
+      /5 problems.*'--thougts'. Did you mean --thoughts.*in a recipe.*--out\?.*--no-think\?.*`beta` cannot be 'x'/s,
     );
   });
 
@@ -47,42 +46,45 @@ describe("a command line", () => {
     expect(parsed("eval", recipe).said).toEqual([expect.stringMatching(/: beta, out.$/)]);
   });
 
-  it("takes a recipe with no-break spaces after its keys", () => {
-    expect(parsed("train", file("a.yaml", "beta:\u00a00\nseed:\u00a01")).options).toEqual({ beta: 0, seed: 1 });
+  it("names a no-break space in a recipe, which YAML takes for a part of the key", () => {
+    expect(() => parsed("train", file("a.yaml", "seed: 1\nbeta:\u00a00\n"))).toThrow("line 2 has a no-break space");
+  });
+
+  it("reads YAML 1.1's yes and no for a switch, and leaves them as text elsewhere", () => {
+    const { options } = parsed("train", file("a.yaml", "use_peft: no\nresume: Yes\nsystem_prompt: yes"));
+    expect(options).toEqual({ usePeft: false, resume: true, systemPrompt: "yes" });
+  });
+
+  it("names a word that belongs to no flag", () => {
+    expect(() => parsed("train", `${file("a.yaml", "")} --seed 1 2`)).toThrow("'2' belongs to no flag");
   });
 
   it("gives compare a list for a grid", () => {
     const { options } = parsed("compare", "--beta 0,0.04 --system-prompt a,b");
-    expect(options).toEqual({ beta: ["0", "0.04"], systemPrompt: "a,b" });
+    expect(options).toEqual({ beta: [0, 0.04], systemPrompt: "a,b" });
   });
 });
 
 describe("options", () => {
   it("have all their problems listed at once", () => {
-    expect(() => resolveSettings("train", { model: "m", thoughts: 0, pushToHub: true, beta: "x" })).toThrow(
-      /4 problems.*--thoughts cannot be 0.*"pushToHub" for train.\n.*--beta.*--out is required/s,
+    expect(() => parseSettings("train", { model: "m", thoughts: 0, pushToHub: true, beta: "x" })).toThrow(
+      /4 problems.*`thoughts` cannot be 0.*"pushToHub" for train.\n.*`beta`.*`out` is required/s,
     );
   });
 
   it.each([
-    [{ rewardTimeout: "30.5" }, 30.5],
-    [{ learningRate: " 1e-6" }, 1e-6],
-    [{ usePeft: "No" }, false],
-    [{ lossType: "DAPO" }, "dapo"],
-    [{ answers: "2" }, 2],
-    [{ rewardWeights: ["1", "0.5"] }, [1, 0.5]],
     [{ rewardWeights: 2 }, [2]],
-    [{ loraTargetModules: "q_proj, v_proj" }, ["q_proj", "v_proj"]],
     [{ loraTargetModules: ["all-linear"] }, undefined],
     [{ maxSteps: -1 }, undefined],
-    [{ chatTemplateKwargs: '{"a": 1}' }, { a: 1 }],
     [{ systemPrompt: " Yes" }, " Yes"],
   ])("are read from %j", (options, wanted) => {
-    expect(resolveSettings("train", { ...required, ...options })[Object.keys(options)[0]]).toEqual(wanted);
+    expect(parseSettings("train", { ...required, ...options })[Object.keys(options)[0]]).toEqual(wanted);
   });
 
   it.each([
     ["train", { beta: "" }],
+    ["train", { learningRate: "1e-6" }],
+    ["train", { lossType: "DAPO" }],
     ["train", { beta: "0,5" }],
     ["train", { rewardWeights: "0,5" }],
     ["train", { warmupSteps: 1.5 }],
@@ -90,7 +92,7 @@ describe("options", () => {
     ["train", { chatTemplateKwargs: { messages: [] } }],
     ["generate", { samples: 1e8, out: undefined }],
   ])("of %s are refused for %j", (command, options) => {
-    expect(() => resolveSettings(command, { ...required, ...options })).toThrow(/^--[\w-]+ cannot be/);
+    expect(() => parseSettings(command, { ...required, ...options })).toThrow(/^`\w+` cannot be/);
   });
 
   it.each([
@@ -101,8 +103,7 @@ describe("options", () => {
     ["train", { numTrainEpochs: 2, maxSteps: -1 }, []],
     ["eval", { topK: 3, out: undefined }, [expect.stringContaining("--top-k has no effect without --pass-at")]],
   ])("of %s, given as %j, warn of what has no effect", (command, options, wanted) => {
-    const [all, said] = [{ ...required, ...options }, []];
-    warnOfIgnored(all, resolveSettings(command, all), ({ message }) => said.push(message));
-    expect(said).toEqual(wanted);
+    const all = { ...required, ...options };
+    expect(idleOptions(command, all, parseSettings(command, all)).map((one) => one.withFlags())).toEqual(wanted);
   });
 });

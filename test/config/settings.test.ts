@@ -2,8 +2,8 @@ import { readdirSync, readFileSync } from "node:fs";
 import { describe, expect, it } from "vitest";
 import { flagsOf } from "../../src/cli/flags.js";
 import { designOf } from "../../src/commands/compare/arms.js";
+import { parseSettings } from "../../src/config/options.js";
 import { readRecipe } from "../../src/config/recipe.js";
-import { resolveSettings } from "../../src/config/resolve.js";
 import { schemas } from "../../src/config/schema.js";
 import { file } from "../support/files.js";
 
@@ -11,7 +11,7 @@ describe("settings", () => {
   const required = { model: "m", task: "math", out: "o" };
 
   it("default to the paper's recipe", () => {
-    expect(resolveSettings("train", required)).toMatchObject({
+    expect(parseSettings("train", required)).toMatchObject({
       thoughts: 4,
       answers: 4,
       temperature: 1,
@@ -27,8 +27,8 @@ describe("settings", () => {
   });
 
   it("suggest the nearest key, and name a missing one", () => {
-    expect(() => resolveSettings("train", { ...required, learningrate: 1 })).toThrow('Did you mean "learningRate"?');
-    expect(() => resolveSettings("train", { ...required, out: undefined })).toThrow("--out is required");
+    expect(() => parseSettings("train", { ...required, learningrate: 1 })).toThrow('Did you mean "learningRate"?');
+    expect(() => parseSettings("train", { ...required, out: undefined })).toThrow("`out` is required");
   });
 
   it("are read in either spelling, from YAML or JSON", () => {
@@ -64,7 +64,7 @@ describe("settings", () => {
       else {
         const command = /sft|warm-up/.test(name) ? "sft" : "train";
         const written = readRecipe(`recipes/${name}`, command);
-        expect(resolveSettings(command, { ...required, ...written })).toMatchObject(written);
+        expect(parseSettings(command, { ...required, ...written })).toMatchObject(written);
         expect(Object.keys(written)).toEqual(expect.arrayContaining(Object.keys(recipe)));
       }
     },

@@ -1,8 +1,8 @@
 import { readFileSync } from "node:fs";
 import { snakeCase } from "change-case";
 import { describe, expect, it } from "vitest";
+import { parseSettings } from "../../src/config/options.js";
 import { readRecipe } from "../../src/config/recipe.js";
-import { resolveSettings } from "../../src/config/resolve.js";
 import { TRL_DEFAULTS } from "../../src/config/trl-keys.js";
 import { learningRateAt } from "../../src/train/schedule.js";
 import { file } from "../support/files.js";
@@ -15,7 +15,7 @@ function read(text, flags = {}, command = "train") {
     flags,
     notify: ({ message }) => said.push(message),
   });
-  return { settings: resolveSettings(command, { ...written, ...flags }), said: said.join("\n") };
+  return { settings: parseSettings(command, { ...written, ...flags }), said: said.join("\n") };
 }
 
 const TYPICAL = `model_revision: main
@@ -116,8 +116,8 @@ reward_funcs: [accuracy, format]\npush_to_hub: true`;
       /num_generations cannot be many/,
       /load_in_4bit: true is not supported/,
       /min_p: 0.1 is not supported/,
-      /--loss-type cannot be 'bnpo'/,
-      /--beta cannot be -1/,
+      /`lossType` cannot be 'bnpo'/,
+      /`beta` cannot be -1/,
     ];
     const message = expect.toSatisfy(
       (all) => all.split("\n").length === 9 && all.split("\n").every((line, i) => lines[i].test(line)),

@@ -3,10 +3,10 @@ import { dirname, join } from "node:path";
 import { gzipSync } from "node:zlib";
 import { describe, expect, it } from "vitest";
 import { train } from "../../src/index.js";
-import { readInputs } from "../../src/setup/read-inputs.js";
 import { range } from "../../src/util/numbers.js";
 import { dataFile, file, fixture, lines } from "../support/files.js";
 import { smallRun } from "../support/runs.js";
+import { trainingOf } from "../support/stages.js";
 import { plainTask, rowsOf, scoresOf } from "../support/tasks.js";
 
 const dataOf = async (path, settings) => (await rowsOf(path, { task: plainTask, ...settings })).map((row) => row.data);
@@ -145,7 +145,7 @@ it("takes message lists, and adds a system prompt to those without one", async (
 describe("choosing rows", () => {
   const repeated = () => dataFile(range(40).map((i) => ({ question: `q${i % 10}` })));
   async function chosen(changes) {
-    using inputs = await readInputs("train", smallRun({ data: repeated(), ...changes }), {});
+    const inputs = await trainingOf("train", smallRun({ data: repeated(), ...changes }), {});
     const indices = (prompts) => range(prompts.count).map((i) => prompts.at(i).index);
     return [inputs.prompts, ...inputs.evalSets.map((set) => set.prompts)].map(indices);
   }

@@ -4,13 +4,11 @@ import { join, relative } from "node:path";
 import { describe, expect, it } from "vitest";
 import { locateSource } from "../../src/data/sources.js";
 import { evaluate, generate, score, sft, train } from "../../src/index.js";
-import { chooseRows } from "../../src/setup/dataset.js";
-import { Workspace } from "../../src/setup/workspace.js";
-import { silent } from "../../src/util/events.js";
 import { range } from "../../src/util/numbers.js";
 import { dataFile, file, fixture, json, lines, scratch } from "../support/files.js";
 import { folderOf, LAYOUTS, layOut } from "../support/layouts.js";
 import { cli, collector, ROWS, smallRun } from "../support/runs.js";
+import { trainingRows } from "../support/stages.js";
 import { plainTask, rowsOf } from "../support/tasks.js";
 
 async function read(data, settings = {}) {
@@ -212,12 +210,12 @@ it("names a field that the prompt reads and no row has", async () => {
 });
 
 it("holds out 7 of 100 rows for a share of 0.07", async () => {
-  using workspace = await Workspace.open({ think: true }, "chat", silent);
-  const dataset = await workspace.read(dataFile(range(100).map((i) => ({ prompt: `q${i}` }))), "train", {
-    keyed: true,
+  using rows = await trainingRows({
+    task: "chat",
+    data: range(100).map((i) => ({ prompt: `q${i}` })),
+    validationSplit: 0.07,
   });
-  const { train, validation } = chooseRows(dataset, { validationSplit: 0.07, sample: "all", seed: 0 });
-  expect([validation.indices.length, train.indices.length]).toEqual([7, 93]);
+  expect([rows.evaluation[0].indices.length, rows.main.indices.length]).toEqual([7, 93]);
 });
 
 describe("a spreadsheet's", () => {

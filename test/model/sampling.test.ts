@@ -27,7 +27,7 @@ describe.each(ENGINES)("sampler and trainer agree on %s", (_, engine) => {
       key: [i],
     }));
     const memory = { cachedTokens: 1e5, rows: 18, prefillTokens: 90 };
-    const sampler = { model, vocabulary: { ...chat, stopIds: range(8) }, memory, temperature: 1, topK: 0, topP: 1 };
+    const sampler = { model, chat: { ...chat, stopIds: range(8) }, memory, temperature: 1, topK: 0, topP: 1 };
     const trees = await sampleTrees(sampler, requests);
     expect(new Set(trees.flatMap((tree) => tree.children.map((node) => node.tokens.length))).size).toBeGreaterThan(1);
     const batches = microBatches(termsOf(trees, { lossType: "grpo" }, []), { most: 1e9, enough: 1e9 });

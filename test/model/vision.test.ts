@@ -142,7 +142,7 @@ describe.each(VISION_FAMILIES)("%s", (family) => {
       const [images, tower] = [imageFeatures(), vi.spyOn(policy.architecture.vision, "tower")];
       const sampler = {
         model: policy,
-        vocabulary: chat,
+        chat,
         memory: { cachedTokens: 1e5, rows: 99, prefillTokens: 30 },
         temperature: 1,
         topK: 0,

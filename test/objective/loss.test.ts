@@ -1,7 +1,7 @@
 /** The objectives beyond the default, and the paper's baselines. */
 import { describe, expect, it } from "vitest";
 import { z } from "zod";
-import { vllmTraining } from "../../src/config/settings/vllm-settings.js";
+import { vllmTraining } from "../../src/config/settings/machine-settings.js";
 import { scope } from "../../src/engine/tensor/scope.js";
 import { tensor } from "../../src/engine/tensor/tensor.js";
 import { Decoder } from "../../src/model/decoder.js";

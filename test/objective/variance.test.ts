@@ -149,8 +149,8 @@ describe("choosing K and M", () => {
   const treeCost = (costs, { thoughts, answers }) => costs.prompt + thoughts * (costs.thought + answers * costs.answer);
   /** For each M, the most thoughts that fit the budget with it. */
   const shapesWithin = (budget, costs) =>
-    range(1, 1).flatMap((answers) => {
-      const thoughts = Math.floor((budget * (1 + 1e-9) - costs.prompt) / (costs.thought + answers * costs.answer));
+    range(1000, 1).flatMap((answers) => {
+      const thoughts = Math.floor((budget * (1 + 1e-12) - costs.prompt) / (costs.thought + answers * costs.answer));
       return thoughts >= 2 ? [{ thoughts, answers, cost: budget }] : [];
     });
   const costs = { prompt: 0.3, thought: 0.7, answer: 0.1 };

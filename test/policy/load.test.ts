@@ -4,11 +4,11 @@ import { describe, expect, it } from "vitest";
 import { train, UserError } from "../../src/index.js";
 import { openChat } from "../../src/model/chat/chat.js";
 import { openModel } from "../../src/model/hub/model.js";
-import { readInputs } from "../../src/setup/read-inputs.js";
 import { silent } from "../../src/util/events.js";
 import { dataFile, edited, fixture, lines } from "../support/files.js";
 import { load } from "../support/models.js";
 import { collector, letters, smallRun } from "../support/runs.js";
+import { trainingOf } from "../support/stages.js";
 
 const [model, adapter] = [fixture("qwen2", "model"), fixture("qwen2", "adapter")];
 const replaced = (path, from, to) => Buffer.from(readFileSync(path, "latin1").replace(from, to), "latin1");
@@ -113,7 +113,7 @@ describe("prompts", () => {
     const options = smallRun({ data, maxPromptTokens: 30 });
     await expect(train(options)).rejects.toThrow(/rows.jsonl, line 2: the prompt has \d+ tokens, over the limit of 30/);
     const hooks = collector();
-    const { prompts } = await readInputs("train", { ...options, longPrompts: "skip" }, hooks);
+    const { prompts } = await trainingOf("train", { ...options, longPrompts: "skip" }, hooks);
     expect([0, 1].map((position) => prompts.at(position).index)).toEqual([0, 2]);
     expect(hooks.messages).toEqual([expect.stringMatching(/Skipped 1 of 3 .*line 2/)]);
   });

@@ -20,9 +20,9 @@ async function grow(script, { sections = THINK, started = "", ...changes } = {})
     encode: (text) => (text ? [idOf(text)] : []),
     decode: (ids) => Buffer.concat(ids.map((id) => pieces[id])).toString(),
   };
-  const vocabulary = { tokenizer, stopIds: [0, 1], bannedIds: [] };
+  const chat = { tokenizer, stopIds: [0, 1], bannedIds: [] };
   const settings = { algorithm: "grpo-ma", tags: "free", maxThoughtTokens: 6, maxAnswerTokens: 4, ...changes };
-  const builder = new TreeBuilder(stagesFor(sections, settings, 1, 2), vocabulary);
+  const builder = new TreeBuilder(stagesFor(sections, settings, 1, 2), chat);
   const prompt = {
     tokens: [idOf("prompt")],
     started,
@@ -41,7 +41,7 @@ async function grow(script, { sections = THINK, started = "", ...changes } = {})
   }
   expect(branches).toEqual([]);
   const reward = vi.fn(({ completion }) => isWellFormed(completion, sections));
-  const samples = await scoreTrees([{ prompt, tree }], vocabulary, (all) =>
+  const samples = await scoreTrees([{ prompt, tree }], chat, (all) =>
     all.map(({ sample }) => ({ reward: Number(reward(sample)) })),
   );
   const shown = (ids) => ids.map((id) => pieces[id].toString());

@@ -23,15 +23,15 @@ const LIMITS = { algorithm: "grpo-ma", tags: "free", maxThoughtTokens: 40, maxAn
 
 async function samplerFor(family, changes = {}, on = engine) {
   const source = { model: fixture(family, "model"), adapter: fixture(family, "adapter") };
-  const vocabulary = openChat(await openModel(source.model, undefined, silent), []);
+  const chat = openChat(await openModel(source.model, undefined, silent), []);
   const stages = stagesFor(["think", "answer"], { ...LIMITS, ...changes }, 3, 4);
   const settings = { temperature: 0.8, topK: 0, topP: 1, memory: ROOMY, ...changes };
-  return { model: await load(source, on), vocabulary, stages, ...settings };
+  return { model: await load(source, on), chat, stages, ...settings };
 }
 
-const requestsFor = ({ vocabulary, stages }, seed = 0) =>
+const requestsFor = ({ chat, stages }, seed = 0) =>
   ["hello", "hello there, user", "The sum is 12. ".repeat(9), "hello"].map((content, i) => ({
-    tokens: vocabulary.prompt([{ role: "user", content }]),
+    tokens: chat.prompt([{ role: "user", content }]),
     started: "",
     stages,
     key: [seed, i],
@@ -70,7 +70,7 @@ describe.each(ENGINES)("sampler and trainer agree on %s", (_, on) => {
 
   it("when branches end at different times", async () => {
     const sampler = await samplerFor("llama", {}, on);
-    sampler.vocabulary.stopIds = range(8);
+    sampler.chat.stopIds = range(8);
     sampler.stages[0].end = "e";
     const trees = await sampleTrees(sampler, requestsFor(sampler));
     expect(new Set(trees.flatMap((tree) => tree.children).map((node) => node.finish))).toContain("eos");
@@ -115,7 +115,7 @@ describe("sampling", () => {
 
   it("never draws an id that has no token or stands for an image", async () => {
     const sampler = await samplerFor("qwen2", { temperature: 5 });
-    const { bannedIds, tokenizer } = sampler.vocabulary;
+    const { bannedIds, tokenizer } = sampler.chat;
     expect(bannedIds).toHaveLength(22);
     expect(bannedIds).toContain(tokenizer.idOf("<|image_pad|>"));
     const banned = (trees) =>
@@ -125,7 +125,7 @@ describe("sampling", () => {
     const trees = await sampleTrees(sampler, requestsFor(sampler));
     expect(banned(trees)).toEqual([]);
     expectTrainerAgrees(sampler, trees);
-    const unguarded = { ...sampler, vocabulary: { ...sampler.vocabulary, bannedIds: [] } };
+    const unguarded = { ...sampler, chat: { ...sampler.chat, bannedIds: [] } };
     expect(banned(await sampleTrees(unguarded, requestsFor(sampler)))).not.toEqual([]);
   });
 
@@ -143,7 +143,7 @@ describe("sampling", () => {
 
   it("decodes every prompt's branches as one batch", async () => {
     const sampler = await samplerFor("llama");
-    sampler.vocabulary.stopIds = [];
+    sampler.chat.stopIds = [];
     const passes = spyOnPasses();
     await sampleTrees(sampler, requestsFor(sampler));
     expect(passes.mock.calls.filter(([, , { sampling }]) => sampling.decoding)).toHaveLength(46);

@@ -7,7 +7,7 @@ import { demandOfTree } from "../../src/rollout/demand.js";
 import { Scheduler } from "../../src/rollout/scheduler.js";
 import { keyedInteger } from "../../src/util/random.js";
 
-const vocabulary = {
+const chat = {
   tokenizer: { encode: (text) => [...text].map(() => 7), decode: () => "" },
   stopIds: [0],
   bannedIds: [],
@@ -16,7 +16,7 @@ const vocabulary = {
 /** A draw follows from the branch's key and from all that its stream has in the cache. */
 async function run(requests, size, prefillTokens, choices) {
   const table = new PageTable(size);
-  const scheduler = new Scheduler(requests, vocabulary, table, prefillTokens);
+  const scheduler = new Scheduler(requests, chat, table, prefillTokens);
   const [slots, trees, passes] = [[], [], []];
   for (let waiting = scheduler.waiting; waiting; waiting = scheduler.waiting) {
     await waiting;

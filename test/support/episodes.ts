@@ -1,19 +1,18 @@
 /** Small models and scripted samplers for episodes. */
 import { readFileSync } from "node:fs";
 import { z } from "zod";
-import { resolveSettings } from "../../src/config/resolve.js";
 import { PageTable } from "../../src/model/nn/pages.js";
 import { demandOfTree } from "../../src/rollout/demand.js";
 import { treeRequest } from "../../src/rollout/requests.js";
 import { Scheduler } from "../../src/rollout/scheduler.js";
 import { largestShape } from "../../src/rollout/stages.js";
 import { encodePrompt } from "../../src/setup/encode.js";
-import { Workspace } from "../../src/setup/workspace.js";
 import { silent } from "../../src/util/events.js";
 import { range, sum } from "../../src/util/numbers.js";
 import { nextTurn } from "../../src/util/turns.js";
 import { chatOf } from "./chats.js";
 import { edited, fixture, json } from "./files.js";
+import { trainingRows } from "./stages.js";
 
 export const TEMPLATE = readFileSync(fixture("episodes/chat_template.jinja"), "utf8");
 export const toolModel = (template = TEMPLATE) => edited(fixture("qwen2/model"), { "chat_template.jinja": template });
@@ -51,11 +50,10 @@ function expectEnough(...lists) {
  * node at `path` is in; a text that ends in "…" is never ended. `read` counts the tokens that passes would compute.
  */
 export async function scripted(task, say, { rows = [{}], model = toolModel(), ...options } = {}) {
-  const given = { model, out: "unused", think: false, thoughts: 1, answers: 1, maxAnswerTokens: 400, ...options };
-  const settings = resolveSettings("train", given);
-  using workspace = await Workspace.open(settings, { prompt: () => "Go.", rewards: {}, ...task }, silent);
+  const given = { model, think: false, thoughts: 1, answers: 1, maxAnswerTokens: 400, ...options };
+  using opened = await trainingRows({ ...given, task: { prompt: () => "Go.", rewards: {}, ...task }, data: rows });
+  const [{ settings }, { dataset }] = [opened, opened.main];
   const chat = await chatOf(model, settings);
-  const dataset = await workspace.read(rows, "train");
   const context = { chat, architecture: { contextLength: 1e6 }, settings, notify: silent };
   const prompts = rows.map((_, i) => ({ ...encodePrompt(dataset.row(i), context), key: [i] }));
   const requests = prompts.map((prompt) => treeRequest(prompt, largestShape(settings), settings, chat));

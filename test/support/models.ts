@@ -3,7 +3,7 @@ import { startEngine } from "../../src/engine/runtime/engine.js";
 import { Owner } from "../../src/engine/tensor/scope.js";
 import { openChat } from "../../src/model/chat/chat.js";
 import { openModel } from "../../src/model/hub/model.js";
-import { findPolicy, loadPolicy, openSource } from "../../src/policy/load.js";
+import { findStoredModel, loadStoredModel, openSource } from "../../src/policy/load.js";
 import { microBatches } from "../../src/policy/micro-batches.js";
 import { logProbsOf } from "../../src/policy/passes.js";
 import { silent } from "../../src/util/events.js";
@@ -20,8 +20,8 @@ export function testOwner() {
   return owner;
 }
 
-export const findStored = async (source) => findPolicy(await openSource(source, silent), silent);
-export const load = async (source, on = engine) => loadPolicy(on, await findStored(source), testOwner());
+export const findStored = async (source) => findStoredModel(await openSource(source, silent), silent);
+export const load = async (source, on = engine) => loadStoredModel(on, await findStored(source), testOwner());
 
 /** The log-probability of each token after the first, from one flat sequence. */
 export function sequenceLogProbs(model, tokens, temperature = 1) {

@@ -1,15 +1,15 @@
 import { score } from "../../src/index.js";
-import { Workspace } from "../../src/setup/workspace.js";
 import { silent } from "../../src/util/events.js";
 import { range } from "../../src/util/numbers.js";
 import { dataFile } from "./files.js";
+import { trainingRows } from "./stages.js";
 
 export const plainTask = { prompt: () => "a", rewards: {} };
 
 /** The checked rows of some data. */
 export async function rowsOf(data, { task = "math", ...settings } = {}, notify = silent) {
-  using workspace = await Workspace.open({ think: true, ...settings }, task, notify);
-  const dataset = await workspace.read(data, "train");
+  using rows = await trainingRows({ task, data, ...settings }, notify);
+  const { dataset } = rows.main;
   return range(dataset.count).map((index) => dataset.row(index));
 }
 

@@ -10,7 +10,7 @@ import { onTestFinished } from "vitest";
 import { z } from "zod";
 import { noGrad, Owner } from "../../src/engine/tensor/scope.js";
 import { openChat } from "../../src/model/chat/chat.js";
-import { loadPolicy } from "../../src/policy/load.js";
+import { loadStoredModel } from "../../src/policy/load.js";
 import { microBatches } from "../../src/policy/micro-batches.js";
 import { sum } from "../../src/util/numbers.js";
 import { keyedUniform } from "../../src/util/random.js";
@@ -69,7 +69,7 @@ export async function mockVllm(changes = {}) {
   const flags = { ...defaults, enableLora: true, allowsUpdating: true, maxLoraRank: 64, ...changes };
   const [owner, adapters, requests] = [new Owner(), new Map(), []];
   const stored = await findStored({ model: flags.model });
-  const [base, { tokenizer }] = [loadPolicy(engine, stored, owner), openChat(stored.files, [])];
+  const [base, { tokenizer }] = [loadStoredModel(engine, stored, owner), openChat(stored.files, [])];
   const name = flags.name ?? flags.model;
 
   async function load({ lora_name, lora_path }) {
@@ -80,7 +80,7 @@ export async function mockVllm(changes = {}) {
     if (adapters.has(lora_name)) return refusal(400, `The lora adapter '${lora_name}' has already been loaded.`);
     if (sent.adapter.rank > flags.maxLoraRank)
       return refusal(500, `LoRA rank ${sent.adapter.rank} is greater than max_lora_rank ${flags.maxLoraRank}.`);
-    adapters.set(lora_name, loadPolicy(engine, sent, owner));
+    adapters.set(lora_name, loadStoredModel(engine, sent, owner));
     return [200, "Success"];
   }
 

@@ -2,8 +2,8 @@
 import { execFileSync } from "node:child_process";
 import { readFileSync } from "node:fs";
 import { describe, expect, it } from "vitest";
+import { parseSettings } from "../../src/config/options.js";
 import { readRecipe } from "../../src/config/recipe.js";
-import { resolveSettings } from "../../src/config/resolve.js";
 import { generate, train } from "../../src/index.js";
 import { openChat } from "../../src/model/chat/chat.js";
 import { openModel } from "../../src/model/hub/model.js";
@@ -115,7 +115,7 @@ describe.runIf(process.env.GRPO_MA_PYTHON)("on the published template of", () =>
     ["deepseek_r1_distill", "guided", ""],
   ])("%s, with %s tags, a right response splits at </think> and earns full marks", async (name, tags, first) => {
     const model = modelWith(published(name));
-    const settings = resolveSettings("train", { model, out: "unused", task: "math", tags, ...FORM });
+    const settings = parseSettings("train", { model, out: "unused", task: "math", tags, ...FORM });
     const files = await openModel(model, undefined, silent);
     const chat = openChat(files, ["<think>", "</think>"], settings);
     const [row] = await rowsOf(dataFile([ROW]), FORM);

@@ -103,7 +103,7 @@ it.each([false, true])("starts afresh with corrected data after a crash before s
   let calls = 0;
   const task = { ...letters, rewards: { accuracy: () => (calls++ === 0 ? 1 : Promise.reject(new Error("down"))) } };
   await expect(train({ ...options, task })).rejects.toThrow(/down$/);
-  const { step, evaluations } = await train({ ...options, data: dataFile(ROWS.slice(0, 2)) });
+  const { step, evaluations } = await train({ ...options, data: dataFile(ROWS.slice(1, 3)) });
   expect([step, evaluations.map((line) => line.step)]).toEqual([2, [0, 2]]);
 });
 
@@ -217,7 +217,7 @@ describe("training from a run", () => {
   it("is suggested by a refused resume, inherits the response settings, and says which", async () => {
     const first = tiny({ maxSteps: 1, tags: "guided", systemPrompt: "Be brief.", resume: true });
     await train(first);
-    await expect(train({ ...first, beta: 0 })).rejects.toThrow(`pass \`model\` ${first.out}`);
+    await expect(train({ ...first, beta: 0 })).rejects.toThrow(`pass \`model: "${first.out}"\``);
     const seen = collector();
     const { task, data } = first;
     const next = { model: first.out, task, data, out: scratch("next"), maxSteps: 1, maxAnswerTokens: 1, beta: 0 };

@@ -5,14 +5,14 @@ import { bridge } from "../../src/engine/tensor/bridge.js";
 import { evaluate, exportModel, train } from "../../src/index.js";
 import { writeModel } from "../../src/model/hub/model.js";
 import { paths } from "../../src/rollout/tree.js";
-import { readInputs } from "../../src/setup/read-inputs.js";
-import { Grpo, grpoWorkload } from "../../src/train/grpo/grpo.js";
-import { takeStep } from "../../src/train/loop.js";
-import { Session } from "../../src/train/session.js";
+import { Grpo } from "../../src/train/grpo.js";
+import { takeStep } from "../../src/train/method.js";
+import { scheduledOptimizer } from "../../src/train/schedule.js";
 import { mean, range } from "../../src/util/numbers.js";
 import { dataFile, fixture, json, lines, scratch, storedFloats } from "../support/files.js";
 import { largestGap, load, relativeError, sequenceLogProbs } from "../support/models.js";
 import { collector, letters, ROWS, smallRun } from "../support/runs.js";
+import { trainableModelOf, trainingOf } from "../support/stages.js";
 
 const metricsOf = async (options) => lines((await train(options)).out, "metrics.jsonl");
 const adapterOf = ({ checkpoint }) => Object.values(storedFloats(join(checkpoint, "adapter_model.safetensors"))).flat();
@@ -192,9 +192,13 @@ describe("training", () => {
 });
 
 it("holds tensors and memory flat over 200 steps, and never touches the base weights", async () => {
-  const inputs = await readInputs("train", smallRun({ maxSteps: 300, learningRate: 1e-4 }), {});
-  using session = await Session.open(inputs, grpoWorkload(inputs));
-  const method = new Grpo(inputs, session);
+  const inputs = await trainingOf("train", smallRun({ maxSteps: 300, learningRate: 1e-4 }), {});
+  using session = await trainableModelOf(inputs);
+  const method = new Grpo(
+    inputs,
+    session,
+    scheduledOptimizer(session.learner.optimizer, session.ranks, inputs.settings),
+  );
   const { policy } = session.learner;
   const base = () => Object.values(policy.weights).map((weight) => Buffer.from(weight.bytes()).toString("base64"));
   const [before, live, resident] = [base(), new Set(), []];

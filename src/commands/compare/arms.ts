@@ -2,12 +2,11 @@
 import { resolve } from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import { z } from "zod";
+import { given, parseSettings, refuseIfAny, settingNames, suggestion } from "../../config/options.js";
 import { respell } from "../../config/recipe.js";
-import { given, refuseIfAny, resolveSettings, settingNames, suggestion } from "../../config/resolve.js";
 import { runConfig } from "../../run/format.js";
 import { armFolder } from "../../run/study.js";
-import type { FitCommand } from "../../setup/read-inputs.js";
-import { withTaskName } from "../../setup/workspace.js";
+import { type TrainingCommand, withTaskName } from "../../setup/resolve.js";
 import { blame, UserError } from "../../util/errors.js";
 import { type JsonObject, jsonObject, validate } from "../../util/files.js";
 import { isFolder } from "../../util/folders.js";
@@ -15,7 +14,7 @@ import { type Choice, gridOf, labelOf } from "./grid.js";
 
 export interface Arm {
   name: string;
-  command: FitCommand;
+  command: TrainingCommand;
   /** Without the seed and the folder. */
   settings: JsonObject;
   /** The arm whose run with the same seed this one learns from. */
@@ -101,7 +100,7 @@ function addArms(arms: Cell[], writtenName: string | undefined, written: unknown
     blame(placeOf(name), () => {
       checkFolder(name, arms);
       const settings = given({ ...all, ...choice });
-      resolveSettings(command, withTaskName({ ...settings, out: name } as object));
+      parseSettings(command, withTaskName(settings), ["out"]);
       const teacher = teacherOf(settings.fromRun, choice, arms);
       arms.push({ name, command, settings, teacher, writtenName: writtenName ?? name, choice });
     });

@@ -1,7 +1,7 @@
 /** A list where a setting takes one value stands for an arm with each. */
 import { hash } from "node:crypto";
 import { snakeCase } from "change-case";
-import { schemaOf, takes } from "../../config/resolve.js";
+import { schemaOf, takes } from "../../config/options.js";
 import type { Command } from "../../config/schema.js";
 import { UserError } from "../../util/errors.js";
 import type { JsonObject } from "../../util/files.js";

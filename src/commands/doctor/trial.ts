@@ -1,5 +1,5 @@
 /** What `doctor` does with the built-in tiny model: two steps of training beside the CPU, and a timing. */
-import { resolveSettings } from "../../config/resolve.js";
+import { parseSettings } from "../../config/options.js";
 import type { Engine } from "../../engine/runtime/engine.js";
 import { Owner } from "../../engine/tensor/scope.js";
 import type { Tensor } from "../../engine/tensor/tensor.js";
@@ -22,7 +22,7 @@ import { keyedUniform } from "../../util/random.js";
 /** Those of Qwen2.5-3B. */
 export const HEADS = { kvHeads: 2, headDim: 128 };
 /** With a large epsilon, Adam's update follows the gradient and not only its signs, which rounding can flip. */
-const SETTINGS = resolveSettings("train", { model: "tiny", out: "unused", beta: 0, adamEpsilon: 1, learningRate: 1 });
+const SETTINGS = parseSettings("train", { model: "tiny", beta: 0, adamEpsilon: 1, learningRate: 1 }, ["out"]);
 const VOCABULARY = { tokenizer: { encode: () => [], decode: () => "" }, stopIds: [], bannedIds: [] };
 const [THOUGHTS, ANSWERS, PROMPT_TOKENS, ANSWER_TOKENS] = [4, 4, 24, 4];
 const WHOLE = { most: Infinity, enough: Infinity };
@@ -60,7 +60,7 @@ class TinyTrainer implements Disposable {
       { branches: ANSWERS, limit: ANSWER_TOKENS },
     ];
     const memory = { cachedTokens: 0, rows: 0, prefillTokens: PROMPT_TOKENS };
-    const sampling = { model, vocabulary: VOCABULARY, memory, temperature: 1, topK: 0, topP: 1, signal };
+    const sampling = { model, chat: VOCABULARY, memory, temperature: 1, topK: 0, topP: 1, signal };
     const [tree] = await sampleTrees(sampling, [{ tokens, started: "", stages, key: ["doctor", step] }]);
     for (const [i, leaf] of leaves(must(tree)).entries()) leaf.reward = keyedUniform(["doctor", step, i]);
     assignAdvantages(must(tree), SETTINGS);

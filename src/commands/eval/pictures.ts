@@ -3,13 +3,19 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { drawMarks } from "../../images/marks.js";
 import type { Mark } from "../../images/picture.js";
-import type { Job } from "../../rollout/respond.js";
-import type { Scored } from "../../scoring/metrics.js";
+import type { Prompts } from "../../rollout/responses.js";
+import type { ScoredSample } from "../../scoring/metrics.js";
 import { blameAsync } from "../../util/errors.js";
+import type { Notify } from "../../util/events.js";
 import { buildFolder } from "../../util/folders.js";
 
 /** `groups` holds each prompt's responses. */
-export function writePictures(out: string, { prompts, notify }: Job, groups: readonly Scored[][]): Promise<void> {
+export function writePictures(
+  out: string,
+  prompts: Prompts,
+  groups: readonly ScoredSample[][],
+  notify: Notify,
+): Promise<void> {
   return buildFolder(out, async (folder) => {
     for (const [position, group] of groups.entries()) {
       const {

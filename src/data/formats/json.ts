@@ -1,4 +1,5 @@
-import { messageOf, UserError } from "../../util/errors.js";
+import { messageOf, phraseOf, UserError } from "../../util/errors.js";
+import { phrase } from "../../util/phrase.js";
 import { isObject, type ReadOptions, type SourceRow, sourceRow } from "../row.js";
 import { cocoRows, isCoco } from "./coco.js";
 import { type Features, jsonOriginal, membersOf } from "./features.js";
@@ -44,7 +45,7 @@ export async function* readJsonLines(path: string, options: Options = {}): Async
     try {
       parsed = JSON.parse(line);
     } catch (error) {
-      throw new UserError(`${place}: expected one JSON object on each line: ${messageOf(error)}`);
+      throw new UserError(phrase`${place}: expected one JSON object on each line: ${phraseOf(error)}`);
     }
     const row = sourceRow(parsed, place);
     if (options.keepOriginals) row.original = jsonOriginal(line, jsonTree(line), features);
@@ -62,7 +63,7 @@ export async function* readJsonFile(path: string, options: Options = {}): AsyncG
     if (/^\s*\{[^\r\n]*\}[ \t]*[\r\n]/.test(text)) return yield* readJsonLines(path, options);
     if (text.trim() === "") return;
     throw new UserError(
-      `${path} is not valid JSON, at line ${faultyLine(text)}: ${messageOf(error).replace(/\s+/g, " ")}`,
+      phrase`${path} is not valid JSON, at line ${faultyLine(text)}: ${messageOf(error).replace(/\s+/g, " ")}`,
     );
   }
   yield* rowsOfDocument(parsed, text, path, options);

@@ -1,7 +1,8 @@
 import { closeSync, fstatSync, openSync, readSync } from "node:fs";
 import { buffer } from "node:stream/consumers";
 import { type AsyncBuffer, parquetMetadataAsync, parquetSchema } from "hyparquet";
-import { messageOf, UserError } from "../../util/errors.js";
+import { phraseOf, UserError } from "../../util/errors.js";
+import { phrase } from "../../util/phrase.js";
 import { plainValue, type ReadOptions, type SourceRow, sourceRow } from "../row.js";
 import { parquetFeatures } from "./features.js";
 import { openColumn, type Slice } from "./parquet-pages.js";
@@ -63,6 +64,8 @@ export async function* readParquet(path: string, { keepOriginals }: ReadOptions)
       }
     }
   } catch (error) {
-    throw error instanceof UserError ? error : new UserError(`Cannot read ${path} as Parquet: ${messageOf(error)}`);
+    throw error instanceof UserError
+      ? error
+      : new UserError(phrase`Cannot read ${path} as Parquet: ${phraseOf(error)}`);
   }
 }

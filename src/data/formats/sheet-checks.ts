@@ -1,6 +1,7 @@
 /** What spreadsheets add to a table, which would be misread as data. */
 import { UserError } from "../../util/errors.js";
 import type { Notify } from "../../util/events.js";
+import { warning } from "../../util/events.js";
 
 export interface Line {
   cells: string[];
@@ -21,7 +22,7 @@ function isTotal({ cells }: Line): boolean {
 export function withoutTotals(lines: readonly Line[], path: string, notify: Notify): Line[] {
   const kept = lines.slice(0, lines.findLastIndex((line) => !isTotal(line)) + 1);
   const warn = (line: Line | undefined, message: string): void =>
-    line && notify({ type: "warning", message: `${path}, line ${line.number}: ${message}` });
+    line && notify(warning(`${path}, line ${line.number}: ${message}`));
   warn(kept.find(isTotal), "this looks like a row of totals, and is read as data. Delete it if it is none.");
   warn(lines[kept.length], "this looks like a row of totals, and is left out. Move it up if it is data.");
   return kept;
@@ -34,10 +35,7 @@ export function warnOfFormulaErrors(lines: readonly Line[], path: string, notify
   if (!failed[0]) return;
   const cell = failed[0].cells.find((cell) => FORMULA_ERROR.test(cell));
   const others = failed.length > 1 ? ` ${failed.length} rows have such cells.` : "";
-  notify({
-    type: "warning",
-    message: `${path}, line ${failed[0].number}: ${cell} is a formula's error, and is read as text.${others}`,
-  });
+  notify(warning(`${path}, line ${failed[0].number}: ${cell} is a formula's error, and is read as text.${others}`));
 }
 
 /**
@@ -69,6 +67,6 @@ export function checkDecimalMarks(lines: readonly Line[], path: string, notify: 
   if (comma) {
     const [place, cell] = comma;
     const message = `${place}: ${cell} stays as written, and would be graded as ${cell.replace(",", "")}. If it is a decimal, write it with a point.`;
-    notify({ type: "warning", message });
+    notify(warning(message));
   }
 }

@@ -2,7 +2,8 @@
 import { createReadStream } from "node:fs";
 import { pipeline, type Readable } from "node:stream";
 import { createGunzip } from "node:zlib";
-import { messageOf, UserError } from "../../util/errors.js";
+import { phraseOf, UserError } from "../../util/errors.js";
+import { phrase } from "../../util/phrase.js";
 import { MAX_ROW_BYTES, tooLarge } from "../row.js";
 
 const MAX_WHOLE_BYTES = 256e6;
@@ -21,7 +22,7 @@ async function* pieces(path: string): AsyncGenerator<string> {
     yield decoder.decode();
   } catch (error) {
     if (error instanceof TypeError) throw new UserError(`${path} is not UTF-8 text; save it as UTF-8.`);
-    throw new UserError(`Cannot read ${path}: ${messageOf(error)}`);
+    throw new UserError(phrase`Cannot read ${path}: ${phraseOf(error)}`);
   }
 }
 

@@ -1,17 +1,17 @@
 import { inspect, isDeepStrictEqual } from "node:util";
 import { UserError } from "../../util/errors.js";
-import type { JsonObject } from "../../util/files.js";
+import { phrase, type Wording } from "../../util/phrase.js";
 import type { Ranks } from "./ranks.js";
 
-/** Checks that every rank was given the same work. The keys are what a message calls each part of it. */
-export async function checkAgreement(ranks: Ranks, own: JsonObject): Promise<void> {
-  const all = await ranks.gather(own);
-  for (const [rank, other] of all.entries()) {
-    const name = Object.keys({ ...all[0], ...other }).find((key) => !isDeepStrictEqual(all[0]?.[key], other[key]));
-    if (name === undefined) continue;
+/** Checks that every rank was given the same work. Each part of it comes with what a message calls it. */
+export async function checkAgreement(ranks: Ranks, parts: readonly [name: Wording, value: unknown][]): Promise<void> {
+  const [first = [], ...others] = await ranks.gather(parts.map(([, value]) => value));
+  for (const [i, other] of others.entries()) {
+    const at = parts.findIndex((_, part) => !isDeepStrictEqual(first[part], other[part]));
+    if (at < 0) continue;
     throw new UserError(
-      `Ranks 0 and ${rank} differ in ${name}: ${inspect(all[0]?.[name])} and ${inspect(other[name])}. ` +
-        "All need the same settings and data, and to resume they need one shared run folder.",
+      phrase`Ranks 0 and ${i + 1} differ in ${parts[at]?.[0]}: ${inspect(first[at])} and ${inspect(other[at])}. All need
+        the same settings and data, and to resume they need one shared run folder.`,
     );
   }
 }

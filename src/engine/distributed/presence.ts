@@ -3,6 +3,7 @@ import { createHash, randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import { UserError } from "../../util/errors.js";
 import type { Notify } from "../../util/events.js";
+import { note } from "../../util/events.js";
 import type { RankEnvironment, StoreAddress } from "../runtime/rank-environment.js";
 import { type Collectives, finished, firstLine, type Poll } from "./collectives.js";
 import { loopbackAddress } from "./rendezvous.js";
@@ -33,7 +34,7 @@ export async function meet(
   const where = `${store.host}:${store.port}`;
   const signal = AbortSignal.timeout(seconds * 1000);
   let awaited = `the store at ${where}`;
-  const reminder = setTimeout(() => notify({ type: "note", message: `Waiting for ${awaited}.` }), 15_000);
+  const reminder = setTimeout(() => notify(note(`Waiting for ${awaited}.`)), 15_000);
   try {
     const isHost = place.rank === 0 && !store.isAgents;
     const listener = store.socket ?? (isHost ? loopbackAddress(store.host) : undefined);

@@ -6,6 +6,7 @@ import { dirname, join, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import { messageOf, UserError } from "../../util/errors.js";
 import type { Notify } from "../../util/events.js";
+import { note, warning } from "../../util/events.js";
 import { writeText } from "../../util/files.js";
 import { cachedFolder, isFolder } from "../../util/folders.js";
 import type { Libtorch } from "./libtorch.js";
@@ -87,7 +88,7 @@ async function takePrebuilt({ platform }: Libtorch, id: string, output: string, 
   if (platform !== platformOf()) return true;
   const load = "try { require(process.argv[1]) } catch (error) { console.log(error.message) }";
   const fault = await runTool(process.execPath, ["-e", load, output]).catch(messageOf);
-  if (fault) notify({ type: "warning", message: `The packed module ${id} does not load here: ${fault.trim()}` });
+  if (fault) notify(warning(`The packed module ${id} does not load here: ${fault.trim()}`));
   return !fault;
 }
 
@@ -108,7 +109,7 @@ async function compile(torch: Libtorch, module: Module, notify: Notify): Promise
         `This copy has to compile ${module.title}, but "${compiler()}" does not run. ${compilerAdvice}`,
       );
     }
-    notify({ type: "note", message: `Compiling ${module.title}, once (about a minute).` });
+    notify(note(`Compiling ${module.title}, once (about a minute).`));
     await build(torch, module, output).catch((error: unknown) => {
       const advice = [compilerAdvice, module.needs].join(" ").trim();
       throw new UserError(`"${compiler()}" could not build ${module.title}. ${advice}\n${messageOf(error)}`);

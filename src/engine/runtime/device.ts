@@ -1,6 +1,7 @@
 /** Chooses the device, and makes it ready. */
 import { totalmem } from "node:os";
-import { messageOf, UserError } from "../../util/errors.js";
+import { phraseOf, UserError } from "../../util/errors.js";
+import { option, phrase } from "../../util/phrase.js";
 import { bridge } from "../tensor/bridge.js";
 import { hasGpu } from "./cuda.js";
 
@@ -16,7 +17,7 @@ export interface Device {
 /** The engine has started, but the device that was asked for cannot be used. */
 export class DeviceUnusable extends UserError {}
 
-const CPU_INSTEAD = "To train on the CPU, pass --device cpu.";
+const CPU_INSTEAD = phrase`To train on the CPU, pass ${option("device", "cpu")}.`;
 /** The first NVIDIA driver of each major version of CUDA. */
 const DRIVERS: Record<number, number> = { 12: 525, 13: 580 };
 /** Turing. A V100 or a P100 is older. */
@@ -79,7 +80,7 @@ export function openDevice(wanted: string, { localRank, localSize }: { localRank
   try {
     return openGpu(Number(wanted.split(":")[1] ?? localRank));
   } catch (error) {
-    const subject = wanted === "auto" ? "This machine's GPU" : `--device ${wanted}`;
-    throw new DeviceUnusable(`${subject} is not available: ${messageOf(error)}. ${CPU_INSTEAD}`, { cause: error });
+    const subject = wanted === "auto" ? "This machine's GPU" : option("device", wanted);
+    throw new DeviceUnusable(phrase`${subject} is not available: ${phraseOf(error)}. ${CPU_INSTEAD}`, { cause: error });
   }
 }

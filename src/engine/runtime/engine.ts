@@ -1,8 +1,10 @@
 import { createRequire } from "node:module";
 import { availableParallelism } from "node:os";
 import type { MachineSettings } from "../../config/schema.js";
-import { blame, messageOf, must, UserError } from "../../util/errors.js";
+import { blame, messageOf, must, phraseOf, UserError } from "../../util/errors.js";
 import type { Notify } from "../../util/events.js";
+import { warning } from "../../util/events.js";
+import { option, phrase } from "../../util/phrase.js";
 import { bridge, type NativeBridge, setBridge } from "../tensor/bridge.js";
 import { compileBridge } from "./compile.js";
 import { type Graphs, hasGpu, loadGraphs } from "./cuda.js";
@@ -52,7 +54,7 @@ async function load(cuda: boolean, localSize: number, notify: Notify): Promise<L
 /** Those that a GPU should have. `withProvenPaths` checks them before they are used. */
 async function fastPathsOf(torch: Libtorch, notify: Notify): Promise<FastPaths> {
   const graphs = await loadGraphs(torch, notify).catch((error: unknown) => {
-    notify({ type: "warning", message: `Decoding without CUDA graphs, which is slower. ${messageOf(error)}` });
+    notify(warning(phrase`Decoding without CUDA graphs, which is slower. ${phraseOf(error)}`));
     return undefined;
   });
   return { flash: torch.version.startsWith("2.11.") ? "stretches" : "pages", graphs, wideProduct: true };
@@ -77,11 +79,8 @@ export async function startEngine(settings: MachineSettings, notify: Notify): Pr
   const device = openDevice(settings.device, place);
   if (settings.threads) bridge().setThreads(settings.threads);
   if ((settings.threads ?? 0) * place.localSize > availableParallelism()) {
-    const threads = place.localSize > 1 ? `--threads for ${place.localSize} ranks` : "--threads";
-    notify({
-      type: "warning",
-      message: `${threads} is above the ${availableParallelism()} cores here, which is slow.`,
-    });
+    const threads = place.localSize > 1 ? phrase`${option("threads")} for ${place.localSize} ranks` : option("threads");
+    notify(warning(phrase`${threads} is above the ${availableParallelism()} cores here, which is slow.`));
   }
   const dtype = settings.dtype !== "auto" ? settings.dtype : device.isAmpereOrLater ? "bfloat16" : "float32";
   const hasKernels = process.env.GRPO_MA_KERNELS !== "0" && bridge().findOperator("grpo_ma::linear") >= 0;

@@ -2,11 +2,13 @@
 import { existsSync } from "node:fs";
 import { createRequire } from "node:module";
 import { join, resolve } from "node:path";
-import { messageOf, must, UserError } from "../../util/errors.js";
+import { must, phraseOf, UserError } from "../../util/errors.js";
 import type { Notify } from "../../util/events.js";
+import { note } from "../../util/events.js";
 import { readText } from "../../util/files.js";
 import { cachedFolder } from "../../util/folders.js";
 import { sum } from "../../util/numbers.js";
+import { phrase } from "../../util/phrase.js";
 import { type Platform, platformOf } from "./platform.js";
 import { engineCache } from "./tools.js";
 import type { Wheel } from "./wheels/fetch-wheels.js";
@@ -55,13 +57,13 @@ async function install(folder: string, platform: Platform, cuda: boolean, notify
   const pinned: Record<string, Wheel[]> = createRequire(import.meta.url)("../../../native/wheels.json");
   const wheels = must(pinned[platform.name]).filter(({ file }) => cuda || CPU_WHEELS.test(file));
   const size = Math.ceil(sum(wheels.map(({ bytes }) => bytes)) / 1e6);
-  notify({ type: "note", message: `Fetching libtorch ${VERSION}${cuda ? " with CUDA" : ""}, once (${size} MB).` });
+  notify(note(`Fetching libtorch ${VERSION}${cuda ? " with CUDA" : ""}, once (${size} MB).`));
   const isWanted = (name: string): boolean =>
     (HEADERS.test(name) || (LIBRARIES.test(name) && !UNUSED.test(name))) && (cuda || !CUDA_ONLY.test(name));
   const { fetchWheels } = await import("./wheels/fetch-wheels.js");
   const downloads = `${pinnedFolder(platform, cuda)}.downloads`;
   await fetchWheels(wheels, { folder, downloads, isWanted }, notify).catch((error: unknown) => {
-    throw new UserError(`${messageOf(error)}\nSet PIP_INDEX_URL or HTTPS_PROXY if you need them, ${OWN_COPY}.`);
+    throw new UserError(phrase`${phraseOf(error)}\nSet PIP_INDEX_URL or HTTPS_PROXY if you need them, ${OWN_COPY}.`);
   });
 }
 

@@ -6,6 +6,7 @@ import { ropeFrequencies, ropeParameters } from "../../model/rope-config.js";
 import { UserError } from "../../util/errors.js";
 import type { JsonObject } from "../../util/files.js";
 import { range } from "../../util/numbers.js";
+import { option, phrase } from "../../util/phrase.js";
 import { f32, type Metadata, text, u32 } from "./gguf-file.js";
 
 export interface GgufFamily {
@@ -26,7 +27,9 @@ export interface GgufFamily {
 export type Describe = (config: JsonObject, architecture: Architecture) => GgufFamily;
 
 export function unsupported(what: string): never {
-  throw new UserError(`GGUF export does not cover ${what}. Export the model with --format safetensors.`);
+  throw new UserError(
+    phrase`GGUF export does not cover ${what}. Export the model with ${option("format", "safetensors")}.`,
+  );
 }
 
 export const headDimOf = (c: JsonObject): number =>

@@ -9,7 +9,9 @@ import type { Decoder } from "../../model/decoder.js";
 import type { ModelFiles } from "../../model/hub/model.js";
 import { blame, UserError } from "../../util/errors.js";
 import type { Notify } from "../../util/events.js";
+import { warning } from "../../util/events.js";
 import { writeText } from "../../util/files.js";
+import { option, phrase } from "../../util/phrase.js";
 import { bakedTemplate, namedTokensOf } from "../baked-template.js";
 import { modelCard } from "../model-card.js";
 import { modelfile, type Render } from "../modelfile.js";
@@ -31,12 +33,14 @@ export function planGguf(
 ): (model: Decoder) => Promise<void> {
   const stem = out.replace(/\.gguf$/i, "");
   const [modelfilePath, cardPath] = [`${stem}.Modelfile`, `${stem}.README.md`];
-  if (out.endsWith("/")) throw new UserError(`For GGUF, --out is a file, such as ${out}model.gguf.`);
+  if (out.endsWith("/")) throw new UserError(phrase`For GGUF, ${option("out")} is a file, such as ${out}model.gguf.`);
   const taken = [out, modelfilePath, cardPath].find((path) => existsSync(path));
   if (taken)
-    throw new UserError(`${taken} already exists. Choose another --out, such as a new name that ends in .gguf.`);
+    throw new UserError(
+      phrase`${taken} already exists. Choose another ${option("out")}, such as a new name that ends in .gguf.`,
+    );
   const family = ggufFamilyOf(files);
-  if (family.caveat) notify({ type: "warning", message: family.caveat });
+  if (family.caveat) notify(warning(family.caveat));
   const chat = openChat(files, []);
   const { tokenizer, stopIds } = chat;
   const template = bakedTemplate(files, chat, usage, FIXED).text;

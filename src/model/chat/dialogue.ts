@@ -4,6 +4,7 @@
  */
 import { must, UserError } from "../../util/errors.js";
 import type { JsonObject } from "../../util/files.js";
+import { option, phrase } from "../../util/phrase.js";
 import { CALL_FORMATS, type CallReader, type ToolSchema } from "./call-formats.js";
 import { type Message, quoteAll, type ToolCall } from "./message.js";
 import type { Tokenizer } from "./tokenizer.js";
@@ -144,7 +145,8 @@ export class Dialogue {
       ((adapted.tool_calls as ToolCall[] | undefined) ?? []).every((call) => text.includes(call.function.name))
     )
       return text;
-    throw new UserError("the chat template does not write calls of tools. Give the task its tools, or pass --tools.");
+    throw new UserError(phrase`the chat template does not write calls of tools. Give the task its tools, or pass
+        ${option("tools")}.`);
   }
 
   /** All that stands between the token that ended a turn and the model's next turn: the replies, and their framing. */

@@ -10,6 +10,7 @@ import type { Dispatcher, RequestInit, Response } from "undici";
 import { z } from "zod";
 import { blameAsync, messageOf, UserError } from "../../util/errors.js";
 import type { Notify } from "../../util/events.js";
+import { note } from "../../util/events.js";
 import { readText, validate } from "../../util/files.js";
 import { userCache } from "../../util/folders.js";
 
@@ -100,7 +101,7 @@ async function patiently<T>(url: string, { notify, isCached }: Asking, work: () 
       shouldRetry: async ({ error }) => {
         const seconds = Math.min(factsOf(error).pauseSeconds || 0, MAX_PAUSE_SECONDS);
         if (seconds > 0 && isCached) return false;
-        if (seconds > 0) notify({ type: "note", message: `The Hub is busy, and asks for a pause of ${seconds} s.` });
+        if (seconds > 0) notify(note(`The Hub is busy, and asks for a pause of ${seconds} s.`));
         await sleep(1000 * seconds);
         return !(error instanceof UserError);
       },

@@ -6,6 +6,7 @@ import { z } from "zod";
 import { engineCache } from "../../engine/runtime/tools.js";
 import { UserError } from "../../util/errors.js";
 import type { Notify } from "../../util/events.js";
+import { warning } from "../../util/events.js";
 import { readJson, readText, writeJson, writeText } from "../../util/files.js";
 import { isFolder } from "../../util/folders.js";
 import { makeOnce } from "../../util/once.js";
@@ -103,7 +104,7 @@ async function askHub<T>(id: string, isCached: boolean, notify: Notify, ask: () 
   } catch (error) {
     if (!isCached || !(error instanceof HubUnreachable || error instanceof HubRefusal)) throw error;
     const cause = error instanceof HubRefusal ? "refuses access, which HF_TOKEN may give" : "cannot be reached";
-    notify({ type: "warning", message: `The Hub ${cause}; using the cached ${id}.` });
+    notify(warning(`The Hub ${cause}; using the cached ${id}.`));
     return undefined;
   }
 }

@@ -7,7 +7,7 @@ import type { Pass, PassInput } from "./pass.js";
  * What a layer hands from a node of the tree to the node's children. In a training pass the whole tree is at hand, and
  * the layer passes this on by itself. A sampler keeps it in its cache, which pages it and copies it at a fork.
  */
-export interface Handoff {
+export interface CacheState {
   /** For each token, as keys and values are, or once for each branch, as a recurrent state is. */
   per: "token" | "branch";
   shape: readonly number[];
@@ -16,7 +16,7 @@ export interface Handoff {
 }
 
 /** How attention departs from each token seeing all that comes before it. */
-export interface Sight {
+export interface AttentionPattern {
   /** A token sees so many keys at most, its own among them. */
   window?: number;
   /** The tokens of one view of an image also see those after them in it. */
@@ -28,7 +28,7 @@ export type Activations = Record<"kernels" | "stock", number>;
 
 /** A block, or a part of one, from [T, D] to [T, D]. */
 export interface Block {
-  handoffs: readonly Handoff[];
+  cacheStates: readonly CacheState[];
   /** All that it asks of `Pass.input`. */
   inputs: readonly PassInput[];
   activations: Activations;
@@ -36,7 +36,7 @@ export interface Block {
   temporaries?: number;
   /** Set if the calls that it makes depend on the values that it computes, so that no graph can record them. */
   isDynamic?: boolean;
-  sight?: Sight;
+  attentionPattern?: AttentionPattern;
   forward(pass: Pass, x: Tensor): Tensor;
 }
 
@@ -52,12 +52,12 @@ export const savedByNorms = (size: number): Activations => ({ kernels: size, sto
 export function blockOf(parts: readonly Block[], activations: Activations, forward: Block["forward"]): Block {
   const saved = (by: keyof Activations): number => activations[by] + sum(parts.map((part) => part.activations[by]));
   return {
-    handoffs: parts.flatMap((part) => part.handoffs),
+    cacheStates: parts.flatMap((part) => part.cacheStates),
     inputs: parts.flatMap((part) => part.inputs),
     activations: { kernels: saved("kernels"), stock: saved("stock") },
     temporaries: sum(parts.map((part) => part.temporaries ?? 0)),
     isDynamic: parts.some((part) => part.isDynamic),
-    sight: parts.find((part) => part.sight)?.sight,
+    attentionPattern: parts.find((part) => part.attentionPattern)?.attentionPattern,
     forward,
   };
 }

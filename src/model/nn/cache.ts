@@ -2,7 +2,7 @@ import type { Engine } from "../../engine/runtime/engine.js";
 import { Owner, scope } from "../../engine/tensor/scope.js";
 import { op, type Tensor, zeros } from "../../engine/tensor/tensor.js";
 import { must } from "../../util/errors.js";
-import type { Handoff } from "./block.js";
+import type { CacheState } from "./block.js";
 import type { Copy, PageTable } from "./pages.js";
 
 /** Flash attention's pages are a multiple of this. */
@@ -19,22 +19,22 @@ export function pageSizeFor({ flash }: Engine, longestPath: number): number {
 export class Cache implements Disposable {
   readonly pageSize: number;
   private readonly owner = new Owner();
-  /** Handoffs of one kind lie in one tensor, [handoffs, rows, …], so that a fork is one copy for all layers. */
-  private readonly stacks: { per: Handoff["per"]; tensor: Tensor }[] = [];
-  private readonly pools = new Map<Handoff, { rows: Tensor; pages?: Tensor }>();
+  /** Handoffs of one kind lie in one tensor, [cache states, rows, …], so that a fork is one copy for all layers. */
+  private readonly stacks: { per: CacheState["per"]; tensor: Tensor }[] = [];
+  private readonly pools = new Map<CacheState, { rows: Tensor; pages?: Tensor }>();
 
   /** `longestPath` bounds the tokens of a sequence. */
   constructor(
     engine: Engine,
-    handoffs: readonly Handoff[],
+    cacheStates: readonly CacheState[],
     { size, poolRows }: PageTable,
     readonly longestPath: number,
   ) {
     this.pageSize = size.pageSize;
-    const kindOf = ({ per, shape, dtype }: Handoff): string => `${per} ${shape} ${dtype}`;
+    const kindOf = ({ per, shape, dtype }: CacheState): string => `${per} ${shape} ${dtype}`;
     this.owner.keep(() =>
-      [...new Set(handoffs.map(kindOf))].map((kind) => {
-        const alike = handoffs.filter((handoff) => kindOf(handoff) === kind);
+      [...new Set(cacheStates.map(kindOf))].map((kind) => {
+        const alike = cacheStates.filter((cacheState) => kindOf(cacheState) === kind);
         const { per, shape, dtype = engine.dtype } = must(alike[0]);
         const whole = [alike.length, poolRows[per], ...shape];
         // A CPU's pages take no memory until they are written, and only flash attention reads past a sequence's end.
@@ -43,10 +43,10 @@ export class Cache implements Disposable {
           ? op("empty.memory_format", whole, dtype, null, engine.device)
           : zeros(whole, dtype, engine.device);
         this.stacks.push({ per, tensor });
-        const pools = alike.map((handoff, i) => {
+        const pools = alike.map((cacheState, i) => {
           const rows = tensor.narrow(0, i, 1).reshape(-1, ...shape);
           const pool = { rows, pages: per === "token" ? rows.reshape(-1, size.pageSize, ...shape) : undefined };
-          this.pools.set(handoff, pool);
+          this.pools.set(cacheState, pool);
           return pool;
         });
         return [tensor, pools];
@@ -55,13 +55,13 @@ export class Cache implements Disposable {
   }
 
   /** [slots, …shape], or [states, …shape] for what is kept once for each branch. */
-  pool(handoff: Handoff): Tensor {
-    return must(this.pools.get(handoff)).rows;
+  pool(cacheState: CacheState): Tensor {
+    return must(this.pools.get(cacheState)).rows;
   }
 
   /** The same as [pages, page size, …shape]. */
-  pages(handoff: Handoff): Tensor {
-    return must(this.pools.get(handoff)?.pages);
+  pages(cacheState: CacheState): Tensor {
+    return must(this.pools.get(cacheState)?.pages);
   }
 
   copy(copies: readonly Copy[]): void {

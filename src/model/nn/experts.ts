@@ -28,7 +28,7 @@ export function routedExperts(modules: Modules, sizes: ExpertSizes): Block {
   const mlps = range(experts).map((i) => gatedMlp(modules.at(`experts.${i}`), sizes));
   const saved = (by: keyof Activations): number => 2 * experts + active * (must(mlps[0]).activations[by] + hiddenSize);
   return {
-    handoffs: [],
+    cacheStates: [],
     inputs: [],
     activations: { kernels: saved("kernels"), stock: saved("stock") },
     temporaries: 2 * active * hiddenSize,

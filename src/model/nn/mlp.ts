@@ -30,5 +30,5 @@ export function gatedMlp(modules: Modules, sizes: MlpSizes, { hasBias, packed, g
     const [gate, up] = gateUp(network, x) as [Tensor, Tensor];
     return down(network, (gelu ? geglu : swiglu)(network.engine, gate, up), onto);
   };
-  return { handoffs: [], inputs: [], activations: { kernels: 2 * inner, stock: 4 * inner }, forward };
+  return { cacheStates: [], inputs: [], activations: { kernels: 2 * inner, stock: 4 * inner }, forward };
 }

@@ -2,7 +2,7 @@ import type { Engine } from "../../engine/runtime/engine.js";
 import type { Tensor } from "../../engine/tensor/tensor.js";
 import type { Upload } from "../../engine/tensor/upload.js";
 import { must } from "../../util/errors.js";
-import type { Handoff } from "./block.js";
+import type { CacheState } from "./block.js";
 import type { Cache } from "./cache.js";
 import type { Layout } from "./layout.js";
 import type { Adapter } from "./lora.js";
@@ -20,14 +20,14 @@ export interface Sampling {
   decoding: boolean;
 }
 
-/** For each handoff, what the passes before have handed on: all of their tokens', or the last one's state. */
-export type Inherited = ReadonlyMap<Handoff, readonly Tensor[]>;
+/** For each cache state, what the passes before have handed on: all of their tokens', or the last one's state. */
+export type Inherited = ReadonlyMap<CacheState, readonly Tensor[]>;
 
 /** In training, a prefix may have passes of its own. Inherited keys then follow a layout's own. */
 export interface Lineage {
   inherited?: Inherited;
   /** Set in a pass over one sequence that others go on from. */
-  handOn?(handoff: Handoff, tensor: Tensor): void;
+  handOn?(cacheState: CacheState, tensor: Tensor): void;
 }
 
 /** A pass before any tensor is made for it. */

@@ -1,7 +1,7 @@
 import type { Engine } from "../../engine/runtime/engine.js";
 import type { Architecture } from "../../model/architecture.js";
 import { TILE_QUERIES } from "../../model/nn/attention/tiles.js";
-import type { Handoff } from "../../model/nn/block.js";
+import type { CacheState } from "../../model/nn/block.js";
 import { chunkTokens } from "../../model/nn/head.js";
 import { TOWER_PATCHES } from "../../model/vision/image-features.js";
 import type { SamplingLimits } from "../../rollout/local-sampler.js";
@@ -57,24 +57,26 @@ export class Estimates {
   }
 
   /** What blocks hand on, for each token or for each branch. */
-  handoff(per: Handoff["per"]): number {
-    const handoffs = this.architecture.blocks
-      .flatMap((block) => block.handoffs)
-      .filter((handoff) => handoff.per === per);
-    return sum(handoffs.map((handoff) => countOf([handoff]) * (handoff.dtype ? 4 : this.itemBytes)));
+  cacheState(per: CacheState["per"]): number {
+    const cacheStates = this.architecture.blocks
+      .flatMap((block) => block.cacheStates)
+      .filter((cacheState) => cacheState.per === per);
+    return sum(cacheStates.map((cacheState) => countOf([cacheState]) * (cacheState.dtype ? 4 : this.itemBytes)));
   }
 
   /** The same for one of the layers that have any. */
-  private inOneLayer(per: Handoff["per"]): number {
-    const layers = this.architecture.blocks.filter(({ handoffs }) => handoffs.some((handoff) => handoff.per === per));
-    return this.handoff(per) / Math.max(1, layers.length);
+  private inOneLayer(per: CacheState["per"]): number {
+    const layers = this.architecture.blocks.filter(({ cacheStates }) =>
+      cacheStates.some((cacheState) => cacheState.per === per),
+    );
+    return this.cacheState(per) / Math.max(1, layers.length);
   }
 
   /** Windows and image tokens that see each other put every query under a mask of their own kind, the prompt's too. */
   private sighted(tokens: number, path: number): { masks: number; keys: number } {
     const { engine, architecture } = this;
-    const sights = architecture.blocks.flatMap(({ sight }) =>
-      sight && (!engine.flash || sight.wholeViews) ? [sight] : [],
+    const sights = architecture.blocks.flatMap(({ attentionPattern }) =>
+      attentionPattern && (!engine.flash || attentionPattern.wholeViews) ? [attentionPattern] : [],
     );
     const kinds = engine.kernels ? 0 : new Set(sights.map(({ window }) => window)).size;
     return {
@@ -103,7 +105,7 @@ export class Estimates {
     // A draw holds a row of logits in five forms, one of them fp64.
     const draws = Math.min(rows, chunkTokens(engine)) * vocabSize * 24;
     const wideHead = this.itemBytes === 2 && !engine.wideProduct ? 4 * vocabSize * hiddenSize : 0;
-    return SLACK * Math.max(layers, draws) + wideHead + rows * this.handoff("branch");
+    return SLACK * Math.max(layers, draws) + wideHead + rows * this.cacheState("branch");
   }
 
   /** A forward and backward pass. `rank` is LoRA's, or 0 when every weight is trained. */
@@ -116,7 +118,7 @@ export class Estimates {
     const { blocks, hiddenSize, vocabSize } = this.architecture;
     const inputs = blocks.length * hiddenSize * this.itemBytes;
     const sighted = this.sighted(tokens, path);
-    const held = (numbers: number, bytesOf: (per: Handoff["per"]) => number): number =>
+    const held = (numbers: number, bytesOf: (per: CacheState["per"]) => number): number =>
       tokens * numbers +
       (keys + inherited + sighted.keys) * bytesOf("token") +
       (this.engine.kernels ? 0 : nodes * bytesOf("branch"));
@@ -124,7 +126,7 @@ export class Estimates {
     const block = held(this.block(rank), inOneLayer);
     const kept = recompute
       ? held(largest(saved), inOneLayer) + tokens * inputs
-      : held(sum(saved), this.handoff.bind(this));
+      : held(sum(saved), this.cacheState.bind(this));
     const head =
       4 *
       vocabSize *
@@ -132,7 +134,7 @@ export class Estimates {
     const piece = Math.min(recomputed, most);
     const again = piece * (largest(saved) + this.block(rank)) + this.masks(piece < recomputed ? piece : 0, recomputed);
     // What a trunk hands on has a gradient of its own size.
-    const trunks = recomputed * inputs + 2 * inherited * this.handoff("token");
+    const trunks = recomputed * inputs + 2 * inherited * this.cacheState("token");
     return PASS_SLACK * (trunks + Math.max(kept + block + head + this.masks(pairs, 1) + sighted.masks, again));
   }
 

@@ -6,12 +6,13 @@ import { pageSizeFor } from "../../model/nn/cache.js";
 import type { TargetSequence } from "../../objective/terms.js";
 import { demandOfShape } from "../../rollout/demand.js";
 import type { SamplingLimits } from "../../rollout/local-sampler.js";
+import type { Prompts } from "../../rollout/responses.js";
 import type { TreeShape } from "../../rollout/sampler.js";
 import { stagesOf, treeSize } from "../../rollout/stages.js";
-import type { Prompts } from "../../setup/encode.js";
 import { UserError } from "../../util/errors.js";
 import { gigabytes, largest } from "../../util/numbers.js";
-import type { StoredPolicy } from "../load.js";
+import { joined, option, phrase, type Wording } from "../../util/phrase.js";
+import type { StoredModel } from "../load.js";
 import type { LoraPlan } from "../lora-plan.js";
 import type { BatchLimits, MicroBatch } from "../micro-batches.js";
 
@@ -32,7 +33,7 @@ interface Need {
   bytes: number;
   /** What takes the memory, and the settings that would shrink it. */
   what: string;
-  remedy: string;
+  remedy: Wording;
 }
 
 /** A GPU's default budget is of its free memory, which loaded reward models are already no part of. */
@@ -76,7 +77,7 @@ class Trees {
     const limits = this.limitsOf(count);
     const tower = this.bytes.tower(this.prompts.largestView, "frozen");
     const taken = { ...limits, cachedTokens: count * this.takenTokens };
-    return taken.cachedTokens * this.bytes.handoff("token") + this.bytes.sampling(taken, this.longestPath) + tower;
+    return taken.cachedTokens * this.bytes.cacheState("token") + this.bytes.sampling(taken, this.longestPath) + tower;
   }
 
   /** How many go on at once. */
@@ -91,13 +92,17 @@ class Trees {
   }
 
   get need(): Need {
-    const fewer = this.shape.some((count) => count > 1) ? "--thoughts, --answers, " : "";
-    const last = this.prompts.largestView > 0 ? "--max-pixels" : "--max-prompt-tokens";
-    return {
-      bytes: this.bytesOf(1),
-      what: "sampling from one prompt",
-      remedy: `Lower ${fewer}${this.prompts.agent ? "--max-turns, --max-result-tokens, " : ""}--max-thought-tokens or ${last}`,
-    };
+    const keys = [
+      ...(this.shape.some((count) => count > 1) ? ["thoughts", "answers"] : []),
+      ...(this.prompts.agent ? ["maxTurns", "maxResultTokens"] : []),
+      "maxThoughtTokens",
+    ];
+    const last = option(this.prompts.largestView > 0 ? "maxPixels" : "maxPromptTokens");
+    const remedy = phrase`Lower ${joined(
+      keys.map((key) => option(key)),
+      ", ",
+    )} or ${last}`;
+    return { bytes: this.bytesOf(1), what: "sampling from one prompt", remedy };
   }
 }
 
@@ -107,8 +112,8 @@ function spareMemory({ engine, runtime }: Estimates, held: Need, passing: readon
   for (const need of [{ ...held, bytes: 0 }, ...passing]) {
     if (fixed + need.bytes <= engine.memoryBudget) continue;
     throw new UserError(
-      `This run needs about ${gigabytes(fixed + need.bytes)} for ${need.what}, and its memory budget is ` +
-        `${gigabytes(engine.memoryBudget)}. ${need.remedy}, or raise --memory-gb if there is more.`,
+      phrase`This run needs about ${gigabytes(fixed + need.bytes)} for ${need.what}, and its memory budget is
+          ${gigabytes(engine.memoryBudget)}. ${need.remedy}, or raise ${option("memoryGb")} if there is more.`,
       { code: "OUT_OF_MEMORY" },
     );
   }
@@ -118,7 +123,7 @@ function spareMemory({ engine, runtime }: Estimates, held: Need, passing: readon
 /** For `eval` and `generate`. */
 export function planSampling(
   engine: Engine,
-  stored: StoredPolicy,
+  stored: StoredModel,
   prompts: Prompts,
   settings: ResponseSettings & MachineSettings,
   rewardModelBytes = 0,
@@ -134,11 +139,12 @@ export function planSampling(
 
 export interface MemoryInputs {
   settings: Settings<"sft">;
-  stored: StoredPolicy;
+  stored: StoredModel;
   lora: LoraPlan | undefined;
   prompts: Prompts;
   evalSets: readonly { prompts: Prompts }[];
-  scorer: { modelBytes: number };
+  /** Of other models that stay loaded, such as reward models. */
+  otherModelBytes: number;
 }
 
 export interface MemoryPlan {
@@ -179,16 +185,18 @@ export function planTraining(engine: Engine, inputs: MemoryInputs, workload: Wor
     trees: new Trees(bytes, set.prompts, settings),
   }));
   const tower = bytes.tower(prompts.largestView, settings.trainVisionTower ? "recomputed" : "frozen");
-  const remedy = lora ? "Lower --lora-r, use a smaller model" : "Train with LoRA (--use-peft)";
+  const remedy = lora
+    ? phrase`Lower ${option("loraR")}, use a smaller model`
+    : phrase`Train with LoRA (${option("usePeft")})`;
   const held = { bytes: weights, what: "the weights and the optimizer", remedy };
-  const spare = spareMemory(bytes, withRewardModels(held, inputs.scorer.modelBytes, engine, settings), [
+  const spare = spareMemory(bytes, withRewardModels(held, inputs.otherModelBytes, engine, settings), [
     {
       bytes: pass(worst, true),
       what: `a pass over ${tokens} tokens`,
-      remedy: "Lower --micro-batch-tokens, --max-thought-tokens or --max-prompt-tokens",
+      remedy: phrase`Lower ${option("microBatchTokens")}, ${option("maxThoughtTokens")} or ${option("maxPromptTokens")}`,
     },
     ...(trees ? [trees.need] : []),
-    { bytes: tower, what: "the vision tower", remedy: "Lower --max-pixels" },
+    { bytes: tower, what: "the vision tower", remedy: phrase`Lower ${option("maxPixels")}` },
     ...evaluations.map((set) => set.trees.need),
   ]);
 

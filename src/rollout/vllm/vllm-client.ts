@@ -2,9 +2,11 @@
 import pLimit from "p-limit";
 import retry from "p-retry";
 import type { Agent } from "undici";
-import type { VllmServerSettings } from "../../config/settings/vllm-settings.js";
-import { messageOf, UserError } from "../../util/errors.js";
+import type { VllmServerSettings } from "../../config/settings/machine-settings.js";
+import { messageOf, phraseOf, UserError } from "../../util/errors.js";
 import type { Notify } from "../../util/events.js";
+import { warning } from "../../util/events.js";
+import { option, type Phrase, phrase, type Wording } from "../../util/phrase.js";
 
 /** Enough to fill the server's batch, and well within the usual limit of 1,024 open files. */
 const IN_FLIGHT = 512;
@@ -12,7 +14,7 @@ const IN_FLIGHT = 512;
 /** The server has answered, and would answer the same again. */
 export class VllmRefusal extends UserError {
   constructor(
-    message: string,
+    message: Wording,
     readonly status: number,
     /** The server's own words. */
     readonly said: string,
@@ -22,17 +24,18 @@ export class VllmRefusal extends UserError {
 }
 
 /** vLLM's words for a flag that is missing, and what they mean for a run. Some come with status 500. */
-const CAUSES: [RegExp, string][] = [
+const CAUSES: [RegExp, Wording][] = [
   [/LoRA is not enabled/, "was started without --enable-lora"],
   [/greater than max_lora_rank/, "was started with too low a --max-lora-rank"],
   [
     /No adapter found for/,
-    "cannot see the adapter's folder. In training, set --vllm-adapter-folder to one that both see under the same path",
+    phrase`cannot see the adapter's folder. In training, set ${option("vllmAdapterFolder")} to one that both
+        see under the same path`,
   ],
   [/maximum context length|max_model_len/, "has too low a --max-model-len for the prompt and its response"],
 ];
 
-function causeOf(path: string, status: number, said: string): string | undefined {
+function causeOf(path: string, status: number, said: string): Wording | undefined {
   const known = CAUSES.find(([words]) => words.test(said))?.[1];
   if (known || status >= 500 || status === 408 || status === 429) return known;
   if (status === 401 || status === 403) return "wants its key in VLLM_API_KEY";
@@ -56,8 +59,8 @@ export class VllmClient {
   }
 
   /** A message about the server, which ends in the command that starts it rightly. */
-  advice(fault: string): string {
-    return `The vLLM server at ${this.base} ${fault}. Start it with:\n  ${this.command}`;
+  advice(fault: Wording): Phrase {
+    return phrase`The vLLM server at ${this.base} ${fault}. Start it with:\n  ${this.command}`;
   }
 
   /** One attempt, which gives the answer's text. */
@@ -67,8 +70,8 @@ export class VllmClient {
     signal?.throwIfAborted();
     const key = process.env.VLLM_API_KEY?.trim();
     const late = new AbortController();
-    const silence = `no answer in ${Math.ceil(seconds)} s; if it is only slow, raise --vllm-server-timeout`;
-    const timer = setTimeout(() => late.abort(new Error(silence)), 1000 * seconds);
+    const silence = phrase`no answer in ${Math.ceil(seconds)} s; if it is only slow, raise ${option("vllmServerTimeout")}`;
+    const timer = setTimeout(() => late.abort(new UserError(silence)), 1000 * seconds);
     try {
       const response = await request(`${this.base}/v1/${path}`, {
         method: body ? "POST" : "GET",
@@ -81,7 +84,7 @@ export class VllmClient {
       if (status === 200) return text;
       const answer = `status ${status}: ${text.replace(/\s+/g, " ").slice(0, 400)}`;
       const cause = causeOf(path, status, text);
-      throw cause ? new VllmRefusal(this.advice(`${cause} (${answer})`), status, text) : new Error(answer);
+      throw cause ? new VllmRefusal(this.advice(phrase`${cause} (${answer})`), status, text) : new Error(answer);
     } finally {
       clearTimeout(timer);
     }
@@ -97,8 +100,10 @@ export class VllmClient {
       // A first failure is mostly a connection that the server closed while this process was computing.
       if (attemptNumber > 1 && !this.isWaiting) {
         this.isWaiting = true;
-        const message = this.advice(`is not answering (${reasonOf(error)}), so the run waits up to ${patience} s`);
-        this.notify({ type: "warning", message });
+        const message = this.advice(
+          phrase`is not answering (${reasonOf(error)}), so the run waits up to ${patience} s`,
+        );
+        this.notify(warning(message));
       }
       return performance.now() - failedAt < 1000 * patience;
     };
@@ -111,7 +116,7 @@ export class VllmClient {
     } catch (error) {
       signal?.throwIfAborted();
       if (error instanceof VllmRefusal) throw error;
-      throw new UserError(this.advice(`did not answer for ${patience} s (${reasonOf(error)})`), { cause: error });
+      throw new UserError(this.advice(phrase`did not answer for ${patience} s (${reasonOf(error)})`), { cause: error });
     }
   }
 
@@ -121,4 +126,5 @@ export class VllmClient {
 }
 
 /** A refused connection to a name with several addresses has a code and no message. */
-const reasonOf = (error: unknown): string => messageOf(error) || String((error as { code?: string }).code);
+const reasonOf = (error: unknown): Wording =>
+  messageOf(error) ? phraseOf(error) : String((error as { code?: string }).code);

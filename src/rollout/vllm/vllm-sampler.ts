@@ -5,9 +5,10 @@
 import { setMaxListeners } from "node:events";
 import type { ResponseSettings, SamplingSettings } from "../../config/schema.js";
 import { must, UserError } from "../../util/errors.js";
+import { option, phrase } from "../../util/phrase.js";
 import { keyedInteger } from "../../util/random.js";
 import { unlessAborted } from "../../util/turns.js";
-import { type Branch, type Continuation, TreeBuilder, type Vocabulary } from "../branches.js";
+import { type Branch, type Continuation, type SamplerChat, TreeBuilder } from "../branches.js";
 import { treeRequest } from "../requests.js";
 import type { Sampler } from "../sampler.js";
 import type { CompletionRequest, ServedAdapter, VllmServer } from "./vllm-server.js";
@@ -15,26 +16,30 @@ import type { CompletionRequest, ServedAdapter, VllmServer } from "./vllm-server
 /** The server's limit for one request. */
 const MOST_BIASED_TOKENS = 1024;
 
-export const NO_IMAGES = "--use-vllm takes text only, and these prompts have images. Leave it out.";
+export const NO_IMAGES = phrase`${option("useVllm")} takes text only, and these prompts have images. Leave it out.`;
 
 export function refuseStrata({ siblingSampling }: SamplingSettings): void {
   if (siblingSampling !== "stratified") return;
-  throw new UserError("A vLLM server draws each branch alone, so --use-vllm takes no --sibling-sampling stratified.", {
-    code: "BAD_OPTION",
-  });
+  throw new UserError(
+    phrase`A vLLM server draws each branch alone, so ${option("useVllm")} takes no
+      ${option("siblingSampling", "stratified")}.`,
+    {
+      code: "BAD_OPTION",
+    },
+  );
 }
 
 export interface VllmSampling extends SamplingSettings {
   server: VllmServer;
   /** The adapter as it is now. Without one, the base model samples. */
   adapter?(): Promise<ServedAdapter>;
-  vocabulary: Vocabulary;
+  chat: SamplerChat;
   settings: ResponseSettings;
   signal?: AbortSignal;
 }
 
 /** All that the server would else take from the model's generation_config.json is stated. */
-function sharedFields({ temperature, topK, topP, vocabulary }: VllmSampling): object {
+function sharedFields({ temperature, topK, topP, chat }: VllmSampling): object {
   return {
     temperature,
     top_k: topK,
@@ -44,8 +49,8 @@ function sharedFields({ temperature, topK, topP, vocabulary }: VllmSampling): ob
     presence_penalty: 0,
     frequency_penalty: 0,
     ignore_eos: true,
-    stop_token_ids: vocabulary.stopIds,
-    logit_bias: Object.fromEntries(vocabulary.bannedIds.slice(0, MOST_BIASED_TOKENS).map((id) => [id, -100])),
+    stop_token_ids: chat.stopIds,
+    logit_bias: Object.fromEntries(chat.bannedIds.slice(0, MOST_BIASED_TOKENS).map((id) => [id, -100])),
     // A tag may be a special token, which the server would not see in its text.
     skip_special_tokens: false,
     spaces_between_special_tokens: false,
@@ -59,8 +64,8 @@ function requestFor({ builder, stage, key, inStage, inNode }: Branch, prompt: nu
 }
 
 export function vllmSampler(sampling: VllmSampling): Sampler {
-  const { server, vocabulary, settings } = sampling;
-  const [shared, banned] = [sharedFields(sampling), new Set(vocabulary.bannedIds)];
+  const { server, chat, settings } = sampling;
+  const [shared, banned] = [sharedFields(sampling), new Set(chat.bannedIds)];
 
   /** The builder decides where a stage ends. Tokens past that are dropped, and a stage that is short goes on. */
   function extend(branch: Branch, tokens: readonly number[], logprobs: readonly number[]): Continuation {
@@ -104,8 +109,8 @@ export function vllmSampler(sampling: VllmSampling): Sampler {
       try {
         return await Promise.all(
           prompts.map(async (prompt) => {
-            const request = treeRequest(prompt, shape, settings, vocabulary);
-            const { tree, ...start } = new TreeBuilder(request.stages, vocabulary).start(request);
+            const request = treeRequest(prompt, shape, settings, chat);
+            const { tree, ...start } = new TreeBuilder(request.stages, chat).start(request);
             await grow([], start);
             onTree?.({ prompt, tree });
             return { prompt, tree };

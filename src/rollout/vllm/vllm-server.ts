@@ -1,9 +1,10 @@
 /** A vLLM server as a run uses it: it checks the server, keeps the current adapter on it, and asks for tokens. */
 import { basename } from "node:path";
 import { z } from "zod";
-import type { VllmServerSettings } from "../../config/settings/vllm-settings.js";
+import type { VllmServerSettings } from "../../config/settings/machine-settings.js";
 import { must, UserError } from "../../util/errors.js";
 import type { Notify } from "../../util/events.js";
+import { note, warning } from "../../util/events.js";
 import { type ServerNeeds, serveCommand, shellWord } from "./serve-command.js";
 import { VllmClient, VllmRefusal } from "./vllm-client.js";
 
@@ -54,7 +55,7 @@ export class VllmServer implements Disposable {
     const { id } = needs.repository;
     if (!names.some((name) => basename(name) === basename(id))) {
       const otherwise = `If that is the same model, --served-model-name ${shellWord(id)} ends this warning`;
-      this.notify({ type: "warning", message: client.advice(`serves ${names[1]}, and not ${id}. ${otherwise}`) });
+      this.notify(warning(client.advice(`serves ${names[1]}, and not ${id}. ${otherwise}`)));
     }
     if (!needs.logprobs) return;
     // With one token allowed, only a processed log-probability is 0.
@@ -85,7 +86,7 @@ export class VllmServer implements Disposable {
         if (!(error instanceof VllmRefusal && error.status === 404) || reloads === MOST_RELOADS) throw error;
         if (this.loaded !== loaded) continue;
         // It has been started again, perhaps with other flags. The first request to notice acts for all.
-        this.notify({ type: "note", message: "The vLLM server has lost the adapter, so it is sent again." });
+        this.notify(note("The vLLM server has lost the adapter, so it is sent again."));
         this.loaded = { adapter, done: this.connect(signal).then(() => this.load(adapter, signal)) };
       }
     }

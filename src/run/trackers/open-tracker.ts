@@ -1,8 +1,10 @@
 import { isAbsolute, relative } from "node:path";
-import { storedSettings } from "../../config/resolve.js";
+import { storedSettings } from "../../config/options.js";
 import type { Settings } from "../../config/schema.js";
-import { messageOf } from "../../util/errors.js";
+import { phraseOf } from "../../util/errors.js";
 import type { Notify } from "../../util/events.js";
+import { warning } from "../../util/events.js";
+import { option, phrase } from "../../util/phrase.js";
 import type { RunConfig } from "../format.js";
 import { TensorBoardLog } from "../tensorboard.js";
 import { Mlflow } from "./mlflow.js";
@@ -20,7 +22,7 @@ function tensorBoard({ folder }: RunDescription, notify: Notify): Tracker {
         board?.add(log, line);
       } catch (error) {
         board = undefined;
-        notify({ type: "warning", message: `Training goes on without TensorBoard: ${messageOf(error)}` });
+        notify(warning(phrase`Training goes on without TensorBoard: ${phraseOf(error)}`));
       }
     },
     async close() {},
@@ -41,7 +43,7 @@ export function openTracker(name: TrackerName, folder: string, config: RunConfig
   try {
     return TRACKERS[name]({ folder, name: runName, settings: storedSettings(config) }, notify);
   } catch (error) {
-    notify({ type: "warning", message: `Training goes on without --report-to ${name}: ${messageOf(error)}` });
+    notify(warning(phrase`Training goes on without ${option("reportTo", name)}: ${phraseOf(error)}`));
     return undefined;
   }
 }

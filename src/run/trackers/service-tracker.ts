@@ -2,9 +2,11 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { z } from "zod";
-import { messageOf, must } from "../../util/errors.js";
+import { must, phraseOf } from "../../util/errors.js";
 import type { Notify } from "../../util/events.js";
+import { note, warning } from "../../util/events.js";
 import { readJson, writeJson } from "../../util/files.js";
+import { option, phrase } from "../../util/phrase.js";
 import { TRACKERS_FILE } from "../format.js";
 import { readFigures } from "../logs.js";
 import type { FigureLine, Outcome, Point, Service, Tracker } from "./tracker.js";
@@ -56,8 +58,9 @@ export class ServiceTracker implements Tracker {
       await this.flush();
       await service.finish(outcome, giveUp.signal);
     } catch (error) {
-      const message = `${service.title} may lack figures of this run: ${messageOf(error)}. Pass --resume to send them.`;
-      this.notify({ type: "warning", message });
+      const message = phrase`${service.title} may lack figures of this run: ${phraseOf(error)}. Pass ${option("resume", true)}
+          to send them.`;
+      this.notify(warning(message));
     } finally {
       clearTimeout(this.deadline);
       service.disconnect?.();
@@ -73,8 +76,8 @@ export class ServiceTracker implements Tracker {
       [this.queue, this.retryAt] = [undefined, performance.now() + RETRY_MS];
       if (this.hasWarned || this.deadline) return;
       this.hasWarned = true;
-      const message = `Cannot send to ${this.service.title}: ${messageOf(error)}. Training goes on, and it is tried again.`;
-      this.notify({ type: "warning", message });
+      const message = phrase`Cannot send to ${this.service.title}: ${phraseOf(error)}. Training goes on, and it is tried again.`;
+      this.notify(warning(message));
     }
   }
 
@@ -101,7 +104,7 @@ export class ServiceTracker implements Tracker {
       ...Array.from(readFigures(this.run, "metrics"), (line) => pointOf("train", line)),
       ...Array.from(readFigures(this.run, "eval"), (line) => pointOf("eval", line)),
     ].sort((a, b) => a.step - b.step);
-    this.notify({ type: "note", message: `Tracking in ${this.service.title}: ${url ?? `run ${id}`}` });
+    this.notify(note(`Tracking in ${this.service.title}: ${url ?? `run ${id}`}`));
   }
 
   private stored(): z.output<typeof links> {

@@ -4,8 +4,9 @@ import { createContext, Script } from "node:vm";
 import pTimeout from "p-timeout";
 import type { ToolSchema, WrittenCall } from "../../model/chat/call-formats.js";
 import type { Message } from "../../model/chat/message.js";
-import { messageOf, UserError } from "../../util/errors.js";
+import { messageOf, phraseOf, UserError } from "../../util/errors.js";
 import type { JsonObject } from "../../util/files.js";
+import { phrase } from "../../util/phrase.js";
 import type { Task } from "../task.js";
 import type { InputSchema } from "./input-schema.js";
 import { textOfParts } from "./mcp.js";
@@ -82,7 +83,7 @@ export class Agent implements Disposable {
   hooksOn(place: string): RunHook {
     return (name, work) =>
       this.inTime(work).catch((error: unknown) => {
-        throw new UserError(`The task's ${name} failed on ${place}: ${messageOf(error)}`, { cause: error });
+        throw new UserError(phrase`The task's ${name} failed on ${place}: ${phraseOf(error)}`, { cause: error });
       });
   }
 

@@ -1,7 +1,8 @@
 /** Tools from MCP servers, which run as long as the command does. */
 import { resolve } from "node:path";
 import { z } from "zod";
-import { messageOf, UserError } from "../../util/errors.js";
+import { phraseOf, UserError } from "../../util/errors.js";
+import { phrase } from "../../util/phrase.js";
 import type { McpServer, Tool } from "./tool.js";
 
 export const mcpServers = z.record(
@@ -70,7 +71,7 @@ export async function mcpTools(
       cursor = page.nextCursor;
     } while (cursor);
   } catch (error) {
-    throw new UserError(`The MCP server "${name}" (${server.command}) gave no tools: ${messageOf(error)}`);
+    throw new UserError(phrase`The MCP server "${name}" (${server.command}) gave no tools: ${phraseOf(error)}`);
   }
   return tools;
 }

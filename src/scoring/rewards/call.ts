@@ -4,8 +4,9 @@ import pTimeout from "p-timeout";
 import type { Drawing } from "../../images/picture.js";
 import { UserError } from "../../util/errors.js";
 import type { JsonObject } from "../../util/files.js";
+import { option, phrase } from "../../util/phrase.js";
 import type { LoadedTask } from "../loaded-task.js";
-import type { AnyRow, Message, Sample, TaskInput, WholeSample } from "../task.js";
+import type { AnyRow, Message, Sample, Task } from "../task.js";
 
 /** A row that has been checked. */
 export interface TaskRow {
@@ -26,7 +27,7 @@ export const imageSizes = ({ images }: TaskRow): Sample["images"] =>
 
 export interface Response {
   source: TaskRow;
-  sample: WholeSample;
+  sample: Sample;
   tokens: number[];
   /** The sampled tokens alone, decoded without special tokens, which is the completion that TRL gives a reward. */
   plainText?(): string;
@@ -49,7 +50,7 @@ export function describe({ name, responses }: Call): [who: string, where: string
 export class TimeUp extends UserError {
   constructor(call: Call, seconds: number) {
     const [who, where] = describe(call);
-    super(`${who} did not finish on ${where} within ${seconds} s. --reward-timeout sets the limit.`, {
+    super(phrase`${who} did not finish on ${where} within ${seconds} s. ${option("rewardTimeout")} sets the limit.`, {
       code: "REWARD_TIMEOUT",
     });
   }
@@ -64,6 +65,6 @@ export function inTime(work: unknown, call: Call, seconds: number, signal: Abort
   });
 }
 
-export function callTask(task: TaskInput, name: string, isBatch: boolean, samples: WholeSample[]): unknown {
-  return isBatch ? task.batchRewards?.[name]?.(samples) : task.rewards?.[name]?.(samples[0] as WholeSample);
+export function callTask(task: Task, name: string, isBatch: boolean, samples: Sample[]): unknown {
+  return isBatch ? task.batchRewards?.[name]?.(samples) : task.rewards?.[name]?.(samples[0] as Sample);
 }

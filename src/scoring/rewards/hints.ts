@@ -3,6 +3,8 @@ import { inspect } from "node:util";
 import { isObject } from "../../data/row.js";
 import { must } from "../../util/errors.js";
 import type { Notify } from "../../util/events.js";
+import { warning } from "../../util/events.js";
+import { option, phrase, type Wording } from "../../util/phrase.js";
 import type { LoadedTask } from "../loaded-task.js";
 import { closing } from "../sections.js";
 import type { Response } from "./call.js";
@@ -13,16 +15,16 @@ const MOST_FIELDS = 3;
 
 const fieldsOf = (value: unknown): string[] => (isObject(value) ? Object.keys(value) : []);
 
-function formHint({ sections }: LoadedTask, responses: readonly Response[]): string | undefined {
+function formHint({ sections }: LoadedTask, responses: readonly Response[]): Wording | undefined {
   const looked = responses.length === 1 ? "the first response" : `the first ${responses.length} responses`;
   const end = closing(must(sections[0]));
   const isEmpty = responses.every(({ sample }) => sample.answer === "");
   if (sections.length > 1 && !responses.some(({ sample }) => sample.completion.includes(end))) {
-    return (
-      `There is no ${end} in ${looked}, so no thought closes${isEmpty ? " and the answer that rewards read is empty" : ""}. ` +
-      "If responses are not meant to have a thought, pass --no-think, or give the task `sections: []` if they have no tags at all. Otherwise ask for the tags in the prompt, " +
-      "and when sampling try --tags guided or more --max-thought-tokens."
-    );
+    return phrase`There is no ${end} in ${looked}, so no thought
+          closes${isEmpty ? " and the answer that rewards read is empty" : ""}. If responses are not meant to have
+          a thought, pass ${option("think", false)}, or give the task \`sections: []\` if they have no tags at
+          all. Otherwise ask for the tags in the prompt, and when sampling try ${option("tags", "guided")} or more
+          ${option("maxThoughtTokens")}.`;
   }
   if (!isEmpty) return undefined;
   return `The answer that rewards read is empty in ${looked}. Check that the prompt says where the answer goes.`;
@@ -43,7 +45,7 @@ export class Hints {
     if (this.seenTasks.has(task)) return;
     this.seenTasks.add(task);
     const message = formHint(task, responses);
-    if (message) this.notify({ type: "warning", message });
+    if (message) this.notify(warning(message));
   }
 
   /** It is told later, since rewards start before all of a step's rows have been seen. */
@@ -64,9 +66,6 @@ export class Hints {
     const [holder, value] = of === "row" ? [`the row at ${source.place}`, source.row] : ["a sample", sample];
     const name = /^\w{1,60}$/.test(field) ? `${of}.${field}` : `${of}[${inspect(field, { maxStringLength: 60 })}]`;
     const fields = fieldsOf(value).slice(0, 12).join(", ") || "none";
-    this.notify({
-      type: "warning",
-      message: `A reward reads ${name}, which ${holder} does not have. Its fields are ${fields}.`,
-    });
+    this.notify(warning(`A reward reads ${name}, which ${holder} does not have. Its fields are ${fields}.`));
   }
 }

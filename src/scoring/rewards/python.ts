@@ -6,8 +6,9 @@ import { createInterface } from "node:readline";
 import type { Duplex } from "node:stream";
 import { fileURLToPath } from "node:url";
 import type { ToolSchema } from "../../model/chat/call-formats.js";
-import { messageOf, UserError } from "../../util/errors.js";
+import { phraseOf, UserError } from "../../util/errors.js";
 import type { JsonObject } from "../../util/files.js";
+import { phrase } from "../../util/phrase.js";
 import type { Response } from "./call.js";
 import { pythonArguments } from "./python-arguments.js";
 
@@ -60,7 +61,7 @@ export class PythonProcess implements Disposable {
 
   async load(spec: string): Promise<void> {
     await this.ask("load", spec).catch((error: unknown) => {
-      throw new UserError(`Cannot load the reward ${spec}: ${messageOf(error)}`);
+      throw new UserError(phrase`Cannot load the reward ${spec}: ${phraseOf(error)}`);
     });
   }
 
@@ -70,7 +71,7 @@ export class PythonProcess implements Disposable {
 
   async describeTool(spec: string): Promise<Described> {
     const described = await this.ask("describe", spec).catch((error: unknown) => {
-      throw new UserError(`Cannot load the tool ${spec}: ${messageOf(error)}`);
+      throw new UserError(phrase`Cannot load the tool ${spec}: ${phraseOf(error)}`);
     });
     return described as Described;
   }

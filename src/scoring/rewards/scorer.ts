@@ -3,11 +3,12 @@ import { setMaxListeners } from "node:events";
 import { inspect } from "node:util";
 import pLimit, { type LimitFunction } from "p-limit";
 import type { MachineSettings, RewardSettings } from "../../config/schema.js";
-import { blame, blameAsync, messageOf, must, UserError } from "../../util/errors.js";
+import { blame, blameAsync, must, phraseOf, UserError } from "../../util/errors.js";
 import { type Notify, silent } from "../../util/events.js";
 import { sum } from "../../util/numbers.js";
+import { option, phrase } from "../../util/phrase.js";
 import type { LoadedTask } from "../loaded-task.js";
-import type { Score, TaskInput } from "../task.js";
+import type { Score, Task } from "../task.js";
 import { type Call, callTask, describe, inTime, type Response, TimeUp } from "./call.js";
 import { Hints } from "./hints.js";
 import { functionName, isFunction, PythonProcess } from "./python.js";
@@ -34,7 +35,7 @@ async function valuesOf(call: Call, compute: () => unknown): Promise<Values> {
   } catch (error) {
     throw error instanceof TimeUp
       ? error
-      : new UserError(`${who} failed on ${where}: ${messageOf(error)}`, { cause: error, code: "REWARD_FAILED" });
+      : new UserError(phrase`${who} failed on ${where}: ${phraseOf(error)}`, { cause: error, code: "REWARD_FAILED" });
   }
   const values = call.isBatch ? result : [result];
   if (!Array.isArray(values) || values.length !== call.responses.length) {
@@ -47,7 +48,7 @@ async function valuesOf(call: Call, compute: () => unknown): Promise<Values> {
 }
 
 /** One call of each reward for each response, and one of each batch reward for them all. */
-function callsOf({ rewards = {}, batchRewards = {} }: TaskInput, responses: Response[]): Call[] {
+function callsOf({ rewards = {}, batchRewards = {} }: Task, responses: Response[]): Call[] {
   return [
     ...responses.flatMap((one) => Object.keys(rewards).map((name) => ({ name, isBatch: false, responses: [one] }))),
     ...Object.keys(batchRewards).map((name) => ({ name, isBatch: true, responses })),
@@ -76,7 +77,9 @@ export class Scorer implements Disposable {
     this.slots = pLimit(settings.rewardConcurrency);
     this.functions = settings.rewardFuncs ?? [];
     if ((settings.rewardWeights?.length ?? this.functions.length) !== this.functions.length) {
-      throw new UserError("--reward-weights needs one weight for each of --reward-funcs.", { code: "BAD_OPTION" });
+      throw new UserError(phrase`${option("rewardWeights")} needs one weight for each of ${option("rewardFuncs")}.`, {
+        code: "BAD_OPTION",
+      });
     }
   }
 
@@ -100,7 +103,7 @@ export class Scorer implements Disposable {
         ...this.functions.map(functionName),
       ];
       if (names.length === 0)
-        throw new UserError(`The task ${name} has no rewards. Give it some, or pass --reward-funcs.`, {
+        throw new UserError(phrase`The task ${name} has no rewards. Give it some, or pass ${option("rewardFuncs")}.`, {
           code: "BAD_TASK",
         });
       const twice = names.find((reward, i) => names.indexOf(reward) < i);
@@ -121,8 +124,9 @@ export class Scorer implements Disposable {
   private async loadModel(id: string): Promise<void> {
     if (this.models.has(id)) return;
     const { RewardModel } = await import("./reward-model.js");
-    const model = await blameAsync(`--reward-funcs ${id} has no :FUNCTION, and does not load as a reward model`, () =>
-      RewardModel.open(id, this.machine, this.notify),
+    const model = await blameAsync(
+      phrase`${option("rewardFuncs")} ${id} has no :FUNCTION, and does not load as a reward model`,
+      () => RewardModel.open(id, this.machine, this.notify),
     );
     if (this.ending.signal.aborted) model[Symbol.dispose]();
     else this.models.set(id, model);

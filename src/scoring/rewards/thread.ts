@@ -1,5 +1,6 @@
 import { Worker } from "node:worker_threads";
-import { messageOf, UserError } from "../../util/errors.js";
+import { messageOf, phraseOf, UserError } from "../../util/errors.js";
+import { phrase } from "../../util/phrase.js";
 import { type Call, TimeUp } from "./call.js";
 import type { StrayRead } from "./stray-reads.js";
 import type { Reply, Request } from "./worker.js";
@@ -37,7 +38,7 @@ export class RewardThread implements Disposable {
       this.worker.on("message", (reply: Reply) => "ready" in reply && resolve());
       this.worker.on("error", reject).on("exit", () => reject(this.failure));
     }).catch((error: unknown) => {
-      throw new UserError(`The task ${path} does not load in a worker thread: ${messageOf(error)}`, {
+      throw new UserError(phrase`The task ${path} does not load in a worker thread: ${phraseOf(error)}`, {
         code: "BAD_TASK",
       });
     });

@@ -4,7 +4,7 @@ import { withAliases } from "../../data/row.js";
 import { messageOf } from "../../util/errors.js";
 import type { JsonObject } from "../../util/files.js";
 import { importTask } from "../module.js";
-import type { WholeSample } from "../task.js";
+import type { Sample } from "../task.js";
 import { callTask } from "./call.js";
 import { type StrayRead, watchReads } from "./stray-reads.js";
 
@@ -13,7 +13,7 @@ export interface Request {
   name: string;
   isBatch: boolean;
   /** With each row as it was read: what a schema makes of it may not survive a copy. */
-  samples: WholeSample<JsonObject>[];
+  samples: Sample<JsonObject>[];
 }
 
 export type Reply =

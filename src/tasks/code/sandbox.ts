@@ -6,6 +6,7 @@ import type { Writable } from "node:stream";
 import pLimit from "p-limit";
 import { requireLinux } from "../../engine/runtime/platform.js";
 import { must, UserError } from "../../util/errors.js";
+import { option, phrase } from "../../util/phrase.js";
 
 const PYTHON = "/usr/bin/python3";
 const SECONDS = 6;
@@ -57,9 +58,9 @@ export class Sandbox {
     const { ok, errors } = await this.run({ mode: "parse", candidates: [""] });
     if (ok) return;
     throw new UserError(
-      `The code task runs programs in bubblewrap, which does not work here (${errors.trim().split("\n").at(-1)}). ` +
-        "Install it (apt install bubblewrap) and allow user namespaces, or pass --unsafe-no-sandbox to run " +
-        "the model's programs with your own rights.",
+      phrase`The code task runs programs in bubblewrap, which does not work here
+          (${errors.trim().split("\n").at(-1)}). Install it (apt install bubblewrap) and allow user namespaces, or
+          pass ${option("unsafeNoSandbox", true)} to run the model's programs with your own rights.`,
     );
   }
 

@@ -47,6 +47,7 @@ export const math: BuiltIn<MathRow> = (options) => {
   const inTags = (options.think ? withThought : answerOnly)("answer");
   return {
     sections,
+    revision: 2,
     schema: { parse: parseMathRow },
     prompt: ({ earlier, question, placed, begun }) => {
       const content = `${question}\n\n${sections.includes(PROSE) ? IN_A_BOX : inTags}`;

@@ -33,7 +33,7 @@ it("keeps long values apart in short names", () => {
 
 it.each([
   [{}, /expected a name and settings for each arm/],
-  [{ thoughts: [2, 0] }, /Arm "thoughts=0": --thoughts cannot be 0/],
+  [{ thoughts: [2, 0] }, /Arm "thoughts=0": `thoughts` cannot be 0/],
   [{ thoughts: [2, 2] }, /would share the folder/],
   [{ thoughts: Array(20).fill(2), answers: Array(20).fill(2) }, /more than 256 arms/],
   [{ arms: { A: { beta: [0, 1] }, S: { command: "sft", fromRun: "A" } } }, /Those are: A beta=0; A beta=1/],

@@ -25,7 +25,7 @@ const nodesOf = (trees) => trees.flatMap(paths).map((path) => path.at(-1));
 async function sampled(family, engine, { thought = 12, lengths = [250, 9, 300] } = {}) {
   standIn.takesFloat32 = true;
   const model = await load({ model: fixture(family, "model"), adapter: fixture(family, "adapter") }, engine);
-  const vocabulary = { ...openChat(await openModel(fixture(family, "model"), undefined, silent), []), stopIds: [] };
+  const chat = { ...openChat(await openModel(fixture(family, "model"), undefined, silent), []), stopIds: [] };
   const stages = stagesFor(
     ["think", "answer"],
     { algorithm: "grpo-ma", tags: "guided", maxThoughtTokens: thought, maxAnswerTokens: 3 },
@@ -49,7 +49,7 @@ async function sampled(family, engine, { thought = 12, lengths = [250, 9, 300] }
       return output;
     };
   }
-  const trees = await sampleTrees({ model, vocabulary, memory, temperature: 1, topK: 0, topP: 1 }, requests);
+  const trees = await sampleTrees({ model, chat, memory, temperature: 1, topK: 0, topP: 1 }, requests);
   return { model, trees, blockCalls };
 }
 
@@ -104,7 +104,7 @@ describe.each(TEXT_FAMILIES)("%s", (family) => {
       await costOn(fast),
     ];
     const attending = eager.model.architecture.blocks.flatMap((block, i) =>
-      !block.isDynamic && block.handoffs.some(({ per }) => per === "token") ? [i] : [],
+      !block.isDynamic && block.cacheStates.some(({ per }) => per === "token") ? [i] : [],
     );
     const isDynamic = eager.model.architecture.blocks.some((block) => block.isDynamic);
     if (process.env.SHOW_COUNTS)

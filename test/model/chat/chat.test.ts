@@ -1,10 +1,10 @@
 /** test/model/chat/templates.slow.test.ts holds published templates against Transformers itself. */
 import { describe, expect, it } from "vitest";
 import { toMessages, withRowImages } from "../../../src/scoring/messages.js";
-import { readInputs } from "../../../src/setup/read-inputs.js";
 import { chatOf, sentencePieceModel, withTemplate } from "../../support/chats.js";
 import { dataFile, fixture } from "../../support/files.js";
 import { collector, letters, smallRun } from "../../support/runs.js";
+import { trainingOf } from "../../support/stages.js";
 
 const user = (content) => ({ role: "user", content });
 
@@ -15,7 +15,7 @@ async function rendered(template, prompt, settings) {
 
 async function firstPrompt(row, changes, hooks = {}) {
   const task = { ...letters, prompt: ({ prompt }) => prompt };
-  using inputs = await readInputs("train", smallRun({ task, data: dataFile([row]), ...changes }), hooks);
+  const inputs = await trainingOf("train", smallRun({ task, data: dataFile([row]), ...changes }), hooks);
   return inputs.prompts.at(0);
 }
 
@@ -72,7 +72,7 @@ describe("a conversation", () => {
     await firstPrompt({ prompt: "a" }, { model }, hooks);
     expect(hooks.messages).toEqual([]);
     await firstPrompt({ prompt: "a" }, { model, think: false }, hooks);
-    expect(hooks.messages).toEqual([expect.stringContaining("--response-form reasoning")]);
+    expect(hooks.messages).toContainEqual(expect.stringContaining('`responseForm: "reasoning"`'));
   });
 
   it("is refused for a message with nothing in it", () => {

@@ -3,8 +3,8 @@ import { execFileSync } from "node:child_process";
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, it } from "vitest";
+import { given, parseSettings } from "../../../src/config/options.js";
 import { readRecipe, respell } from "../../../src/config/recipe.js";
-import { given, resolveSettings } from "../../../src/config/resolve.js";
 import { TRL_DEFAULTS } from "../../../src/config/trl-keys.js";
 import { toMessages } from "../../../src/scoring/messages.js";
 import { CONVERSATIONS, chatOf, sentencePieceModel, withTemplate } from "../../support/chats.js";
@@ -58,8 +58,8 @@ print(json.dumps(fields))`;
   const { values, problems } = respell(theirs);
   expect(problems).toEqual([]);
   const required = { model: "m", out: "o" };
-  const ours = { ...resolveSettings("train", required), loraR: 64, loraAlpha: 128 };
-  const differing = Object.entries(resolveSettings("train", { ...given(values, "train"), ...required })).filter(
+  const ours = { ...parseSettings("train", required), loraR: 64, loraAlpha: 128 };
+  const differing = Object.entries(parseSettings("train", { ...given(values, "train"), ...required })).filter(
     ([key, value]) => JSON.stringify(value) !== JSON.stringify(ours[key]),
   );
   expect(Object.fromEntries(differing)).toEqual(TRL_DEFAULTS);

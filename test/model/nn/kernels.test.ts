@@ -120,13 +120,13 @@ describe.runIf(engine.kernels)("kernels", () => {
   });
 
   it("the head's log-probabilities", () => {
-    holds([upTo(40), upTo(70), upTo(3000), fc.constantFrom(1, 0.6)], (rows, size, vocabulary, temperature) => {
+    holds([upTo(40), upTo(70), upTo(3000), fc.constantFrom(1, 0.6)], (rows, size, chat, temperature) => {
       const tokens = tensor(
-        range(rows).map((i) => (i * 997 + vocabulary - 1) % vocabulary),
+        range(rows).map((i) => (i * 997 + chat - 1) % chat),
         "int64",
         "cpu",
       );
-      expectSame([normal(rows, size), normal(vocabulary, size)], (on, x, weight) =>
+      expectSame([normal(rows, size), normal(chat, size)], (on, x, weight) =>
         new Head(on, weight, temperature).chosen(x, tokens),
       );
     });

@@ -95,8 +95,8 @@ it.each([
   [{ tools: { add: { ...add, inputSchema: { a: z.number() } } } }, {}, /inputSchema of the tool "add": expected a Zod/],
   [{ tools: { add: { execute: add.execute, parameters: add.inputSchema } } }, {}, /inputSchema/],
   [{ environment: { start: () => 0 } }, {}, /neither tools nor respond/],
-  [{}, { branchAfter: ["result"] }, /needs a --task with tools/],
-  [{ tools: { add } }, { branchAfter: ["result"], maxTurns: 1 }, /--max-turns 2/],
+  [{}, { branchAfter: ["result"] }, /needs a `task` with tools/],
+  [{ tools: { add } }, { branchAfter: ["result"], maxTurns: 1 }, /`maxTurns: 2`/],
   [{ mcpServers: { gone: { command: "no-such-program" } } }, {}, /MCP server "gone"/],
 ])("refuses %j with %j", (task, options, message) => expect(run(task, [], options)).rejects.toThrow(message));
 

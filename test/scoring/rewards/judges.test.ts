@@ -6,11 +6,9 @@ import { join } from "node:path";
 import { json as bodyOf } from "node:stream/consumers";
 import { expect, it, onTestFinished, vi } from "vitest";
 import { evaluate, score, train } from "../../../src/index.js";
-import { readInputs } from "../../../src/setup/read-inputs.js";
-import { grpoWorkload } from "../../../src/train/grpo/grpo.js";
-import { Session } from "../../../src/train/session.js";
 import { edited, fixture, json, lines } from "../../support/files.js";
 import { smallRun } from "../../support/runs.js";
+import { trainableModelOf, trainingOf } from "../../support/stages.js";
 
 const tokenizerFiles = ["tokenizer.json", "tokenizer_config.json"].map((name) => [
   name,
@@ -38,8 +36,8 @@ it("trains on a reward model beside the task's rewards", async () => {
 
 it("counts a reward model's weights in the memory plan", async () => {
   const peakOf = async (changes) => {
-    using inputs = await readInputs("train", smallRun(changes), {});
-    using session = await Session.open(inputs, grpoWorkload(inputs));
+    const inputs = await trainingOf("train", smallRun(changes), {});
+    using session = await trainableModelOf(inputs);
     return session.memory.estimate.peak;
   };
   const added = (await peakOf({ rewardFuncs: [rewardModel()] })) - (await peakOf({}));

@@ -1,8 +1,8 @@
 import { basename, dirname, join } from "node:path";
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
+import { parseSettings } from "../../../src/config/options.js";
 import { readRecipe } from "../../../src/config/recipe.js";
-import { resolveSettings } from "../../../src/config/resolve.js";
 import { score } from "../../../src/index.js";
 import { SIMULATOR_TASKS } from "../../../src/tasks/manipulation/manipulation.js";
 import { KINDS, SEEN_KINDS } from "../../../src/tasks/manipulation/objects/kinds.js";
@@ -140,7 +140,7 @@ describe("the manipulation task", () => {
   });
 
   it("has a valid recipe", () => {
-    expect(resolveSettings("train", readRecipe("recipes/manipulation.yaml", "train"))).toMatchObject({
+    expect(parseSettings("train", readRecipe("recipes/manipulation.yaml", "train"))).toMatchObject({
       task: "manipulation",
       thoughts: 4,
       answers: 4,

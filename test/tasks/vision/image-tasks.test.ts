@@ -3,8 +3,8 @@ import { dirname, join } from "node:path";
 import fc from "fast-check";
 import sharp from "sharp";
 import { describe, expect, it } from "vitest";
+import { parseSettings } from "../../../src/config/options.js";
 import { readRecipe } from "../../../src/config/recipe.js";
-import { resolveSettings } from "../../../src/config/resolve.js";
 import { affordanceRows } from "../../../src/data/formats/affordance-folders.js";
 import { drawMarks, MARK_COLOURS } from "../../../src/images/marks.js";
 import { score } from "../../../src/index.js";
@@ -176,7 +176,7 @@ describe("rewards", () => {
 });
 
 it.each(NAMES)("the recipe for %s prefers a checkpoint with right answers", async (name) => {
-  const { task, metricForBestModel, greaterIsBetter } = resolveSettings(
+  const { task, metricForBestModel, greaterIsBetter } = parseSettings(
     "train",
     readRecipe(`recipes/${name}.yaml`, "train"),
   );

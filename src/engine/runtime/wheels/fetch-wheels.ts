@@ -8,6 +8,7 @@ import retry from "p-retry";
 import yauzl from "yauzl";
 import { blameAsync, UserError } from "../../../util/errors.js";
 import type { Notify } from "../../../util/events.js";
+import { note } from "../../../util/events.js";
 import { PackageIndex, reasonOf, shownPlace } from "./package-index.js";
 import { pipSettings } from "./pip-settings.js";
 
@@ -132,7 +133,7 @@ export async function fetchWheels(
     paths.push(await obtain(index, wheel, join(downloads, wheel.file), progress));
     before += wheel.bytes;
   }
-  notify({ type: "note", message: "Unpacking libtorch." });
+  notify(note("Unpacking libtorch."));
   for (const path of paths) await blameAsync(`Cannot unpack ${path}`, () => unpack(path, folder, isWanted));
   rmSync(downloads, { recursive: true });
 }

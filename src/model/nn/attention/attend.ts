@@ -1,14 +1,14 @@
 /** Attention over the spans of a layout. Each way of computing it is planned once for a pass, and serves every layer. */
 import type { Tensor } from "../../../engine/tensor/tensor.js";
 import type { Upload } from "../../../engine/tensor/upload.js";
-import type { Sight } from "../block.js";
+import type { AttentionPattern } from "../block.js";
 import { keyCount, type Layout, type Span } from "../layout.js";
 import type { Frame } from "../pass.js";
 
 /** q is [T, H, head dimension], and k and v are [keys, key-value heads, head dimension]. The result has q's shape. */
 export type Attend = (q: Tensor, k: Tensor, v: Tensor) => Tensor;
 
-export interface AttentionShape extends Sight {
+export interface AttentionShape extends AttentionPattern {
   heads: number;
   kvHeads: number;
   /** Of the scores. Default: 1/√(head dimension). */
@@ -28,18 +28,22 @@ export function placed(spans: readonly Span[]): PlacedSpan[] {
   });
 }
 
-export const seesAhead = ({ views }: Layout, { wholeViews }: Sight): boolean => Boolean(wholeViews && views?.length);
+export const seesAhead = ({ views }: Layout, { wholeViews }: AttentionPattern): boolean =>
+  Boolean(wholeViews && views?.length);
 
 /**
  * For each token, the first key that it sees and one past the last, counted within its span's keys. Undefined where
  * every token just sees all up to itself. A view never lies across two spans.
  */
-export function boundsOf(layout: Layout, sight: Sight): number[] | undefined {
-  const { window = Infinity } = sight;
-  if (!seesAhead(layout, sight) && (!sight.window || layout.spans.every(({ keys }) => keyCount(keys) <= window)))
+export function boundsOf(layout: Layout, attentionPattern: AttentionPattern): number[] | undefined {
+  const { window = Infinity } = attentionPattern;
+  if (
+    !seesAhead(layout, attentionPattern) &&
+    (!attentionPattern.window || layout.spans.every(({ keys }) => keyCount(keys) <= window))
+  )
     return;
   const ahead = new Int32Array(layout.tokens.length);
-  for (const { start, count } of (sight.wholeViews && layout.views) || []) {
+  for (const { start, count } of (attentionPattern.wholeViews && layout.views) || []) {
     for (let i = 0; i < count; i++) ahead[start + i] = count - 1 - i;
   }
   const bounds: number[] = [];

@@ -1,5 +1,5 @@
 import { concat, op, ops, type Tensor } from "../../../engine/tensor/tensor.js";
-import type { Handoff, Sight, Sublayer } from "../block.js";
+import type { AttentionPattern, CacheState, Sublayer } from "../block.js";
 import type { Rotate } from "../layers.js";
 import type { Layer, Modules } from "../modules.js";
 import type { Frame, PassInput } from "../pass.js";
@@ -16,7 +16,7 @@ export interface AttentionSizes {
   headDim: number;
 }
 
-export interface AttentionOptions extends Sight, Pick<AttentionShape, "scale"> {
+export interface AttentionOptions extends AttentionPattern, Pick<AttentionShape, "scale"> {
   /** Absent in a layer that knows no positions. */
   rope?: Rope;
   qkvBias?: boolean;
@@ -30,9 +30,9 @@ export interface AttentionOptions extends Sight, Pick<AttentionShape, "scale"> {
 }
 
 /** Flash attention has no mask in which some tokens see ahead, so passes with such tokens go without it. */
-function attentionFor({ engine, layout }: Frame, sight: Sight): AttentionPlan {
+function attentionFor({ engine, layout }: Frame, attentionPattern: AttentionPattern): AttentionPlan {
   if (engine.kernels) return kernelAttention;
-  return engine.flash && !seesAhead(layout, sight) ? flashAttention : plainAttention;
+  return engine.flash && !seesAhead(layout, attentionPattern) ? flashAttention : plainAttention;
 }
 
 /** Attention in which each token sees its own node and that node's ancestors, and the slots for a sampler's new keys. */
@@ -65,26 +65,26 @@ export function selfAttention(modules: Modules, sizes: AttentionSizes, options: 
     : modules.linearGroup(hiddenSize, outputs, { hasBias: qkvBias, headDim });
   const oProj = modules.linear("o_proj", heads * headDim, hiddenSize, outputBias);
   const [qNorm, kNorm] = [headNorm?.(modules, "q_norm"), headNorm?.(modules, "k_norm")];
-  const keys: Handoff = { per: "token", shape: [kvHeads, headDim] };
+  const keys: CacheState = { per: "token", shape: [kvHeads, headDim] };
   const values = { ...keys };
   const tree = overTree({ heads, kvHeads, scale, window, wholeViews });
   const saved = ((heads + kvHeads) * (headNorm ? 3 : 2) + (gated ? 3 * heads : 0)) * headDim;
   return {
-    handoffs: [keys, values],
+    cacheStates: [keys, values],
     inputs: rope ? [rope, tree] : [tree],
     activations: { kernels: saved, stock: 1.5 * saved },
-    sight: window || wholeViews ? { window, wholeViews } : undefined,
+    attentionPattern: window || wholeViews ? { window, wholeViews } : undefined,
     forward(pass, x, onto) {
       const { cache, lineage } = pass;
       const { attend, slots, readsPages } = pass.input(tree);
-      const withEarlier = (handoff: Handoff, own: Tensor): Tensor => {
+      const withEarlier = (cacheState: CacheState, own: Tensor): Tensor => {
         if (!cache) {
-          lineage.handOn?.(handoff, own);
-          const inherited = lineage.inherited?.get(handoff);
+          lineage.handOn?.(cacheState, own);
+          const inherited = lineage.inherited?.get(cacheState);
           return inherited ? concat([own, ...inherited]) : own;
         }
-        const pool = op("index_copy_", cache.pool(handoff), 0, slots, own);
-        return readsPages ? cache.pages(handoff) : pool;
+        const pool = op("index_copy_", cache.pool(cacheState), 0, slots, own);
+        return readsPages ? cache.pages(cacheState) : pool;
       };
       const [queries, k, v] = qkvProj(pass, x) as [Tensor, Tensor, Tensor];
       const everyOther = (first: number): Tensor => op("slice.Tensor", queries, 1, first, null, 2);

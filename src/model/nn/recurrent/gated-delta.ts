@@ -1,7 +1,7 @@
 /** A gated delta-rule layer: a short causal convolution, then linear attention with a state of fixed size. */
 import { scope } from "../../../engine/tensor/scope.js";
 import { op, type Tensor } from "../../../engine/tensor/tensor.js";
-import type { Handoff, Sublayer } from "../block.js";
+import type { CacheState, Sublayer } from "../block.js";
 import { swiglu } from "../layers.js";
 import type { Modules } from "../modules.js";
 import type { PassInput } from "../pass.js";
@@ -46,12 +46,12 @@ export function gatedDeltaNet(modules: Modules, sizes: DeltaSizes): Sublayer {
   const filter = modules.weight("conv1d.weight", [channels, 1, taps]);
   const [logRate, stepBias] = [modules.weight("A_log", [heads]), modules.weight("dt_bias", [heads])];
   const norm = modules.rmsNorm("norm", valueDim, normEps);
-  const state: Handoff = { per: "branch", shape: [heads, keyDim, valueDim], dtype: "float32" };
-  const lastInputs: Handoff = { per: "branch", shape: [taps - 1, channels] };
+  const state: CacheState = { per: "branch", shape: [heads, keyDim, valueDim], dtype: "float32" };
+  const lastInputs: CacheState = { per: "branch", shape: [taps - 1, channels] };
   const tree = downTree(sizes);
   const inChunks = 8 * keyDim + 6 * valueDim + 6 * CHUNK + (2 * keyDim * valueDim) / CHUNK;
   return {
-    handoffs: [state, lastInputs],
+    cacheStates: [state, lastInputs],
     inputs: [tree],
     activations: {
       kernels: 2 * channels + 3 * valuesSize,
@@ -59,10 +59,10 @@ export function gatedDeltaNet(modules: Modules, sizes: DeltaSizes): Sublayer {
     },
     forward(pass, x, onto) {
       const { cache, engine, lineage } = pass;
-      const carried = (handoff: Handoff): Carried => ({
-        pool: cache?.pool(handoff),
-        first: lineage.inherited?.get(handoff)?.[0],
-        handOn: lineage.handOn && ((tensor) => lineage.handOn?.(handoff, tensor)),
+      const carried = (cacheState: CacheState): Carried => ({
+        pool: cache?.pool(cacheState),
+        first: lineage.inherited?.get(cacheState)?.[0],
+        handOn: lineage.handOn && ((tensor) => lineage.handOn?.(cacheState, tensor)),
       });
       const { convolve, rule } = pass.input(tree);
       const [qkv, gate, b, a] = inProj(pass, x) as [Tensor, Tensor, Tensor, Tensor];

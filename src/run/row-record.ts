@@ -1,0 +1,85 @@
+/**
+ * Which rows a run's model has been trained on, in this run and in those that it started from, and which rows the run
+ * holds out. A row stands there as 40-bit hashes, so the record holds no text and takes about 6 MB for a million rows.
+ */
+import { existsSync, readFileSync } from "node:fs";
+import { join } from "node:path";
+import { writeText } from "../util/files.js";
+
+const FILES = { trained: "trained-rows.bin", validation: "validation-rows.bin" } as const;
+
+/** A set of rows' keys, which are 48-bit hashes. It keeps their first 40 bits, in order. */
+export class KeySet {
+  private constructor(private readonly sorted: Float64Array) {}
+
+  static of(keys: readonly number[], earlier?: KeySet): KeySet {
+    const all = new Float64Array(keys.length + (earlier?.sorted.length ?? 0));
+    all.set(keys.map(shortened));
+    all.set(earlier?.sorted ?? [], keys.length);
+    return new KeySet(all.sort().filter((key, i) => key !== all[i - 1]));
+  }
+
+  has(key: number): boolean {
+    const wanted = shortened(key);
+    let [low, high] = [0, this.sorted.length];
+    while (low < high) {
+      const middle = (low + high) >>> 1;
+      if ((this.sorted[middle] as number) < wanted) low = middle + 1;
+      else high = middle;
+    }
+    return this.sorted[low] === wanted;
+  }
+
+  /** The count and then each key's distance from the one before, as LEB128 numbers. */
+  toBytes(): Uint8Array {
+    const bytes: number[] = [];
+    const write = (number: number): void => {
+      for (; number >= 128; number = Math.floor(number / 128)) bytes.push(128 + (number % 128));
+      bytes.push(number);
+    };
+    write(this.sorted.length);
+    for (const [i, key] of this.sorted.entries()) write(key - (this.sorted[i - 1] ?? 0));
+    return Uint8Array.from(bytes);
+  }
+
+  /** Undefined for bytes that were cut short. */
+  static fromBytes(bytes: Uint8Array): KeySet | undefined {
+    const numbers: number[] = [];
+    let [number, scale] = [0, 1];
+    for (const byte of bytes) {
+      number += (byte % 128) * scale;
+      scale *= 128;
+      if (byte >= 128) continue;
+      numbers.push(number);
+      [number, scale] = [0, 1];
+    }
+    if (numbers.shift() !== numbers.length) return undefined;
+    let key = 0;
+    return new KeySet(Float64Array.from(numbers, (distance) => (key += distance)));
+  }
+}
+
+const shortened = (key: number): number => Math.floor(key / 256);
+
+export interface RowRecord {
+  trained: KeySet;
+  /** The rows of --validation-split. */
+  validation: KeySet;
+  /** False if the model has also been trained on rows that are not known. */
+  isComplete: boolean;
+}
+
+export const NO_ROWS: RowRecord = { trained: KeySet.of([]), validation: KeySet.of([]), isComplete: true };
+
+export function writeRowRecord(run: string, record: RowRecord): void {
+  writeText(join(run, FILES.trained), record.trained.toBytes());
+  writeText(join(run, FILES.validation), record.validation.toBytes());
+}
+
+/** Undefined if the run's folder lacks either file, or holds a damaged one. */
+export function readRowRecord(run: string, isComplete: boolean): RowRecord | undefined {
+  const [trained, validation] = Object.values(FILES).map((name) =>
+    existsSync(join(run, name)) ? KeySet.fromBytes(readFileSync(join(run, name))) : undefined,
+  );
+  return trained && validation && { trained, validation, isComplete };
+}

@@ -1,0 +1,134 @@
+/** Puts a model's adapter on a vLLM server: a stored one once, and one that is being trained whenever it has changed. */
+import { hash, randomUUID } from "node:crypto";
+import { rmSync, statSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { dirname, resolve } from "node:path";
+import type { SamplingSettings, Settings } from "../config/schema.js";
+import type { VllmServerSettings } from "../config/settings/machine-settings.js";
+import type { Ranks } from "../engine/distributed/ranks.js";
+import { openAdapter, type StoredAdapter, writeAdapter } from "../model/hub/adapter.js";
+import type { ModelFiles } from "../model/hub/model.js";
+import { MEAN_GAP } from "../objective/mismatch.js";
+import type { Learner } from "../policy/learner.js";
+import type { ModelSource } from "../policy/load.js";
+import { LORA_RANKS, type ServerNeeds } from "../rollout/vllm/serve-command.js";
+import { NO_IMAGES, refuseStrata } from "../rollout/vllm/vllm-sampler.js";
+import { type ServedAdapter, VllmServer } from "../rollout/vllm/vllm-server.js";
+import { blameAsync, must, UserError } from "../util/errors.js";
+import { type Notify, silent, warning } from "../util/events.js";
+import { cachedFolder } from "../util/folders.js";
+import { largest, type Metrics } from "../util/numbers.js";
+import { option, phrase } from "../util/phrase.js";
+
+/** The most that the server's log-probabilities should differ from ours, in nats a token. bf16 gives a few hundredths. */
+const SUSPICIOUS_GAP = 0.15;
+
+interface ServingInputs {
+  settings: Settings<"train">;
+  stored: { files: ModelFiles };
+  lora: { rank: number } | undefined;
+  prompts: { largestView: number };
+  notify: Notify;
+}
+
+/**
+ * Which log-probabilities to ask the server for. The trainer's apply the temperature and no top-k or top-p, where the
+ * server's apply all of them ("processed") or none ("raw").
+ */
+function logprobsFor({ temperature, topK, topP }: SamplingSettings): ServerNeeds["logprobs"] {
+  if (topK === 0 && topP === 1) return temperature === 1 ? undefined : "processed";
+  if (temperature === 1) return "raw";
+  throw new UserError(
+    phrase`With ${option("topK")} or ${option("topP")} and a ${option("temperature")} other than 1, vLLM's
+        log-probabilities are not those that importance weights need. Leave one of them out, or pass
+        ${option("vllmImportanceSamplingCorrection", false)}.`,
+  );
+}
+
+function needsOf({ settings, stored, lora, prompts }: ServingInputs): ServerNeeds {
+  if (!lora)
+    throw new UserError(
+      phrase`${option("useVllm")} sends the server a LoRA adapter, so it does not take ${option("usePeft", false)}.`,
+    );
+  if (lora.rank > largest(LORA_RANKS))
+    throw new UserError(phrase`vLLM takes a ${option("loraR")} of at most ${largest(LORA_RANKS)}.`);
+  if (prompts.largestView > 0) throw new UserError(NO_IMAGES);
+  refuseStrata(settings);
+  if ((settings.vllmImportanceSamplingClipMin ?? 0) >= (settings.vllmImportanceSamplingClipMax ?? Infinity)) {
+    throw new UserError(
+      phrase`${option("vllmImportanceSamplingClipMin")} must be below ${option("vllmImportanceSamplingClipMax")}.`,
+    );
+  }
+  const logprobs = settings.vllmImportanceSamplingCorrection ? logprobsFor(settings) : undefined;
+  return { repository: stored.files.repository, loraRank: lora.rank, logprobs };
+}
+
+/** Keeps the server on the weights that are being trained. After an update, the next sample first sends the adapter. */
+export class AdapterSync implements Disposable {
+  readonly server: VllmServer;
+  private run: string = randomUUID();
+  private written?: string;
+  private hasWarned = false;
+
+  constructor(private readonly inputs: ServingInputs) {
+    this.server = new VllmServer(inputs.settings, needsOf(inputs), inputs.notify);
+  }
+
+  /** Ranks hold the same weights, and under one name the server batches their requests together. */
+  async shareName(ranks: Ranks): Promise<void> {
+    this.run = must((await ranks.gather(this.run))[0]);
+  }
+
+  /** The first rank that needs the adapter writes it. By then no rank uses the one before, since all meet at an update. */
+  async adapterOf({ policy, optimizer }: Learner): Promise<ServedAdapter> {
+    const { settings, stored } = this.inputs;
+    const name = `grpo-ma-${this.run}-${optimizer.updates}`;
+    const path = resolve(settings.vllmAdapterFolder ?? tmpdir(), name);
+    if (path !== this.written) this.removeWritten();
+    await blameAsync(phrase`Cannot write the adapter for vLLM in ${option("vllmAdapterFolder")}`, () =>
+      cachedFolder(path, silent, async (folder) => writeAdapter(folder, must(policy.adapter), stored.files, 0)),
+    );
+    this.written = path;
+    return { name, path };
+  }
+
+  /** Warns once if a step's samples cannot have come from this model. */
+  watch({ [MEAN_GAP]: gap = 0 }: Metrics): void {
+    if (this.hasWarned || !(gap > SUSPICIOUS_GAP)) return;
+    this.hasWarned = true;
+    const fault =
+      `gives log-probabilities that are ${gap.toPrecision(2)} a token from the trainer's, so the run may learn little. ` +
+      "It may be running another model, revision or quantisation";
+    this.inputs.notify(warning(this.server.client.advice(fault)));
+  }
+
+  private removeWritten(): void {
+    if (this.written) rmSync(this.written, { recursive: true, force: true });
+  }
+
+  [Symbol.dispose](): void {
+    this.server[Symbol.dispose]();
+    this.removeWritten();
+  }
+}
+
+/** The adapter's name follows from its file, so that ranks agree on it and other weights get another. */
+function asServed({ tensors }: StoredAdapter): ServedAdapter {
+  const file = resolve(must([...tensors.values()][0]).path);
+  const { size, mtimeMs } = statSync(file);
+  return { name: `grpo-ma-${hash("sha256", `${file} ${size} ${mtimeMs}`).slice(0, 16)}`, path: dirname(file) };
+}
+
+/** For `eval` and `generate`, which then load no weights. The adapter stays on the server for the next evaluation. */
+export async function serveSource(
+  { files, adapter }: ModelSource,
+  settings: VllmServerSettings,
+  notify: Notify,
+  signal?: AbortSignal,
+): Promise<{ server: VllmServer; adapter?: () => Promise<ServedAdapter> }> {
+  const stored = adapter === undefined ? undefined : await openAdapter(adapter, files.architecture, notify);
+  const server = new VllmServer(settings, { repository: files.repository, loraRank: stored?.rank }, notify);
+  await server.connect(signal);
+  const served = stored && asServed(stored);
+  return { server, adapter: served && (async () => served) };
+}

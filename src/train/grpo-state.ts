@@ -1,0 +1,38 @@
+/** What GRPO carries from step to step, as a checkpoint's state.json holds it. */
+import { z } from "zod";
+import { autoState } from "../objective/shape/auto.js";
+
+const numbers = z.array(z.number());
+const term = z.object({
+  tokens: numbers,
+  positions: numbers,
+  thought: z.number(),
+  level: z.number(),
+  advantage: z.number(),
+  weight: z.number(),
+  reference: numbers.optional(),
+  old: numbers.optional(),
+  sampled: numbers.optional(),
+});
+
+export const grpoState = z.object({
+  tokens: z.number(),
+  /** Prompts taken from the data. */
+  drawn: z.number(),
+  flatRollouts: z.number(),
+  autoShape: autoState.optional(),
+  /** A rollout that still has steps to serve. */
+  rollout: z
+    .object({
+      terms: z.array(z.array(term)),
+      /** Where each tree's prompt stands among the run's, which finds its images again. */
+      prompts: numbers,
+      /** JSON has made a null of each NaN. */
+      metrics: z.record(z.string(), z.number().catch(Number.NaN)),
+    })
+    .optional(),
+});
+export type GrpoState = z.output<typeof grpoState>;
+
+/** A term of the loss for each node of each tree, and the metrics of those trees. */
+export type Rollout = NonNullable<GrpoState["rollout"]>;

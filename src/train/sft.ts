@@ -1,0 +1,48 @@
+import type { TargetSequence } from "../objective/terms.js";
+import type { TrainableModel } from "../setup/model.js";
+import { must } from "../util/errors.js";
+import type { JsonObject } from "../util/files.js";
+import { range, sum } from "../util/numbers.js";
+import type { Demonstrations } from "./demonstrations.js";
+import type { Method, StepRecord } from "./method.js";
+import { DataOrder, type Optimizer } from "./schedule.js";
+
+export class Sft implements Method {
+  private readonly order: DataOrder<number>;
+  private tokens: number;
+
+  constructor(
+    private readonly demonstrations: Demonstrations,
+    private readonly settings: { seed: number; promptsPerStep: number },
+    private readonly model: TrainableModel,
+    private readonly optimizer: Optimizer,
+    progress?: JsonObject,
+  ) {
+    this.order = new DataOrder(range(demonstrations.count), settings.seed);
+    this.tokens = Number(progress?.tokens ?? 0);
+  }
+
+  progress(): JsonObject {
+    return { tokens: this.tokens };
+  }
+
+  async step(step: number): Promise<StepRecord> {
+    const { ranks, passes } = this.model;
+    const size = this.settings.promptsPerStep;
+    const trees: TargetSequence[][] = [];
+    for (const [i, { item }] of this.order.take((step - 1) * size, size).entries()) {
+      if (i % ranks.size === ranks.rank) trees.push([await this.demonstrations.at(item)]);
+    }
+    const targets = sum(await ranks.gather(sum(trees.map(([sequence]) => must(sequence).positions.length))));
+    const own = await passes.backward(step, trees, 1, (logProbs) => {
+      const loss = logProbs.sum().div(-targets);
+      return { loss, tally: loss.item() };
+    });
+    const all = await ranks.gather(own);
+    const update = await this.optimizer.step(step);
+
+    this.tokens += sum(all.map((part) => part.tokens));
+    const [loss, epoch] = [sum(all.flatMap((part) => part.tallies)), (step * size) / this.demonstrations.count];
+    return { metrics: { loss, epoch, num_tokens: this.tokens, ...update } };
+  }
+}

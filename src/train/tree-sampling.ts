@@ -1,0 +1,95 @@
+/** Samples and scores a step's trees. Each rank works on its own thoughts, and all end up with every scored tree. */
+
+import type { ObjectiveSettings, ResponseSettings, SamplingSettings } from "../config/schema.js";
+import { ownThoughts, rankOf } from "../engine/distributed/shares.js";
+import { penaliseLength } from "../objective/length-penalty.js";
+import type { Workload } from "../policy/memory/pass-size.js";
+import type { SamplerChat } from "../rollout/branches.js";
+import { type Prompts, type PromptTree, responsesOf, scoreTrees } from "../rollout/responses.js";
+import type { SampleRequest, Sampler, TreeShape } from "../rollout/sampler.js";
+import { largestShape, limitsOf, stagesOf, treeSize } from "../rollout/stages.js";
+import type { Scorer } from "../scoring/rewards/scorer.js";
+import type { TrainableModel } from "../setup/model.js";
+import { must } from "../util/errors.js";
+import { largest, range, sum } from "../util/numbers.js";
+import { unlessAborted } from "../util/turns.js";
+
+export interface TreeSource {
+  settings: ObjectiveSettings & ResponseSettings & SamplingSettings;
+  /** The length of the run, which Python rewards are told. */
+  steps: number;
+  chat: SamplerChat;
+  scorer: Pick<Scorer, "score"> & Partial<Pick<Scorer, "begin">>;
+}
+
+export class TreeSampler {
+  private readonly sampler: Sampler;
+
+  constructor(
+    private readonly source: TreeSource,
+    private readonly model: Pick<TrainableModel, "ranks" | "signal" | "treeSampler">,
+  ) {
+    this.sampler = model.treeSampler(source.settings);
+  }
+
+  /** This rank's part of each prompt's tree. A tree goes to its rewards as soon as it is whole, while others decode. */
+  async sample<P extends SampleRequest>(prompts: readonly P[], shape: TreeShape): Promise<PromptTree<P>[]> {
+    const { scorer, chat } = this.source;
+    const shares = ownThoughts(prompts.length, must(shape[0]), this.model.ranks);
+    const own = prompts
+      .map((prompt, i) => ({ ...prompt, only: must(shares[i]) }))
+      .filter(({ only }) => only.length > 0);
+    const trees = await this.sampler.sample(own, shape, (tree) => scorer.begin?.(responsesOf(tree, chat)));
+    return prompts.map((prompt, i) => ({
+      prompt,
+      tree: shares[i]?.length ? must(trees.shift()).tree : { tokens: prompt.tokens, children: [] },
+    }));
+  }
+
+  /** Writes a reward into each leaf: the task's, and the length penalty if there is one. */
+  async score(parts: readonly PromptTree[], step: number): Promise<void> {
+    const { settings, steps, scorer, chat } = this.source;
+    const own = parts.filter(({ tree }) => tree.children.length > 0);
+    if (own.length === 0) return;
+    const progress = { global_step: step - 1, max_steps: steps };
+    await unlessAborted(
+      scoreTrees(own, chat, (responses) => scorer.score(responses, progress)),
+      this.model.signal,
+    );
+    if (settings.softPunishCache === 0) return;
+    for (const { prompt, tree } of own)
+      penaliseLength(tree, sum(limitsOf(prompt.task, settings)), settings.softPunishCache);
+  }
+
+  /** Joins the ranks' parts into whole trees. */
+  async gather<T extends PromptTree>(parts: readonly T[]): Promise<T[]> {
+    const { ranks } = this.model;
+    const all = await ranks.gather(parts.map(({ tree }) => [...tree.children]));
+    return parts.map((part, i) => {
+      const thoughts = range(sum(all.map((share) => must(share[i]).length)));
+      const children = thoughts.map((k) => must(all[rankOf(i, k, parts.length, ranks.size)]?.[i]?.shift()));
+      return { ...part, tree: { ...part.tree, children } };
+    });
+  }
+
+  /** All three in turn, for a dry run that has no use for their times. */
+  async scoredTrees<P extends SampleRequest>(prompts: readonly P[], shape: TreeShape): Promise<PromptTree<P>[]> {
+    const parts = await this.sample(prompts, shape);
+    await this.score(parts, 1);
+    return this.gather(parts);
+  }
+}
+
+/** The most memory and tokens that a step of GRPO on these prompts can take. */
+export function grpoWorkload(settings: ObjectiveSettings & ResponseSettings, prompts: Prompts): Workload {
+  const shape = largestShape(settings);
+  const sizes = prompts.sections.map((sections) =>
+    treeSize(stagesOf({ sections, agent: prompts.agent }, settings, shape)),
+  );
+  return {
+    needsReference: settings.beta > 0,
+    shape,
+    pathTokens: prompts.longest + largest(sizes.map((size) => size.pathTokens)),
+    treeTokens: prompts.longest + largest(sizes.map((size) => size.tokens)),
+  };
+}
