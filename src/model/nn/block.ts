@@ -1,19 +1,10 @@
 /** What the decoder, the sampler and the memory plan know of a block. The rest is its family's business. */
 import type { Tensor } from "../../engine/tensor/tensor.js";
 import { sum } from "../../util/numbers.js";
+import type { CacheState } from "./cache.js";
 import type { Pass, PassInput } from "./pass.js";
 
-/**
- * What a layer hands from a node of the tree to the node's children. In a training pass the whole tree is at hand, and
- * the layer passes this on by itself. A sampler keeps it in its cache, which pages it and copies it at a fork.
- */
-export interface CacheState {
-  /** For each token, as keys and values are, or once for each branch, as a recurrent state is. */
-  per: "token" | "branch";
-  shape: readonly number[];
-  /** Default: that of the arithmetic. */
-  dtype?: "float32";
-}
+export type { CacheState };
 
 /** How attention departs from each token seeing all that comes before it. */
 export interface AttentionPattern {

@@ -2,8 +2,19 @@ import type { Engine } from "../../engine/runtime/engine.js";
 import { Owner, scope } from "../../engine/tensor/scope.js";
 import { op, type Tensor, zeros } from "../../engine/tensor/tensor.js";
 import { must } from "../../util/errors.js";
-import type { CacheState } from "./block.js";
 import type { Copy, PageTable } from "./pages.js";
+
+/**
+ * What a layer hands from a node of the tree to the node's children. In a training pass the whole tree is at hand, and
+ * the layer passes this on by itself. A sampler keeps it in its cache, which pages it and copies it at a fork.
+ */
+export interface CacheState {
+  /** For each token, as keys and values are, or once for each branch, as a recurrent state is. */
+  per: "token" | "branch";
+  shape: readonly number[];
+  /** Default: that of the arithmetic. */
+  dtype?: "float32";
+}
 
 /** Flash attention's pages are a multiple of this. */
 const FLASH_PAGE = 256;

@@ -2,10 +2,11 @@
  * Linear layers as a sampler on stock operators runs them, where each call costs more than its arithmetic: layers of
  * one input are one product, and LoRA is cast once. It is never merged into the weight, where small updates would round away.
  */
+import type { Engine } from "../../engine/runtime/engine.js";
 import { noGrad } from "../../engine/tensor/scope.js";
 import { concat, op, type Tensor, zeros } from "../../engine/tensor/tensor.js";
 import { must } from "../../util/errors.js";
-import type { Network } from "./modules.js";
+import type { Adapter } from "./lora.js";
 
 export interface FusedLinear {
   weight: Tensor;
@@ -16,7 +17,7 @@ export interface FusedLinear {
 }
 
 /** Frozen weights become views of their stack, so that it takes no memory beside them. */
-function stacked({ engine }: Network, weights: readonly Tensor[]): Tensor {
+function stacked(engine: Engine, weights: readonly Tensor[]): Tensor {
   const cast = weights.map((weight) => weight.detach().to(engine.dtype));
   if (cast.length === 1) return must(cast[0]);
   const stack = concat(cast);
@@ -30,8 +31,10 @@ function stacked({ engine }: Network, weights: readonly Tensor[]): Tensor {
 }
 
 /** It holds the values that the modules have now. */
-export function fuse(network: Network, modules: readonly string[]): FusedLinear {
-  const { engine, weights, adapter } = network;
+export function fuse(
+  { engine, weights, adapter }: { engine: Engine; weights: Record<string, Tensor>; adapter?: Adapter },
+  modules: readonly string[],
+): FusedLinear {
   return noGrad(() => {
     const named = (part: string): Tensor[] => modules.flatMap((module) => weights[`${module}.${part}`] ?? []);
     const [matrices, biases] = [named("weight"), named("bias")];
@@ -41,7 +44,7 @@ export function fuse(network: Network, modules: readonly string[]): FusedLinear 
       loras.map(
         (lora, i) => lora?.b.mul(lora.scale) ?? zeros([must(matrices[i]).size(0), 0], "float32", engine.device),
       );
-    const weight = stacked(network, matrices);
+    const weight = stacked(engine, matrices);
     return {
       weight,
       transposed: weight.permute(1, 0),

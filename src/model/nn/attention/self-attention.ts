@@ -1,5 +1,6 @@
 import { concat, op, ops, type Tensor } from "../../../engine/tensor/tensor.js";
-import type { AttentionPattern, CacheState, Sublayer } from "../block.js";
+import type { AttentionPattern, Sublayer } from "../block.js";
+import type { CacheState } from "../cache.js";
 import type { Rotate } from "../layers.js";
 import type { Layer, Modules } from "../modules.js";
 import type { Frame, PassInput } from "../pass.js";

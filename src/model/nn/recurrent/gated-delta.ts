@@ -1,7 +1,8 @@
 /** A gated delta-rule layer: a short causal convolution, then linear attention with a state of fixed size. */
 import { scope } from "../../../engine/tensor/scope.js";
 import { op, type Tensor } from "../../../engine/tensor/tensor.js";
-import type { CacheState, Sublayer } from "../block.js";
+import type { Sublayer } from "../block.js";
+import type { CacheState } from "../cache.js";
 import { swiglu } from "../layers.js";
 import type { Modules } from "../modules.js";
 import type { PassInput } from "../pass.js";
