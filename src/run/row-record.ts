@@ -2,11 +2,17 @@
  * Which rows a run's model has been trained on, in this run and in those that it started from, and which rows the run
  * holds out. A row stands there as 40-bit hashes, so the record holds no text and takes about 6 MB for a million rows.
  */
+import { hash } from "node:crypto";
 import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { writeText } from "../util/files.js";
 
 const FILES = { trained: "trained-rows.bin", validation: "validation-rows.bin" } as const;
+
+const CHECKSUM_BYTES = 8;
+
+const checksumOfBytes = (bytes: Uint8Array): Buffer => hash("sha256", bytes, "buffer").subarray(0, CHECKSUM_BYTES);
+const shortened = (key: number): number => Math.floor(key / 256);
 
 /** A set of rows' keys, which are 48-bit hashes. It keeps their first 40 bits, in order. */
 export class KeySet {
@@ -30,36 +36,35 @@ export class KeySet {
     return this.sorted[low] === wanted;
   }
 
-  /** The count and then each key's distance from the one before, as LEB128 numbers. */
+  /** A checksum, and then each key's distance from the one before, as a LEB128 number. */
   toBytes(): Uint8Array {
     const bytes: number[] = [];
     const write = (number: number): void => {
       for (; number >= 128; number = Math.floor(number / 128)) bytes.push(128 + (number % 128));
       bytes.push(number);
     };
-    write(this.sorted.length);
     for (const [i, key] of this.sorted.entries()) write(key - (this.sorted[i - 1] ?? 0));
-    return Uint8Array.from(bytes);
+    const body = Uint8Array.from(bytes);
+    return Buffer.concat([checksumOfBytes(body), body]);
   }
 
-  /** Undefined for bytes that were cut short. */
+  /** Undefined for bytes that are damaged. */
   static fromBytes(bytes: Uint8Array): KeySet | undefined {
+    const body = bytes.subarray(CHECKSUM_BYTES);
+    if (!checksumOfBytes(body).equals(bytes.subarray(0, CHECKSUM_BYTES))) return undefined;
     const numbers: number[] = [];
     let [number, scale] = [0, 1];
-    for (const byte of bytes) {
+    for (const byte of body) {
       number += (byte % 128) * scale;
       scale *= 128;
       if (byte >= 128) continue;
       numbers.push(number);
       [number, scale] = [0, 1];
     }
-    if (numbers.shift() !== numbers.length) return undefined;
     let key = 0;
     return new KeySet(Float64Array.from(numbers, (distance) => (key += distance)));
   }
 }
-
-const shortened = (key: number): number => Math.floor(key / 256);
 
 export interface RowRecord {
   trained: KeySet;

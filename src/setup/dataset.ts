@@ -19,7 +19,7 @@ import { range } from "../util/numbers.js";
 import { option, phrase } from "../util/phrase.js";
 import { type CheckedRow, checkRow, type Reading } from "./check-row.js";
 import { asBadRow, BadRow, SkippedRows, throwBadRow, UnknownFields } from "./row-faults.js";
-import { keysOf } from "./row-keys.js";
+import { DatasetKeys } from "./row-keys.js";
 
 /** About a million tokens. Tokenizing much more, only to refuse it, would take minutes and gigabytes. */
 export const MAX_PROMPT_BYTES = 4e6;
@@ -31,12 +31,8 @@ export class Dataset implements Disposable {
   readonly bytes: number[] = [];
   readonly patterns: number[] = [];
   private readonly patternIds = new Map<string, number>();
-  /** For each row, the keys of row-keys.ts, if the command tells rows apart. */
-  readonly rowKeys: number[] = [];
-  readonly promptKeys: number[] = [];
-  readonly imageKeys = new Map<number, number[]>();
-  /** The rows whose task has state that the prompt need not show, so that equal prompts may be different problems. */
-  private readonly stateful = new Set<number>();
+  /** Empty unless the command tells rows apart. */
+  readonly keys = new DatasetKeys();
   /** Of the rows that have images. */
   readonly imageSizes = new Map<number, Size[]>();
   /** The tasks that manifests have named. */
@@ -50,12 +46,6 @@ export class Dataset implements Disposable {
   }
   get digest(): string {
     return this.store.digest;
-  }
-
-  /** A model has seen a row if it was trained on a row that has either of these keys. */
-  keysOf(index: number): number[] {
-    const row = must(this.rowKeys[index]);
-    return this.stateful.has(index) ? [row] : [row, must(this.promptKeys[index])];
   }
 
   place(index: number): string {
@@ -172,7 +162,7 @@ export class Dataset implements Disposable {
   }
 
   private record({ data }: SourceRow, checked: CheckedRow, bytes: number): void {
-    const { index, task, row, messages } = checked;
+    const { task, row, messages } = checked;
     this.tasks.add(task);
     if (task.origin !== "built-in") this.unknownFields.see(task.task, row);
     let pattern = "";
@@ -180,12 +170,7 @@ export class Dataset implements Disposable {
     if (!this.patternIds.has(pattern)) this.patternIds.set(pattern, this.patternIds.size);
     this.bytes.push(bytes);
     this.patterns.push(must(this.patternIds.get(pattern)));
-    if (!this.reading.hasKeys) return;
-    const keys = keysOf(data, checked, this.reading.systemPrompt ?? task.task.system);
-    this.rowKeys.push(keys.row);
-    this.promptKeys.push(keys.prompt);
-    if (keys.images.length > 0) this.imageKeys.set(index, keys.images);
-    if (task.task.environment || task.task.respond) this.stateful.add(index);
+    if (this.reading.hasKeys) this.keys.add(data, checked, this.reading.systemPrompt);
   }
 
   private checkFiles({ index, place, row, task, sources }: CheckedRow): Promise<void> {

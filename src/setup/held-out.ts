@@ -8,18 +8,18 @@ import { type Notify, note } from "../util/events.js";
 import type { Dataset, Selection } from "./dataset.js";
 
 /** The first row of each prompt. */
-export function distinctRows({ promptKeys }: Dataset): number[] {
+export function distinctRows({ keys }: Dataset): number[] {
   const firsts = new Map<number, number>();
-  for (const [index, key] of promptKeys.entries()) if (!firsts.has(key)) firsts.set(key, index);
+  for (const [index, key] of keys.prompts.entries()) if (!firsts.has(key)) firsts.set(key, index);
   return [...firsts.values()];
 }
 
 export function isTrained(dataset: Dataset, index: number, { trained }: RowRecord): boolean {
-  return dataset.keysOf(index).some((key) => trained.has(key));
+  return dataset.keys.of(index).some((key) => trained.has(key));
 }
 
 /** The rows that must stay on one side of a split, since they share their fields, their prompt or a photograph. */
-function groupsOf({ count, rowKeys, promptKeys, imageKeys }: Dataset): number[][] {
+function groupsOf({ count, keys }: Dataset): number[][] {
   // A union-find: each row points at an earlier one of its group, and the first at itself.
   const parents = Int32Array.from({ length: count }, (_, index) => index);
   const firstOf = (index: number): number => {
@@ -28,7 +28,7 @@ function groupsOf({ count, rowKeys, promptKeys, imageKeys }: Dataset): number[][
   };
   const holders = new Map<number, number>();
   for (let index = 0; index < count; index++) {
-    for (const key of [must(rowKeys[index]), must(promptKeys[index]), ...(imageKeys.get(index) ?? [])]) {
+    for (const key of [...keys.of(index), must(keys.prompts[index]), ...(keys.images.get(index) ?? [])]) {
       const holder = holders.get(key);
       if (holder === undefined) holders.set(key, index);
       else {
@@ -61,7 +61,7 @@ export function splitRows(dataset: Dataset, size: number, record: RowRecord): Sp
   const distinct = new Set(distinctRows(dataset));
   const wanted = sampleOf(`first:${size < 1 ? `${100 * size}%` : size}`, distinct.size, []).length;
   const groups = groupsOf(dataset).map((rows) => {
-    const keys = rows.map((index) => must(dataset.rowKeys[index]));
+    const keys = rows.map((index) => must(dataset.keys.rows[index]));
     const wasHeldOut = keys.some((key) => record.validation.has(key));
     const isUsable = wasHeldOut || !rows.some((index) => isTrained(dataset, index, record));
     return { rows, isUsable, order: keys.reduce((a, b) => Math.min(a, b)) - (wasHeldOut ? 2 ** 48 : 0) };
@@ -84,9 +84,9 @@ export function withoutEvaluated(
   sets: readonly Selection[],
   notify: Notify,
 ): number[] {
-  const evaluated = new Set(sets.flatMap((set) => set.indices.flatMap((index) => set.dataset.keysOf(index))));
+  const evaluated = new Set(sets.flatMap((set) => set.indices.flatMap((index) => set.dataset.keys.of(index))));
   if (evaluated.size === 0) return indices;
-  const kept = indices.filter((index) => !dataset.keysOf(index).some((key) => evaluated.has(key)));
+  const kept = indices.filter((index) => !dataset.keys.of(index).some((key) => evaluated.has(key)));
   if (kept.length === 0) return indices;
   const count = indices.length - kept.length;
   if (count > 0)
@@ -102,10 +102,10 @@ export function recordAfter(
 ): RowRecord {
   return {
     trained: KeySet.of(
-      indices.flatMap((index) => dataset.keysOf(index)),
+      indices.flatMap((index) => dataset.keys.of(index)),
       earlier.trained,
     ),
-    validation: KeySet.of(validation.map((index) => must(dataset.rowKeys[index]))),
+    validation: KeySet.of(validation.map((index) => must(dataset.keys.rows[index]))),
     isComplete: earlier.isComplete,
   };
 }

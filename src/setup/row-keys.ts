@@ -3,7 +3,8 @@ import { hash } from "node:crypto";
 import { closeSync, fstatSync, openSync, readSync } from "node:fs";
 import type { Encoded } from "../images/decode.js";
 import type { Drawing } from "../images/picture.js";
-import { textOf } from "../model/chat/message.js";
+import { type Message, textOf } from "../model/chat/message.js";
+import { must } from "../util/errors.js";
 import type { JsonObject } from "../util/files.js";
 import { keyedInteger } from "../util/random.js";
 import type { CheckedRow } from "./check-row.js";
@@ -46,21 +47,57 @@ function fieldsOf(data: JsonObject): string[] {
   return fields.sort();
 }
 
-export interface RowKeys {
+interface RowKeys {
   /** Of the row's fields as they stand in its file, and of its images. It does not depend on the task. */
   row: number;
   /** Of its messages and images. It does not depend on the fields that the prompt leaves out. */
   prompt: number;
+  /** The same without a system message of the row's own, which often lists tools or rules around one question. */
+  question: number;
   images: number[];
 }
 
 /** `system` is the system message that the settings or the task give every row, and so is no part of this one. */
-export function keysOf(data: JsonObject, { messages, sources }: CheckedRow, system: string | undefined): RowKeys {
+function keysOf(data: JsonObject, { messages, sources }: CheckedRow, system: string | undefined): RowKeys {
   const images = sources.map(imageKey);
   const own = messages[0]?.role === "system" && messages[0].content === system ? messages.slice(1) : messages;
-  return {
-    row: keyedInteger([...fieldsOf(data), ...images]),
-    prompt: keyedInteger([...own.flatMap((message) => [message.role, textOf(message)]), ...images]),
-    images,
-  };
+  const keyOf = (some: readonly Message[]): number =>
+    keyedInteger([...some.flatMap((message) => [message.role, textOf(message)]), ...images]);
+  const prompt = keyOf(own);
+  const question = own.length > 1 && own[0]?.role === "system" ? keyOf(own.slice(1)) : prompt;
+  return { row: keyedInteger([...fieldsOf(data), ...images]), prompt, question, images };
+}
+
+/** The keys of a data set's rows, by the rows' numbers. */
+export class DatasetKeys {
+  readonly rows: number[] = [];
+  readonly prompts: number[] = [];
+  readonly images = new Map<number, number[]>();
+  private readonly questions: number[] = [];
+  /** The rows whose task has state that the prompt need not show, so that equal prompts may be different problems. */
+  private readonly stateful = new Set<number>();
+  private questionsDiffer?: boolean;
+
+  add(data: JsonObject, checked: CheckedRow, systemPrompt: string | undefined): void {
+    const {
+      index,
+      task: { task },
+    } = checked;
+    const { row, prompt, question, images } = keysOf(data, checked, systemPrompt ?? task.system);
+    this.rows.push(row);
+    this.prompts.push(prompt);
+    this.questions.push(question);
+    if (images.length > 0) this.images.set(index, images);
+    if (task.environment || task.respond) this.stateful.add(index);
+  }
+
+  /** Two rows are the same problem if they share any of these keys. */
+  of(index: number): number[] {
+    const [row, prompt, question] = [must(this.rows[index]), must(this.prompts[index]), must(this.questions[index])];
+    if (this.stateful.has(index)) return [row];
+    if (question === prompt) return [row, prompt];
+    // Where many rows have one user message, it is their system messages that pose the problems.
+    this.questionsDiffer ??= new Set(this.questions).size > new Set(this.prompts).size / 2;
+    return this.questionsDiffer ? [row, prompt, question] : [row, prompt];
+  }
 }

@@ -93,7 +93,7 @@ async function rowsToTrain(
     (index) => !split?.withheld.has(index),
   );
   if (candidates.length === 0) {
-    const why = dataset.imageKeys.size > 0 ? " Rows that share an image stay together." : "";
+    const why = dataset.keys.images.size > 0 ? " Rows that share an image stay together." : "";
     throw new UserError(phrase`${option("validationSplit", validationSplit)} leaves no rows to train on.${why}`, {
       code: "BAD_DATA",
     });
@@ -127,7 +127,7 @@ async function rowsOfRun(config: RunConfig, seen: RowRecord, reader: RowReader, 
   const limit = evalRows ?? ownLimit;
   if (!validationSplit) return everyRow(await reader.read(evalSources(evalData)[0]?.[1], "test", limit));
   const dataset = await reader.read(data, "train");
-  const indices = distinctRows(dataset).filter((index) => seen.validation.has(must(dataset.rowKeys[index])));
+  const indices = distinctRows(dataset).filter((index) => seen.validation.has(must(dataset.keys.rows[index])));
   if (dataset.digest === config.digests.data && indices.length > 0)
     return { dataset, indices: indices.slice(0, limit) };
   throw new UserError(

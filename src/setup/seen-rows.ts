@@ -56,7 +56,7 @@ export async function seenRows(run: SourceRun | undefined, atHand: AtHand): Prom
   using resources = new Resources();
   const dataset = await readAgain(config, atHand, resources);
   if (!dataset) return UNKNOWN;
-  const { training, validation } = choose(dataset.promptKeys);
+  const { training, validation } = choose(dataset.keys.prompts);
   const parent = sourceRun(config);
   const hasParent = parent && parent.folder.path !== folder.path;
   const earlier = hasParent ? await seenRows(parent, atHand) : { ...NO_ROWS, isComplete: config.rows.isComplete };

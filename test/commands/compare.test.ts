@@ -118,7 +118,7 @@ describe("compare", () => {
       /`learningRate` was 0.003/,
     );
     await expect(compare({ ...options, data: dataFile(ROWS.slice(1)) })).rejects.toThrow(
-      /^Arm "T3A1".*--data have changed/,
+      /^Arm "T3A1".*`data` have changed/,
     );
   });
 

@@ -49,5 +49,5 @@ it("quotes the step as it is", () => {
       .map((line) => line.trim())
       .filter((line) => line && !line.startsWith("//"))
       .join("\n");
-  expect(linesOf(read("src/train/step.ts"))).toContain(linesOf(quoted));
+  expect(linesOf(read("src/train/grpo.ts"))).toContain(linesOf(quoted));
 });
