@@ -70,7 +70,7 @@ export function gathers(command: Command, key: string): boolean {
   );
 }
 
-/** Most runs need no others. */
+/** The settings that --help lists first, since most runs need no others. */
 const COMMON = `model task data out resume evalData maxSteps learningRate promptsPerStep thoughts answers tags
   maxThoughtTokens maxAnswerTokens`.split(/\s+/);
 export const COMMON_GROUP = "Common options:";
@@ -81,7 +81,7 @@ function groupOf(key: string): string {
   return topic && !COMMON.includes(key) ? `${topic}:` : COMMON_GROUP;
 }
 
-/** In the order of the help: the common ones, and then the others by topic. */
+/** A command's flags in the order of its help: the common ones, and then the others by topic. */
 export function flagsOf(command: Command): Option[] {
   const fields = z.toJSONSchema(schemas[command]).properties ?? {};
   const topical = Object.values(TOPICS).flatMap(Object.keys);

@@ -23,7 +23,7 @@ import { type Arm, type Design, designOf } from "./compare/arms.js";
 import { type SftOptions, sft } from "./sft.js";
 import { type TrainOptions, train } from "./train.js";
 
-/** A list of values makes an arm for each. */
+/** The options of a comparison's runs. A list of values in place of one makes an arm for each value. */
 type RunOptions<Row, Each = Omit<TrainOptions<Row> & SftOptions<Row>, "out" | "seed" | "resume">> = {
   [Key in keyof Each]?: Each[Key] | Each[Key][];
 };
@@ -35,7 +35,7 @@ export type CompareOptions<Row = AnyRow> = RunOptions<Row> & {
    * settings make the arms.
    */
   arms?: Record<string, RunOptions<Row> & { command?: "train" | "sft" }>;
-  /** Default: 0, 1 and 2. */
+  /** The seeds that each arm runs with. Default: 0, 1 and 2. */
   seeds?: number[];
   /** The evaluation metric that is the score. Default: `metricForBestModel`. */
   metric?: string;
@@ -87,7 +87,7 @@ async function dryRunOf(
   notify: Notify,
 ): Promise<{ config: RunConfig; scoring: string }> {
   const quiet: Notify = (event) => event.type === "progress" && notify(event);
-  const options = { ...arm.settings, ...(arm.teacher && { fromRun: undefined }), seed };
+  const options = { ...arm.settings, ...(arm.learnsFrom && { fromRun: undefined }), seed };
   const spec = await resolve(arm.command, options as object, quiet, { isDryRun: true });
   using rows = await openRows(spec, quiet);
   if (rows.evaluation.length === 0) {
@@ -120,8 +120,8 @@ async function checkArms(design: Design, notify: Notify): Promise<void> {
       const { config, scoring } = await dryRunOf(arm, design, notify);
       checkEarlierRuns(arm, config, design);
       digests.set(arm.name, config.digests.data);
-      if (arm.teacher && digests.get(arm.teacher) !== config.digests.data) {
-        throw new UserError(`it must have the same rows as "${arm.teacher}", which it learns from.`);
+      if (arm.learnsFrom && digests.get(arm.learnsFrom) !== config.digests.data) {
+        throw new UserError(`it must have the same rows as "${arm.learnsFrom}", which it learns from.`);
       }
       const [other] = [...scorings].find(([, earlier]) => earlier !== scoring) ?? [];
       if (other !== undefined) {
@@ -153,16 +153,16 @@ async function runArms<Row>(options: CompareOptions<Row>, hooks: Hooks): Promise
   };
   blame(`Cannot create the folder ${out}`, () => writeJson(join(out, STUDY_FILE), study));
 
-  // One run's failure, such as a teacher with no success to learn from, must not cost the hours of the others.
+  // One run's failure, such as an sft arm with no success to learn from, must not cost the hours of the others.
   const failures = new Map<string, Phrase>();
   const runs = seeds.flatMap((seed) => arms.map((arm) => ({ seed, ...arm })));
   let report: Report | undefined;
-  for (const [i, { seed, name, command, settings, teacher }] of runs.entries()) {
-    const [folder, fromRun] = [join(out, runPath(name, seed)), teacher && join(out, runPath(teacher, seed))];
+  for (const [i, { seed, name, command, settings, learnsFrom }] of runs.entries()) {
+    const [folder, fromRun] = [join(out, runPath(name, seed)), learnsFrom && join(out, runPath(learnsFrom, seed))];
     notify(note(`Run ${i + 1} of ${runs.length}: ${name}, seed ${seed}.`));
     let logged: string[] | undefined;
     try {
-      if (fromRun && failures.has(fromRun)) throw new UserError(`${teacher}, which it learns from, has failed.`);
+      if (fromRun && failures.has(fromRun)) throw new UserError(`${learnsFrom}, which it learns from, has failed.`);
       const run = { ...settings, ...(fromRun && { fromRun }), seed, out: folder, resume: true };
       const { evaluations } = await { train, sft }[command](run as never, hooks);
       logged = Object.keys(must(evaluations.at(-1))).filter((key) => key !== "step");

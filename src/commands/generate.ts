@@ -21,7 +21,7 @@ export interface Generation {
   /** The row's number, from 0. */
   row: number;
   completion: string;
-  /** If the task has tools or `respond`: the whole episode. */
+  /** The whole episode, if the task has tools or `respond`. */
   messages?: Message[];
 }
 

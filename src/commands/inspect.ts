@@ -22,7 +22,7 @@ export interface Inspection {
   /** The first prompt that training would take. */
   prompt: { place: string; text: string; tokens: number };
   stops: { id: number; text: string }[];
-  /** As in rollouts.jsonl. */
+  /** That prompt's scored tree, in the form of rollouts.jsonl. */
   tree: Tree;
   /** Estimates in bytes, for responses that reach their limits. */
   memory: { weights: number; peak: number; budget: number; recompute: boolean };

@@ -35,7 +35,7 @@ export interface Model extends Disposable {
   dispose(): void;
 }
 
-/** The memory plan needs a prompt's length before there is one. Longer prompts go fewer at a time. */
+/** The memory plan needs a prompt's length before there is one. Longer prompts are sampled fewer at a time. */
 const PLANNED_TOKENS = 512;
 
 async function conversationOf(
@@ -79,7 +79,7 @@ async function open<Row>(options: LoadModelOptions<Row>, hooks: WatchedHooks): P
       ),
     );
     const asked = parseSettings("loadModel", { ...settings, ...given(changes) });
-    // Draws are keyed by a prompt's number, so numbering on makes a repeated prompt a new sample.
+    // Draws are keyed by a prompt's number, so counting on from earlier calls makes a repeated prompt a new sample.
     const first = changes.seed === undefined ? answered : 0;
     const list: Prompt[] = [];
     await withCode("BAD_DATA", async () => {

@@ -49,7 +49,7 @@ export class Translation {
     this.others();
   }
 
-  /** A setting as it stands, if its value is usable. */
+  /** A setting's value from the flags or the recipe, or undefined if it is missing or wrong. */
   private setting(key: string): unknown {
     const [field, value] = [schemaOf("train", key), this.flags[key] ?? this.values[key]];
     return value === undefined || !field ? undefined : field.safeParse(normalised("train", key, value)).data;
@@ -103,7 +103,7 @@ export class Translation {
     } else if (names.some((name, i) => name !== written[i])) this.replace("rewardFuncs", names);
   }
 
-  /** TRL's group is flat, so it stays so unless the settings ask for a tree. */
+  /** TRL samples whole responses, so its group becomes plain GRPO unless the settings ask for a tree. */
   private group(): void {
     const size = this.read("num_generations", whole(1));
     if (!size) return;
@@ -170,7 +170,7 @@ export class Translation {
     const strategies = z.union([z.enum(["no", "steps", "epoch"]), z.literal(false).transform(() => "no")]);
     const strategy = this.read("eval_strategy", strategies) ?? this.read("evaluation_strategy", strategies) ?? "no";
     const name = this.flags.data === undefined ? this.values.data : undefined;
-    // A file is one split, and a name with a colon has chosen its own.
+    // A file has no splits, and a name with a colon already names its split.
     const hasSplits = typeof name === "string" && !/:|\.(jsonl?|parquet|[ct]sv|ya?ml)(\.gz)?$/i.test(name);
     const split = (which: string): string => [name, subset, which].filter(Boolean).join(":");
     if (hasSplits && (subset || train)) this.replace("data", split(train ?? "train"));

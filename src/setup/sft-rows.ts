@@ -16,7 +16,7 @@ import type { Selection } from "./dataset.js";
 export interface Success {
   row: number;
   text: string;
-  /** If it is an episode. */
+  /** The turns after the prompt, if the response is an episode. */
   turns?: Message[];
   /** The frame of the coordinates in the text, if it has any. */
   frame?: Size;
@@ -26,7 +26,7 @@ function isSuccess(leaf: TreeNode | undefined): boolean {
   return leaf?.finish === "eos" && (accuracyOf(leaf as Score) ?? 0) >= 1 && (leaf.rewards?.format ?? 1) >= 1;
 }
 
-/** The distinct responses that ended their turn, were right and, where the task has a format reward, earned it, and had no failed call. */
+/** The run's distinct responses that were right, ended their turn, earned any format reward and had no failed call. */
 export async function successesOf(folder: string, { dataset, indices }: Selection): Promise<Success[]> {
   const config = new RunFolder(folder).config();
   if (config?.command !== "train")

@@ -33,13 +33,13 @@ export function readJson<T>(path: string, schema: z.ZodType<T>): T {
   );
 }
 
-/** An empty file is an empty mapping. */
+/** Parses and checks YAML. An empty file counts as an empty mapping. */
 export function parseYaml<T>(text: string, schema: z.ZodType<T>, place: string): T {
   const parsed: unknown = blame(place, () => parse(text.replace(/\r\n?/g, "\n"), { logLevel: "error" }));
   return validate(schema, parsed ?? {}, place);
 }
 
-/** Readers see the old content or the new, never a part. */
+/** Writes a file atomically: readers see the old content or the new, and never a part. */
 export function writeText(path: string, text: string | Uint8Array): void {
   const partial = `${path}.${randomUUID()}.partial`;
   mkdirSync(dirname(path), { recursive: true });

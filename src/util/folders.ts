@@ -38,7 +38,7 @@ export async function cachedFolder(
 ): Promise<string> {
   const make = (): Promise<void> =>
     buildFolder(path, async (folder) => {
-      // A process that was suspended for long has lost its turn and its folder, and its tools may have made a new one.
+      // If this process is suspended for long, another removes its folder. Removing the mark then fails, and stops a partial result.
       const mark = join(folder, ".building");
       writeFileSync(mark, "");
       await fill(folder);

@@ -5,16 +5,23 @@ export function sum(values: readonly number[]): number {
   return values.reduce((total, value) => total + value, 0);
 }
 
-/** NaN for no values, which the run files store as null. */
+/** Numbers whose sum or squares overflow are divided by this first. A power of two changes none of their digits. */
+const HUGE = 2 ** 600;
+
+/** The mean of finite values is finite, even if their sum is not. That of no values is NaN, which run files store as null. */
 export function mean(values: readonly number[]): number {
-  return sum(values) / values.length;
+  const total = sum(values);
+  if (Number.isFinite(total) || !values.every(Number.isFinite)) return total / values.length;
+  return mean(values.map((value) => value / HUGE)) * HUGE;
 }
 
-/** The sample deviation (n − 1); 0 for fewer than two values. */
+/** The sample deviation, which divides by n − 1. It is 0 for fewer than two values. */
 export function deviation(values: readonly number[]): number {
   if (values.length < 2) return 0;
   const centre = mean(values);
-  return Math.sqrt(sum(values.map((value) => (value - centre) ** 2)) / (values.length - 1));
+  const squares = sum(values.map((value) => (value - centre) ** 2));
+  if (Number.isFinite(squares) || !values.every(Number.isFinite)) return Math.sqrt(squares / (values.length - 1));
+  return deviation(values.map((value) => value / HUGE)) * HUGE;
 }
 
 export function largest(values: readonly number[]): number {

@@ -15,7 +15,7 @@ const TOUCH_MS = 1000;
 /** A claim that nobody has touched for this long belongs to a process that was killed. */
 const STALE_MS = 20_000;
 
-/** False if another process got to the path first. */
+/** Makes a change to the file system. Returns false if another process got to the path first. */
 function attempt(change: () => void): boolean {
   try {
     change();
@@ -26,7 +26,7 @@ function attempt(change: () => void): boolean {
   }
 }
 
-/** Each is renamed first, so that a process which still writes one loses all of it and not a part. */
+/** Removes unfinished attempts. Each is renamed first, so a process that still writes one loses all of it and not a part. */
 function removeLeftovers(path: string): void {
   for (const name of readdirSync(dirname(path))) {
     if (!name.startsWith(`${basename(path)}.`) || !name.endsWith(".partial")) continue;

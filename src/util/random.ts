@@ -7,7 +7,7 @@ export function keyedInteger(key: Key): number {
   return Number.parseInt(hash("sha256", JSON.stringify(key)).slice(0, 12), 16);
 }
 
-/** Uniform on [0, 1). */
+/** A number drawn uniformly from [0, 1). */
 export function keyedUniform(key: Key): number {
   return keyedInteger(key) / 2 ** 48;
 }

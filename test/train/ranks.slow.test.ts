@@ -85,7 +85,7 @@ describe("--nproc", () => {
 
   it("divides the rows of eval", async () => {
     const { words, model, data } = smallCommand({ passAt: [2], samples: 3 }, "eval");
-    const result = await onRanks(2, [...words, "--json"]).done;
+    const result = await onRanks(2, [...words, "--data", data, "--json"]).done;
     expectSuccess(result);
     const limits = { maxThoughtTokens: 6, maxAnswerTokens: 4, passAt: [2], samples: 3 };
     expect(JSON.parse(result.stdout)).toEqual(await evaluate({ model, data, task: letters, ...limits }));

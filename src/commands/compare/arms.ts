@@ -15,10 +15,10 @@ import { type Choice, gridOf, labelOf } from "./grid.js";
 export interface Arm {
   name: string;
   command: TrainingCommand;
-  /** Without the seed and the folder. */
+  /** The options of the arm's runs, without the seed and the folder. */
   settings: JsonObject;
   /** The arm whose run with the same seed this one learns from. */
-  teacher?: string;
+  learnsFrom?: string;
 }
 
 export interface Design {
@@ -40,14 +40,14 @@ const own = z.looseObject({
     .refine((seeds) => new Set(seeds).size === seeds.length, "a seed is listed twice")
     .default([0, 1, 2]),
   metric: z.string().min(1).optional(),
-  // Not a record, which would drop an arm named __proto__ in silence.
+  // z.record would drop an arm named __proto__ in silence.
   arms: z
     .custom<JsonObject>((arms) => jsonObject.safeParse(arms).success && Object.keys(arms as object).length > 0, NO_ARMS)
     .optional(),
 });
 const commandOnly = z.looseObject({ command: runConfig.shape.command.default("train") }, "expected settings");
 
-/** An arm, with the one of the recipe that it comes from and its place in that one's grid. */
+/** An arm, with the name under which the recipe wrote it and the values that it took from the recipe's lists. */
 type Cell = Arm & { writtenName: string; choice: Choice };
 
 function checkName(name: string): void {
@@ -63,15 +63,17 @@ function checkFolder(name: string, earlier: readonly Arm[]): void {
   if (twin) throw new UserError(`it would share the folder ${armFolder(name)} with "${twin.name}". Rename one.`);
 }
 
-/** Of a teacher that became a grid, an arm learns from the one that has its own values. */
-function teacherOf(fromRun: unknown, choice: Choice, earlier: readonly Cell[]): string | undefined {
+/** Finds the arm that `fromRun` names. If that arm became a grid, this is the cell with the same values as `choice`. */
+function armToLearnFrom(fromRun: unknown, choice: Choice, earlier: readonly Cell[]): string | undefined {
   if (typeof fromRun !== "string") return undefined;
-  const teachers = earlier.filter(({ command }) => command === "train");
+  const candidates = earlier.filter(({ command }) => command === "train");
   const agrees = (other: Choice): boolean =>
     Object.keys(other).every((key) => isDeepStrictEqual(other[key], choice[key]));
-  const teacher = teachers.find((arm) => arm.name === fromRun || (arm.writtenName === fromRun && agrees(arm.choice)));
-  if (teacher || isFolder(fromRun)) return teacher?.name;
-  const choices = teachers.length > 0 ? ` Those are: ${teachers.map(({ name }) => name).join("; ")}.` : "";
+  const learnsFrom = candidates.find(
+    (arm) => arm.name === fromRun || (arm.writtenName === fromRun && agrees(arm.choice)),
+  );
+  if (learnsFrom || isFolder(fromRun)) return learnsFrom?.name;
+  const choices = candidates.length > 0 ? ` Those are: ${candidates.map(({ name }) => name).join("; ")}.` : "";
   throw new UserError(`from_run "${fromRun}" is no folder, and no train arm listed before this one.${choices}`);
 }
 
@@ -101,8 +103,8 @@ function addArms(arms: Cell[], writtenName: string | undefined, written: unknown
       checkFolder(name, arms);
       const settings = given({ ...all, ...choice });
       parseSettings(command, withTaskName(settings), ["out"]);
-      const teacher = teacherOf(settings.fromRun, choice, arms);
-      arms.push({ name, command, settings, teacher, writtenName: writtenName ?? name, choice });
+      const learnsFrom = armToLearnFrom(settings.fromRun, choice, arms);
+      arms.push({ name, command, settings, learnsFrom, writtenName: writtenName ?? name, choice });
     });
   }
 }
@@ -116,6 +118,6 @@ export function designOf(options: object): Design {
   const cells: Cell[] = [];
   if (!written) addArms(cells, undefined, {}, shared);
   for (const [name, changes] of Object.entries(written ?? {})) addArms(cells, name, changes, shared);
-  const arms = cells.map(({ name, command, settings, teacher }) => ({ name, command, settings, teacher }));
+  const arms = cells.map(({ name, command, settings, learnsFrom }) => ({ name, command, settings, learnsFrom }));
   return { out: resolve(out), seeds, metric: metric ?? String(shared.metricForBestModel ?? "accuracy"), arms };
 }

@@ -29,7 +29,7 @@ function textOf(value: unknown): string {
   return typeof value === "object" ? JSON.stringify(value) : String(value ?? "default").replace(/\p{Cc}+/gu, " ");
 }
 
-/** It names a folder too, so a long one is cut, and a hash keeps it apart from the others. */
+/** A label also names a folder, so a long one is cut, and a hash keeps it apart from the others. */
 export function labelOf(choice: Choice): string {
   const label = Object.entries(choice)
     .map(([key, value]) => `${snakeCase(key)}=${textOf(value)}`)

@@ -9,7 +9,7 @@ import { blameAsync } from "../../util/errors.js";
 import type { Notify } from "../../util/events.js";
 import { buildFolder } from "../../util/folders.js";
 
-/** `groups` holds each prompt's responses. */
+/** Writes a PNG for each prompt into the new folder `out`. `groups` holds each prompt's responses. */
 export function writePictures(
   out: string,
   prompts: Prompts,
