@@ -4,7 +4,7 @@ import { startEngine } from "../dist/engine/runtime/engine.js";
 import { bridge } from "../dist/engine/tensor/bridge.js";
 import { Owner } from "../dist/engine/tensor/scope.js";
 import { op, type Tensor, zeros } from "../dist/engine/tensor/tensor.js";
-import { weightShapes } from "../dist/model/architecture.js";
+import { denseWeights, weightShapes } from "../dist/model/architecture.js";
 import { Decoder } from "../dist/model/decoder.js";
 import { familyOf } from "../dist/model/families/families.js";
 import { frozenType } from "../dist/model/hub/model.js";
@@ -53,8 +53,9 @@ function randomWeight(shape: readonly number[]): Tensor {
 }
 
 const weights = owner.keep(() =>
-  Object.fromEntries(
-    Array.from(weightShapes(architecture), ([name, shape]) => [
+  denseWeights(
+    architecture,
+    Array.from(weightShapes(architecture), ([name, shape]): [string, Tensor] => [
       name,
       name.includes("norm") ? op("full", shape, 1, "float32") : randomWeight(shape),
     ]),

@@ -1,9 +1,11 @@
 /** What a family makes of a config.json, and the parts of that which the families share. */
 import { z } from "zod";
+import type { Tensor } from "../engine/tensor/tensor.js";
 import { type JsonObject, validate } from "../util/files.js";
 import { range } from "../util/numbers.js";
 import type { Block } from "./nn/block.js";
-import { type Layer, type LinearShapes, Modules, type WeightShapes } from "./nn/modules.js";
+import { denseWeight } from "./nn/linear.js";
+import { type Layer, type LinearShapes, Modules, type WeightShapes, type Weights } from "./nn/modules.js";
 import type { RopeShape } from "./nn/rope.js";
 import { type RopeOptions, ropeShape } from "./rope-config.js";
 import type { Vision } from "./vision/vision.js";
@@ -60,7 +62,9 @@ const common = z
     hidden_act: z.literal("silu", "only silu is supported").default("silu"),
     use_sliding_window: z.literal(false, "sliding-window attention is not supported").nullish(),
     layer_types: z.array(z.literal("full_attention", "only full_attention is supported")).nullish(),
-    quantization_config: z.null("quantised weights are not supported").optional(),
+    quantization_config: z
+      .null("quantised weights are not supported; use the model that they were made from")
+      .optional(),
   })
   .refine((c) => c.num_attention_heads % (c.num_key_value_heads ?? 1) === 0, {
     path: ["num_key_value_heads"],
@@ -156,4 +160,19 @@ export function adaptableShapes({ modules, vision, vocabSize, hiddenSize }: Arch
 export function weightShapes({ vocabSize, hiddenSize, embedding, head, modules, vision }: Architecture): WeightShapes {
   const table = [vocabSize, hiddenSize];
   return new Map([[embedding, table], ...(vision?.modules.shapes ?? []), ...modules.shapes, [head, table]]);
+}
+
+/** The module that a weight is the matrix of, such as model.layers.0.mlp.up_proj, if its name ends in ".weight". */
+export const moduleOf = (name: string): string => name.replace(/\.weight$/, "");
+
+/** Whether a weight is held as a `LinearWeight`. The head is not, since it may be the embedding's table. */
+export function isLinearWeight({ modules, vision }: Architecture, name: string): boolean {
+  return modules.linears.has(moduleOf(name)) || (vision?.modules.linears.has(moduleOf(name)) ?? false);
+}
+
+/** Makes a model's weights of ordinary tensors, which they share. */
+export function denseWeights(architecture: Architecture, tensors: Iterable<readonly [string, Tensor]>): Weights {
+  return Object.fromEntries(
+    Array.from(tensors, ([name, tensor]) => [name, isLinearWeight(architecture, name) ? denseWeight(tensor) : tensor]),
+  );
 }

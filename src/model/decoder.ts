@@ -1,17 +1,17 @@
 import type { Engine } from "../engine/runtime/engine.js";
 import { bridge } from "../engine/tensor/bridge.js";
 import { type Owner, scope } from "../engine/tensor/scope.js";
-import { concat, op, type Tensor, tensor } from "../engine/tensor/tensor.js";
+import { concat, op, Tensor, tensor } from "../engine/tensor/tensor.js";
 import { Upload } from "../engine/tensor/upload.js";
 import { must } from "../util/errors.js";
 import { range } from "../util/numbers.js";
-import { type Architecture, HEAD_MODULE } from "./architecture.js";
+import { type Architecture, HEAD_MODULE, moduleOf } from "./architecture.js";
 import { type Chain, forward } from "./nn/chain.js";
-import { fuse } from "./nn/fused-linear.js";
 import { Head } from "./nn/head.js";
 import type { Layout } from "./nn/layout.js";
+import { denseWeight, fuse } from "./nn/linear.js";
 import type { Adapter } from "./nn/lora.js";
-import { type Fused, gainOf, type Network, type Weights } from "./nn/modules.js";
+import { type Fused, gainOf, linearIn, type Network, tensorIn, type Weights } from "./nn/modules.js";
 import { type Lineage, Pass, type PassInput, type Sampling } from "./nn/pass.js";
 
 export interface PassOptions extends Lineage {
@@ -41,24 +41,35 @@ export class Decoder implements Network {
     return tensor(values, "int64", this.engine.device);
   }
 
-  /** The model as it is now, in the form that decodes fastest. What that takes goes to `owner`. */
+  /** A weight as a dense tensor, with the adapter's update to it added. The model itself is not changed. */
+  merged(name: string): Tensor {
+    const [weight, lora] = [must(this.weights[name]), this.adapter?.layers[moduleOf(name)]];
+    return (weight instanceof Tensor ? denseWeight(weight) : weight).merged(lora);
+  }
+
+  /** The model with its current weights, in the form that decodes fastest. `owner` gets the tensors that this makes. */
   forSampling(owner: Owner): Decoder {
-    const { engine, architecture, weights } = this;
+    const { engine, architecture, weights, adapter } = this;
     if (engine.kernels) return this;
     const fused: Fused = { linears: {}, gains: {} };
-    const { groups, offsets } = architecture.modules;
-    for (const group of groups) fused.linears[must(group[0])] = owner.keep(() => fuse(this, group));
-    for (const name of offsets)
-      fused.gains[name] = owner.keep(() => gainOf(must(weights[name]).detach()).to(engine.dtype));
-    // Trained weights are fp32, and would else be cast again for each token.
-    const small = [...architecture.modules.shapes.keys()].filter((name) => weights[name]?.shape.length === 1);
+    const { groups, offsets, shapes } = architecture.modules;
+    for (const group of groups) {
+      const layers = group.map((module) => ({
+        weight: linearIn(weights, `${module}.weight`),
+        bias: shapes.has(`${module}.bias`) ? tensorIn(weights, `${module}.bias`) : undefined,
+        lora: adapter?.layers[module],
+      }));
+      fused.linears[must(group[0])] = owner.keep(() => fuse(engine, layers));
+    }
+    const detached = (name: string): Tensor => tensorIn(weights, name).detach();
+    for (const name of offsets) fused.gains[name] = owner.keep(() => gainOf(detached(name)).to(engine.dtype));
+    // Trained weights are fp32, and would otherwise be cast again for each token.
+    const vectors = [...shapes.keys()].filter((name) => weights[name]?.shape.length === 1);
     const cast = owner.keep(() => ({
-      ...Object.fromEntries(small.map((name) => [name, must(weights[name]).detach().to(engine.dtype)])),
-      [architecture.head]: must(weights[architecture.head])
-        .detach()
-        .to(engine.wideProduct ? engine.dtype : "float32"),
+      ...Object.fromEntries(vectors.map((name) => [name, detached(name).to(engine.dtype)])),
+      [architecture.head]: detached(architecture.head).to(engine.wideProduct ? engine.dtype : "float32"),
     }));
-    return new Decoder(engine, architecture, { ...weights, ...cast }, this.adapter, fused);
+    return new Decoder(engine, architecture, { ...weights, ...cast }, adapter, fused);
   }
 
   /**
@@ -107,7 +118,7 @@ export class Decoder implements Network {
   head(temperature: number): Head {
     return new Head(
       this.engine,
-      must(this.weights[this.architecture.head]),
+      tensorIn(this.weights, this.architecture.head),
       temperature,
       this.adapter?.layers[HEAD_MODULE],
     );
@@ -126,7 +137,7 @@ export class Decoder implements Network {
       concat(views.map(({ key }) => must(features)(key).narrow(1, part * hiddenSize, hiddenSize)));
     return {
       embed: () => {
-        const rows = op("embedding", must(this.weights[embedding]), ids()).to(this.engine.dtype);
+        const rows = op("embedding", tensorIn(this.weights, embedding), ids()).to(this.engine.dtype);
         const words = embeddingScale ? rows.mul(embeddingScale) : rows;
         return slots ? op("index_copy", words, 0, slots(), seen(0)) : words;
       },

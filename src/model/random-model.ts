@@ -3,7 +3,7 @@
 import type { Engine } from "../engine/runtime/engine.js";
 import type { Owner } from "../engine/tensor/scope.js";
 import { op, type Tensor, zeros } from "../engine/tensor/tensor.js";
-import { weightShapes } from "./architecture.js";
+import { denseWeights, weightShapes } from "./architecture.js";
 import { Decoder } from "./decoder.js";
 import { mistral } from "./families/mistral.js";
 import { qwen2 } from "./families/qwen2.js";
@@ -41,8 +41,12 @@ export function randomModel(engine: Engine, heads: RandomShape, owner: Owner): D
     return made;
   });
   const weights = owner.keep(() =>
-    Object.fromEntries(
-      Array.from(weightShapes(architecture), ([name, shape]) => [name, randomWeight(name, shape).on(device, dtype)]),
+    denseWeights(
+      architecture,
+      Array.from(
+        weightShapes(architecture),
+        ([name, shape]) => [name, randomWeight(name, shape).on(device, dtype)] as const,
+      ),
     ),
   );
   return new Decoder(engine, architecture, weights, adapter);

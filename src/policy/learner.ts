@@ -1,16 +1,17 @@
 /** The tensors of a run: the policy, its reference and the optimizer, and their checkpoints. */
+import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import type { Settings } from "../config/schema.js";
 import type { Engine } from "../engine/runtime/engine.js";
 import type { Owner } from "../engine/tensor/scope.js";
 import type { Tensor } from "../engine/tensor/tensor.js";
+import { denseWeights } from "../model/architecture.js";
 import { Decoder } from "../model/decoder.js";
 import { ADAPTER_WEIGHTS, adapterTensors, loadAdapter, writeAdapter } from "../model/hub/adapter.js";
 import { loadWeights, WEIGHTS_FILE, writeModel } from "../model/hub/model.js";
-import { checkTensors, listTensors, readInto, writeTensors } from "../model/hub/safetensors.js";
+import { checkTensors, listTensors, readInto, readTensor, writeTensors } from "../model/hub/safetensors.js";
 import { AdamW } from "../model/nn/adamw.js";
 import { type Adapter, mapAdapter, newAdapter } from "../model/nn/lora.js";
-import type { Weights } from "../model/nn/modules.js";
 import type { Checkpoint } from "../run/checkpoints.js";
 import { OPTIMIZER_FILE, REFERENCE_FILE } from "../run/format.js";
 import { must } from "../util/errors.js";
@@ -38,9 +39,15 @@ export interface LearnerPlan {
   settings: Settings<"sft">;
 }
 
-function loadInto(tensors: ReadonlyMap<string, Tensor>, path: string, rename = (name: string): string => name): void {
+/** Fills `tensors` from a file, which must hold exactly the `expected` weights. */
+function loadInto(
+  tensors: ReadonlyMap<string, Tensor>,
+  path: string,
+  expected: ReadonlyMap<string, { shape: readonly number[] }> = tensors,
+  rename = (name: string): string => name,
+): void {
   const stored = new Map(Array.from(listTensors(path), ([name, entry]) => [rename(name), entry]));
-  checkTensors(stored, new Map(Array.from(tensors, ([name, tensor]) => [name, tensor.shape])), path);
+  checkTensors(stored, new Map(Array.from(expected, ([name, { shape }]) => [name, shape])), path);
   for (const [name, tensor] of tensors) readInto(tensor, name, must(stored.get(name)));
 }
 
@@ -56,9 +63,8 @@ export function createLearner(plan: LearnerPlan, owner: Owner): Learner {
   const { files } = stored;
   const tower = files.architecture.vision?.modules.shapes;
   const learns = (name: string): boolean => !lora && (settings.trainVisionTower || !tower?.has(name));
-  const load = (wanted: (name: string) => boolean, dtype?: "float32"): Weights =>
-    loadWeights(engine, new Map([...stored.weights].filter(([name]) => wanted(name))), dtype);
-  const base = owner.keep(() => load((name) => needsReference || !learns(name)));
+  const frozenWeights = new Map([...stored.weights].filter(([name]) => needsReference || !learns(name)));
+  const base = owner.keep(() => loadWeights(engine, frozenWeights));
   const adapter =
     lora &&
     owner.keep(() =>
@@ -70,10 +76,17 @@ export function createLearner(plan: LearnerPlan, owner: Owner): Learner {
       ? owner.keep(() => mapAdapter(adapter, (matrix) => matrix.detach().on(engine.device, "float32", true)))
       : undefined;
   const leaves = owner.keep(() =>
-    Object.entries(load(learns, "float32")).map(([name, weight]) => [name, weight.leaf()] as const),
+    [...stored.weights]
+      .filter(([name]) => learns(name))
+      .map(([name, entry]) => [name, readTensor(name, entry, "float32", engine.device).leaf()] as const),
   );
   const trained = new Map(adapter ? [...adapterTensors(adapter)].filter(([, matrix]) => matrix.requiresGrad) : leaves);
-  const policy = new Decoder(engine, files.architecture, { ...base, ...Object.fromEntries(leaves) }, adapter);
+  const policy = new Decoder(
+    engine,
+    files.architecture,
+    { ...base, ...denseWeights(files.architecture, leaves) },
+    adapter,
+  );
   // A checkpoint reads nothing more from the model's files, which may be gone by then.
   const used = files.listed?.filter(([name]) => !files.architecture.unused?.test(name));
   const optimizer = new AdamW(trained, settings);
@@ -85,16 +98,13 @@ export function createLearner(plan: LearnerPlan, owner: Owner): Learner {
     save(folder) {
       if (adapter) writeAdapter(folder, adapter, files, settings.loraDropout);
       else writeModel(folder, { ...files, listed: used }, policy, "float32");
+      for (const [name, content] of files.adapterFiles) writeFileSync(join(folder, name), content, { flush: true });
       if (frozen) writeTensors(join(folder, REFERENCE_FILE), adapterTensors(frozen));
       writeTensors(join(folder, OPTIMIZER_FILE), optimizer.state());
     },
     restore({ folder, state }) {
-      const saved = adapter ? adapterTensors(adapter) : new Map(Object.entries(policy.weights));
-      loadInto(
-        saved,
-        join(folder, adapter ? ADAPTER_WEIGHTS : WEIGHTS_FILE),
-        adapter ? undefined : files.architecture.rename,
-      );
+      if (adapter) loadInto(adapterTensors(adapter), join(folder, ADAPTER_WEIGHTS));
+      else loadInto(trained, join(folder, WEIGHTS_FILE), stored.weights, files.architecture.rename);
       if (frozen) loadInto(adapterTensors(frozen), join(folder, REFERENCE_FILE));
       loadInto(optimizer.state(), join(folder, OPTIMIZER_FILE));
       optimizer.updates = state.optimizerUpdates;

@@ -5,14 +5,7 @@ import type { Engine } from "../engine/runtime/engine.js";
 import type { Owner } from "../engine/tensor/scope.js";
 import { HEAD, HEAD_MODULE } from "../model/architecture.js";
 import { Decoder } from "../model/decoder.js";
-import {
-  ADAPTER_CONFIG,
-  loadAdapter,
-  openAdapter,
-  readAdapterConfig,
-  type StoredAdapter,
-} from "../model/hub/adapter.js";
-import { HubUnreachable } from "../model/hub/client.js";
+import { ADAPTER_CONFIG, loadAdapter, openAdapter, type StoredAdapter } from "../model/hub/adapter.js";
 import {
   findWeights,
   listWeights,
@@ -21,12 +14,11 @@ import {
   modelIn,
   type StoredWeights,
 } from "../model/hub/model.js";
-import { openRepository, type Repository, requireFile } from "../model/hub/repository.js";
+import { openRepository } from "../model/hub/repository.js";
 import { levelLimits } from "../rollout/stages.js";
-import { must, UserError, withCode } from "../util/errors.js";
+import { must, withCode } from "../util/errors.js";
 import type { Notify } from "../util/events.js";
 import { sum } from "../util/numbers.js";
-import { option, phrase } from "../util/phrase.js";
 import { resolveSource } from "./source.js";
 
 export interface ModelSource {
@@ -40,46 +32,33 @@ export interface StoredModel {
   adapter: StoredAdapter | undefined;
 }
 
-/** Where `model` is the Hub id of an adapter, its base and itself. Otherwise this throws `notModel`. */
-async function hubAdapter(
-  { model, adapter, revision }: SourceSettings,
-  notModel: unknown,
-  notify: Notify,
-): Promise<SourceSettings> {
-  if (!(notModel instanceof UserError) || notModel instanceof HubUnreachable) throw notModel;
-  const repository = await openRepository(model, undefined, ADAPTER_CONFIG, notify).catch(() =>
-    Promise.reject(notModel),
-  );
-  if (adapter && adapter !== model) {
-    throw new UserError(phrase`${option("model")} ${model} is itself an adapter, so ${option("adapter")} cannot be added. Export
-        it first.`);
-  }
-  const config = readAdapterConfig(await requireFile(repository, ADAPTER_CONFIG));
-  if (!config.base_model_name_or_path) {
-    throw new UserError(
-      phrase`${model} names no base model. Give that as ${option("model")}, and this as ${option("adapter")}.`,
-    );
-  }
-  return { model: config.base_model_name_or_path, adapter: model, revision: revision ?? config.revision ?? undefined };
+/** The most tokens that these settings let a sequence have, counting one for a prompt that they do not limit. */
+export function longestSequence(settings: Partial<ResponseSettings>): number {
+  const response = settings.maxAnswerTokens === undefined ? 0 : sum(levelLimits(settings as ResponseSettings));
+  return (settings.maxPromptTokens ?? 1) + response;
 }
 
-/** Fetches the small files only. */
-export async function openSource(
+/**
+ * Fetches the small files only. `checkpoint` is the one that a resumed run goes on from. It holds all that the run needs
+ * of its starting adapter, which may be gone by now.
+ */
+export function openSource(
   settings: SourceSettings & Partial<ResponseSettings>,
   notify: Notify,
+  checkpoint?: string,
 ): Promise<ModelSource> {
-  let source = resolveSource(settings, notify);
-  const open = (): Promise<Repository> =>
-    withCode("BAD_MODEL", () => openRepository(source.model, source.revision, "config.json", notify));
-  const repository = await open().catch(async (error: unknown) => {
-    source = await hubAdapter(source, error, notify);
-    return open();
+  return withCode("BAD_MODEL", async () => {
+    const { repository, adapter } = await resolveSource(settings, notify);
+    const own =
+      adapter === undefined
+        ? undefined
+        : await openRepository(checkpoint ?? adapter, undefined, ADAPTER_CONFIG, notify);
+    const files = await modelIn(repository, {
+      longestSequence: longestSequence(settings),
+      adapter: own,
+    });
+    return { files, adapter };
   });
-  const response = settings.maxAnswerTokens === undefined ? 0 : sum(levelLimits(settings as ResponseSettings));
-  const files = await withCode("BAD_MODEL", () =>
-    modelIn(repository, source.model, (settings.maxPromptTokens ?? 1) + response),
-  );
-  return { files, adapter: source.adapter };
 }
 
 /** Fetches the weights and checks them against the architecture, all without the engine. `files` gains their list. */

@@ -19,7 +19,10 @@ export interface LoraPlan {
 }
 
 /** Which layers get LoRA and at what size; undefined for full fine-tuning. A starting adapter decides all of it. */
-export function planLora(settings: Settings<"sft">, { files, adapter }: StoredModel): LoraPlan | undefined {
+export function planLora(
+  settings: Settings<"sft">,
+  { files, adapter }: Pick<StoredModel, "files" | "adapter">,
+): LoraPlan | undefined {
   const { architecture } = files;
   if (settings.trainVisionTower && !architecture.vision)
     throw new UserError(phrase`${option("trainVisionTower")} needs a vision model.`);

@@ -3,6 +3,7 @@ import { describe, expect, it } from "vitest";
 import { bridge } from "../../src/engine/tensor/bridge.js";
 import { scope } from "../../src/engine/tensor/scope.js";
 import { exportModel } from "../../src/index.js";
+import { denseWeights } from "../../src/model/architecture.js";
 import { Decoder } from "../../src/model/decoder.js";
 import { adapterTensors } from "../../src/model/hub/adapter.js";
 import { mapAdapter } from "../../src/model/nn/lora.js";
@@ -22,6 +23,7 @@ import {
   relativeError,
   sequenceLogProbs,
   stock,
+  tensorsOf,
 } from "../support/models.js";
 
 bridge().setThreads(2);
@@ -122,8 +124,8 @@ describe.each(TEXT_FAMILIES)("%s", (family) => {
         const { out } = await exportModel({ model, adapter, out: scratch("merged") });
         const [merged, reference] = [await load({ model: out }, engine), await load({ model }, engine)];
         const result = scope(() => {
-          const leaves = Object.entries(merged.weights).map(([name, weight]) => [name, weight.leaf()]);
-          const policy = new Decoder(engine, merged.architecture, Object.fromEntries(leaves));
+          const leaves = Object.entries(tensorsOf(merged)).map(([name, weight]) => [name, weight.leaf()]);
+          const policy = new Decoder(engine, merged.architecture, denseWeights(merged.architecture, leaves));
           return treeGradient(expected(family), policy, reference, leaves, { recompute, most: 150 });
         });
         expectGradient(family, "full", result);

@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { describe, expect, it, vi } from "vitest";
 import { scope } from "../../src/engine/tensor/scope.js";
 import { train } from "../../src/index.js";
+import { denseWeights } from "../../src/model/architecture.js";
 import { Decoder } from "../../src/model/decoder.js";
 import { adapterTensors } from "../../src/model/hub/adapter.js";
 import { TILE_QUERIES } from "../../src/model/nn/attention/tiles.js";
@@ -18,7 +19,7 @@ import { sampleTrees } from "../../src/rollout/local-sampler.js";
 import { stagesFor } from "../../src/rollout/stages.js";
 import { paths } from "../../src/rollout/tree.js";
 import { edited, expected, fixture, json, lines, scratch, storedFloats, VISION_FAMILIES } from "../support/files.js";
-import { ENGINES, keptOf, largestGap, load, relativeError, stock, testOwner } from "../support/models.js";
+import { ENGINES, keptOf, largestGap, load, relativeError, stock, tensorsOf, testOwner } from "../support/models.js";
 import { imageFeatures, promptsOf, tailLogProbs, WHOLE } from "../support/vision.js";
 
 async function treeGradient(family, { policy, reference, trained }, { most = 1e9, recompute = false, tower }) {
@@ -124,9 +125,9 @@ describe.each(VISION_FAMILIES)("%s", (family) => {
     it("gives the flat gradient of every weight", async () => {
       const reference = await load({ model }, on);
       const leaves = testOwner().keep(() =>
-        Object.entries(reference.weights).map(([name, weight]) => [name, weight.to("float32").leaf()]),
+        Object.entries(tensorsOf(reference)).map(([name, weight]) => [name, weight.to("float32").leaf()]),
       );
-      const policy = new Decoder(on, reference.architecture, Object.fromEntries(leaves));
+      const policy = new Decoder(on, reference.architecture, denseWeights(reference.architecture, leaves));
       const { gradient } = await treeGradient(
         family,
         { policy, reference, trained: leaves },

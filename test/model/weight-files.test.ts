@@ -15,7 +15,7 @@ import {
   storedFloats,
   VISION_FAMILIES,
 } from "../support/files.js";
-import { findStored, largestGap, load, sequenceLogProbs } from "../support/models.js";
+import { findStored, largestGap, load, sequenceLogProbs, tensorsOf } from "../support/models.js";
 import { contentOf, smallRun } from "../support/runs.js";
 
 const namesIn = (folder, file = "model.safetensors") => [...listTensors(join(folder, file)).keys()].sort();
@@ -30,7 +30,7 @@ async function rewritten(family, change, dtype = "bfloat16") {
   const model = edited(fixture(family, "model"));
   writeTensors(
     join(model, "model.safetensors"),
-    new Map(Object.entries(change((await load({ model })).weights))),
+    new Map(Object.entries(change(tensorsOf(await load({ model }))))),
     dtype,
   );
   return model;
@@ -57,7 +57,7 @@ it("resumes a checkpoint of Qwen2.5-VL that has Transformers 5's names, and expo
   expect(namesIn(nested).join()).toContain("model.visual.");
   expect(namesIn((await exportModel({ model: nested, out: scratch("merged") })).out)).toEqual(namesIn(options.model));
 
-  const { weights } = await load({ model: checkpoint });
+  const weights = tensorsOf(await load({ model: checkpoint }));
   writeTensors(join(checkpoint, "model.safetensors"), new Map(Object.entries(weights)));
   // Checkpoints of that time had no checksums.
   const { checksums, ...state } = json(checkpoint, "state.json");

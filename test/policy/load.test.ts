@@ -5,7 +5,7 @@ import { train, UserError } from "../../src/index.js";
 import { openChat } from "../../src/model/chat/chat.js";
 import { openModel } from "../../src/model/hub/model.js";
 import { silent } from "../../src/util/events.js";
-import { dataFile, edited, fixture, lines } from "../support/files.js";
+import { dataFile, edited, fixture, json, lines } from "../support/files.js";
 import { load } from "../support/models.js";
 import { collector, letters, smallRun } from "../support/runs.js";
 import { trainingOf } from "../support/stages.js";
@@ -61,7 +61,8 @@ describe("a model is refused for", () => {
 describe("an adapter is refused for", () => {
   it.each([
     [{ use_dora: true }, "use_dora is not supported"],
-    [{ modules_to_save: ["lm_head"] }, "modules_to_save"],
+    [{ modules_to_save: ["lm_head"] }, /modules_to_save.*merge_and_unload/],
+    [{ trainable_token_indices: [3] }, /trainable_token_indices.*merge_and_unload/],
     [{ alpha_pattern: { q_proj: 2 } }, "alpha_pattern"],
     [{ init_lora_weights: "pissa" }, "init_lora_weights"],
     [{ peft_type: "IA3" }, "peft_type"],
@@ -69,6 +70,32 @@ describe("an adapter is refused for", () => {
   ])("%j", (change, message) =>
     expectRefusal({ model, adapter: edited(adapter, { "adapter_config.json": change }) }, message),
   );
+
+  it("a saved embedding that its config does not mention", () => {
+    const bytes = replaced(
+      `${adapter}/adapter_model.safetensors`,
+      "layers.1.mlp.up_proj.lora_A",
+      "embed_tokens".padStart(27, "_"),
+    );
+    return expectRefusal(
+      { model, adapter: edited(adapter, { "adapter_model.safetensors": bytes }) },
+      /embed_tokens.weight, which is not LoRA.*merge_and_unload/,
+    );
+  });
+
+  it.each([
+    [
+      "in 4 bits",
+      () => edited(model, { "config.json": { quantization_config: { load_in_4bit: true } } }),
+      /unquantised model/,
+    ],
+    ["that is gone", () => "/no/such/model", /base model cannot be opened/],
+  ])("a base %s, with a way on that works", async (_, base, message) => {
+    const own = edited(adapter, { "adapter_config.json": { base_model_name_or_path: base() } });
+    await expectRefusal({ model: own }, message);
+    await expectRefusal({ model: own }, `as \`model\`, with \`adapter: "${own}"\``);
+    expect((await load({ model, adapter: own })).adapter.rank).toBe(json(adapter, "adapter_config.json").r);
+  });
 
   it("a key that matches nothing", () => {
     const bytes = replaced(`${adapter}/adapter_model.safetensors`, "layers.1.mlp.up_proj", "layers.7.mlp.up_proj");

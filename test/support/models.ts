@@ -23,6 +23,10 @@ export function testOwner() {
 export const findStored = async (source) => findStoredModel(await openSource(source, silent), silent);
 export const load = async (source, on = engine) => loadStoredModel(on, await findStored(source), testOwner());
 
+/** The tensors that a model with dense weights holds, by name. */
+export const tensorsOf = ({ weights }) =>
+  Object.fromEntries(Object.entries(weights).map(([name, weight]) => [name, weight.matrix ?? weight]));
+
 /** The log-probability of each token after the first, from one flat sequence. */
 export function sequenceLogProbs(model, tokens, temperature = 1) {
   const [batch] = microBatches([[{ tokens, positions: range(tokens.length - 1, 1) }]], { most: 1e9, enough: 1e9 });

@@ -2,7 +2,6 @@
 
 import { concat, type Tensor, tensor } from "../../engine/tensor/tensor.js";
 import type { Decoder } from "../../model/decoder.js";
-import { merged } from "../../model/nn/lora.js";
 import { must } from "../../util/errors.js";
 import { range } from "../../util/numbers.js";
 import { type GgufFamily, unsupported } from "./gguf-decoder.js";
@@ -43,12 +42,7 @@ function ggufNames(name: string, family: GgufFamily, { architecture }: Decoder):
 }
 
 export function ggufTensors(family: GgufFamily, model: Decoder): GgufTensor[] {
-  function trained(source: string): Tensor {
-    const lora = source.endsWith(".weight") ? model.adapter?.layers[source.slice(0, -".weight".length)] : undefined;
-    const weight = must(model.weights[source]);
-    return lora ? merged(weight, lora) : weight.to("float32");
-  }
-
+  const trained = (source: string): Tensor => model.merged(source).to("float32");
   const constants = Object.entries(family.constants ?? {}).map(([name, values]) => ({
     name,
     shape: [values.length],
@@ -60,7 +54,11 @@ export function ggufTensors(family: GgufFamily, model: Decoder): GgufTensor[] {
         const experts = range(Number(family.keys.expert_count?.value)).map((i) =>
           source.replace(".experts.0.", `.experts.${i}.`),
         );
-        return { name, shape: [experts.length, ...shape], make: () => concat(experts.map(trained)) };
+        return {
+          name,
+          shape: [experts.length, ...shape],
+          make: () => concat(experts.map(trained)),
+        };
       }
       const rows = must(shape[0]) / parts.length;
       const make = (): Tensor => {

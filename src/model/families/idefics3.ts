@@ -8,7 +8,7 @@ import { crop, resize } from "../../images/resize.js";
 import { must } from "../../util/errors.js";
 import { jsonObject, validate } from "../../util/files.js";
 import { range } from "../../util/numbers.js";
-import type { Family } from "../architecture.js";
+import { type Family, nestedText } from "../architecture.js";
 import { Modules } from "../nn/modules.js";
 import { siglip, siglipConfig } from "../vision/siglip.js";
 import { type ImagePlan, type PixelLimits, pixelFields, THOUSANDTHS, type Vision } from "../vision/vision.js";
@@ -98,7 +98,7 @@ function vision(config: Config, processor: Processor, textSize: number): Vision 
 
 export const idefics3: Family = (stored, place, { processor } = {}) => {
   const config = validate(modelConfig, stored, place);
-  const text = { ...config.text_config, tie_word_embeddings: config.tie_word_embeddings };
+  const text = { ...nestedText(stored, config.text_config), tie_word_embeddings: config.tie_word_embeddings };
   const decoder = llamaDecoder(text, place, "model.text_model");
   const pixels = validate(processorConfig, must(processor), `${place}'s image processor`);
   return { ...decoder, vision: vision(config, pixels, decoder.hiddenSize) };

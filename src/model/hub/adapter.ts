@@ -3,14 +3,14 @@ import { join } from "node:path";
 import { z } from "zod";
 import { scope } from "../../engine/tensor/scope.js";
 import { op, type Tensor, zeros } from "../../engine/tensor/tensor.js";
-import { must, UserError } from "../../util/errors.js";
+import { must, phraseOf, UserError } from "../../util/errors.js";
 import type { Notify } from "../../util/events.js";
-import { readJson, writeJson } from "../../util/files.js";
+import { jsonObject, readJson, validate, writeJson } from "../../util/files.js";
+import { option, phrase } from "../../util/phrase.js";
 import { type Architecture, adaptableShapes, HEAD_MODULE } from "../architecture.js";
 import { type Adapter, loraScale } from "../nn/lora.js";
 import { openRepository, type Repository, requireFile } from "./repository.js";
-import { checkTensors, listTensors, readTensor, type StoredTensor, writeTensors } from "./safetensors.js";
-import { sameValues } from "./same-values.js";
+import { checkTensors, listTensors, readTensor, type StoredTensor, sameValues, writeTensors } from "./safetensors.js";
 import { type StoredMatrix, unstackedLora } from "./stacked-experts.js";
 
 export const ADAPTER_CONFIG = "adapter_config.json";
@@ -53,15 +53,24 @@ const HARMLESS = new Set(
 
 export type AdapterConfig = z.output<typeof understood>;
 
+/** The way on for any adapter that changes more of a model than LoRA's matrices do. */
+const MERGE_FIRST = phrase`Merge it into its base model with PEFT's merge_and_unload(), save the result and its tokenizer
+    with save_pretrained(), and give that folder as ${option("model")}.`;
+
 export function readAdapterConfig(path: string): AdapterConfig {
-  const config = readJson(path, understood);
-  for (const [key, value] of Object.entries(config)) {
-    const isSet = value && (typeof value !== "object" || Object.keys(value).length > 0);
-    if (isSet && !(key in understood.shape) && !HARMLESS.has(key)) {
-      throw new UserError(`${path}: the option ${key} is not supported.`);
+  const stored = readJson(path, jsonObject);
+  try {
+    const config = validate(understood, stored, path);
+    for (const [key, value] of Object.entries(config)) {
+      const isSet = value && (typeof value !== "object" || Object.keys(value).length > 0);
+      if (isSet && !(key in understood.shape) && !HARMLESS.has(key)) {
+        throw new UserError(`${path}: the option ${key} is not supported.`);
+      }
     }
+    return config;
+  } catch (error) {
+    throw error instanceof UserError ? new UserError(phrase`${phraseOf(error)} ${MERGE_FIRST}`) : error;
   }
-  return config;
 }
 
 const keyOf = (module: string, matrix: "A" | "B"): string => `base_model.model.${module}.lora_${matrix}.weight`;
@@ -96,9 +105,12 @@ export async function openAdapter(
   const listed = new Map(Array.from(listTensors(path), ([key, entry]) => [renamed(key), entry]));
   const copy = listed.get(HEAD_COPY);
   if (copy && head && !sameValues(head, copy)) {
-    throw new UserError(`${path} holds a ${HEAD_MODULE} that differs from the model's. Merge it with PEFT first.`);
+    throw new UserError(phrase`${path} holds a ${HEAD_MODULE} that differs from the model's. ${MERGE_FIRST}`);
   }
   listed.delete(HEAD_COPY);
+  // PEFT saves the embedding unasked when tokens were added, so the config alone does not show every such weight.
+  const other = [...listed.keys()].find((key) => !/\.lora_[AB]\.weight$/.test(key));
+  if (other) throw new UserError(phrase`${path} holds ${other}, which is not LoRA on a linear layer. ${MERGE_FIRST}`);
   const shapes = adaptableShapes(architecture);
   const tensors = unstackedLora(listed, shapes, config.target_parameters ?? []);
   const isPartial = config.layers_to_transform != null || config.exclude_modules != null;

@@ -1,42 +1,32 @@
 /** Hugging Face model folders: finding, checking, loading and writing them. */
-import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { z } from "zod";
 import type { Engine } from "../../engine/runtime/engine.js";
 import type { DType } from "../../engine/tensor/bridge.js";
-import { scope } from "../../engine/tensor/scope.js";
-import { must, UserError } from "../../util/errors.js";
+import { UserError } from "../../util/errors.js";
 import type { Notify } from "../../util/events.js";
 import { type JsonObject, jsonObject, readJson, readText, writeText } from "../../util/files.js";
 import { sum } from "../../util/numbers.js";
-import { type Architecture, HEAD, weightShapes } from "../architecture.js";
+import { type Architecture, HEAD, isLinearWeight, weightShapes } from "../architecture.js";
 import type { Decoder } from "../decoder.js";
 import { familyOf } from "../families/families.js";
-import { merged } from "../nn/lora.js";
+import { denseWeight, tensorBytes } from "../nn/linear.js";
 import type { Weights } from "../nn/modules.js";
-import { editedConfig } from "./edit-config.js";
+import { type Companions, editedConfig, findCompanions, writeCompanions } from "./companions.js";
 import { openRepository, type Repository, requireFile } from "./repository.js";
-import { checkTensors, listTensors, readTensor, type StoredTensor, writeTensors } from "./safetensors.js";
-import { sameValues } from "./same-values.js";
+import {
+  checkTensors,
+  countOf,
+  type DeferredTensor,
+  listTensors,
+  readTensor,
+  type StoredTensor,
+  sameValues,
+  writeTensors,
+} from "./safetensors.js";
 import { unstacked } from "./stacked-experts.js";
 
 export const WEIGHTS_FILE = "model.safetensors";
-const COMPANIONS = [
-  "tokenizer.json",
-  "tokenizer_config.json",
-  "special_tokens_map.json",
-  "chat_template.jinja",
-  "generation_config.json",
-] as const;
-
-const VISION_COMPANIONS = [
-  "preprocessor_config.json",
-  "processor_config.json",
-  "video_preprocessor_config.json",
-  "chat_template.json",
-] as const;
-
-export type Companions = Partial<Record<(typeof COMPANIONS | typeof VISION_COMPANIONS)[number], string>>;
 
 /** All of a model but its weights, which are large and so are fetched last. */
 export interface ModelFiles {
@@ -44,8 +34,10 @@ export interface ModelFiles {
   config: JsonObject;
   configText: string;
   architecture: Architecture;
-  /** Paths of the tokenizer's and the processor's files, and the generation config. */
+  /** Where an adapter has its own tokenizer, template or processor, these are the adapter's. */
   companions: Companions;
+  /** The contents of the companions that are the adapter's own, by name. Checkpoints that continue it keep them. */
+  adapterFiles: ReadonlyMap<string, Buffer>;
   /** Every tensor under the name that it is stored with, once the weights have been fetched. */
   listed?: readonly [string, StoredTensor][];
 }
@@ -60,17 +52,19 @@ function imageProcessorConfig(companions: Companions, id: string): JsonObject {
 }
 
 export async function openModel(id: string, revision: string | undefined, notify: Notify): Promise<ModelFiles> {
-  return modelIn(await openRepository(id, revision, "config.json", notify), id);
+  return modelIn(await openRepository(id, revision, "config.json", notify));
 }
 
-/** `id` names the model in errors. */
-export async function modelIn(repository: Repository, id: string, longestSequence?: number): Promise<ModelFiles> {
+/** `adapter` is the repository of an adapter on the model, whose own tokenizer and template then take precedence. */
+export async function modelIn(
+  repository: Repository,
+  { longestSequence, adapter }: { longestSequence?: number; adapter?: Repository } = {},
+): Promise<ModelFiles> {
+  const { id } = repository;
   const path = await requireFile(repository, "config.json");
   const config = readJson(path, jsonObject);
   const family = familyOf(config, `${id}/config.json`);
-  const names = [...COMPANIONS, ...(config.vision_config ? VISION_COMPANIONS : [])];
-  const found = await Promise.all(names.map(async (name) => [name, await repository.find(name)]));
-  const companions: Companions = Object.fromEntries(found.filter(([, path]) => path));
+  const { companions, adapterFiles } = await findCompanions(repository, adapter, Boolean(config.vision_config));
   const processor = config.vision_config ? imageProcessorConfig(companions, id) : {};
   return {
     repository,
@@ -78,6 +72,7 @@ export async function modelIn(repository: Repository, id: string, longestSequenc
     configText: readText(path),
     architecture: family(config, `${id}/config.json`, { processor, longestSequence }),
     companions,
+    adapterFiles,
   };
 }
 
@@ -97,7 +92,26 @@ async function weightFiles(repository: Repository): Promise<string[]> {
   return paths;
 }
 
-export type StoredWeights = ReadonlyMap<string, StoredTensor>;
+/** What decides how a frozen weight is held in memory. */
+export interface WeightSpec extends Pick<StoredTensor, "dtype" | "shape"> {
+  /** Whether it becomes a `LinearWeight`. */
+  isLinear: boolean;
+}
+
+export type StoredWeights = ReadonlyMap<string, StoredTensor & WeightSpec>;
+
+/** The weights that config.json promises, for planning memory before any is downloaded. */
+export function expectedWeights({ config, architecture }: ModelFiles): Map<string, WeightSpec> {
+  const named = [config, config.text_config as JsonObject | undefined].map((part) => part?.dtype ?? part?.torch_dtype);
+  // Every stored type but bf16 is held in the type of the arithmetic, so fp32 stands for all of those.
+  const dtype = named.find(Boolean) === "bfloat16" ? "bfloat16" : "float32";
+  return new Map(
+    Array.from(weightShapes(architecture), ([name, shape]) => [
+      name,
+      { dtype, shape: [...shape], isLinear: isLinearWeight(architecture, name) },
+    ]),
+  );
+}
 
 /** Fetches the weight files. */
 export async function listWeights(repository: Repository): Promise<[string, StoredTensor][]> {
@@ -126,7 +140,9 @@ export async function findWeights({ repository, architecture, listed }: ModelFil
     if (!table || sameValues(table, head)) stored.delete(HEAD);
   }
   checkTensors(stored, weightShapes(stored.has(HEAD) ? { ...architecture, head: HEAD } : architecture), repository.id);
-  return stored;
+  return new Map(
+    Array.from(stored, ([name, entry]) => [name, { ...entry, isLinear: isLinearWeight(architecture, name) }]),
+  );
 }
 
 /** Our kernels read bf16 matrices as they are; stock operators need the type of the arithmetic. */
@@ -134,45 +150,38 @@ export function frozenType(engine: Engine, { dtype, shape }: Pick<StoredTensor, 
   return engine.kernels && dtype === "bfloat16" && shape.length === 2 ? dtype : engine.dtype;
 }
 
-export function frozenBytes(engine: Engine, stored: StoredWeights): number {
-  const bytesOf = (entry: StoredTensor): number =>
-    entry.shape.reduce((product, size) => product * size, frozenType(engine, entry) === "float32" ? 4 : 2);
-  return sum(Array.from(stored.values(), bytesOf));
-}
-
-export function loadWeights(engine: Engine, stored: StoredWeights, dtype?: DType): Weights {
-  return Object.fromEntries(
-    Array.from(stored, ([name, entry]) => [
-      name,
-      readTensor(name, entry, dtype ?? frozenType(engine, entry), engine.device),
-    ]),
+/** The memory that `loadWeights` will take for these weights. */
+export function frozenBytes(engine: Engine, weights: ReadonlyMap<string, WeightSpec>): number {
+  return sum(
+    Array.from(weights.values(), (spec) =>
+      tensorBytes({ count: countOf(spec.shape), dtype: frozenType(engine, spec) }),
+    ),
   );
 }
 
-/** The weights under the publisher's names, or else under those that they were read with. */
+/** Reads frozen weights. This and `frozenBytes` are the two places that choose how a linear layer is held. */
+export function loadWeights(engine: Engine, stored: StoredWeights): Weights {
+  return Object.fromEntries(
+    Array.from(stored, ([name, entry]) => {
+      const tensor = readTensor(name, entry, frozenType(engine, entry), engine.device);
+      return [name, entry.isLinear ? denseWeight(tensor) : tensor];
+    }),
+  );
+}
+
+/** Writes the weights under the publisher's names, or else under those that they were read with. */
 function writeWeights(path: string, files: ModelFiles, model: Decoder, dtype: "float32" | "bfloat16"): void {
   const { rename, published, unused } = files.architecture;
   const listed = files.listed ?? [];
   const readAs = new Map(listed.map(([name]) => [rename?.(name) ?? name, name]));
-  const own = Object.entries(model.weights).map(([name, weight]) => {
-    const lora = name.endsWith(".weight") ? model.adapter?.layers[name.slice(0, -".weight".length)] : undefined;
-    return [published?.(name) ?? readAs.get(name) ?? name, { weight, lora }] as const;
-  });
-  const loras = new Map(own.map(([name, { lora }]) => [name, lora]));
-  scope(() => {
-    const carried = listed
-      .filter(([name]) => unused?.test(name))
-      .map(([name, entry]) => [name, readTensor(name, entry, entry.dtype, "cpu")] as const);
-    writeTensors(
-      path,
-      new Map([...own.map(([name, { weight }]) => [name, weight] as const), ...carried]),
-      dtype,
-      (name, weight) => {
-        const lora = loras.get(name);
-        return lora ? merged(weight, lora) : weight;
-      },
-    );
-  });
+  const tensors = new Map<string, DeferredTensor>();
+  for (const [name, { shape }] of Object.entries(model.weights)) {
+    tensors.set(published?.(name) ?? readAs.get(name) ?? name, { shape, make: () => model.merged(name) });
+  }
+  for (const [name, entry] of listed.filter(([name]) => unused?.test(name))) {
+    tensors.set(name, { shape: entry.shape, make: () => readTensor(name, entry, entry.dtype, "cpu") });
+  }
+  writeTensors(path, tensors, dtype);
 }
 
 function untied(config: JsonObject): JsonObject {
@@ -191,7 +200,5 @@ export function writeModel(folder: string, files: ModelFiles, model: Decoder, dt
     torch_dtype: dtype,
   });
   writeText(join(folder, "config.json"), editedConfig(files.configText, change));
-  for (const [name, path] of Object.entries(files.companions)) {
-    writeFileSync(join(folder, name), readFileSync(must(path)), { flush: true });
-  }
+  writeCompanions(folder, files.companions);
 }

@@ -4,7 +4,7 @@ import { z } from "zod";
 import type { DType } from "../../engine/tensor/bridge.js";
 import { noGrad, scope } from "../../engine/tensor/scope.js";
 import { fromBytes, op, type Tensor } from "../../engine/tensor/tensor.js";
-import { blame, must, UserError } from "../../util/errors.js";
+import { blame, UserError } from "../../util/errors.js";
 import { jsonObject, validate } from "../../util/files.js";
 
 const TYPES = {
@@ -17,6 +17,7 @@ const TYPES = {
 const MAX_HEADER_BYTES = 16e6;
 /** Tensors pass through JavaScript in pieces, since its buffers are freed late. */
 const PIECE = 2 ** 21;
+const COMPARED_PIECE = 2 ** 18;
 
 const offset = z.int().min(0);
 const headerEntry = z.object({
@@ -42,7 +43,7 @@ function withFile<T>(path: string, mode: "r" | "w", work: (file: number) => T): 
   }
 }
 
-const countOf = (shape: readonly number[]): number => shape.reduce((product, size) => product * size, 1);
+export const countOf = (shape: readonly number[]): number => shape.reduce((product, size) => product * size, 1);
 
 /** Lists a file's tensors, having checked that they tile its data exactly. Needs no engine. */
 export function listTensors(path: string): Map<string, StoredTensor> {
@@ -127,28 +128,33 @@ export function checkTensors(
   if (missing) throw new UserError(`${place}: the weight ${missing} is missing.`);
 }
 
-/** `convert` may swap each tensor for another of its shape, just before it is written. */
+/** A tensor that is made only when its turn comes to be written, so that one at a time is in memory. */
+export interface DeferredTensor {
+  shape: readonly number[];
+  make(): Tensor;
+}
+
 export function writeTensors(
   path: string,
-  tensors: ReadonlyMap<string, Tensor>,
+  tensors: ReadonlyMap<string, Tensor | DeferredTensor>,
   dtype: "float32" | "bfloat16" = "float32",
-  convert: (name: string, tensor: Tensor) => Tensor = (_, tensor) => tensor,
 ): void {
   const type = dtype === "float32" ? "F32" : "BF16";
   const header: Record<string, unknown> = { __metadata__: { format: "pt" } };
   let end = 0;
-  for (const [name, { shape, count }] of tensors) {
-    header[name] = { dtype: type, shape, data_offsets: [end, end + count * TYPES[type].bytes] };
-    end += count * TYPES[type].bytes;
+  for (const [name, { shape }] of tensors) {
+    const bytes = countOf(shape) * TYPES[type].bytes;
+    header[name] = { dtype: type, shape, data_offsets: [end, end + bytes] };
+    end += bytes;
   }
   const json = JSON.stringify(header);
   const text = Buffer.from(json + " ".repeat(7 - ((Buffer.byteLength(json) + 7) % 8)));
   withFile(path, "w", (file) => {
     writeFileSync(file, new BigUint64Array([BigInt(text.length)]));
     writeFileSync(file, text);
-    for (const name of tensors.keys()) {
+    for (const tensor of tensors.values()) {
       noGrad(() => {
-        const flat = convert(name, must(tensors.get(name))).reshape(-1);
+        const flat = ("make" in tensor ? tensor.make() : tensor).reshape(-1);
         for (let at = 0; at < flat.count; at += PIECE) {
           const piece = (): Uint8Array =>
             flat
@@ -161,4 +167,45 @@ export function writeTensors(
     }
     fsyncSync(file);
   });
+}
+
+function halfValue(bits: number): number {
+  const [exponent, fraction] = [(bits >> 10) & 31, bits & 1023];
+  return (bits >> 15 ? -1 : 1) * (exponent ? (1024 + fraction) * 2 ** (exponent - 25) : fraction * 2 ** -24);
+}
+
+function valuesIn({ buffer }: Uint8Array, { dtype }: StoredTensor): Float32Array | Float64Array {
+  if (dtype === "float64") return new Float64Array(buffer);
+  if (dtype === "float32") return new Float32Array(buffer);
+  const halves = new Uint16Array(buffer);
+  if (dtype === "float16") return new Float32Array(halves).map(halfValue);
+  return new Float32Array(new Uint32Array(halves).map((bits) => bits << 16).buffer);
+}
+
+function bytesAt({ path, start, itemBytes }: StoredTensor, at: number, count: number): Uint8Array {
+  const bytes = new Uint8Array(count * itemBytes);
+  withFile(path, "r", (file) => readSync(file, bytes, 0, bytes.length, start + at * itemBytes));
+  return bytes;
+}
+
+/**
+ * Compares two stored tensors without the engine, which starts only once all files have been checked. Tensors of
+ * different types count as the same if they differ by no more than rounding to 16 bits does.
+ */
+export function sameValues(a: StoredTensor, b: StoredTensor): boolean {
+  if (String(a.shape) !== String(b.shape)) return false;
+  const total = countOf(a.shape);
+  for (let at = 0; at < total; at += COMPARED_PIECE) {
+    const count = Math.min(COMPARED_PIECE, total - at);
+    const [ours, theirs] = [bytesAt(a, at, count), bytesAt(b, at, count)];
+    if (a.dtype === b.dtype) {
+      if (Buffer.compare(ours, theirs) !== 0) return false;
+      continue;
+    }
+    const others = valuesIn(theirs, b);
+    const isNear = (value: number, i: number): boolean =>
+      Math.abs(value - (others[i] as number)) <= Math.abs(value) / 256 + 1e-7;
+    if (!valuesIn(ours, a).every(isNear)) return false;
+  }
+  return true;
 }

@@ -41,8 +41,3 @@ export function mapAdapter(adapter: Adapter, change: (matrix: Tensor, module: st
   ]);
   return { ...adapter, layers: Object.fromEntries(layers) };
 }
-
-/** A new fp32 tensor: the base weight is never changed. */
-export function merged(weight: Tensor, { a, b, scale }: LowRank): Tensor {
-  return scope(() => op("addmm", weight.to("float32"), b, a, 1, scale));
-}

@@ -1,23 +1,37 @@
 /** Layers with weights. Declaring one records its weights' shapes, so a model's file names each weight once. */
 import type { Engine } from "../../engine/runtime/engine.js";
-import { op, ops, type Tensor } from "../../engine/tensor/tensor.js";
+import { op, ops, Tensor } from "../../engine/tensor/tensor.js";
 import { must } from "../../util/errors.js";
 import { sum } from "../../util/numbers.js";
-import { type FusedLinear, fusedLinear } from "./fused-linear.js";
 import { linear, rmsNorm } from "./layers.js";
+import { type FusedLinear, fusedLinear, type LinearWeight } from "./linear.js";
 import type { Adapter } from "./lora.js";
 
-export type Weights = Record<string, Tensor>;
+/**
+ * A model's weights by their Hugging Face names. The matrix of each declared linear layer is a `LinearWeight`. Norms,
+ * biases, the embedding and the head are tensors.
+ */
+export type Weights = Record<string, Tensor | LinearWeight>;
 export type WeightShapes = Map<string, readonly number[]>;
 /** By module name, such as model.layers.0.self_attn.q_proj. */
 export type LinearShapes = Map<string, readonly [outputs: number, inputs: number]>;
 
-/** What a sampler on stock operators works out once from the weights. */
+export function tensorIn(weights: Weights, name: string): Tensor {
+  const weight = weights[name];
+  return must(weight instanceof Tensor ? weight : undefined);
+}
+
+export function linearIn(weights: Weights, name: string): LinearWeight {
+  const weight = weights[name];
+  return must(weight instanceof Tensor ? undefined : weight);
+}
+
+/** What a sampler on stock operators computes once from the weights, so that decoding a token makes fewer calls. */
 export interface Fused {
-  /** By the first module of each group. */
-  linears: Record<string, FusedLinear>;
-  /** By the name of each weight that is stored as its difference from 1. */
-  gains: Weights;
+  /** The fused form of each group of linear layers, under the name of the group's first module. */
+  linears: Record<string, FusedLinear | undefined>;
+  /** The gain of each norm whose weight is stored as its difference from 1, under the weight's name. */
+  gains: Record<string, Tensor>;
 }
 
 /** A view of weights that others own. */
@@ -80,18 +94,18 @@ export class Modules {
   weight(name: string, shape: readonly number[], among = this.otherWeights): (network: Network) => Tensor {
     const key = this.named(name);
     among.set(key, shape);
-    return ({ weights }) => must(weights[key]);
+    return ({ weights }) => tensorIn(weights, key);
   }
 
   private projection(name: string, inputs: number, outputs: number, hasBias: boolean): Layer {
-    const module = this.named(name);
+    const [module, key] = [this.named(name), this.named(`${name}.weight`)];
     this.linears.set(module, [outputs, inputs]);
-    const weight = this.weight(`${name}.weight`, [outputs, inputs], this.linearWeights);
+    this.linearWeights.set(key, [outputs, inputs]);
     const bias = hasBias ? this.weight(`${name}.bias`, [outputs], this.linearWeights) : undefined;
     return (network, x) => {
-      const { engine, adapter, loraDropout } = network;
+      const { engine, weights, adapter, loraDropout } = network;
       const lora = adapter?.layers[module];
-      let y = linear(engine, x, weight(network), loraDropout ? undefined : lora);
+      let y = linearIn(weights, key).product(engine, x, loraDropout ? undefined : lora);
       if (lora && loraDropout) {
         const low = linear(engine, op("dropout", x, loraDropout, true), lora.a);
         y = y.add(linear(engine, low, lora.b).mul(lora.scale));

@@ -1,6 +1,7 @@
 /** A frozen tower's features, kept from step to step and from one evaluation to the next. */
 import { Owner } from "../../engine/tensor/scope.js";
 import type { Tensor } from "../../engine/tensor/tensor.js";
+import { tensorBytes } from "../nn/linear.js";
 
 /**
  * It keeps the first that fit, and evicts none. Epochs and evaluations go through their rows in cycles, on which
@@ -17,7 +18,7 @@ export class FeatureStore implements Disposable {
   }
 
   offer(key: string, features: Tensor): void {
-    const bytes = features.count * (features.dtype === "float32" ? 4 : 2);
+    const bytes = tensorBytes(features);
     if (bytes > this.spareBytes) return;
     this.spareBytes -= bytes;
     this.byKey.set(
