@@ -1,5 +1,5 @@
 import { execFile, execFileSync } from "node:child_process";
-import { readFileSync } from "node:fs";
+import { readdirSync, readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { promisify } from "node:util";
 import { gguf } from "@huggingface/gguf";
@@ -7,7 +7,7 @@ import { describe, expect, it } from "vitest";
 import { bridge } from "../../src/engine/tensor/bridge.js";
 import { scope } from "../../src/engine/tensor/scope.js";
 import { op } from "../../src/engine/tensor/tensor.js";
-import { exportModel, generate } from "../../src/index.js";
+import { exportModel, generate, train } from "../../src/index.js";
 import { weightShapes } from "../../src/model/architecture.js";
 import { openChat } from "../../src/model/chat/chat.js";
 import { openModel } from "../../src/model/hub/model.js";
@@ -17,6 +17,7 @@ import { edited, fixture, json, scratch } from "../support/files.js";
 import { LLAMA_CPP, llamaServer, served } from "../support/llama-cpp.js";
 import { largestGap, load, sequenceLogProbs } from "../support/models.js";
 import { freePort } from "../support/ranks.js";
+import { smallRun } from "../support/runs.js";
 
 const OLLAMA = process.env.GRPO_MA_OLLAMA;
 const SYSTEM = 'Answer in "JSON", as {"a": {"b": 1}}.\nNo {% tags %}, {# notes #} or \\n. Café 😀';
@@ -119,6 +120,50 @@ describe.skipIf(!LLAMA_CPP)("llama.cpp gives our token ids and our greedy text",
       type,
     ),
   );
+});
+
+describe("what llama.cpp cannot compute as the model was trained", () => {
+  const contextOf = async (options, family) =>
+    (await gguf(await exported(options), { allowLocalFile: true })).metadata[`${family}.context_length`];
+
+  it("is beyond the file's context length: a window that it ignores, and LongRoPE's other factors", async () => {
+    const phi = edited(fixture("phi3", "model"), { "config.json": { sliding_window: null } });
+    expect(await contextOf({ model: fixture("mistral", "model") }, "llama")).toBe(13);
+    expect(await contextOf({ model: fixture("phi3", "model") }, "phi3")).toBe(29);
+    expect(await contextOf({ model: phi }, "phi3")).toBe(2048);
+  });
+
+  it.skipIf(!LLAMA_CPP)("is refused by its server, which is exact within a window", async () => {
+    const model = edited(fixture("mistral", "model"), { "config.json": { sliding_window: 256 } });
+    await expectAlike({ model }, ["hello"]);
+    const server = await llamaServer(await exported({ model }));
+    await expect(server.post("/completion", { prompt: Array(300).fill(40), n_predict: 1 })).rejects.toThrow("exceeds");
+  });
+
+  it.skipIf(!LLAMA_CPP)("has LongRoPE's long factors in any context, after a run that used them", async () => {
+    const model = edited(fixture("phi3", "model"), { "config.json": { sliding_window: null } });
+    const { out } = await train(smallRun({ model, maxPromptTokens: 3000, maxSteps: 1 }));
+    const [server, chat] = [await llamaServer(await exported({ model: out })), openChat(await openModel(model), [])];
+    const prompt = chat.prompt([{ role: "user", content: "What is 2 + 2?" }]);
+    const { tokens, logProbs } = await server.greedy(prompt, 4, chat);
+    const gapAt = async (maxPromptTokens) =>
+      largestGap(
+        sequenceLogProbs(await load({ model: out, maxPromptTokens }), [...prompt, ...tokens]).slice(-4),
+        logProbs,
+      );
+    expect(await gapAt(3000)).toBeLessThan(TOLERANCES.float32);
+    expect(await gapAt(100)).toBeGreaterThan(TOLERANCES.float32);
+  });
+
+  it("is not exported: a vision tower that has been trained", async () => {
+    const [model, out] = [fixture("gemma3", "model"), scratch("model.gguf")];
+    await expect(exportModel({ model, adapter: fixture("gemma3", "tower"), format: "gguf", out })).rejects.toThrow(
+      "tower has been trained",
+    );
+    expect(readdirSync(dirname(out))).toEqual([]);
+    const run = await train(smallRun({ model, usePeft: false, trainVisionTower: true, maxSteps: 1 }));
+    await expect(exported({ model: run.out })).rejects.toThrow("tower has been trained");
+  });
 });
 
 it.skipIf(!LLAMA_CPP).each(["float16", "bfloat16", "q8_0"])("stores %s as llama-quantize does", async (saveDtype) => {

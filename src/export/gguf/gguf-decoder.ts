@@ -19,12 +19,13 @@ export interface GgufFamily {
   adjust?(name: string, weight: Tensor): Tensor;
   /** Vectors that follow from the config, by their names in the file. */
   constants?: Record<string, readonly number[]>;
-  /** How llama.cpp will differ from Transformers on this model. */
-  caveat?: string;
 }
 
-/** `config` is the language model's, and its family has accepted it. */
-export type Describe = (config: JsonObject, architecture: Architecture) => GgufFamily;
+/**
+ * `config` is the language model's, and its family has accepted it. `trainedLength` is the longest sequence that the
+ * limits of the model's run allowed.
+ */
+export type Describe = (config: JsonObject, architecture: Architecture, trainedLength: number) => GgufFamily;
 
 export function unsupported(what: string): never {
   throw new UserError(

@@ -7,15 +7,17 @@ import { openChat } from "../../model/chat/chat.js";
 import { ChatTemplate } from "../../model/chat/template.js";
 import type { Decoder } from "../../model/decoder.js";
 import type { ModelFiles } from "../../model/hub/model.js";
+import { longestSequence } from "../../policy/load.js";
 import { blame, UserError } from "../../util/errors.js";
 import type { Notify } from "../../util/events.js";
-import { warning } from "../../util/events.js";
+import { note } from "../../util/events.js";
 import { writeText } from "../../util/files.js";
 import { option, phrase } from "../../util/phrase.js";
 import { bakedTemplate, namedTokensOf } from "../baked-template.js";
 import { modelCard } from "../model-card.js";
 import { modelfile, type Render } from "../modelfile.js";
 import type { Usage } from "../usage.js";
+import { unsupported } from "./gguf-decoder.js";
 import { ggufFamilyOf } from "./gguf-families.js";
 import { text, writeGguf } from "./gguf-file.js";
 import { ggufTensors } from "./gguf-tensors.js";
@@ -39,8 +41,12 @@ export function planGguf(
     throw new UserError(
       phrase`${taken} already exists. Choose another ${option("out")}, such as a new name that ends in .gguf.`,
     );
-  const family = ggufFamilyOf(files);
-  if (family.caveat) notify(warning(family.caveat));
+  const family = ggufFamilyOf(files, longestSequence(usage.run?.settings ?? {}));
+  const tower = files.architecture.vision?.modules.linears;
+  const refuseTower = (): never => unsupported("a vision tower, and this model's tower has been trained");
+  if (usage.run?.settings.trainVisionTower) refuseTower();
+  if (tower)
+    notify(note("The GGUF file is the language model alone. llama.cpp keeps a vision tower in a separate file."));
   const chat = openChat(files, []);
   const { tokenizer, stopIds } = chat;
   const template = bakedTemplate(files, chat, usage, FIXED).text;
@@ -75,6 +81,7 @@ export function planGguf(
   const stops = stopIds.map((id) => tokenizer.decode([id]));
 
   return async (model) => {
+    if (Object.keys(model.adapter?.layers ?? {}).some((module) => tower?.has(module))) refuseTower();
     const partial = `${out}.${randomUUID()}.partial`;
     blame(`Cannot create ${out}`, () => mkdirSync(dirname(out), { recursive: true }));
     try {

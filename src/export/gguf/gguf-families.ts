@@ -17,10 +17,13 @@ import {
 import { f32, flag, u32 } from "./gguf-file.js";
 import { qwen35 } from "./gguf-qwen3_5.js";
 
-function ignoredWindow(c: JsonObject, contextLength: number, byDefault?: number): string | undefined {
-  const window = windowOf(c, "config.json", byDefault) ?? Infinity;
-  if (window >= contextLength) return undefined;
-  return `llama.cpp ignores this family's sliding window, so its results will differ after ${window} tokens.`;
+/**
+ * llama.cpp ignores the sliding windows of some families. It computes the same as Transformers only while a text fits
+ * within the window, so the file states that as its context length.
+ */
+function withinWindow(family: GgufFamily, window: number | undefined): GgufFamily {
+  const context = Math.min(Number(family.keys.context_length?.value), window ?? Infinity);
+  return { ...family, keys: { ...family.keys, context_length: u32(context) } };
 }
 
 const granite: Describe = (c, architecture) =>
@@ -33,13 +36,14 @@ const granite: Describe = (c, architecture) =>
     "rope.scaling.finetuned": flag(c.model_type === "granite" || c.position_embedding_type === "rope"),
   });
 
-const granitemoehybrid: Describe = (c, architecture) =>
-  granite({ ...c, intermediate_size: c.shared_intermediate_size ?? 1024 }, architecture);
+const granitemoehybrid: Describe = (c, ...rest) =>
+  granite({ ...c, intermediate_size: c.shared_intermediate_size ?? 1024 }, ...rest);
 
-const mistral: Describe = (c, architecture) => ({
-  ...interleavedDecoder("llama", { num_key_value_heads: 8, ...c }, architecture),
-  caveat: ignoredWindow(c, architecture.contextLength, 4096),
-});
+const mistral: Describe = (c, architecture) =>
+  withinWindow(
+    interleavedDecoder("llama", { num_key_value_heads: 8, ...c }, architecture),
+    windowOf(c, "config.json", 4096),
+  );
 
 const smollm3: Describe = (c, architecture) => {
   const listed = c.no_rope_layers as number[] | undefined;
@@ -49,39 +53,37 @@ const smollm3: Describe = (c, architecture) => {
   }
   const slides = (c.layer_types as string[] | undefined)?.includes("sliding_attention") ?? c.use_sliding_window;
   if (c.mlp_bias) unsupported("mlp_bias in smollm3");
-  return {
-    ...interleavedDecoder("smollm3", { num_key_value_heads: 4, rope_theta: 2e6, ...c }, architecture),
-    caveat: slides ? ignoredWindow(c, architecture.contextLength) : undefined,
-  };
+  const family = interleavedDecoder("smollm3", { num_key_value_heads: 4, rope_theta: 2e6, ...c }, architecture);
+  return withinWindow(family, slides ? windowOf(c, "config.json") : undefined);
 };
 
-/** llama.cpp takes LongRoPE's long factors when it is started with more than the original context. */
-const phi3: Describe = (c, architecture) => {
-  const rope = ropeOf(c);
+/**
+ * llama.cpp takes LongRoPE's long factors for every text once it is started with more than the original context. The file
+ * must give the factors that the model was trained with, so it states the original context where those were the short
+ * ones, and holds the long ones twice where they were not.
+ */
+const phi3: Describe = (c, architecture, trainedLength) => {
+  const [rope, window] = [ropeOf(c), windowOf(c, "config.json")];
   const plain = rope.long_factor ? { ...rope, rope_scaling: {} } : c;
   const family = decoder("phi3", { rms_norm_eps: 1e-5, ...plain }, architecture);
-  const caveat = ignoredWindow(c, architecture.contextLength);
   if (headDimOf(c) * Number(c.num_attention_heads) !== c.hidden_size) unsupported("a Phi with a head_dim of its own");
-  if (!rope.long_factor) return { ...family, caveat };
+  if (!rope.long_factor) return withinWindow(family, window);
   const original = Number(c.original_max_position_embeddings ?? 4096);
   const stated = Number(c.max_position_embeddings ?? 4096);
   const factor = Math.max(1, Number(rope.factor ?? stated / original));
   const sharpness = Number(rope.attention_factor ?? Math.sqrt(1 + Math.log(factor) / Math.log(original)));
-  return {
-    ...family,
-    keys: {
-      ...family.keys,
-      context_length: u32(stated),
-      "rope.scaling.original_context_length": u32(original),
-      "rope.scaling.attn_factor": f32(sharpness),
-    },
-    constants: {
-      "rope_factors_long.weight": rope.long_factor as number[],
-      "rope_factors_short.weight": rope.short_factor as number[],
-    },
-    caveat:
-      `${caveat ?? ""} For texts of up to ${original} tokens, start llama.cpp with -c ${original} or less: a larger context changes RoPE.`.trim(),
+  const isLong = trainedLength > original;
+  const keys = {
+    ...family.keys,
+    context_length: u32(isLong ? stated : original),
+    "rope.scaling.original_context_length": u32(original),
+    "rope.scaling.attn_factor": f32(sharpness),
   };
+  const constants = {
+    "rope_factors_long.weight": rope.long_factor as number[],
+    "rope_factors_short.weight": (isLong ? rope.long_factor : rope.short_factor) as number[],
+  };
+  return withinWindow({ ...family, keys, constants }, window);
 };
 
 const GEMMA = {
@@ -152,9 +154,8 @@ const FAMILIES = new Map<unknown, Describe>(
   }),
 );
 
-export function ggufFamilyOf({ config, architecture }: ModelFiles): GgufFamily {
+export function ggufFamilyOf({ config, architecture }: ModelFiles, trainedLength: number): GgufFamily {
   const describe = FAMILIES.get(config.model_type);
   if (!describe) unsupported(`the architecture "${config.model_type}", only ${[...FAMILIES.keys()].join(", ")}`);
-  const family = describe((config.text_config ?? config) as JsonObject, architecture);
-  return architecture.vision ? { ...family, caveat: "The GGUF has no vision tower, so it reads text only." } : family;
+  return describe((config.text_config ?? config) as JsonObject, architecture, trainedLength);
 }
