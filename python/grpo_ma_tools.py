@@ -24,7 +24,7 @@ def schema_of(hint: Any) -> dict:
         options = [schema_of(part) for part in parts if part is not type(None)]
         are_plain = all(option.keys() == {"type"} for option in options)
         joined = options[0] if len(options) == 1 else {"type": sorted(o["type"] for o in options)} if are_plain else {"anyOf": options}
-        return {**joined, "nullable": True} if len(options) < len(parts) and "type" in joined else joined
+        return {**joined, "nullable": True} if len(options) < len(parts) else joined
     schema: dict = {"type": TYPES.get(origin, "object")}
     if origin is list and parts:
         schema["items"] = schema_of(parts[0])
@@ -36,7 +36,7 @@ def schema_of(hint: Any) -> dict:
 
 
 def describe(function: Callable) -> dict:
-    """The docstring is in Google's style. An argument's text may end in (choices: ["a", "b"])."""
+    """Makes a tool's schema. Its docstring is in Google's style. An argument's text may end in (choices: ["a", "b"])."""
     description, *sections = re.split(r"^(Args|Returns|Raises):", inspect.getdoc(function) or "", flags=re.M)
     titled = dict(zip(sections[::2], sections[1::2]))
     signature, hints = inspect.signature(function).parameters, get_type_hints(function)
@@ -68,13 +68,13 @@ def shared_loop() -> asyncio.AbstractEventLoop:
     return loop
 
 
-def start_call(function: Callable, arguments: dict, finish: Callable[[dict], None]) -> None:
-    """Each call has a thread, so one that never ends holds up no other."""
+def start_call(function: Callable, arguments: str, finish: Callable[[dict], None]) -> None:
+    """Calls a tool with arguments in JSON. Each call has a thread, so one that never ends holds up no other."""
     loop = shared_loop()
 
     def run() -> None:
         try:
-            result = function(**arguments)
+            result = function(**json.loads(arguments))
             if inspect.iscoroutine(result):
                 result = asyncio.run_coroutine_threadsafe(result, loop).result()
             finish({"value": str(result)})

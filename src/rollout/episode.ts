@@ -1,16 +1,17 @@
 /** What happens between a branch's turns: the turn is read, its calls are run, and the replies become tokens. */
 import type { WrittenCall } from "../model/chat/call-formats.js";
 import type { Dialogue } from "../model/chat/dialogue.js";
+import { stringifyExact } from "../model/chat/exact-json.js";
 import type { Message, ToolCall } from "../model/chat/message.js";
 import type { Agent } from "../scoring/agents/agent.js";
-import type { Held } from "../scoring/agents/states.js";
+import type { StateHandle } from "../scoring/agents/states.js";
 import type { TaskRow } from "../scoring/rewards/call.js";
 import { closing, openedIn } from "../scoring/sections.js";
 import { must } from "../util/errors.js";
 import { range } from "../util/numbers.js";
 
 /** What all branches of a tree have in common. */
-export interface Setting {
+export interface EpisodeContext {
   source: TaskRow;
   agent: Agent;
   dialogue: Dialogue;
@@ -19,13 +20,13 @@ export interface Setting {
   room: number;
 }
 
-/** What came of a turn. `messages` are the model's own and the replies to it. */
+/** The result of a turn: the next turn's start, or the episode's end. `messages` holds the turn and the replies to it. */
 export type Exchange = { messages: Message[] } & (
   | { next: Episode; tokens: number[] }
   | { next?: undefined; completion: string; isCut: boolean; outcome: unknown }
 );
 
-/** No text has more characters to a token that matter, so more than this is never encoded. */
+/** A reply is cut to this many characters for each token that it may take before it is encoded, so a huge one is cheap. */
 const MOST_CHARACTERS_A_TOKEN = 32;
 
 function cutTo(message: Message, most: number): Message {
@@ -35,7 +36,7 @@ function cutTo(message: Message, most: number): Message {
   return { ...message, content: `${kept}[… ${content.length - kept.length} characters cut]` };
 }
 
-/** The replies with the longest ones cut until all fit in `limit` tokens, or undefined if their framing alone does not. */
+/** Cuts the longest replies until all fit in `limit` tokens. Gives undefined if the template's own tokens do not fit. */
 function fitted(
   replies: readonly Message[],
   limit: number,
@@ -57,64 +58,68 @@ function fitted(
   return best;
 }
 
+const hasBigint = (value: unknown): boolean =>
+  typeof value === "object" ? Object.values(value ?? {}).some(hasBigint) : typeof value === "bigint";
+
+/** Messages are plain JSON, so arguments with an integer too large for a number are kept as text, as OpenAI writes them. */
 const recorded = ({ id, name, arguments: input }: WrittenCall & { id: string }): ToolCall => ({
   id,
   type: "function",
-  function: { name, arguments: input },
+  function: { name, arguments: hasBigint(input) ? stringifyExact(input) : input },
 });
 
 /** One branch's episode at the start of a turn. It never changes. */
 export class Episode {
   private constructor(
-    private readonly setting: Setting,
+    private readonly context: EpisodeContext,
     private readonly turns: readonly Message[],
-    private readonly held: Promise<Held> | undefined,
+    private readonly handle: Promise<StateHandle> | undefined,
     /** How many tokens of the response come before this turn. */
     private readonly offset: number,
     /** What the template has already written of this turn. */
     readonly started: string,
   ) {
-    // A failure is reported when the turn ends.
-    held?.catch(() => {});
+    // If the state could not be made, `exchange` reports that when the turn ends.
+    handle?.catch(() => {});
   }
 
-  static start(setting: Setting, started: string): Episode {
-    const { agent, source } = setting;
-    return new Episode(setting, [], agent.states?.start(source.row, agent.hooksOn(source.place)), 0, started);
+  static start(context: EpisodeContext, started: string): Episode {
+    const { agent, source } = context;
+    return new Episode(context, [], agent.states?.start(source.row, agent.hooksOn(source.place)), 0, started);
   }
 
-  /** One for each sibling, with a state of its own. */
+  /** Makes an episode for each of `count` siblings, each with its own copy of the state. */
   fork(count: number): Episode[] {
-    const { agent, source } = this.setting;
-    const copies = this.held?.then((held) => must(agent.states).fork(held, count, agent.hooksOn(source.place)));
+    const { agent, source } = this.context;
+    const copies = this.handle?.then((handle) => must(agent.states).fork(handle, count, agent.hooksOn(source.place)));
     return range(count).map((i) => {
-      const held = copies?.then((all) => must(all[i]));
-      return new Episode(this.setting, this.turns, held, this.offset, this.started);
+      const handle = copies?.then((all) => must(all[i]));
+      return new Episode(this.context, this.turns, handle, this.offset, this.started);
     });
   }
 
   /**
-   * `response` is all that follows the prompt, up to the end of this turn. `limit` is the most tokens that may be added
-   * before the next turn, and undefined if there is to be none.
+   * Reads the turn that has just ended, and gets the replies to it. `response` is all that follows the prompt, up to the end
+   * of this turn. `limit` is the most tokens that the replies may take, and undefined if no turn is to follow.
    */
   async exchange(response: readonly number[], isCut: boolean, limit: number | undefined): Promise<Exchange> {
-    const { source, agent, dialogue, decode, room } = this.setting;
+    const { source, agent, dialogue, decode, room } = this.context;
     const completion = this.started + decode(response.slice(this.offset, isCut ? undefined : -1));
     const { turn, calls } = isCut
       ? { turn: { role: "assistant", content: completion }, calls: [] }
       : this.read(completion);
-    const held = await this.held;
+    const handle = await this.handle;
     const end = async (messages: Message[], wasCut: boolean): Promise<Exchange> => {
-      const outcome = held && (await agent.states?.end(held, agent.hooksOn(source.place)));
+      const outcome = handle && (await agent.states?.end(handle, agent.hooksOn(source.place)));
       return { messages, completion, isCut: wasCut, outcome };
     };
     if (isCut || limit === undefined) return end([turn], isCut);
 
     const messages = structuredClone([...source.messages, ...this.turns, turn]);
-    const situation = { row: source.row, messages, state: held?.state };
+    const situation = { row: source.row, messages, state: handle?.state };
     const whole =
       calls.length > 0
-        ? await Promise.all(calls.map((call) => agent.call(call, situation)))
+        ? await Promise.all(calls.map((call) => agent.call(call, situation, source.place)))
         : await agent.respond(situation, source.place);
     if (whole.length === 0) return end([turn], false);
     const fit = fitted(whole, limit, (replies) => dialogue.between(replies, source.messages));
@@ -124,13 +129,13 @@ export class Episode {
     const { replies, tokens } = fit;
     const started = openedIn(decode(tokens), must(source.task.sections[0]));
     const turns = [...this.turns, turn, ...replies];
-    const next = new Episode(this.setting, turns, this.held, response.length + tokens.length, started);
+    const next = new Episode(this.context, turns, this.handle, response.length + tokens.length, started);
     return { messages: [turn, ...replies], tokens, next };
   }
 
-  /** A call that the model only thinks about is not made. */
+  /** Finds a turn's calls. A call that stands inside the thought is not one of them. */
   private read(text: string): { turn: Message; calls: (WrittenCall & { id: string })[] } {
-    const { source, dialogue } = this.setting;
+    const { source, dialogue } = this.context;
     const { sections } = source.task;
     const tag = closing(sections.length > 1 ? must(sections[0]) : "think");
     const thought = text.includes(tag) ? text.slice(0, text.indexOf(tag) + tag.length) : "";

@@ -5,19 +5,22 @@ import pTimeout from "p-timeout";
 import type { ToolSchema, WrittenCall } from "../../model/chat/call-formats.js";
 import type { Message } from "../../model/chat/message.js";
 import { messageOf, phraseOf, UserError } from "../../util/errors.js";
+import type { Notify } from "../../util/events.js";
 import type { JsonObject } from "../../util/files.js";
 import { phrase } from "../../util/phrase.js";
 import type { Task } from "../task.js";
-import type { InputSchema } from "./input-schema.js";
-import { textOfParts } from "./mcp.js";
+import { ToolHealth, ToolTimeout } from "./health.js";
+import { checkedInput, type InputSchema } from "./input-schema.js";
+import { DENIED, errorText, resultOf, type ToolResult } from "./results.js";
 import { type RunHook, States } from "./states.js";
-import type { Situation, Tool, ToolContext, Untyped } from "./tool.js";
-
-/** The key of what a Python tool returns, which Transformers shows the model too. */
-export const RETURNS = Symbol("returns");
+import type { Situation, Tool, ToolContext } from "./tool.js";
 
 export interface ReadyTool extends InputSchema {
-  tool: Tool & { [RETURNS]?: JsonObject };
+  tool: Tool;
+  description: string;
+  context?: unknown;
+  /** The schema of a Python tool's result, which Transformers shows the model too. */
+  returns?: JsonObject;
 }
 
 const [CALL, CALLER] = [new Script("work()"), createContext({})];
@@ -28,25 +31,10 @@ function interruptible<T>(work: () => T, milliseconds: number): T {
   return CALL.runInContext(CALLER, { timeout: Math.ceil(milliseconds), displayErrors: false });
 }
 
-function asText(value: unknown): string {
-  if (typeof value === "string" || typeof value === "bigint" || typeof value === "number") return String(value);
-  return JSON.stringify(value ?? null, (_, part) => (typeof part === "bigint" ? String(part) : part));
-}
-
-/** As in the AI SDK, the last value that a generator yields is the result, and `toModelOutput` may reword it. */
-async function resultText(tool: Tool, input: unknown, returned: Untyped, toolCallId: string): Promise<string> {
-  let output = await returned;
-  if (output?.[Symbol.asyncIterator]) for await (const value of output as AsyncIterable<unknown>) output = value;
-  if (!tool.toModelOutput) return asText(output);
-  const { type, value }: Untyped = await tool.toModelOutput({ toolCallId, input, output });
-  const text = type === "content" ? textOfParts(value) : asText(value);
-  if (type.startsWith("error")) throw new Error(text);
-  return text;
-}
-
 export class Agent implements Disposable {
   readonly schemas: ToolSchema[];
   readonly states: States | undefined;
+  private readonly health: ToolHealth;
 
   /** `ending` stops the calls under way, and the servers that the tools came from. */
   constructor(
@@ -54,22 +42,19 @@ export class Agent implements Disposable {
     private readonly tools: ReadonlyMap<string, ReadyTool>,
     private readonly seconds: number,
     private readonly ending: AbortController,
+    notify: Notify,
   ) {
-    this.schemas = Array.from(tools, ([name, { tool, parameters }]) => ({
+    this.health = new ToolHealth(notify, ending.signal);
+    this.schemas = Array.from(tools, ([name, { description, parameters, returns }]) => ({
       type: "function",
-      function: {
-        name,
-        description: tool.description ?? "",
-        parameters,
-        ...(tool[RETURNS] && { return: tool[RETURNS] }),
-      },
+      function: { name, description, parameters, ...(returns && { return: returns }) },
     }));
     this.states = task.environment && new States(task.environment);
   }
 
   private async inTime<T>(work: (signal: AbortSignal) => T): Promise<Awaited<T>> {
     const [milliseconds, stop] = [1000 * this.seconds, new AbortController()];
-    const late = new Error(`it did not finish within ${this.seconds} s`);
+    const late = new ToolTimeout(`it did not finish within ${this.seconds} s`);
     try {
       const running = Promise.resolve(interruptible(() => work(stop.signal), milliseconds));
       return await pTimeout(running, { milliseconds, message: late, signal: this.ending.signal });
@@ -79,7 +64,7 @@ export class Agent implements Disposable {
     }
   }
 
-  /** A failure of these functions is the task's own and stops the run, where a tool's is the model's to read. */
+  /** Makes the runner of `respond` and the environment's functions for a row. Unlike a tool's, their failure stops the run. */
   hooksOn(place: string): RunHook {
     return (name, work) =>
       this.inTime(work).catch((error: unknown) => {
@@ -87,32 +72,44 @@ export class Agent implements Disposable {
       });
   }
 
-  /** The tool's message. Only a server or a process that has gone makes it throw. */
-  async call(call: WrittenCall & { id: string }, situation: Situation): Promise<Message> {
-    const head = { role: "tool", name: call.name, tool_call_id: call.id };
-    try {
-      return { ...head, content: await this.execute(call, { ...situation, toolCallId: call.id }) };
-    } catch (error) {
+  /** Runs a call, and gives the tool's message. It throws only for a tool that is broken or whose process has gone. */
+  async call(call: WrittenCall & { id: string }, situation: Situation, place: string): Promise<Message> {
+    const { text, isError } = await this.execute(call, situation, place).catch((error: unknown) => {
       if (error instanceof UserError) throw error;
-      return { ...head, content: `{"error": ${JSON.stringify(messageOf(error))}}`, is_error: true };
-    }
+      return { text: errorText(error), isError: true };
+    });
+    const head = { role: "tool", name: call.name, tool_call_id: call.id };
+    return isError
+      ? { ...head, content: `{"error": ${JSON.stringify(text)}}`, is_error: true }
+      : { ...head, content: text };
   }
 
-  private async execute(call: WrittenCall, context: Omit<ToolContext, "abortSignal">): Promise<string> {
+  private async execute(call: WrittenCall & { id: string }, situation: Situation, place: string): Promise<ToolResult> {
     if (call.fault) throw new Error(`The call is malformed: ${call.fault}.`);
     const ready = this.tools.get(call.name);
     if (!ready) throw new Error(`There is no tool ${call.name}. The tools are: ${[...this.tools.keys()].join(", ")}.`);
-    const { tool, check } = ready;
-    // A copy, so that a tool which changes its input does not change the episode's record.
-    const input = await this.inTime(() => check(structuredClone(call.arguments))).catch((error: unknown) => {
+    const { tool, context } = ready;
+    const input = await this.inTime(() => checkedInput(ready, call.arguments)).catch((error: unknown) => {
       throw new Error(`Wrong arguments: ${messageOf(error)}`);
     });
-    return this.inTime((abortSignal) =>
-      resultText(tool, input, tool.execute?.(input, { ...context, abortSignal }), context.toolCallId),
-    );
+    const options = (abortSignal: AbortSignal): ToolContext => ({
+      ...situation,
+      toolCallId: call.id,
+      context,
+      abortSignal,
+    });
+    return this.health.watch({ name: call.name, place, input: call.arguments }, async () => {
+      const { needsApproval } = tool;
+      const isDenied =
+        typeof needsApproval === "function"
+          ? await this.inTime((signal) => needsApproval(input, options(signal)))
+          : needsApproval;
+      if (isDenied) throw new Error(`${DENIED} It needs approval, and nobody is there to give it.`);
+      return this.inTime((signal) => resultOf(tool, input, tool.execute?.(input, options(signal)), call.id));
+    });
   }
 
-  /** The user's next message, or none if the episode ends. */
+  /** Gives the user's next message, or none if the episode ends. */
   async respond(situation: Situation, place: string): Promise<Message[]> {
     const { task } = this;
     const content: unknown = task.respond
@@ -127,5 +124,6 @@ export class Agent implements Disposable {
   [Symbol.dispose](): void {
     this.ending.abort();
     this.states?.[Symbol.dispose]();
+    this.health[Symbol.dispose]();
   }
 }

@@ -4,11 +4,13 @@ import { messageOf } from "../../util/errors.js";
 import type { JsonObject } from "../../util/files.js";
 import type { Untyped } from "./tool.js";
 
+/** Returns a value as the tool wants it, or throws what is wrong with it. */
+type Check = (value: unknown) => Promise<unknown>;
+
 export interface InputSchema {
-  /** What the model is shown. */
+  /** The JSON Schema that the model is shown. */
   parameters: JsonObject;
-  /** Returns the input as the tool wants it, or throws what is wrong with it. */
-  check(input: unknown): Promise<unknown>;
+  check: Check;
 }
 
 interface Issue {
@@ -22,14 +24,49 @@ function describeIssues(issues: readonly Issue[]): string {
   return issues.map((issue) => [pathOf(issue), issue.message].filter(Boolean).join(": ")).join("; ");
 }
 
+const mapValues = (object: JsonObject, change: (value: unknown, key: string) => unknown): JsonObject =>
+  Object.fromEntries(Object.entries(object).map(([key, value]) => [key, change(value, key)]));
+
 const shown = ({ $schema: _, ...parameters }: JsonObject): JsonObject => parameters;
 
+/** Keywords whose values are data, and those whose values are schemas under names of the user's choice. */
+const DATA_KEYWORDS = ["const", "enum", "default", "examples"];
+const SCHEMA_MAPS = ["properties", "patternProperties", "dependentSchemas", "$defs", "definitions"];
+
+/** Ajv takes OpenAPI's `nullable` only beside a `type`, and an `enum` still refuses null. This allows null in each case. */
+function withNulls(schema: unknown): unknown {
+  if (Array.isArray(schema)) return schema.map(withNulls);
+  if (!isObject(schema)) return schema;
+  const { nullable, ...rest } = mapValues(schema, (value, key) => {
+    if (DATA_KEYWORDS.includes(key)) return value;
+    return SCHEMA_MAPS.includes(key) && isObject(value) ? mapValues(value, withNulls) : withNulls(value);
+  });
+  if (nullable !== true) return rest;
+  return rest.type && !rest.enum && !("const" in rest) ? { ...rest, nullable } : { anyOf: [rest, { type: "null" }] };
+}
+
+/**
+ * Patterns are often written for Python, Rust or Go, which allow escapes such as `\_` that JavaScript's Unicode mode does
+ * not. A pattern that JavaScript cannot read, or would misread, is left for the tool to check.
+ */
+function lenientRegExp(pattern: string): RegExp {
+  const needsUnicode = /\\[^dDwWsSbBfnrtvx\W\d_]|\[:/.test(pattern);
+  for (const flags of needsUnicode ? ["u"] : ["u", ""]) {
+    try {
+      return new RegExp(pattern, flags);
+    } catch {}
+  }
+  return /(?:)/;
+}
+
+/** Reads a schema as draft 2020-12, or as draft 7 if it is valid only as that, as a tuple written with `items` is. */
 async function fromJsonSchema(schema: JsonObject): Promise<InputSchema> {
-  const Validator = String(schema.$schema).includes("2020")
-    ? (await import("ajv/dist/2020.js")).Ajv2020
-    : (await import("ajv")).Ajv;
-  const ajv = new Validator({ strict: false, allErrors: true, validateFormats: false });
-  const validate = ajv.compile(shown(schema));
+  const regExp = Object.assign(lenientRegExp, { code: "lenientRegExp" });
+  const options = { strict: false, allErrors: true, validateFormats: false, code: { regExp } };
+  const checked = withNulls(shown(schema)) as JsonObject;
+  const latest = new (await import("ajv/dist/2020.js")).Ajv2020(options);
+  const ajv = latest.validateSchema(checked) ? latest : new (await import("ajv")).Ajv(options);
+  const validate = ajv.compile(checked);
   return {
     parameters: shown(schema),
     async check(input) {
@@ -39,25 +76,34 @@ async function fromJsonSchema(schema: JsonObject): Promise<InputSchema> {
   };
 }
 
-/** Zod, and the other libraries that follow standardschema.dev. */
+/** An MCP server checks each call itself, so a schema that Ajv cannot compile is only shown to the model. */
+export function serverSchemaOf(schema: unknown): Promise<InputSchema> {
+  return inputSchemaOf(schema).catch(() => ({
+    parameters: shown(schema as JsonObject),
+    check: async (input) => input,
+  }));
+}
+
+function standardCheck(schema: Untyped): Check {
+  return async (input) => {
+    const { value, issues } = await schema["~standard"].validate(input);
+    if (issues) throw new Error(describeIssues(issues));
+    return value;
+  };
+}
+
+/** Reads a schema of Zod, or of another library that follows standardschema.dev. */
 async function fromStandardSchema(schema: Untyped): Promise<InputSchema> {
-  const { vendor, jsonSchema, validate } = schema["~standard"];
+  const { vendor, jsonSchema } = schema["~standard"];
   if (!jsonSchema && vendor !== "zod") throw new Error(`this ${vendor} schema cannot be written as JSON Schema`);
   // Zod before 4.2 has no such method, and the MCP SDK converts every version.
   const parameters = jsonSchema
     ? jsonSchema.input({ target: "draft-07" })
     : (await import("@modelcontextprotocol/sdk/server/zod-json-schema-compat.js")).toJsonSchemaCompat(schema);
-  return {
-    parameters: shown(parameters),
-    async check(input) {
-      const { value, issues } = await validate(input);
-      if (issues) throw new Error(describeIssues(issues));
-      return value;
-    },
-  };
+  return { parameters: shown(parameters), check: standardCheck(schema) };
 }
 
-/** What the AI SDK's `jsonSchema()` and `zodSchema()` return. */
+/** Reads what the AI SDK's `jsonSchema()` and `zodSchema()` return. */
 async function fromSdkSchema({ jsonSchema, validate }: Untyped): Promise<InputSchema> {
   if (!validate) return fromJsonSchema(await jsonSchema);
   return {
@@ -78,4 +124,36 @@ export async function inputSchemaOf(schema: Untyped = { type: "object", properti
     throw new Error("expected a Zod schema, such as z.object({ … }), or a JSON Schema");
   }
   return fromJsonSchema(schema);
+}
+
+/** Checks a tool's `context`. Unlike an input it may hold anything, such as a client, so it needs no JSON Schema. */
+export async function checkedContext(schema: Untyped, context: unknown): Promise<unknown> {
+  if (!schema) return context;
+  return (schema["~standard"] ? standardCheck(schema) : (await inputSchemaOf(schema)).check)(context);
+}
+
+/** A copy of a call's arguments, with each bigint as the nearest number. */
+function rounded(value: unknown): unknown {
+  if (Array.isArray(value)) return value.map(rounded);
+  return isObject(value) ? mapValues(value, rounded) : typeof value === "bigint" ? Number(value) : value;
+}
+
+/** Puts the bigints of `exact` back where `checked` still has their nearest numbers, unless those have the same digits. */
+function unrounded(checked: Untyped, exact: unknown): unknown {
+  if (typeof exact === "bigint") return checked === Number(exact) && `${checked}` !== `${exact}` ? exact : checked;
+  if (typeof exact !== "object" || typeof checked !== "object" || !checked) return checked;
+  for (const [key, value] of Object.entries(exact ?? {})) {
+    if (!Object.hasOwn(checked, key)) continue;
+    const restored = unrounded(checked[key], value);
+    if (restored !== checked[key]) checked[key] = restored;
+  }
+  return checked;
+}
+
+/**
+ * A call's arguments as its tool gets them. They are a copy, so a tool that changes them does not change the episode's
+ * record. Schemas know only numbers, so an integer that is too large for one is checked rounded and handed on exact.
+ */
+export async function checkedInput({ check }: InputSchema, input: unknown): Promise<unknown> {
+  return unrounded(await check(rounded(input)), input);
 }

@@ -5,8 +5,8 @@ import type { Environment } from "./tool.js";
 /** Runs one of the task's own functions, under the time limit, and blames it by `name` for a failure. */
 export type RunHook = (name: string, work: () => unknown) => Promise<unknown>;
 
-/** A state in a box, so that equal values are still told apart. */
-export interface Held {
+/** Wraps one branch's state, so that two branches whose states are equal values can be told apart. */
+export interface StateHandle {
   state: unknown;
 }
 
@@ -18,45 +18,45 @@ function cloned(state: unknown): unknown {
 }
 
 export class States implements Disposable {
-  private readonly open = new Set<Held>();
+  private readonly open = new Set<StateHandle>();
 
   constructor(private readonly environment: Environment) {}
 
-  private async hold(state: Promise<unknown>): Promise<Held> {
-    const held = { state: await state };
-    this.open.add(held);
-    return held;
+  private async hold(state: Promise<unknown>): Promise<StateHandle> {
+    const handle = { state: await state };
+    this.open.add(handle);
+    return handle;
   }
 
-  private async close(held: Held, run: RunHook): Promise<void> {
-    if (this.open.delete(held)) await run("environment.close", () => this.environment.close?.(held.state));
+  private async close(handle: StateHandle, run: RunHook): Promise<void> {
+    if (this.open.delete(handle)) await run("environment.close", () => this.environment.close?.(handle.state));
   }
 
-  start(row: unknown, run: RunHook): Promise<Held> {
+  start(row: unknown, run: RunHook): Promise<StateHandle> {
     return this.hold(run("environment.start", () => this.environment.start(row)));
   }
 
-  /** No branch keeps the original, which may be the row's own data. */
-  async fork(held: Held, count: number, run: RunHook): Promise<Held[]> {
+  /** Makes `count` copies of a state, and closes the original. No branch keeps that, since it may be the row's own data. */
+  async fork(handle: StateHandle, count: number, run: RunHook): Promise<StateHandle[]> {
     const { environment } = this;
-    const copy = (): unknown => (environment.fork ? environment.fork(held.state) : cloned(held.state));
+    const copy = (): unknown => (environment.fork ? environment.fork(handle.state) : cloned(handle.state));
     const copies = await Promise.all(range(count).map(() => this.hold(run("environment.fork", copy))));
-    await this.close(held, run);
+    await this.close(handle, run);
     return copies;
   }
 
-  /** What rewards get. It is copied, since they may run in another thread and after the state has closed. */
-  async end(held: Held, run: RunHook): Promise<unknown> {
+  /** Closes a state, and gives its outcome. That is a copy, since rewards may read it later and in another thread. */
+  async end(handle: StateHandle, run: RunHook): Promise<unknown> {
     const { environment } = this;
     const outcome = await run("environment.outcome", async () =>
-      structuredClone(environment.outcome ? await environment.outcome(held.state) : held.state),
+      structuredClone(environment.outcome ? await environment.outcome(handle.state) : handle.state),
     );
-    await this.close(held, run);
+    await this.close(handle, run);
     return outcome;
   }
 
-  /** Closes what a failed or stopped run has left. That failure is the one to report. */
+  /** Closes the states that a failed or stopped run has left. Errors are ignored, so as not to hide why the run ended. */
   [Symbol.dispose](): void {
-    for (const held of this.open) void this.close(held, async (_, work) => await work()).catch(() => {});
+    for (const handle of this.open) void this.close(handle, async (_, work) => await work()).catch(() => {});
   }
 }

@@ -1,6 +1,7 @@
 /** Tools of every kind, called by a scripted model. */
 import { setTimeout } from "node:timers/promises";
 import { jsonSchema, tool, zodSchema } from "ai";
+import * as ai7 from "ai7";
 import { expect, it, vi } from "vitest";
 import { z } from "zod";
 import { z as z3 } from "zod/v3";
@@ -123,4 +124,139 @@ it("runs Python tools side by side in one process, and stops when that has exite
   const pid = expect.stringMatching(/^\d+$/);
   expect(texts).toEqual(["3", "{'found': ['a'], 'near': None}", { error: "no such city" }, pid, texts[3]]);
   await expect(run({}, [call("leave")], python("leave"))).rejects.toThrow(/process has exited/);
+});
+
+it("shows the content of what JSON would lose, or names what has none", async () => {
+  const loop = { name: "loop" };
+  const cases = [
+    [new Map([["a", new Set([1, 2])]]), '{"a":[1,2]}'],
+    [new Map([[{ id: 1 }, 2]]), '[[{"id":1},2]]'],
+    [new RangeError("too far"), { error: "too far" }],
+    [{ failed: new RangeError("too far") }, '{"failed":{"name":"RangeError","message":"too far"}}'],
+    [
+      [Infinity, /a+/, Float32Array.of(0.5), new Date(0), {}],
+      '["Infinity","/a+/",[0.5],"1970-01-01T00:00:00.000Z",{}]',
+    ],
+    [() => 1, error(/holds a function/)],
+    [{ later: Promise.resolve(1) }, error(/holds a Promise/)],
+    [new Response("body"), error(/holds a Response/)],
+    [Object.assign(loop, { loop }), error(/circular/)],
+  ];
+  const tools = {
+    give: { execute: ({ i }) => cases[i][0] },
+    raise: { execute: () => Promise.reject({ status: 503 }) },
+  };
+  const { texts } = await run({ tools }, [...cases.map((_, i) => call("give", { i })), call("raise")]);
+  expect(texts).toEqual([...cases.map(([, shown]) => shown), { error: "{ status: 503 }" }]);
+});
+
+it("gives an AI SDK 7 tool its context and description as the SDK does", async () => {
+  const price = ai7.tool({
+    description: ({ context }) => `Prices in ${context.currency}.`,
+    inputSchema: z.object({ n: z.number() }),
+    contextSchema: z.object({ currency: z.string(), rate: z.number().default(3), log: z.instanceof(Map) }),
+    execute: ({ n }, { context }) => `${n * context.rate} ${context.currency}`,
+  });
+  const task = { tools: { price }, toolsContext: { price: { currency: "NOK", log: new Map() } } };
+  const { texts, schemas } = await run(task, [call("price", { n: 2 })]);
+
+  const content = [{ type: "tool-call", toolCallId: "1", toolName: "price", input: '{"n": 2}' }];
+  const reply = { content, finishReason: { unified: "tool-calls" }, usage: { inputTokens: {}, outputTokens: {} } };
+  const doGenerate = vi.fn(async () => ({ ...reply, warnings: [] }));
+  const model = { specificationVersion: "v4", provider: "p", modelId: "m", supportedUrls: {}, doGenerate };
+  const { toolResults } = await ai7.generateText({ model, prompt: "Go.", ...task });
+  expect([schemas[0].description, texts[0]]).toEqual(["Prices in NOK.", "6 NOK"]);
+  expect([schemas[0].description, texts[0]]).toEqual([
+    doGenerate.mock.calls[0][0].tools[0].description,
+    toolResults[0].output,
+  ]);
+  await expect(run({ tools: { price } }, [])).rejects.toThrow(/toolsContext.price does not fit/);
+});
+
+it("shows a denial, and runs no call that needs approval", async () => {
+  const paid = [];
+  const inputSchema = z.object({ sum: z.number() });
+  const denies = (reason) =>
+    ai7.tool({ inputSchema, execute: () => 0, toModelOutput: () => ({ type: "execution-denied", reason }) });
+  const pay = ai7.tool({
+    inputSchema,
+    needsApproval: async ({ sum }) => sum > 9,
+    execute: ({ sum }) => paid.push(sum),
+  });
+  const tools = { why: denies("Closed."), plain: denies(), pay, always: { ...pay, needsApproval: true } };
+  const calls = [...Object.keys(tools).map((name) => call(name, { sum: 5 })), call("pay", { sum: 50 })];
+  const denied = error(/denied. It needs approval/);
+  expect((await run({ tools }, calls)).texts).toEqual(["Closed.", "Tool call execution denied.", "1", denied, denied]);
+  expect(paid).toEqual([5]);
+});
+
+const plainServer = (...tools) => ({
+  mcpServers: {
+    plain: {
+      command: process.execPath,
+      args: [fixture("episodes/server-plain.mjs")],
+      env: { TOOLS: file("tools.json", JSON.stringify(tools)) },
+    },
+  },
+});
+
+it("checks calls against schemas as servers write them", async () => {
+  const [text, whole] = [{ type: "string" }, { type: "integer" }];
+  const $defs = { Unit: { enum: ["m", "ft"], title: "Unit", type: "string" } };
+  // Each case has a field's schema, values that fit, and values that do not.
+  const cases = [
+    [
+      { type: "array", prefixItems: [text, whole], items: false },
+      [["a", 1]],
+      [
+        [1, "a"],
+        ["a", 1, 2],
+      ],
+    ],
+    [{ type: "array", items: [text, whole] }, [["a", 1]], [[1, "a"]]],
+    [{ ...text, pattern: "^[A-Z\\-\\_]+$" }, ["A-B_C"], ["a"]],
+    [{ ...text, pattern: "^[\\w-.]+$" }, ["a-b.c"], ["a b"]],
+    [{ ...text, pattern: "^\\p{L}+$" }, ["Zürich"], ["1"]],
+    [{ ...text, pattern: "(?i)^(?P<word>[a-z]+)\\Z" }, ["Ab"], [1]],
+    [{ ...text, pattern: "\\A[[:alpha:]]+\\z" }, ["ab"], []],
+    [{ nullable: true }, [null, 1], []],
+    [{ $ref: "#/$defs/Unit", nullable: true }, [null, "m"], ["km"]],
+    [{ ...text, enum: ["a"], nullable: true }, [null, "a"], ["b"]],
+    [{ anyOf: [{ $ref: "#/$defs/Unit" }, { type: "null" }], default: null }, [null, "ft"], [1]],
+    [{ type: "object", properties: { nullable: { type: "boolean" } } }, [{ nullable: true }], [{ nullable: 1 }]],
+    [{ type: "number", minimum: 0, exclusiveMinimum: true }, [1], []],
+    [{ $ref: "#/components/schemas/Lost" }, [1], []],
+    [true, [1], []],
+  ];
+  const tools = cases.map(([x], i) => {
+    const inputSchema = { type: "object", properties: { x }, $defs };
+    return { name: `t${i}`, description: null, inputSchema, outputSchema: inputSchema, result: { content: [] } };
+  });
+  const calls = cases.flatMap(([, fits, misfits], i) => [...fits, ...misfits].map((x) => call(`t${i}`, { x })));
+  const limits = { maxAnswerTokens: 4000, maxResultTokens: 9000 };
+  const { texts, schemas } = await run(plainServer(...tools), calls, limits);
+  expect(schemas.map(({ parameters }) => parameters)).toEqual(tools.map(({ inputSchema }) => inputSchema));
+  const wrong = error(/^Wrong arguments/);
+  expect(texts).toEqual(cases.flatMap(([, fits, misfits]) => [...fits.map(() => ""), ...misfits.map(() => wrong)]));
+});
+
+it("keeps a server's links and structured errors, and cuts a result of 11 MB", async () => {
+  const said = (text) => [{ type: "text", text }];
+  const structuredContent = { code: 7 };
+  const cases = [
+    [{ content: [{ type: "resource_link", uri: "file:///a.txt", name: "a" }] }, '{"uri":"file:///a.txt","name":"a"}'],
+    [{ content: [], structuredContent, isError: true }, { error: '{"code":7}' }],
+    [{ content: said("No."), structuredContent, isError: true }, { error: 'No.\n{"code":7}' }],
+    [{ content: said('{"code": 7}'), structuredContent, isError: true }, { error: '{"code": 7}' }],
+    [{ content: said("Seven."), structuredContent }, "Seven."],
+    [{ content: [{ type: "image", data: "", mimeType: "image/png" }], structuredContent }, '[image]\n{"code":7}'],
+  ];
+  const tools = [...cases.map(([result], i) => ({ name: `t${i}`, result })), { name: "large", size: 11e6 }];
+  const { texts } = await run(
+    plainServer(...tools),
+    tools.map(({ name }) => call(name)),
+  );
+  expect(texts.slice(0, -1)).toEqual(cases.map(([, shown]) => shown));
+  const [, kept, cut] = texts.at(-1).match(/^(x+)\[… (\d+) characters cut\]$/);
+  expect(kept.length + Number(cut)).toBe(11e6);
 });
