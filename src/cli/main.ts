@@ -38,7 +38,7 @@ import { Interrupted, interruption } from "./signals.js";
 
 const ON_RANKS: Command[] = ["train", "sft", "eval"];
 
-/** A task may have left timers or sockets open, so exit as soon as the text is out, or its reader has gone. */
+/** Exits as soon as the lines are written or their reader has gone, since a task may have left timers or sockets open. */
 function exitWith(status: number, stream: NodeJS.WriteStream, lines: string[]): void {
   stream.on("error", () => {}).write(lines.map((line) => `${line}\n`).join(""), () => process.exit(status));
 }

@@ -1,6 +1,6 @@
 import { constants } from "node:os";
 
-/** The process was told to stop. */
+/** The reason for stopping when the process gets SIGINT or SIGTERM. */
 export class Interrupted extends Error {
   readonly status: number;
 
@@ -10,7 +10,10 @@ export class Interrupted extends Error {
   }
 }
 
-/** Until `arm` is called there is nothing to save, and a signal ends the process at once, even in the bridge. */
+/**
+ * Turns SIGINT and SIGTERM into an abort, once `arm` has been called. Before that there is nothing to save, so a signal
+ * ends the process at once, even during a long native call.
+ */
 export function interruption(): { signal: AbortSignal; arm(): void } {
   const controller = new AbortController();
   const stop = (name: NodeJS.Signals): void => controller.abort(new Interrupted(name));

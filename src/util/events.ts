@@ -1,3 +1,4 @@
+import { guardingProcess } from "./crashes.js";
 import { Phrase, type Wording } from "./phrase.js";
 import { nextTurn } from "./turns.js";
 
@@ -34,21 +35,26 @@ export const silent: Notify = () => {};
 
 const hookFailures = new WeakSet<object>();
 
-/** Whether an abort's reason is the failure of an `onProgress`, and not the caller's wish. */
+/** Whether an abort's reason is a failure of the user's code, and not the caller's wish. */
 export const isHookFailure = (reason: unknown): boolean => reason instanceof Object && hookFailures.has(reason);
 
-/** Nothing waits for an async `onProgress`, so when one rejects, this aborts the work with that error. */
+/**
+ * Runs a command's work. A failure that nothing waits for aborts it: an async `onProgress` that rejects, an uncaught error,
+ * or a call of `process.exit`.
+ */
 export async function withHooks<T>(hooks: Hooks, work: (hooks: WatchedHooks) => Promise<T>): Promise<T> {
   const failure = new AbortController();
   const fail = (error: unknown): void => {
     if (error instanceof Object) hookFailures.add(error);
     failure.abort(error);
   };
-  const result = await work({
-    onProgress: (event) => void Promise.resolve(hooks.onProgress?.(event)).catch(fail),
-    onMetrics: hooks.onMetrics?.bind(hooks),
-    signal: AbortSignal.any([failure.signal, ...(hooks.signal ? [hooks.signal] : [])]),
+  return guardingProcess(fail, async () => {
+    const result = await work({
+      onProgress: (event) => void Promise.resolve(hooks.onProgress?.(event)).catch(fail),
+      onMetrics: hooks.onMetrics?.bind(hooks),
+      signal: AbortSignal.any([failure.signal, ...(hooks.signal ? [hooks.signal] : [])]),
+    });
+    await nextTurn(failure.signal);
+    return result;
   });
-  await nextTurn(failure.signal);
-  return result;
 }
