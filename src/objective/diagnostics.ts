@@ -1,4 +1,4 @@
-/** A rollout's figures, under TRL's names where TRL has them. */
+/** A rollout's metrics, under TRL's names where TRL has them. */
 
 import { leafPaths, leaves, levels, sampledCount, type Tree, type TreeNode } from "../rollout/tree.js";
 import { accuracyOf, present, rewardNames } from "../scoring/reward-values.js";
@@ -8,7 +8,7 @@ import { must } from "../util/errors.js";
 import { deviation, type Metrics, mean, range, sum } from "../util/numbers.js";
 import { isFlat } from "./advantages.js";
 
-/** Levels between the first and the last go by their number. */
+/** Names the levels of a tree: "thoughts", "level2" and so on, and last "answers". */
 export function levelNames(count: number): string[] {
   return range(count, 1).map((level) => (level === count ? "answers" : level === 1 ? "thoughts" : `level${level}`));
 }
@@ -41,7 +41,7 @@ function rewardMetrics(groups: readonly Score[][]): Metrics {
   return metrics;
 }
 
-/** Means over episodes, so a turn that siblings share counts for each, as it does in a flat trainer. */
+/** The means are over episodes, so a turn that siblings share counts for each, as it does in a flat trainer. */
 function episodeMetrics(responses: readonly TreeNode[][]): Metrics {
   const messages = responses.flat().flatMap((node) => node.messages ?? []);
   if (messages.length === 0) return {};
@@ -53,7 +53,7 @@ function episodeMetrics(responses: readonly TreeNode[][]): Metrics {
   };
 }
 
-/** The trees must have their rewards and advantages. `sections` has each tree's tags. */
+/** The metrics of trees that have their rewards and advantages. `sections` has each tree's tags. */
 export function rolloutMetrics(trees: readonly Tree[], sections: readonly (readonly string[])[]): Metrics {
   const responses = trees.flatMap(leafPaths);
   const metrics: Metrics = {

@@ -1,3 +1,4 @@
+/** The clipped policy loss and its KL term, on one micro-batch's log-probabilities. */
 import type { ObjectiveSettings } from "../config/schema.js";
 import { op, type Tensor, tensor } from "../engine/tensor/tensor.js";
 import { must } from "../util/errors.js";
@@ -6,7 +7,7 @@ import type { Term } from "./terms.js";
 
 const LARGEST_EXPONENT = 20;
 
-/** exp, continued along its tangent above 20: finite for any log-ratio, and still pulling the right way. */
+/** Continues exp along its tangent above 20, so that any log-ratio has a finite value and a gradient of the right sign. */
 function safeExp(x: Tensor): Tensor {
   const capped = x.clamp(null, LARGEST_EXPONENT);
   return capped.exp().mul(x.sub(capped).add(1));
@@ -14,7 +15,7 @@ function safeExp(x: Tensor): Tensor {
 
 export interface Loss {
   loss: Tensor;
-  /** For each token, in the order of `logProbs`. KL is absent without a reference. */
+  /** `kl` and `clipped` have a value for each token, in the order of `logProbs`. There is no `kl` without a reference. */
   kl?: Tensor;
   clipped: Tensor;
 }
@@ -25,7 +26,7 @@ type LossSettings = Pick<
 > &
   MismatchSettings;
 
-/** Each token's value replaced by the mean over its term. */
+/** Replaces each token's value by the mean over its term. */
 function termMeans(values: Tensor, terms: readonly Term[]): Tensor {
   const owners = tensor(
     terms.flatMap((term, i) => term.positions.map(() => i)),
@@ -59,13 +60,27 @@ function gainOf(
   return { gain: op("where.self", clipped, bounded, plain), clipped };
 }
 
-/** The gain of tokens that a server sampled, times their importance weights, which carry no gradient. */
+function splitByTerm(values: Tensor, terms: readonly Term[]): number[][] {
+  const left = values.numbers();
+  return terms.map(({ positions }) => left.splice(0, positions.length));
+}
+
+/** A term that has no `old` was sampled by the present weights, so its own log-probabilities stand in, and r = 1. */
+function oldLogProbs(logProbs: Tensor, terms: readonly Term[]): Tensor {
+  const present = logProbs.detach();
+  if (!terms.some((term) => term.old)) return present;
+  const own = terms.every((term) => term.old) ? [] : splitByTerm(present, terms);
+  const values = terms.flatMap((term, i) => term.old ?? must(own[i]));
+  return tensor(values, logProbs.dtype, logProbs.device);
+}
+
+/** Multiplies the gain of the tokens that a server sampled by their importance weights, which carry no gradient. */
 function corrected(gain: Tensor, old: Tensor, terms: readonly Term[], settings: MismatchSettings): Tensor {
-  if (!terms[0]?.sampled || !settings.vllmImportanceSamplingCorrection) return gain;
-  const waiting = old.numbers();
-  const weights = terms.flatMap(({ positions, sampled }) =>
-    importanceWeights({ old: waiting.splice(0, positions.length), sampled: must(sampled) }, settings),
-  );
+  if (!terms.some((term) => term.sampled) || !settings.vllmImportanceSamplingCorrection) return gain;
+  const weights = splitByTerm(old, terms).flatMap((own, i) => {
+    const { sampled } = must(terms[i]);
+    return sampled ? importanceWeights({ old: own, sampled }, settings) : own.map(() => 1);
+  });
   return gain.mul(tensor(weights, gain.dtype, gain.device));
 }
 
@@ -77,7 +92,7 @@ function corrected(gain: Tensor, old: Tensor, terms: readonly Term[], settings: 
 export function policyLoss(logProbs: Tensor, terms: readonly Term[], settings: LossSettings): Loss {
   const listed = (of: (term: Term) => number[]): Tensor => tensor(terms.flatMap(of), logProbs.dtype, logProbs.device);
   const spread = (of: (term: Term) => number): Tensor => listed((term) => term.positions.map(() => of(term)));
-  const old = terms[0]?.old ? listed((term) => must(term.old)) : logProbs.detach();
+  const old = oldLogProbs(logProbs, terms);
   const logRatio = logProbs.sub(old);
   const ratio = safeExp(settings.importanceSamplingLevel === "sequence" ? termMeans(logRatio, terms) : logRatio);
   const { gain: plainGain, clipped } = gainOf(

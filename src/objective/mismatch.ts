@@ -16,7 +16,7 @@ export interface Mismatch {
 
 const gapsOf = ({ old, sampled }: Mismatch): number[] => old.map((logProb, i) => logProb - must(sampled[i]));
 
-/** exp(lp_old − lp_sampled) for each token, or one for the whole node, before and after the bounds. */
+/** Gives exp(lp_old − lp_sampled) for each token, or once for the whole node, before and after the bounds. */
 function ratiosOf(node: Mismatch, settings: MismatchSettings): { raw: number; bounded: number }[] {
   const mode = settings.vllmImportanceSamplingMode;
   const [low, high] = [settings.vllmImportanceSamplingClipMin ?? 0, settings.vllmImportanceSamplingClipMax ?? Infinity];
@@ -26,7 +26,7 @@ function ratiosOf(node: Mismatch, settings: MismatchSettings): { raw: number; bo
   });
 }
 
-/** One for each of the node's tokens. */
+/** Gives the importance weight of each of the node's tokens. */
 export function importanceWeights(node: Mismatch, settings: MismatchSettings): number[] {
   const ratios = ratiosOf(node, settings);
   return node.old.map((_, i) => must(ratios[i] ?? ratios[0]).bounded);
@@ -39,7 +39,7 @@ interface Summary {
   max: number;
 }
 
-/** What a rank tells the others of one node. */
+/** The summaries of one node, which ranks exchange to compute the step's metrics. */
 export type MismatchTally = Record<"gap" | "ratio" | "modified", Summary>;
 
 export function mismatchTally(node: Mismatch, settings: MismatchSettings): MismatchTally {
@@ -59,11 +59,11 @@ export function mismatchTally(node: Mismatch, settings: MismatchSettings): Misma
 
 export const MEAN_GAP = "sampling/sampling_logp_difference/mean";
 
-/** Under TRL's names. */
+/** The metrics of the gap between server and trainer, under TRL's names. */
 export function mismatchMetrics(tallies: readonly MismatchTally[], settings: MismatchSettings): Metrics {
   if (tallies.length === 0) return {};
-  const all = (part: keyof MismatchTally, figure: keyof Summary): number[] =>
-    tallies.map((tally) => tally[part][figure]);
+  const all = (part: keyof MismatchTally, statistic: keyof Summary): number[] =>
+    tallies.map((tally) => tally[part][statistic]);
   const mean = (part: keyof MismatchTally): number => sum(all(part, "sum")) / sum(all(part, "count"));
   return {
     [MEAN_GAP]: mean("gap"),

@@ -1,8 +1,9 @@
+/** Turns each node of a step's trees into a term of the loss, with its weight. docs/method.md has the formulas. */
 import type { ObjectiveSettings } from "../config/schema.js";
 import type { Sequence } from "../model/nn/layout.js";
 import { leafPaths, levels, paths, type Tree, type TreeNode } from "../rollout/tree.js";
 import { must } from "../util/errors.js";
-import { sum } from "../util/numbers.js";
+import { largest, range, sum } from "../util/numbers.js";
 
 /** A sequence, and the positions in it whose log-probabilities are wanted. */
 export interface TargetSequence extends Sequence {
@@ -11,7 +12,7 @@ export interface TargetSequence extends Sequence {
 
 /** One node's part in the loss. */
 export interface Term extends TargetSequence {
-  /** Which of the root's children it is, or lies under. */
+  /** The number of the root's child that the node is, or lies under. */
   thought: number;
   level: number;
   advantage: number;
@@ -20,7 +21,7 @@ export interface Term extends TargetSequence {
   /** Log-probabilities under the reference, and under the policy that sampled the node, once they are known. */
   reference?: number[];
   old?: number[];
-  /** What a vLLM server gave for the same tokens, if one sampled them. */
+  /** A vLLM server's log-probabilities, if it sampled the node with the same weights that give `old`. */
   sampled?: number[];
 }
 
@@ -33,31 +34,47 @@ type Terms = ReadonlyMap<TreeNode, Term>;
 const tokensIn = (nodes: readonly TreeNode[], terms: Terms): number =>
   sum(nodes.map((node) => terms.get(node)?.positions.length ?? 0));
 
+/** The parts of one tree over which the loss takes a mean. Each part is a node, or with `answerWeight` "tokens" a response. */
+interface TreeParts {
+  parts: TreeNode[][];
+  /** The most tokens that a part can have. */
+  limit: number;
+  factor: number;
+}
+
 /**
- * Adds to the weights of the tokens in `parts`, each of which is a node or a whole response. Their sum is divided by
+ * Adds to the weights of the tokens in one level of a step's trees. Each of the step's `prompts` counts the same,
+ * whatever the shape of its tree, and one whose tree lacks this level adds nothing to it. A token's weight is
  *
- *     grpo         the parts, each part's sum first being divided by its own tokens
- *     dr_grpo      the parts × their token limit
- *     dapo, cispo  their tokens
+ *     grpo         1 / (prompts × its tree's parts × its part's tokens)
+ *     dr_grpo      1 / (prompts × its tree's parts × the token limit)
+ *     dapo, cispo  (the share of the prompts that have this level) / (the level's tokens in the step)
+ *
+ * Under dapo and cispo, a tree with half as many parts as another has each of its tokens counted twice.
  */
-function weigh(parts: TreeNode[][], terms: Terms, { lossType }: Reduction, limit: number, share = 1): void {
-  const all = tokensIn(parts.flat(), terms);
-  for (const part of parts) {
-    const divisors = {
-      grpo: parts.length * tokensIn(part, terms),
-      dr_grpo: parts.length * limit,
-      dapo: all,
-      cispo: all,
-    };
-    for (const term of part.flatMap((node) => terms.get(node) ?? [])) term.weight += share / divisors[lossType];
+function weigh(trees: readonly TreeParts[], prompts: number, terms: Terms, { lossType }: Reduction): void {
+  const mostParts = largest(trees.map(({ parts }) => parts.length));
+  const tokens = sum(trees.map(({ parts }) => (mostParts / parts.length) * tokensIn(parts.flat(), terms)));
+  for (const { parts, limit, factor } of trees) {
+    const pooled = tokens * (parts.length / mostParts) * (prompts / trees.length);
+    for (const part of parts) {
+      const divisors = {
+        grpo: prompts * parts.length * tokensIn(part, terms),
+        dr_grpo: prompts * parts.length * limit,
+        dapo: pooled,
+        cispo: pooled,
+      };
+      for (const term of part.flatMap((node) => terms.get(node) ?? [])) term.weight += factor / divisors[lossType];
+    }
   }
 }
 
-function termOf(tree: Tree, path: readonly TreeNode[], settings: Reduction): Term | undefined {
+function termOf(tree: Tree, path: readonly TreeNode[], settings: Reduction, isStale: boolean): Term | undefined {
   const { logprobs, advantage, finish } = must(path.at(-1));
   const tokens = [...tree.tokens, ...path.flatMap((node) => node.tokens)];
   const positions = logprobs.flatMap((logprob, i) => (logprob === null ? [] : [tokens.length - logprobs.length + i]));
   if (positions.length === 0 || (settings.maskTruncatedCompletions && finish === "length")) return undefined;
+  const sampled = logprobs.filter((logprob) => logprob !== null);
   return {
     tokens,
     positions,
@@ -65,29 +82,45 @@ function termOf(tree: Tree, path: readonly TreeNode[], settings: Reduction): Ter
     level: path.length - 1,
     advantage,
     weight: 0,
-    ...(settings.useVllm && { sampled: logprobs.filter((logprob) => logprob !== null) }),
+    // The weights that sampled a stale tree are gone, so only the sampler's log-probabilities can stand for them.
+    ...(isStale ? { old: sampled } : settings.useVllm && { sampled }),
   };
 }
 
 /**
- * A term for each node with sampled tokens, grouped by tree. The loss adds the levels up, the last times `answerWeight`.
- * With "tokens" it is instead reduced over whole responses, as plain GRPO's is. `limits` has each level's token limit.
+ * Gives a term for each node with sampled tokens, grouped by tree. The loss adds up a tree's levels, the last of them times
+ * `answerWeight`. With "tokens" it is instead reduced over whole responses, as plain GRPO's is.
+ *
+ * `limits` has each level's token limit, for all trees or by a tree's index. `policyVersion` is the number of updates that
+ * the present weights have had, and a tree with another version is stale.
  */
-export function termsOf(trees: readonly Tree[], settings: Reduction, limits: readonly number[]): Term[][] {
+export function termsOf(
+  trees: readonly Tree[],
+  settings: Reduction,
+  limits: readonly number[] | ((index: number) => readonly number[]),
+  policyVersion?: number,
+): Term[][] {
   const { answerWeight = 1 } = settings;
-  const byTree = trees.map((tree) =>
-    paths(tree).flatMap((path): [TreeNode, Term][] => {
-      const term = termOf(tree, path, settings);
+  const byTree = trees.map((tree) => {
+    const isStale = policyVersion !== undefined && (tree.policyVersion ?? policyVersion) !== policyVersion;
+    return paths(tree).flatMap((path): [TreeNode, Term][] => {
+      const term = termOf(tree, path, settings, isStale);
       return term ? [[must(path.at(-1)), term]] : [];
-    }),
-  );
+    });
+  });
+  const partsByTree = trees.map((tree, i): TreeParts[] => {
+    const own = typeof limits === "function" ? limits(i) : limits;
+    if (answerWeight === "tokens") return [{ parts: leafPaths(tree), limit: sum(own), factor: 1 }];
+    return levels(tree).map((nodes, level, all) => ({
+      parts: nodes.map((node) => [node]),
+      limit: own[level] ?? Infinity,
+      factor: level > 0 && level === all.length - 1 ? answerWeight : 1,
+    }));
+  });
   const terms = new Map(byTree.flat());
-  if (answerWeight === "tokens") weigh(trees.flatMap(leafPaths), terms, settings, sum(limits));
-  else {
-    for (const [level, limit] of limits.entries()) {
-      const nodes = trees.flatMap((tree) => levels(tree)[level] ?? []).map((node) => [node]);
-      weigh(nodes, terms, settings, limit, level > 0 && level === limits.length - 1 ? answerWeight : 1);
-    }
+  for (const level of range(Math.max(0, ...partsByTree.map((own) => own.length)))) {
+    const ofLevel = partsByTree.flatMap((own) => own[level] ?? []);
+    weigh(ofLevel, trees.length, terms, settings);
   }
   return byTree.map((pairs) => pairs.map(([, term]) => term));
 }

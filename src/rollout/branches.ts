@@ -1,4 +1,4 @@
-/** The bookkeeping of sampling: where a branch ends, forks or has a tag written for it. No tensors here. */
+/** The bookkeeping of sampling: where a branch ends, forks or has a tag written for it. It handles no tensors. */
 
 import type { Chat } from "../model/chat/chat.js";
 import type { Tokenizer } from "../model/chat/tokenizer.js";
@@ -10,6 +10,7 @@ import type { Episode } from "./episode.js";
 import type { Stage } from "./stages.js";
 import { emptyNode, OUTCOME, type Tree, type TreeNode } from "./tree.js";
 
+/** What sampling needs of a model's tokenizer and chat template. */
 export interface SamplerChat extends Partial<Pick<Chat, "dialogue" | "contextLength">> {
   tokenizer: Pick<Tokenizer, "encode" | "decode"> & Partial<Pick<Tokenizer, "decodePlain">>;
   stopIds: readonly number[];
@@ -23,42 +24,44 @@ export interface TreeRequest extends Sequence {
   key: Key;
   /** Which of the root's children to grow, if not all. The tree then has these alone. */
   only?: readonly number[];
-  /** Present if the stages have several turns. */
+  /** Starts the episode of a response that has several turns. */
   startEpisode?(): Episode;
 }
 
+/** A node that is still being sampled. */
 export interface Branch {
   builder: TreeBuilder;
   node: TreeNode;
-  /** The nodes above it. */
+  /** The node's ancestors, from the root's child down. */
   above: readonly TreeNode[];
   episode?: Episode;
-  /** The request's key and the node's path. */
+  /** The request's key, followed by the node's number among its siblings at each level. */
   key: Key;
   stage: number;
-  /** Tokens sampled in this stage, and in this node. */
+  /** How many tokens have been sampled in this stage, and in this node. */
   inStage: number;
   inNode: number;
-  /** With stratified siblings: those, by number and in order, that have read the same tokens. It is one of them. */
-  alike: readonly number[];
+  /** For stratified sampling: the numbers of the siblings with the same tokens so far, in order, this one included. */
+  prefixSiblings: readonly number[];
 }
 
 export interface Draw {
   token: number;
   logprob: number;
   entropy: number;
-  /** With stratified siblings: the branch's `alike` after this token. */
-  alike?: readonly number[];
+  /** For stratified sampling: the branch's `prefixSiblings` after this token. */
+  prefixSiblings?: readonly number[];
 }
 
-/** The branches that go on, and the tokens that the model must read before they draw again. */
+/** The branches that go on, and the tokens that the model must compute before they draw again. */
 export interface Continuation {
   branches: Branch[];
-  feed: number[];
+  input: number[];
   /** Set when a turn of an episode has ended: how the branch goes on once its tools or its user have replied. */
   later?: Promise<Continuation>;
 }
 
+/** Appends tokens that the model did not sample. */
 function write(node: TreeNode, tokens: readonly number[]): void {
   node.tokens.push(...tokens);
   node.logprobs.push(...tokens.map(() => null));
@@ -68,6 +71,7 @@ function withEpisodes(siblings: Branch[], parent: Episode | undefined): Branch[]
   return parent?.fork(siblings.length).map((episode, i) => ({ ...must(siblings[i]), episode })) ?? siblings;
 }
 
+/** Grows one tree from the tokens that a sampler draws for its branches. */
 export class TreeBuilder {
   constructor(
     readonly stages: readonly Stage[],
@@ -79,11 +83,11 @@ export class TreeBuilder {
     const opening = this.openingOf(0, request.started);
     const own = this.fork(tree, { key: request.key, above: [] }, 0, opening, request.only);
     const branches = withEpisodes(own, request.startEpisode?.());
-    return { tree, branches, feed: [...request.tokens, ...opening] };
+    return { tree, branches, input: [...request.tokens, ...opening] };
   }
 
   /** Adds a drawn token to its branch. */
-  append(branch: Branch, { token, logprob, entropy, alike }: Draw): Continuation {
+  append(branch: Branch, { token, logprob, entropy, prefixSiblings }: Draw): Continuation {
     const { node } = branch;
     const { tokenizer, stopIds } = this.chat;
     const stage = must(this.stages[branch.stage]);
@@ -91,14 +95,14 @@ export class TreeBuilder {
     node.logprobs.push(logprob);
     node.entropy += (entropy - node.entropy) / ++branch.inNode;
     branch.inStage++;
-    if (alike) branch.alike = alike;
+    if (prefixSiblings) branch.prefixSiblings = prefixSiblings;
     if (stopIds.includes(token)) {
       node.text = tokenizer.decode(node.tokens.slice(0, -1));
       node.finish = "eos";
       return this.endTurn(branch);
     }
     const afterEnd = this.textAfterEnd(branch, stage);
-    if (afterEnd === undefined && branch.inStage < stage.limit) return { branches: [branch], feed: [token] };
+    if (afterEnd === undefined && branch.inStage < stage.limit) return { branches: [branch], input: [token] };
 
     const closing = afterEnd === undefined && stage.closes ? tokenizer.encode(must(stage.end)) : [];
     write(node, closing);
@@ -108,19 +112,19 @@ export class TreeBuilder {
     const next = branch.stage + 1;
     if (next === this.stages.length || this.stages[next]?.reply) return this.endTurn(branch);
     const opening = this.openingOf(next, afterEnd ?? "");
-    const feed = [token, ...closing, ...opening];
-    if (this.stages[next]?.branches) return { branches: this.split(branch, next, opening), feed };
+    const input = [token, ...closing, ...opening];
+    if (this.stages[next]?.branches) return { branches: this.split(branch, next, opening), input };
     write(node, opening);
-    return { branches: [{ ...branch, stage: next, inStage: 0 }], feed };
+    return { branches: [{ ...branch, stage: next, inStage: 0 }], input };
   }
 
   private endTurn(branch: Branch): Continuation {
-    if (branch.episode) return { branches: [], feed: [], later: this.nextTurn(branch, branch.episode) };
+    if (branch.episode) return { branches: [], input: [], later: this.nextTurn(branch, branch.episode) };
     this.fillEmpty(branch.node, branch.stage + 1);
-    return { branches: [], feed: [] };
+    return { branches: [], input: [] };
   }
 
-  /** The replies are appended as ids, so no token that the model sampled is encoded again. */
+  /** Waits for the replies to a turn, and appends them as ids, so that no sampled token is encoded again. */
   private async nextTurn(branch: Branch, episode: Episode): Promise<Continuation> {
     const { node } = branch;
     const next = this.stages.findIndex((stage, i) => i > branch.stage && stage.reply);
@@ -132,13 +136,13 @@ export class TreeBuilder {
       if (exchange.outcome !== undefined) node[OUTCOME] = exchange.outcome;
       if (exchange.isCut) node.finish = "length";
       this.fillEmpty(node, branch.stage + 1);
-      return { branches: [], feed: [] };
+      return { branches: [], input: [] };
     }
     write(node, exchange.tokens);
     node.text = this.chat.tokenizer.decode(node.tokens);
     // Siblings that made the same call may have had other replies, so each goes on alone.
-    let branches: Branch[] = [{ ...branch, episode: exchange.next, alike: [Number(branch.key.at(-1))] }];
-    // A split that the turn ended before, as when a call comes with no thought, is made here.
+    let branches: Branch[] = [{ ...branch, episode: exchange.next, prefixSiblings: [Number(branch.key.at(-1))] }];
+    // The turn may have ended before one of its splits, as a call with no thought does. That split is made here.
     for (let stage = branch.stage + 1; stage <= next; stage++) {
       if (this.stages[stage]?.branches) branches = branches.flatMap((parent) => this.split(parent, stage, []));
     }
@@ -146,7 +150,7 @@ export class TreeBuilder {
     for (const child of branches) write(child.node, opening);
     return {
       branches: branches.map((child) => ({ ...child, stage: next, inStage: 0 })),
-      feed: [must(response.at(-1)), ...exchange.tokens, ...opening],
+      input: [must(response.at(-1)), ...exchange.tokens, ...opening],
     };
   }
 
@@ -175,12 +179,21 @@ export class TreeBuilder {
     opening: readonly number[],
     only?: readonly number[],
   ): Branch[] {
-    const alike = range(must(this.stages[stage]?.branches));
-    const numbers = only ?? alike;
+    const prefixSiblings = range(must(this.stages[stage]?.branches));
+    const numbers = only ?? prefixSiblings;
     parent.children = numbers.map(emptyNode);
     return parent.children.map((node, i) => {
       write(node, opening);
-      return { builder: this, node, above, key: [...key, must(numbers[i])], stage, inStage: 0, inNode: 0, alike };
+      return {
+        builder: this,
+        node,
+        above,
+        key: [...key, must(numbers[i])],
+        stage,
+        inStage: 0,
+        inNode: 0,
+        prefixSiblings,
+      };
     });
   }
 

@@ -8,7 +8,7 @@ import { SCRATCH_PAGE, SCRATCH_STATE } from "../model/nn/pages.js";
 import { must } from "../util/errors.js";
 import type { Batch } from "./scheduler.js";
 
-/** Decoding waits on memory and not on arithmetic, so rows up to this many are free. */
+/** Decoding is bound by memory bandwidth, so a batch of this many rows takes no longer than one row. */
 const SMALLEST_BUCKET = 16;
 
 /** Fills the batch up to its bucket with rows that read and write scratch places. */
@@ -38,7 +38,7 @@ export class DecodeGraphs implements Disposable {
     private readonly onFailure: (error: unknown) => void,
   ) {}
 
-  /** The result of `compute`, which reads the first `words` of the upload. It holds until the next call. */
+  /** Gives the result of `compute`, which reads the first `words` of the upload. The next call overwrites that result. */
   run(upload: Upload, { signature, words }: Pick<Upload, "signature" | "words">, compute: () => Tensor): Tensor {
     if (this.hasFailed) return compute();
     const sent = must(upload.buffer);
@@ -50,7 +50,7 @@ export class DecodeGraphs implements Disposable {
     }
     this.graphs.useSideStream(true);
     try {
-      // Recording computes nothing. This gives the result, and sets the libraries up on the stream that will record.
+      // Recording computes nothing, so a plain run comes first. It also sets the libraries up on the recording stream.
       const result = compute();
       upload.buffer = this.owner.keep(() => sent.narrow(0, 0, words).on(sent.device, "int64", true));
       this.record(signature, upload.buffer, compute);

@@ -1,6 +1,11 @@
-/** The most that a tree, or what is left of it, can still ask of the sampler. Admitting by this, it never runs out. */
+/**
+ * Upper bounds on the pages and batch rows that a tree, or what is left of it, can still need. The scheduler admits a
+ * tree only if its demand is sure to be met, so it never has to pre-empt one.
+ */
 import type { Sequence } from "../model/nn/layout.js";
+import type { CacheSize } from "../model/nn/pages.js";
 import { must } from "../util/errors.js";
+import { largest, sum } from "../util/numbers.js";
 import type { Branch, TreeRequest } from "./branches.js";
 import { type Stage, treeSize } from "./stages.js";
 
@@ -9,15 +14,23 @@ export interface Demand {
   rows: number;
 }
 
-/** One more than the tokens fill, for the copy of a page that a fork takes. */
+/** The most that the sampler has under way at once, except that one tree is always admitted. */
+export interface SamplingLimits {
+  cachedTokens: number;
+  rows: number;
+  /** The most prompt tokens in one forward pass. */
+  prefillTokens: number;
+}
+
+/** The pages that the tokens fill, and one more for the partly filled page that a fork copies. */
 const pagesFor = (tokens: number, pageSize: number): number => Math.ceil(tokens / pageSize) + 1;
 
-/** Of one node that has `sampled` tokens of the first stage, and of all below it. */
+/** The demand of a node that has `sampled` tokens of the first of these stages, with all that will grow below it. */
 function demandFrom([stage, ...later]: readonly Stage[], sampled: number, pageSize: number): Demand {
   const own = pagesFor(treeSize([{ ...must(stage), reply: 0 }]).pathTokens - sampled, pageSize);
   if (later.length === 0) return { pages: own, rows: 1 };
   const [below, count] = [demandFrom(later, 0, pageSize), later[0]?.branches ?? 1];
-  // Siblings read the reply before them once.
+  // Siblings share the reply that comes before them.
   const reply = later[0]?.reply ? pagesFor(later[0].reply + 1, pageSize) : 0;
   return { pages: own + reply + count * below.pages, rows: count * below.rows };
 }
@@ -26,23 +39,20 @@ export function demandOfBranch({ builder, stage, inStage }: Branch, pageSize: nu
   return demandFrom(builder.stages.slice(stage), inStage, pageSize);
 }
 
-/** Of the tokens after the first `read` of some sequences. Neighbours that are alike are read as one. */
-export function demandOfReading(sequences: readonly Sequence[], read: number, pageSize: number): Demand {
-  const distinct = sequences.filter((sequence, i) => !areAlike(sequence, sequences[i - 1]));
-  return {
-    pages: distinct.reduce((total, { tokens }) => total + pagesFor(tokens.length - read, pageSize), 0),
-    rows: 0,
-  };
+/** The demand of prefilling these sequences past their first `computed` tokens. Equal neighbours count once. */
+export function demandOfPrefill(sequences: readonly Sequence[], computed: number, pageSize: number): Demand {
+  const distinct = sequences.filter((sequence, i) => !areEqual(sequence, sequences[i - 1]));
+  return { pages: sum(distinct.map(({ tokens }) => pagesFor(tokens.length - computed, pageSize))), rows: 0 };
 }
 
-function areAlike(a: Sequence, b: Sequence | undefined): boolean {
+function areEqual(a: Sequence, b: Sequence | undefined): boolean {
   const keys = ({ views = [] }: Sequence): string => JSON.stringify(views.map(({ key }) => key));
   return (
     a.tokens.length === b?.tokens.length && a.tokens.every((token, i) => token === b.tokens[i]) && keys(a) === keys(b)
   );
 }
 
-/** Of a tree on a prompt of so many tokens. `roots` is how many children of the root it has. */
+/** The demand of a tree on a prompt of `prompt` tokens. `roots` is how many children its root has. */
 export function demandOfShape(
   stages: readonly Stage[],
   prompt: number,
@@ -53,14 +63,19 @@ export function demandOfShape(
   return { pages: pagesFor(prompt, pageSize) + roots * pages, rows: roots * rows };
 }
 
-/** `before` is the request that starts just before it, whose prompt it shares if they are alike. */
+/** `before` is the request that is admitted just before this one. If their prompts are equal, they share its pages. */
 export function demandOfTree(request: TreeRequest, pageSize: number, before?: TreeRequest): Demand {
   const { stages, tokens, only } = request;
-  const isShared = before?.stages[0]?.opening === stages[0]?.opening && areAlike(request, before);
-  return demandOfShape(
-    stages,
-    isShared ? 0 : tokens.length + (stages[0]?.opening?.length ?? 0),
-    pageSize,
-    only?.length,
-  );
+  const isShared = before?.stages[0]?.opening === stages[0]?.opening && areEqual(request, before);
+  const prompt = isShared ? 0 : tokens.length + (stages[0]?.opening?.length ?? 0);
+  return demandOfShape(stages, prompt, pageSize, only?.length);
+}
+
+/** A cache for all these requests at once, or else for as many as the limits allow, and at least for the largest. */
+export function cacheSizeFor(requests: readonly TreeRequest[], limits: SamplingLimits, pageSize: number): CacheSize {
+  const demands = requests.map((request, i) => demandOfTree(request, pageSize, requests[i - 1]));
+  const alone = requests.map((request) => demandOfTree(request, pageSize));
+  const within = (limit: number, part: keyof Demand): number =>
+    Math.max(largest(alone.map((one) => one[part])), Math.min(Math.floor(limit), sum(demands.map((one) => one[part]))));
+  return { pageSize, pages: within(limits.cachedTokens / pageSize, "pages"), sequences: within(limits.rows, "rows") };
 }

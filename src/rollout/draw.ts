@@ -1,13 +1,16 @@
+/** Draws tokens from the model's output, each from a uniform random number that its branch's key has fixed. */
 import type { SamplingSettings } from "../config/schema.js";
 import { noGrad } from "../engine/tensor/scope.js";
 import { concat, op, ops, type Tensor } from "../engine/tensor/tensor.js";
 import type { Upload } from "../engine/tensor/upload.js";
+import type { Decoder } from "../model/decoder.js";
 import type { Head } from "../model/nn/head.js";
 import { must } from "../util/errors.js";
 import { largest, range } from "../util/numbers.js";
-import type { Draw } from "./branches.js";
+import type { Branch, Draw } from "./branches.js";
+import { uniformsFor } from "./siblings.js";
 
-/** Log-weights with all but the top-k, and then all but the top-p, set to −∞. */
+/** Sets the log-weights outside the top-k, and then those outside the top-p, to −∞. */
 function truncate(logWeights: Tensor, { topK, topP }: SamplingSettings): Tensor {
   if (topK === 0 && topP === 1) return logWeights;
   const count = Math.min(topK || Infinity, logWeights.size(1));
@@ -40,7 +43,7 @@ export function stageDraws(
   const padded = uniforms.flatMap((row) => range(most).map((i) => row[i] ?? 0));
   const uploaded = upload.float64(padded, [uniforms.length, most]);
 
-  /** Each row has its tokens, their log-probabilities, and its entropy negated. */
+  /** Each row of the result holds the drawn tokens, their log-probabilities, and the negated entropy. */
   function draw(logProbs: Tensor, points: Tensor, banned: Tensor): Tensor {
     const allowed = banned.count > 0 ? op("index_fill.int_Scalar", logProbs, 1, banned, -Infinity) : logProbs;
     const ids =
@@ -63,5 +66,49 @@ export function stageDraws(
       const at = (column: number): number => must(values[r * (2 * most + 1) + column]);
       return row.map((_, i) => ({ token: at(i), logprob: at(most + i), entropy: -at(2 * most) }));
     });
+  };
+}
+
+/**
+ * Stages the draws of a batch, in which `drawing` lists the branches that draw from each row. The branches that have the
+ * same sampling settings are drawn together, with one product of the head.
+ */
+export function stageBatchDraws(
+  drawing: readonly (readonly Branch[])[],
+  settingsOf: (branch: Branch) => SamplingSettings,
+  upload: Upload,
+): (model: Decoder, hidden: Tensor, banned: Tensor) => Draw[][] {
+  const groups = new Map<string, { settings: SamplingSettings; byRow: Map<number, Branch[]> }>();
+  for (const [row, branches] of drawing.entries()) {
+    for (const branch of branches) {
+      const settings = settingsOf(branch);
+      const name = `${settings.temperature} ${settings.topK} ${settings.topP} ${settings.siblingSampling}`;
+      if (!groups.has(name)) groups.set(name, { settings, byRow: new Map() });
+      const { byRow } = must(groups.get(name));
+      if (!byRow.get(row)?.push(branch)) byRow.set(row, [branch]);
+    }
+  }
+  const staged = Array.from(groups.values(), ({ settings, byRow }) => {
+    const rows = Array.from(byRow.values(), (branches) => ({
+      branches,
+      ...uniformsFor(branches, settings.siblingSampling),
+    }));
+    const selected = byRow.size < drawing.length ? upload.indices([...byRow.keys()]) : undefined;
+    const uniforms = rows.map((row) => row.uniforms);
+    return { settings, rows, selected, draw: stageDraws(uniforms, settings, upload) };
+  });
+  return (model, hidden, banned) => {
+    const found = new Map<Branch, Draw>();
+    for (const { settings, rows, selected, draw } of staged) {
+      const draws = draw(
+        model.head(settings.temperature || 1),
+        selected ? hidden.indexSelect(selected()) : hidden,
+        banned,
+      );
+      for (const [r, { branches, assign }] of rows.entries()) {
+        for (const [i, one] of assign(must(draws[r])).entries()) found.set(must(branches[i]), one);
+      }
+    }
+    return drawing.map((branches) => branches.map((branch) => must(found.get(branch))));
   };
 }

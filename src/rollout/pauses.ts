@@ -1,12 +1,13 @@
-/** The branches that wait for a tool or a user. They keep their place in the cache, and are in no pass. */
+/** The branches that wait for a tool or a user to reply. They keep their pages in the cache, and are in no batch. */
 import type { CachedSequence } from "../model/nn/pages.js";
 import type { Branch, Continuation } from "./branches.js";
 
-/** Branches that ended their turns on one sequence. Each is null until its reply comes. */
+/** The branches that ended their turns on one sequence. */
 interface Pause {
   sequence: CachedSequence;
-  /** That of the next token. */
+  /** The position of the sequence's next token. */
   position: number;
+  /** A branch has null until its reply comes. */
   replies: Map<Branch, Continuation | null>;
 }
 
@@ -15,47 +16,51 @@ type Resumed = Omit<Pause, "replies"> & { replies: Continuation[]; isKept: boole
 
 export class Pauses {
   private pauses: Pause[] = [];
-  private failure?: { error: unknown };
+  private readonly failures: { branch: Branch; error: unknown }[] = [];
   private hasNews = false;
-  private wake?: () => void;
+  private onNews?: () => void;
 
-  /** Takes those of `next` that go on later, and returns whether there are any. */
+  /** Pauses those of `next` that wait for a reply, and returns whether there are any. */
   add(sequence: CachedSequence, position: number, next: readonly (Continuation & { branch: Branch })[]): boolean {
     const replies: Pause["replies"] = new Map();
     for (const { branch, later } of next) {
       if (!later) continue;
       replies.set(branch, null);
+      // The branch may have been aborted by the time that its reply comes.
       void later
         .then(
-          (reply) => replies.set(branch, reply),
-          (error: unknown) => {
-            this.failure ??= { error };
-          },
+          (reply) => replies.has(branch) && replies.set(branch, reply),
+          (error: unknown) => replies.has(branch) && this.failures.push({ branch, error }),
         )
-        .then(() => {
-          this.hasNews = true;
-          this.wake?.();
-        });
+        .then(() => this.wake());
     }
     if (replies.size > 0) this.pauses.push({ sequence, position, replies });
     return replies.size > 0;
   }
 
-  branches(): Branch[] {
-    return this.pauses.flatMap(({ replies }) => [...replies.keys()]);
+  sequences(): { sequence: CachedSequence; branches: Branch[] }[] {
+    return this.pauses.map(({ sequence, replies }) => ({ sequence, branches: [...replies.keys()] }));
   }
 
-  /** Settles once `take` has something to give or to throw. */
-  anyReply(): Promise<void> {
+  /** Settles when a reply has come or failed, or `wake` has been called, since the last `takeReplies`. */
+  anyNews(): Promise<void> {
     return new Promise((resolve) => {
-      this.wake = resolve;
+      this.onNews = resolve;
       if (this.hasNews) resolve();
     });
   }
 
-  /** The replies that have come, in the order of their branches. */
-  take(): Resumed[] {
-    if (this.failure) throw this.failure.error;
+  wake(): void {
+    this.hasNews = true;
+    this.onNews?.();
+  }
+
+  takeFailures(): { branch: Branch; error: unknown }[] {
+    return this.failures.splice(0);
+  }
+
+  /** Removes and returns the replies that have come, in the order of their branches. */
+  takeReplies(): Resumed[] {
     this.hasNews = false;
     const resumed = this.pauses.flatMap(({ replies, ...place }) => {
       const come = [...replies].flatMap(([branch, reply]) => (reply && replies.delete(branch) ? [reply] : []));
@@ -63,5 +68,15 @@ export class Pauses {
     });
     this.pauses = this.pauses.filter(({ replies }) => replies.size > 0);
     return resumed;
+  }
+
+  /** Forgets the branches that `isAborted` picks, and returns the sequences on which no branch waits any more. */
+  abort(isAborted: (branch: Branch) => boolean): CachedSequence[] {
+    for (const { replies } of this.pauses) {
+      for (const branch of replies.keys()) if (isAborted(branch)) replies.delete(branch);
+    }
+    const unused = this.pauses.filter(({ replies }) => replies.size === 0);
+    this.pauses = this.pauses.filter(({ replies }) => replies.size > 0);
+    return unused.map(({ sequence }) => sequence);
   }
 }

@@ -1,5 +1,6 @@
 /** Responses to many prompts: trees of one branch, on the sampler that training uses. Ranks take them in turn. */
 
+import type { SamplingSettings } from "../config/schema.js";
 import type { Ranks } from "../engine/distributed/ranks.js";
 import { type ScoredSample, scoredOn } from "../scoring/metrics.js";
 import type { Scorer } from "../scoring/rewards/scorer.js";
@@ -15,7 +16,8 @@ import type { SiblingSampling } from "./siblings.js";
 /** A sampler, with what it takes to get responses from it on every rank. */
 export interface Responder {
   sampler: Sampler;
-  siblingSampling?: SiblingSampling;
+  sampling?: SamplingSettings; // INTERIM
+  siblingSampling?: SiblingSampling; // INTERIM
   chat: SamplerChat;
   device: string;
   ranks: Ranks;
@@ -26,7 +28,7 @@ export interface Responder {
 
 const ONE_BRANCH: TreeShape = [];
 
-/** Returns what `read` makes of each response, grouped by prompt. That must be plain data. */
+/** Returns what `read` makes of each response, grouped by prompt. The results go to other ranks as JSON. */
 export async function respond<T>(
   responder: Responder,
   prompts: Prompts,
@@ -35,27 +37,32 @@ export async function respond<T>(
   read: (trees: PromptTree[]) => T[] | Promise<T[]>,
   onTree?: (tree: PromptTree) => void,
 ): Promise<T[][]> {
-  const { sampler, ranks, seed } = responder;
-  // Several times the rows that the sampler decodes at once, so that finished ones have others to take their place.
+  const { sampler, sampling, ranks, seed, signal, notify } = responder;
+  // A call holds several times the rows that the sampler decodes at once, so that its batch stays full.
   const most = responder.device === "cpu" ? 1024 : 4096;
   const together = prompts.largestView > 0 ? Math.min(most, Math.ceil((16 * most) / prompts.longest) * samples) : most;
   const total = prompts.count * samples;
   const rankAt = (i: number): number => (prompts.count >= ranks.size ? Math.floor(i / samples) : i) % ranks.size;
   const own = range(total).filter((i) => rankAt(i) === ranks.rank);
   // Stratified responses are the branches of one tree. Each is still asked for alone, so that memory stays as planned.
-  const areSiblings = responder.siblingSampling === "stratified";
+  const areSiblings = (sampling ?? responder).siblingSampling === "stratified";
   const results: T[] = [];
   let sampled = 0;
-  responder.notify({ type: "progress", label, done: 0, total });
+  notify({ type: "progress", label, done: 0, total });
   while (results.length < own.length) {
     const requests = own.slice(results.length, results.length + together).map((i) => {
       const prompt = prompts.at(Math.floor(i / samples));
       const [key, sample] = [["respond", seed, prompt.index], i % samples];
       return areSiblings ? { ...prompt, key, only: [sample] } : { ...prompt, key: [...key, sample] };
     });
-    const trees = await sampler.sample(requests, areSiblings ? [samples] : ONE_BRANCH, (tree) => {
-      onTree?.(tree);
-      responder.notify({ type: "progress", label, done: Math.floor((total * ++sampled) / own.length), total });
+    const trees = await sampler.sample(requests, areSiblings ? [samples] : ONE_BRANCH, {
+      sampling: sampling as SamplingSettings,
+      signal,
+      notify,
+      onTree(tree) {
+        onTree?.(tree);
+        notify({ type: "progress", label, done: Math.floor((total * ++sampled) / own.length), total });
+      },
     });
     results.push(...(await read(trees)));
   }

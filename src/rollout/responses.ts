@@ -19,16 +19,16 @@ export interface Prompt extends TaskRow, Pick<TreeRequest, "tokens" | "views" | 
 /** Prompts that are encoded when they are asked for. */
 export interface Prompts {
   count: number;
-  /** Tokens of the longest that was encoded up front. */
+  /** The length in tokens of the longest prompt that was encoded up front. */
   longest: number;
-  /** Tokens of the largest view of any image. */
+  /** The length in tokens of the largest view of any image. */
   largestView: number;
-  /** The tags of each task that they have. */
+  /** The section tags of each task among the prompts. */
   sections: (readonly string[])[];
-  /** Present if some of their responses are episodes. */
+  /** An agent of one of the tasks, if some responses are episodes. */
   agent?: Agent;
   at(position: number): Prompt;
-  /** The row alone, which takes no encoding. */
+  /** Gives a prompt's row without encoding it. */
   row(position: number): TaskRow;
 }
 
@@ -65,17 +65,17 @@ export function writtenResponse(
   { completion, turns, state }: Pick<Sample, "completion" | "state"> & Pick<Response, "turns">,
 ): Response {
   const parts = splitResponse(completion, source.task.sections);
-  // Copies, since siblings share their earlier messages and a reward may change what it is given.
+  // The messages are copied, since siblings share their earlier messages and a reward may change what it is given.
   const own = turns ? structuredClone(turns) : [{ role: "assistant", content: completion }];
   const messages = [...source.messages.map((message) => ({ ...message })), ...own];
   const sample = { row: source.row, ...parts, completion, images: imageSizes(source), messages };
   return { source, sample: state === undefined ? sample : { ...sample, state }, tokens: [], turns };
 }
 
-/** Kept, so that the rewards which began on a tree's responses are found again. */
+/** The scorer knows a response that it has begun on by its identity, so each tree's responses are made only once. */
 const responsesOfTrees = new WeakMap<Tree, Map<TreeNode, Response>>();
 
-/** Each leaf's response. The empty answers under a thought that ended the turn have one, which is scored once. */
+/** Each leaf's response. The empty answers under a thought that ended the turn share one, which is scored once. */
 function responsesByLeaf({ prompt, tree }: PromptTree, chat: SamplerChat): Map<TreeNode, Response> {
   const known = responsesOfTrees.get(tree);
   if (known) return known;

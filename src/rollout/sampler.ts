@@ -1,22 +1,41 @@
 /** All that training, evaluation and `generate` know of sampling. */
+import type { SamplingSettings } from "../config/schema.js";
+import type { ImageFeatures } from "../model/vision/image-features.js";
+import type { Notify } from "../util/events.js";
 import type { Key } from "../util/random.js";
+import type { SamplingLimits } from "./demand.js";
 import type { Prompt, PromptTree } from "./responses.js";
 
 /** How many nodes lie under each node of the level above: [K, M] in the paper. A level that is left out has one. */
 export type TreeShape = readonly number[];
 
 export interface SampleRequest extends Prompt {
-  /** Fixes every draw, so that a tree does not depend on what is sampled beside it. */
+  /** The key fixes every draw, so that a tree does not depend on what is sampled beside it. */
   key: Key;
   /** Which of the root's children to sample, if not all. The tree then has these alone. */
   only?: readonly number[];
 }
 
+/** The settings of one call of `sample`. They have no effect on other calls that are under way. */
+export interface SampleOptions<Result> {
+  sampling: SamplingSettings;
+  /** Aborting rejects the call with the signal's reason, and frees what its trees hold. */
+  signal?: AbortSignal;
+  notify?: Notify;
+  /** Called with each tree as soon as it is whole. */
+  onTree?(tree: Result): void;
+  /** Takes the place of the local sampler's own limits, since trees of another shape need another memory plan. */
+  memory?: SamplingLimits;
+  /** The local sampler leaves the images' features here for the trainer. By default they last for one pass. */
+  images?: ImageFeatures;
+}
+
+/** One sampler serves a model for as long as that is open, and always samples from its present weights. */
 export interface Sampler {
-  /** One tree for each prompt, in order. `onTree` gets each as soon as it is whole. */
+  /** Gives one tree for each prompt, in order. A call that is made while others are under way is decoded with them. */
   sample<P extends SampleRequest>(
     prompts: readonly P[],
     shape: TreeShape,
-    onTree?: (tree: PromptTree<P>) => void,
+    options?: SampleOptions<PromptTree<P>>,
   ): Promise<PromptTree<P>[]>;
 }

@@ -1,9 +1,10 @@
 /**
- * Decides what each pass of the sampler reads. Branches that have read the same tokens form a stream, which is one
- * sequence in the cache. So a prompt, a thought and identical siblings are each computed once. No tensors here.
+ * Decides what each forward pass of the sampler computes. Branches with the same tokens so far form a group, which is
+ * one sequence in the cache. So a prompt, a thought and identical siblings are each computed once. Requests may be added
+ * and aborted between passes. This file handles no tensors.
  */
 import { type Layout, type PlacedView, positionsOf } from "../model/nn/layout.js";
-import type { CachedSequence, PageTable } from "../model/nn/pages.js";
+import type { CachedSequence, CacheSize, PageTable } from "../model/nn/pages.js";
 import type { Sampling } from "../model/nn/pass.js";
 import { must } from "../util/errors.js";
 import { range, sum } from "../util/numbers.js";
@@ -15,28 +16,38 @@ import {
   TreeBuilder,
   type TreeRequest,
 } from "./branches.js";
-import { demandOfBranch, demandOfReading, demandOfTree } from "./demand.js";
+import { demandOfBranch, demandOfPrefill, demandOfTree } from "./demand.js";
 import { Pauses } from "./pauses.js";
 import type { Tree } from "./tree.js";
 
-/** Prompts read their common opening together only where that saves this many tokens, since it costs a pass. */
+/** Prompts share a prefix only where that saves this many tokens, since sharing costs a pass or a copy. */
 const WORTH_SHARING = 16;
 
-/** Tokens that some branches must read before they draw. */
-interface Feed {
+/** Tokens that the model must compute before some branches can draw: a prompt, a reply, or the last drawn token. */
+interface Input {
   tokens: number[];
   positions: number[];
   views: readonly PlacedView[];
   branches: Branch[];
 }
 
-interface Stream {
+/** The branches that share one sequence in the cache. */
+interface SequenceGroup {
   sequence: CachedSequence;
-  /** They agree on the first `read` tokens, which the sequence holds, and on those up to `common`. */
-  feeds: Feed[];
-  read: number;
+  inputs: Input[];
+  /** The inputs agree on their first `common` tokens, and the sequence holds the first `computed` of those. */
+  computed: number;
   common: number;
-  isPrompt: boolean;
+  isPrefill: boolean;
+}
+
+type NewGroup = Omit<SequenceGroup, "sequence">;
+
+/** A request with its tree. `index` counts the requests in the order in which they were added. */
+export interface ScheduledTree<R> {
+  index: number;
+  request: R;
+  tree: Tree;
 }
 
 export interface Batch extends Omit<Sampling, "cache"> {
@@ -46,8 +57,8 @@ export interface Batch extends Omit<Sampling, "cache"> {
   drawing: Branch[][];
 }
 
-/** Two images part at their first slot. */
-const symbolAt = ({ tokens, views }: Feed, at: number): string =>
+/** What identifies the token at `at`. Two images have the same tokens, so a view's key counts at its first slot. */
+const symbolAt = ({ tokens, views }: Input, at: number): string =>
   `${tokens[at]} ${views.find((view) => view.start === at)?.key}`;
 
 function grouped<T>(items: readonly T[], keyOf: (item: T) => string): T[][] {
@@ -60,119 +71,188 @@ function grouped<T>(items: readonly T[], keyOf: (item: T) => string): T[][] {
   return [...groups.values()];
 }
 
-/** Sorts feeds that agree up to `known`, and of which `read` tokens have been read, into those that go on together. */
-function parted(feeds: Feed[], read: number, known = read): Pick<Stream, "feeds" | "read" | "common">[] {
-  const first = must(feeds[0]);
-  let common = feeds.length === 1 ? first.tokens.length : known;
-  while (common < first.tokens.length && feeds.every((feed) => symbolAt(feed, common) === symbolAt(first, common)))
+/** Sorts inputs into the groups that are worth prefilling together. They are known to agree on `agreed` tokens. */
+function prefillGroups(inputs: Input[], computed: number, agreed = computed): NewGroup[] {
+  const first = must(inputs[0]);
+  let common = inputs.length === 1 ? first.tokens.length : agreed;
+  while (common < first.tokens.length && inputs.every((input) => symbolAt(input, common) === symbolAt(first, common)))
     common++;
-  const areAlike = feeds.every((feed) => feed.tokens.length === common);
-  if (areAlike || (common - read) * (feeds.length - 1) >= WORTH_SHARING) return [{ feeds, read, common }];
-  return grouped(feeds, (feed) => symbolAt(feed, common)).flatMap((group) => parted(group, read, common));
+  const areEqual = inputs.every((input) => input.tokens.length === common);
+  if (areEqual || (common - computed) * (inputs.length - 1) >= WORTH_SHARING) {
+    return [{ inputs, computed, common, isPrefill: true }];
+  }
+  return grouped(inputs, (input) => symbolAt(input, common)).flatMap((some) => prefillGroups(some, computed, common));
 }
 
-/** Those that go on with the same tokens read them once. */
-function feedsOf(next: readonly Continuation[], position: number): Feed[] {
-  const going = next.filter(({ branches }) => branches.length > 0);
-  return grouped(going, ({ feed }) => String(feed)).map((alike) => {
-    const [tokens, branches] = [must(alike[0]).feed, alike.flatMap((one) => one.branches)];
+/** One input for each distinct list of tokens that the branches go on with. */
+function inputsOf(next: readonly Continuation[], position: number): Input[] {
+  const unfinished = next.filter(({ branches }) => branches.length > 0);
+  return grouped(unfinished, ({ input }) => String(input)).map((equal) => {
+    const [tokens, branches] = [must(equal[0]).input, equal.flatMap((one) => one.branches)];
     return { tokens, positions: range(tokens.length, position), views: [], branches };
   });
 }
 
-export class Scheduler {
-  private streams: Stream[] = [];
-  /** The streams of the pass under way. */
-  private running = new Set<Stream>();
-  private admitted = 0;
+/** How many of their first `most` tokens two prompts have in common. A view is in common as a whole or not at all. */
+function commonPrefix(a: Input, b: Input, most: number): number {
+  let length = 0;
+  while (length < most && a.tokens[length] === b.tokens[length]) length++;
+  for (const { start, count } of [...a.views, ...b.views]) {
+    if (start < length && (start + count > length || symbolAt(a, start) !== symbolAt(b, start))) length = start;
+  }
+  return length;
+}
+
+export class Scheduler<R extends TreeRequest = TreeRequest> {
+  /** How much of the table may be in use. The table hands out no page or state beyond the most that were ever in use. */
+  capacity: CacheSize;
+  /** Whether a new prompt starts from the longest prefix of it that a running tree has in the cache. */
+  reusesPrefixes = false;
+  /** Called when a branch's tools or user have failed. If it returns, the request is aborted. */
+  onFailure: (request: R, error: unknown) => void = (_, error) => {
+    throw error;
+  };
+
+  private added = 0;
+  private waitingQueue: Omit<ScheduledTree<R>, "tree">[] = [];
+  private readonly running = new Map<TreeBuilder, ScheduledTree<R> & { prompt: Input }>();
+  private groups: SequenceGroup[] = [];
+  /** The groups in the latest batch. */
+  private scheduled = new Set<SequenceGroup>();
   private readonly pauses = new Pauses();
-  private readonly growing = new Map<TreeBuilder, { index: number; tree: Tree }>();
 
   constructor(
-    private readonly requests: readonly TreeRequest[],
+    requests: readonly R[],
     private readonly chat: SamplerChat,
     private readonly table: PageTable,
-    /** The most tokens of prompts in one pass, but that an image's view is never cut. */
+    /** The most prompt tokens in one pass, except that an image's view is never cut. */
     private readonly prefillTokens: number,
-  ) {}
-
-  /** Undefined when every tree is whole. Otherwise, it settles when `next` may have a batch again. */
-  get waiting(): Promise<void> | undefined {
-    if (this.running.size === 0 && this.pauses.branches().length > 0) return this.pauses.anyReply();
-    return this.growing.size > 0 || this.admitted < this.requests.length ? Promise.resolve() : undefined;
+  ) {
+    this.capacity = table.size;
+    this.add(requests);
   }
 
-  /** Undefined when no branch can draw. Prompts and replies go first, so that their branches join the decoding soon. */
+  add(requests: readonly R[]): void {
+    for (const request of requests) this.waitingQueue.push({ index: this.added++, request });
+  }
+
+  /** Drops the requests that `isAborted` picks, and frees the pages that no other request shares. */
+  abort(isAborted: (request: R) => boolean): void {
+    this.waitingQueue = this.waitingQueue.filter(({ request }) => !isAborted(request));
+    for (const [builder, { request }] of this.running) if (isAborted(request)) this.running.delete(builder);
+    const isRunning = ({ builder }: Branch): boolean => this.running.has(builder);
+    for (const group of this.groups) {
+      for (const input of group.inputs) input.branches = input.branches.filter(isRunning);
+      group.inputs = group.inputs.filter(({ branches }) => branches.length > 0);
+      if (group.inputs.length === 0) this.table.release(group.sequence);
+    }
+    this.groups = this.groups.filter(({ inputs }) => inputs.length > 0);
+    for (const sequence of this.pauses.abort((branch) => !isRunning(branch))) this.table.release(sequence);
+  }
+
+  requestOf({ builder }: Branch): R {
+    return must(this.running.get(builder)).request;
+  }
+
+  /** Undefined when every tree is whole. Otherwise it settles when `next` may have a batch again, or on `wake`. */
+  get ready(): Promise<void> | undefined {
+    if (this.scheduled.size === 0 && this.pauses.sequences().length > 0) return this.pauses.anyNews();
+    return this.running.size > 0 || this.waitingQueue.length > 0 ? Promise.resolve() : undefined;
+  }
+
+  get waiting(): Promise<void> | undefined {
+    return this.ready;
+  }
+
+  wake(): void {
+    this.pauses.wake();
+  }
+
+  /** The next batch, or undefined if no branch can go on. Prefill goes first, so that new branches soon decode too. */
   next(): Batch | undefined {
     this.resume();
     this.admit();
-    this.running = new Set();
-    if (this.streams.length === 0) return undefined;
-    const decoding = !this.streams.some((stream) => stream.isPrompt);
+    this.scheduled = new Set();
+    if (this.groups.length === 0) return undefined;
+    const decoding = !this.groups.some((group) => group.isPrefill);
     const layout = { tokens: [], positions: [], spans: [], views: [] };
     const batch: Batch = { layout, slots: [], pages: [], states: [], decoding, rows: [], drawing: [] };
-    for (const stream of this.streams) {
+    for (const group of this.groups) {
       const room = decoding ? Infinity : this.prefillTokens - batch.slots.length;
-      if (room > 0 && (decoding || stream.isPrompt)) this.read(stream, room, batch);
+      if (room > 0 && (decoding || group.isPrefill)) this.schedule(group, room, batch);
     }
     return batch;
   }
 
-  /** Takes the batch's draws, parts the streams whose branches no longer agree, and returns the trees that are now whole. */
-  advance(draws: readonly Draw[][]): { index: number; tree: Tree }[] {
-    const drawn = draws.values();
-    this.streams = this.streams.flatMap((stream) => {
-      if (!this.running.has(stream) || stream.read < stream.common) return [stream];
-      const { read, sequence } = stream;
-      const done = stream.feeds.filter((feed) => feed.tokens.length === read);
-      const unread = stream.feeds.filter((feed) => feed.tokens.length > read);
-      const branches = done.flatMap((feed) => feed.branches);
-      const own = done.length > 0 ? must(drawn.next().value) : [];
-      const next = branches.map((branch, i) => ({ branch, ...branch.builder.append(branch, must(own[i])) }));
+  /** Takes the batch's draws, forks the groups whose branches now differ, and returns the trees that have become whole. */
+  advance(draws: readonly Draw[][]): ScheduledTree<R>[] {
+    const rows = draws.values();
+    this.groups = this.groups.flatMap((group) => {
+      if (!this.scheduled.has(group) || group.computed < group.common) return [group];
+      const { computed, sequence } = group;
+      const done = group.inputs.filter((input) => input.tokens.length === computed);
+      const longer = group.inputs.filter((input) => input.tokens.length > computed);
+      const branches = done.flatMap((input) => input.branches);
+      const drawn = done.length > 0 ? must(rows.next().value) : [];
+      const next = branches.map((branch, i) => ({ branch, ...branch.builder.append(branch, must(drawn[i])) }));
       const position = (done[0]?.positions.at(-1) ?? 0) + 1;
-      const heirs = [
-        ...feedsOf(next, position).map((feed) => ({
-          feeds: [feed],
-          read: 0,
-          common: feed.tokens.length,
-          isPrompt: false,
-        })),
-        ...(unread.length > 0 ? parted(unread, read).map((part) => ({ ...part, isPrompt: true })) : []),
-      ];
-      const isPaused = this.pauses.add(sequence, position, next);
-      return this.inherit(sequence, heirs, isPaused);
+      const decoding = inputsOf(next, position).map((input) => ({
+        inputs: [input],
+        computed: 0,
+        common: input.tokens.length,
+        isPrefill: false,
+      }));
+      const prefilling = longer.length > 0 ? prefillGroups(longer, computed) : [];
+      return this.fork(sequence, [...decoding, ...prefilling], this.pauses.add(sequence, position, next));
     });
-    const live = new Set(this.branches().map((branch) => branch.builder));
-    const whole = [...this.growing].filter(([builder]) => !live.has(builder));
-    for (const [builder] of whole) this.growing.delete(builder);
+    const unfinished = new Set(this.branches().map((branch) => branch.builder));
+    const whole = [...this.running].filter(([builder]) => !unfinished.has(builder));
+    for (const [builder] of whole) this.running.delete(builder);
     return whole.map(([, tree]) => tree);
   }
 
+  /** Every sequence in the cache, with the branches that go on from it. */
+  private sequences(): { sequence: CachedSequence; branches: Branch[] }[] {
+    const active = this.groups.map(({ sequence, inputs }) => ({
+      sequence,
+      branches: inputs.flatMap((input) => input.branches),
+    }));
+    return [...active, ...this.pauses.sequences()];
+  }
+
   private branches(): Branch[] {
-    const reading = this.streams.flatMap((stream) => stream.feeds.flatMap((feed) => feed.branches));
-    return [...reading, ...this.pauses.branches()];
+    return this.sequences().flatMap(({ branches }) => branches);
   }
 
-  /** The first heir takes the sequence itself, unless paused branches still need it. */
-  private inherit(sequence: CachedSequence, heirs: Omit<Stream, "sequence">[], isKept: boolean): Stream[] {
-    if (heirs.length === 0 && !isKept) this.table.release(sequence);
-    return heirs.map((heir, i) => ({ ...heir, sequence: i === 0 && !isKept ? sequence : this.table.fork(sequence) }));
+  /** Gives each child a fork of the sequence. The first takes the sequence itself, unless paused branches still need it. */
+  private fork(sequence: CachedSequence, children: NewGroup[], isKept: boolean): SequenceGroup[] {
+    if (children.length === 0 && !isKept) this.table.release(sequence);
+    return children.map((child, i) => ({
+      ...child,
+      sequence: i === 0 && !isKept ? sequence : this.table.fork(sequence),
+    }));
   }
 
-  /** Lets the branches that have had their replies read them. */
+  /** Starts to prefill the replies that paused branches have had. */
   private resume(): void {
-    for (const { sequence, position, replies, isKept } of this.pauses.take()) {
-      const feeds = feedsOf(replies, position);
-      const heirs = feeds.length > 0 ? parted(feeds, 0).map((part) => ({ ...part, isPrompt: true })) : [];
-      this.streams.push(...this.inherit(sequence, heirs, isKept));
+    for (const { branch, error } of this.pauses.takeFailures()) {
+      const failed = this.running.get(branch.builder)?.request;
+      if (!failed) continue;
+      this.onFailure(failed, error);
+      this.abort((request) => request === failed);
+    }
+    for (const { sequence, position, replies, isKept } of this.pauses.takeReplies()) {
+      const inputs = inputsOf(replies, position);
+      this.groups.push(...this.fork(sequence, inputs.length > 0 ? prefillGroups(inputs, 0) : [], isKept));
     }
   }
 
-  private read(stream: Stream, room: number, batch: Batch): void {
-    const { sequence, read: from } = stream;
-    const { tokens, positions, views } = must(stream.feeds[0]);
+  /** Adds up to `room` of the group's next tokens to the batch. */
+  private schedule(group: SequenceGroup, room: number, batch: Batch): void {
+    const { sequence, computed: from } = group;
+    const { tokens, positions, views } = must(group.inputs[0]);
     const { layout } = batch;
-    let to = Math.min(stream.common, from + room);
+    let to = Math.min(group.common, from + room);
     for (const view of views.filter(({ start }) => start >= from && start < to)) {
       layout.views.push({ ...view, start: batch.slots.length + view.start - from });
       to = Math.max(to, view.start + view.count);
@@ -185,42 +265,71 @@ export class Scheduler {
     layout.spans.push({ count: to - from, keys: sequence.keys });
     batch.pages.push(sequence.pages);
     batch.states.push(sequence.state);
-    const drawing = stream.feeds.flatMap((feed) => (feed.tokens.length === to ? feed.branches : []));
+    const drawing = group.inputs.flatMap((input) => (input.tokens.length === to ? input.branches : []));
     if (drawing.length > 0) {
       batch.rows.push(batch.slots.length - 1);
       batch.drawing.push(drawing);
     }
-    stream.read = to;
-    this.running.add(stream);
+    group.computed = to;
+    this.scheduled.add(group);
   }
 
   /** Starts each waiting tree that is sure of its pages and rows, even if every branch runs to its limit. */
   private admit(): void {
-    if (this.admitted === this.requests.length) return;
-    const { pageSize, sequences } = this.table.size;
-    const unread = this.streams
+    if (this.waitingQueue.length === 0) return;
+    const { table, capacity } = this;
+    const { pageSize } = capacity;
+    const prefills = this.groups
       // A branch's own demand covers the one token that it has drawn.
-      .filter(({ isPrompt, common }) => isPrompt || common > 1)
-      .map(({ feeds, read }) => demandOfReading(feeds, read, pageSize));
-    const ahead = [...unread, ...this.branches().map((branch) => demandOfBranch(branch, pageSize))];
-    let pages = this.table.free - sum(ahead.map((demand) => demand.pages));
-    let rows = sequences - sum(ahead.map((demand) => demand.rows));
-    const feeds: Feed[] = [];
-    for (; this.admitted < this.requests.length; this.admitted++) {
-      const request = must(this.requests[this.admitted]);
-      const demand = demandOfTree(request, pageSize, feeds.length > 0 ? this.requests[this.admitted - 1] : undefined);
+      .filter(({ isPrefill, common }) => isPrefill || common > 1)
+      .map(({ inputs, computed }) => demandOfPrefill(inputs, computed, pageSize));
+    const promised = [...prefills, ...this.branches().map((branch) => demandOfBranch(branch, pageSize))];
+    let pages = capacity.pages - (table.size.pages - table.free) - sum(promised.map((demand) => demand.pages));
+    let rows = capacity.sequences - sum(promised.map((demand) => demand.rows));
+    const prompts: Input[] = [];
+    for (const [i, { index, request }] of this.waitingQueue.entries()) {
+      const demand = demandOfTree(request, pageSize, this.waitingQueue[i - 1]?.request);
       [pages, rows] = [pages - demand.pages, rows - demand.rows];
       if (pages < 0 || rows < 0) break;
       const builder = new TreeBuilder(request.stages, this.chat);
-      const { tree, branches, feed: tokens } = builder.start(request);
+      const { tree, branches, input: tokens } = builder.start(request);
       const { views = [] } = request;
-      this.growing.set(builder, { index: this.admitted, tree });
-      feeds.push({ tokens, positions: positionsOf(tokens.length, views), views, branches });
+      const prompt = { tokens, positions: positionsOf(tokens.length, views), views, branches };
+      this.running.set(builder, { index, request, tree, prompt });
+      prompts.push(prompt);
     }
-    if (feeds.length === 0 && this.branches().length === 0)
+    if (prompts.length === 0 && this.branches().length === 0)
       throw new Error("Internal error: the cache cannot hold one tree.");
-    for (const part of feeds.length > 0 ? parted(feeds, 0) : []) {
-      this.streams.push({ ...part, sequence: this.table.start(), isPrompt: true });
+    this.waitingQueue.splice(0, prompts.length);
+    if (prompts.length > 0) this.startPrefill(prompts);
+  }
+
+  /** Gives each new prompt a sequence, which is empty or a fork of the prompt's longest prefix in the cache. */
+  private startPrefill(prompts: readonly Input[]): void {
+    const { table } = this;
+    const cached = this.reusesPrefixes ? this.sequences() : [];
+    const hits = prompts.map((prompt) => {
+      let hit = { prompt, at: -1, length: 0 };
+      for (const [at, { sequence, branches }] of cached.entries()) {
+        const other = must(this.running.get(must(branches[0]).builder)).prompt;
+        // A prompt's last token is always computed, since the first draw needs its logits.
+        const length = commonPrefix(prompt, other, Math.min(sequence.length, prompt.tokens.length - 1));
+        if (length >= WORTH_SHARING && length > hit.length) hit = { prompt, at, length };
+      }
+      return hit;
+    });
+    for (const same of grouped(hits, ({ at, length }) => `${at} ${length}`)) {
+      const { at, length } = must(same[0]);
+      const source = cached[at]?.sequence;
+      const prefix = source && {
+        ...source,
+        length,
+        pages: source.pages.slice(0, Math.ceil(length / table.size.pageSize)),
+      };
+      const inputs = same.map(({ prompt }) => prompt);
+      for (const group of prefillGroups(inputs, length)) {
+        this.groups.push({ ...group, sequence: prefix ? table.fork(prefix) : table.start() });
+      }
     }
   }
 }

@@ -9,13 +9,13 @@ import { option, phrase } from "../util/phrase.js";
 export interface Stage {
   /** How many nodes start here under each node above; absent if the stage goes on in the same node. */
   branches?: number;
-  /** Written for the model as the stage starts. */
+  /** Text that the sampler writes for the model as the stage starts. */
   opening?: string;
   /** The stage ends after the token that completes this text. */
   end?: string;
   /** Whether `end` is written for a model that reaches the limit without it. */
   closes?: boolean;
-  /** Most sampled tokens. */
+  /** The most tokens that may be sampled in the stage. */
   limit: number;
   /** Set where a later turn of an episode starts: the most tokens that tools or the user add before it. */
   reply?: number;
@@ -26,12 +26,12 @@ type ShapeSettings = Pick<
   "algorithm" | "breaks" | "maxThoughtTokens" | "maxAnswerTokens" | "branchAfter"
 >;
 
-/** Of the answer's tokens, those kept back for the last section when guided sections come before it. */
+/** How many of the answer's tokens are kept back for the last section when guided sections come before it. */
 const LAST_SECTION_TOKENS = 32;
 
 const guidedOpening = (section: string): string | undefined => (hasTags(section) ? opening(section) : undefined);
 
-/** Each is written as TEXT=N. */
+/** Parses the breaks, each of which is written as TEXT=N. */
 function breaksOf({ breaks }: Pick<ShapeSettings, "breaks">): { text: string; branches: number }[] {
   return [breaks ?? []].flat().map((written) => {
     const at = written.lastIndexOf("=");
@@ -39,7 +39,7 @@ function breaksOf({ breaks }: Pick<ShapeSettings, "breaks">): { text: string; br
   });
 }
 
-/** After how many of an episode's first results the tree splits. */
+/** The tree splits after each of an episode's first so many results. */
 export const resultSplits = ({ branchAfter = [] }: Pick<ShapeSettings, "branchAfter">): number =>
   branchAfter.filter((place) => place === "result").length;
 
@@ -65,7 +65,7 @@ export function largestShape(settings: ObjectiveSettings & ShapeSettings & Pick<
   return [thoughts, ...(hasThoughtLevel ? [most] : []), ...afterResults];
 }
 
-/** A stage for each section. The sections of a level share its limit. */
+/** Gives each level a stage for each of its sections, which share the level's token limit. */
 function guidedStages(sections: readonly string[], ends: readonly string[], settings: ShapeSettings): Stage[][] {
   const cuts = ends.map((end) => sections.slice(0, -1).map(closing).indexOf(end) + 1);
   if (cuts.some((cut, i) => cut <= (cuts[i - 1] ?? 0))) {
@@ -90,7 +90,7 @@ function guidedStages(sections: readonly string[], ends: readonly string[], sett
   ];
 }
 
-/** Of one turn. A level that `shape` leaves out has one node. */
+/** The stages of one turn. A level that `shape` leaves out has one node. */
 export function stagesFor(
   sections: readonly string[],
   settings: ShapeSettings & Pick<ResponseSettings, "tags">,
@@ -114,7 +114,7 @@ export function stagesFor(
   );
 }
 
-/** Of a task's whole response. An episode's later turns are like its first, but split only where a result comes. */
+/** The stages of a whole response. An episode's later turns are like its first, but split only after a result. */
 export function stagesOf(
   { sections, agent }: { sections: readonly string[]; agent?: unknown },
   settings: ShapeSettings & Pick<ResponseSettings, "tags" | "maxTurns" | "maxResultTokens">,
@@ -144,9 +144,14 @@ export function levelLimits(settings: ShapeSettings & Pick<ResponseSettings, "th
   return limits.with(-1, must(limits.at(-1)) + Math.max(0, turns - 1 - splits) * sum(parts));
 }
 
-/** The same for a task's responses. */
-export function limitsOf(task: { agent?: unknown } | undefined, settings: ResponseSettings): number[] {
-  return levelLimits(settings, task?.agent ? settings.maxTurns : 1);
+/** The `levelLimits` of one task's trees. In a mix, a task without tags or without an agent has fewer levels than others. */
+export function limitsOf(
+  { sections, agent }: { sections: readonly string[]; agent?: unknown },
+  settings: ResponseSettings,
+): number[] {
+  const think = settings.think && sections.length > 1;
+  const branchAfter = settings.branchAfter?.filter((place) => agent || place !== "result");
+  return levelLimits({ ...settings, think, branchAfter }, agent ? settings.maxTurns : 1);
 }
 
 /** Upper bounds for one tree, without its prompt. A written tag is counted at a token for each character. */

@@ -5,8 +5,10 @@ import type { Message } from "../model/chat/message.js";
 export const OUTCOME = Symbol("outcome");
 
 export interface Tree {
-  /** The model's whole input. */
+  /** The prompt's tokens, as the model sees them. */
   tokens: number[];
+  /** How many optimizer updates the weights had had when they sampled this tree. Only training sets it. */
+  policyVersion?: number;
   children: TreeNode[];
 }
 
@@ -14,7 +16,7 @@ export interface TreeNode {
   tokens: number[];
   /** Null for a token that the sampler wrote for the model: a tag, or a reply from a tool or the user. */
   logprobs: (number | null)[];
-  /** Without the end-of-turn token. */
+  /** The decoded tokens, without the end-of-turn token. */
   text: string;
   /** What ended the node: its closing tag, the end of the turn, or its token limit. */
   finish: "tag" | "eos" | "length";
@@ -28,10 +30,10 @@ export interface TreeNode {
   /** Mean entropy of the distributions that its tokens were drawn from. */
   entropy: number;
   advantage: number;
-  /** Inner nodes only. */
   children?: TreeNode[];
+  /** The mean reward of an inner node's leaves. */
   value?: number | null;
-  /** Leaves only. */
+  /** A leaf's total reward, and its rewards by name. Null is an abstention. */
   reward?: number | null;
   rewards?: Record<string, number | null>;
 }
@@ -58,7 +60,7 @@ export function paths(parent: Tree | TreeNode): TreeNode[][] {
   return (parent.children ?? []).flatMap((node) => [[node], ...paths(node).map((path) => [node, ...path])]);
 }
 
-/** Each whole response. */
+/** The paths that end in a leaf, each of which is a whole response. */
 export function leafPaths(tree: Tree): TreeNode[][] {
   return paths(tree).filter((path) => !path.at(-1)?.children);
 }

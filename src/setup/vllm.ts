@@ -8,26 +8,31 @@ import type { VllmServerSettings } from "../config/settings/machine-settings.js"
 import type { Ranks } from "../engine/distributed/ranks.js";
 import { openAdapter, type StoredAdapter, writeAdapter } from "../model/hub/adapter.js";
 import type { ModelFiles } from "../model/hub/model.js";
-import { MEAN_GAP } from "../objective/mismatch.js";
+import type { TargetSequence } from "../objective/terms.js";
 import type { Learner } from "../policy/learner.js";
 import type { ModelSource } from "../policy/load.js";
+import type { StepPasses } from "../policy/step-passes.js";
+import type { SamplerChat } from "../rollout/branches.js";
 import { LORA_RANKS, type ServerNeeds } from "../rollout/vllm/serve-command.js";
-import { NO_IMAGES, refuseStrata } from "../rollout/vllm/vllm-sampler.js";
+import { NO_IMAGES, refuseStrata, samplingFields } from "../rollout/vllm/vllm-sampler.js";
 import { type ServedAdapter, VllmServer } from "../rollout/vllm/vllm-server.js";
 import { blameAsync, must, UserError } from "../util/errors.js";
-import { type Notify, silent, warning } from "../util/events.js";
+import { type Notify, silent } from "../util/events.js";
 import { cachedFolder } from "../util/folders.js";
-import { largest, type Metrics } from "../util/numbers.js";
+import { largest, mean, range } from "../util/numbers.js";
 import { option, phrase } from "../util/phrase.js";
 
-/** The most that the server's log-probabilities should differ from ours, in nats a token. bf16 gives a few hundredths. */
-const SUSPICIOUS_GAP = 0.15;
+/** The most that the server's log-probabilities may differ from the trainer's, in nats a token. bf16 gives a few hundredths. */
+const LARGEST_GAP = 0.15;
+/** A check of the server's model samples at most so many sequences, of so many tokens each. */
+const PROBE = { sequences: 16, tokens: 32 };
 
 interface ServingInputs {
   settings: Settings<"train">;
   stored: { files: ModelFiles };
   lora: { rank: number } | undefined;
   prompts: { largestView: number };
+  chat: SamplerChat;
   notify: Notify;
 }
 
@@ -68,13 +73,12 @@ export class AdapterSync implements Disposable {
   readonly server: VllmServer;
   private run: string = randomUUID();
   private written?: string;
-  private hasWarned = false;
 
   constructor(private readonly inputs: ServingInputs) {
     this.server = new VllmServer(inputs.settings, needsOf(inputs), inputs.notify);
   }
 
-  /** Ranks hold the same weights, and under one name the server batches their requests together. */
+  /** Gives all ranks one name for their adapter, so that the server batches their requests together. */
   async shareName(ranks: Ranks): Promise<void> {
     this.run = must((await ranks.gather(this.run))[0]);
   }
@@ -89,17 +93,39 @@ export class AdapterSync implements Disposable {
       cachedFolder(path, silent, async (folder) => writeAdapter(folder, must(policy.adapter), stored.files, 0)),
     );
     this.written = path;
-    return { name, path };
+    return { name, path, policyVersion: optimizer.updates };
   }
 
-  /** Warns once if a step's samples cannot have come from this model. */
-  watch({ [MEAN_GAP]: gap = 0 }: Metrics): void {
-    if (this.hasWarned || !(gap > SUSPICIOUS_GAP)) return;
-    this.hasWarned = true;
+  /**
+   * Stops the run if `gap`, a step's mean difference between the server's and the trainer's log-probabilities, shows that
+   * the server runs another model. LoRA's dropout, the temperature, top-k and top-p can widen that gap too, so a large
+   * one is measured again without them, on new samples from where the step's `sequences` start.
+   */
+  async checkModel(
+    gap: number,
+    sequences: readonly TargetSequence[],
+    { learner, passes, ranks }: { learner: Learner; passes: StepPasses; ranks: Ranks },
+  ): Promise<void> {
+    if (!(gap > LARGEST_GAP)) return;
+    const adapter = await this.adapterOf(learner);
+    const fields = samplingFields({ temperature: 1, topK: 0, topP: 1 }, { ...this.inputs.chat, bannedIds: [] });
+    const probes = await Promise.all(
+      sequences.slice(0, PROBE.sequences).map(async (sequence, seed) => {
+        const prompt = sequence.tokens.slice(0, sequence.positions[0]);
+        const request = { ...fields, prompt, seed, max_tokens: Math.min(PROBE.tokens, sequence.positions.length) };
+        const { tokens, logprobs } = await this.server.complete(request, adapter, ranks.signal);
+        return [{ tokens: [...prompt, ...tokens], positions: range(tokens.length, prompt.length), logprobs }];
+      }),
+    );
+    const gaps = (await passes.logProbsUnder(learner.policy, probes, 1)).flatMap(([{ logprobs }, ours]) =>
+      ours.map((logProb, i) => Math.abs(logProb - must(logprobs[i]))),
+    );
+    const measured = mean((await ranks.gather(gaps)).flat());
+    if (!(measured > LARGEST_GAP)) return;
     const fault =
-      `gives log-probabilities that are ${gap.toPrecision(2)} a token from the trainer's, so the run may learn little. ` +
-      "It may be running another model, revision or quantisation";
-    this.inputs.notify(warning(this.server.client.advice(fault)));
+      `gives log-probabilities that are ${measured.toPrecision(2)} a token from the trainer's, which rounding cannot ` +
+      "explain. It is running another model, revision or quantisation, so the step was not trained on";
+    throw new UserError(this.server.client.advice(fault));
   }
 
   private removeWritten(): void {
@@ -119,7 +145,7 @@ function asServed({ tensors }: StoredAdapter): ServedAdapter {
   return { name: `grpo-ma-${hash("sha256", `${file} ${size} ${mtimeMs}`).slice(0, 16)}`, path: dirname(file) };
 }
 
-/** For `eval` and `generate`, which then load no weights. The adapter stays on the server for the next evaluation. */
+/** Connects `eval` or `generate` to a server, so that they load no weights. The adapter stays on the server for the next evaluation. */
 export async function serveSource(
   { files, adapter }: ModelSource,
   settings: VllmServerSettings,

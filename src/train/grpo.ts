@@ -6,6 +6,7 @@ import type { Settings } from "../config/schema.js";
 import { rankOf } from "../engine/distributed/shares.js";
 import { assignAdvantages } from "../objective/advantages.js";
 import { policyLoss } from "../objective/loss.js";
+import { MEAN_GAP } from "../objective/mismatch.js";
 import { type ShapeChooser, shapeChooser } from "../objective/shape/chooser.js";
 import { type Term, termsOf } from "../objective/terms.js";
 import { byTerm } from "../policy/micro-batches.js";
@@ -85,7 +86,7 @@ export class Grpo implements Method {
     const isReused = step % settings.numIterations !== 0;
     state.rollout = isReused ? { ...rollout, terms: await this.allTerms(terms) } : undefined;
     const mismatch = settings.useVllm ? await mismatchOverRanks(terms, settings, model.ranks) : {};
-    model.vllm?.watch(mismatch);
+    await model.vllm?.checkModel(mismatch[MEAN_GAP] ?? 0, terms.flat(), model);
     const update = await this.optimizer.step(step);
 
     return { metrics: { ...loss, ...mismatch, ...rollout.metrics, ...update, num_tokens: state.tokens }, ...lines };
@@ -127,11 +128,9 @@ export class Grpo implements Method {
   private rolloutOf(sampled: Trees): Rollout {
     const { settings, prompts, notify } = this.inputs;
     const { state } = this;
-    const terms = termsOf(
-      sampled.map(({ tree }) => tree),
-      settings,
-      limitsOf(prompts, settings),
-    );
+    const trees = sampled.map(({ tree }) => tree);
+    const tokenLimits = (i: number): number[] => limitsOf(must(sampled[i]).prompt.task, settings);
+    const terms = termsOf(trees, settings, tokenLimits, this.model.learner.optimizer.updates);
     // Without a KL term, a node with no advantage has no gradient of its own.
     const hasGradient = (term: Term): boolean => settings.beta > 0 || term.advantage !== 0;
 

@@ -2,7 +2,7 @@
 
 import type { ObjectiveSettings, ResponseSettings, SamplingSettings } from "../config/schema.js";
 import { ownThoughts, rankOf } from "../engine/distributed/shares.js";
-import { penaliseLength } from "../objective/length-penalty.js";
+import { penaliseLength } from "../objective/advantages.js";
 import type { Workload } from "../policy/memory/pass-size.js";
 import type { SamplerChat } from "../rollout/branches.js";
 import { type Prompts, type PromptTree, responsesOf, scoreTrees } from "../rollout/responses.js";
@@ -11,6 +11,7 @@ import { largestShape, limitsOf, stagesOf, treeSize } from "../rollout/stages.js
 import type { Scorer } from "../scoring/rewards/scorer.js";
 import type { TrainableModel } from "../setup/model.js";
 import { must } from "../util/errors.js";
+import type { Notify } from "../util/events.js";
 import { largest, range, sum } from "../util/numbers.js";
 import { unlessAborted } from "../util/turns.js";
 
@@ -19,6 +20,7 @@ export interface TreeSource {
   /** The length of the run, which Python rewards are told. */
   steps: number;
   chat: SamplerChat;
+  notify: Notify;
   scorer: Pick<Scorer, "score"> & Partial<Pick<Scorer, "begin">>;
 }
 
@@ -27,19 +29,27 @@ export class TreeSampler {
 
   constructor(
     private readonly source: TreeSource,
-    private readonly model: Pick<TrainableModel, "ranks" | "signal" | "treeSampler">,
+    private readonly model: Pick<TrainableModel, "ranks" | "signal" | "treeSampler" | "memory" | "passes">,
   ) {
     this.sampler = model.treeSampler(source.settings);
   }
 
-  /** This rank's part of each prompt's tree. A tree goes to its rewards as soon as it is whole, while others decode. */
+  /** Samples this rank's part of each prompt's tree. A tree goes to its rewards as soon as it is whole, while others decode. */
   async sample<P extends SampleRequest>(prompts: readonly P[], shape: TreeShape): Promise<PromptTree<P>[]> {
-    const { scorer, chat } = this.source;
-    const shares = ownThoughts(prompts.length, must(shape[0]), this.model.ranks);
+    const { settings, scorer, chat, notify } = this.source;
+    const { ranks, signal, memory, passes } = this.model;
+    const shares = ownThoughts(prompts.length, must(shape[0]), ranks);
     const own = prompts
       .map((prompt, i) => ({ ...prompt, only: must(shares[i]) }))
       .filter(({ only }) => only.length > 0);
-    const trees = await this.sampler.sample(own, shape, (tree) => scorer.begin?.(responsesOf(tree, chat)));
+    const trees = await this.sampler.sample(own, shape, {
+      sampling: settings,
+      signal,
+      notify,
+      memory: memory.sampling,
+      images: passes.images,
+      onTree: (tree) => scorer.begin?.(responsesOf(tree, chat)),
+    });
     return prompts.map((prompt, i) => ({
       prompt,
       tree: shares[i]?.length ? must(trees.shift()).tree : { tokens: prompt.tokens, children: [] },
@@ -61,18 +71,23 @@ export class TreeSampler {
       penaliseLength(tree, sum(limitsOf(prompt.task, settings)), settings.softPunishCache);
   }
 
-  /** Joins the ranks' parts into whole trees. */
+  /** Joins the ranks' parts into whole trees. A tree counts as sampled by the oldest weights among its parts. */
   async gather<T extends PromptTree>(parts: readonly T[]): Promise<T[]> {
     const { ranks } = this.model;
-    const all = await ranks.gather(parts.map(({ tree }) => [...tree.children]));
+    const all = await ranks.gather(
+      parts.map(({ tree }) => ({ children: [...tree.children], policyVersion: tree.policyVersion })),
+    );
     return parts.map((part, i) => {
-      const thoughts = range(sum(all.map((share) => must(share[i]).length)));
-      const children = thoughts.map((k) => must(all[rankOf(i, k, parts.length, ranks.size)]?.[i]?.shift()));
-      return { ...part, tree: { ...part.tree, children } };
+      const shares = all.map((share) => must(share[i]));
+      const thoughts = range(sum(shares.map((share) => share.children.length)));
+      const children = thoughts.map((k) => must(shares[rankOf(i, k, parts.length, ranks.size)]?.children.shift()));
+      const policyVersion = Math.min(...shares.map((share) => share.policyVersion ?? Infinity));
+      const tree = { tokens: part.tree.tokens, children };
+      return { ...part, tree: Number.isFinite(policyVersion) ? { ...tree, policyVersion } : tree };
     });
   }
 
-  /** All three in turn, for a dry run that has no use for their times. */
+  /** Samples, scores and gathers, for a dry run that does not time the three. */
   async scoredTrees<P extends SampleRequest>(prompts: readonly P[], shape: TreeShape): Promise<PromptTree<P>[]> {
     const parts = await this.sample(prompts, shape);
     await this.score(parts, 1);

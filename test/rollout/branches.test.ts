@@ -32,12 +32,12 @@ async function grow(script, { sections = THINK, started = "", ...changes } = {})
     images: [],
     task: { sections },
   };
-  let { tree, branches, feed: read } = builder.start(prompt);
+  let { tree, branches, input: read } = builder.start(prompt);
   for (const piece of script) {
     expect(branches).not.toEqual([]);
     const next = branches.map((branch) => builder.append(branch, { token: idOf(piece), logprob: -1, entropy: 1 }));
     branches = next.flatMap((continuation) => continuation.branches);
-    read = [...read, ...next[0].feed];
+    read = [...read, ...next[0].input];
   }
   expect(branches).toEqual([]);
   const reward = vi.fn(({ completion }) => isWellFormed(completion, sections));

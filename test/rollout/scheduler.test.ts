@@ -13,13 +13,13 @@ const chat = {
   bannedIds: [],
 };
 
-/** A draw follows from the branch's key and from all that its stream has in the cache. */
+/** A draw follows from the branch's key and from all that its sequence has in the cache. */
 async function run(requests, size, prefillTokens, choices) {
   const table = new PageTable(size);
   const scheduler = new Scheduler(requests, chat, table, prefillTokens);
   const [slots, trees, passes] = [[], [], []];
-  for (let waiting = scheduler.waiting; waiting; waiting = scheduler.waiting) {
-    await waiting;
+  for (let ready = scheduler.ready; ready; ready = scheduler.ready) {
+    await ready;
     const batch = scheduler.next() ?? { slots: [], layout: { spans: [] }, drawing: [] };
     for (const { per, from, to, count } of table.takeCopies()) {
       if (per === "token") for (let i = 0; i < count; i++) slots[to + i] = slots[from + i];

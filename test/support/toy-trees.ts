@@ -1,5 +1,5 @@
 /** A policy with so few sequences that all can be listed, and trees drawn from it with the sampler's own uniforms. */
-import { lotsOf } from "../../src/rollout/siblings.js";
+import { uniformsFor } from "../../src/rollout/siblings.js";
 import { range, sum } from "../../src/util/numbers.js";
 import { keyedUniform } from "../../src/util/random.js";
 
@@ -27,21 +27,26 @@ export function allSequences(length, sharpness, tokens = [], chance = 1) {
 
 /** `count` sibling nodes of `length` tokens, which follow `before`. */
 export function drawSiblings({ key, count, length, sharpness, sampling, before = [] }) {
-  const branches = range(count).map((i) => ({ key: [...key, i], alike: range(count), tokens: [], logprobs: [] }));
+  const branches = range(count).map((i) => ({
+    key: [...key, i],
+    prefixSiblings: range(count),
+    tokens: [],
+    logprobs: [],
+  }));
   for (const inNode of range(length)) {
     const groups = new Map();
     for (const branch of branches) groups.set(`${branch.tokens}`, [...(groups.get(`${branch.tokens}`) ?? []), branch]);
     for (const group of groups.values()) {
       const chances = chancesAfter([...before, ...group[0].tokens], sharpness);
-      const { uniforms, deal } = lotsOf(
+      const { uniforms, assign } = uniformsFor(
         group.map((branch) => ({ ...branch, inNode })),
         sampling,
       );
       const tokens = uniforms.map((u) => Number(u >= chances[0]) + Number(u >= chances[0] + chances[1]));
-      for (const [i, { token, alike }] of deal(tokens.map((token) => ({ token }))).entries()) {
+      for (const [i, { token, prefixSiblings }] of assign(tokens.map((token) => ({ token }))).entries()) {
         group[i].tokens.push(token);
         group[i].logprobs.push(Math.log(chances[token]));
-        group[i].alike = alike;
+        group[i].prefixSiblings = prefixSiblings;
       }
     }
   }

@@ -1,3 +1,4 @@
+/** Writes the `vllm serve` command that fits a run, for the messages about its server. */
 import type { Repository } from "../../model/hub/repository.js";
 
 /** The only values that --max-lora-rank takes. */
@@ -6,7 +7,7 @@ export const LORA_RANKS = [1, 8, 16, 32, 64, 128, 256, 320, 512];
 /** What a run needs of its server. */
 export interface ServerNeeds {
   repository: Pick<Repository, "id" | "commit">;
-  /** Absent without an adapter. */
+  /** The adapter's rank, if the run has an adapter. */
   loraRank?: number;
   /** Whether log-probabilities must be from before or after temperature and truncation. Absent if either will do. */
   logprobs?: "raw" | "processed";

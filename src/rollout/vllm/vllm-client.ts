@@ -8,10 +8,10 @@ import type { Notify } from "../../util/events.js";
 import { warning } from "../../util/events.js";
 import { option, type Phrase, phrase, type Wording } from "../../util/phrase.js";
 
-/** Enough to fill the server's batch, and well within the usual limit of 1,024 open files. */
+/** This many requests fill the server's batch, and stay well within the usual limit of 1,024 open files. */
 const IN_FLIGHT = 512;
 
-/** The server has answered, and would answer the same again. */
+/** A refusal that the server would repeat, so that there is no point in trying again. */
 export class VllmRefusal extends UserError {
   constructor(
     message: Wording,
@@ -49,7 +49,7 @@ export class VllmClient {
   private agent?: Agent;
   private isWaiting = false;
 
-  /** `command` starts the server that is needed. */
+  /** `command` is the `vllm serve` command that would start a server fit for this run. */
   constructor(
     private readonly settings: VllmServerSettings,
     private readonly command: string,
@@ -63,7 +63,7 @@ export class VllmClient {
     return phrase`The vLLM server at ${this.base} ${fault}. Start it with:\n  ${this.command}`;
   }
 
-  /** One attempt, which gives the answer's text. */
+  /** Sends a request once, and gives the text of the answer. */
   async send(path: string, body: object | undefined, seconds: number, signal?: AbortSignal): Promise<string> {
     const { Agent, request } = await import("undici");
     this.agent ??= new Agent({ headersTimeout: 0, bodyTimeout: 0 });
@@ -90,7 +90,7 @@ export class VllmClient {
     }
   }
 
-  /** Tries until the timeout has passed since the first failure. An attempt gets longer for the `tokens` that it asks for. */
+  /** Tries until the timeout has passed since the first failure. An attempt gets more time if it asks for many `tokens`. */
   async ask(path: string, body: object | undefined, signal: AbortSignal | undefined, tokens = 0): Promise<string> {
     const patience = this.settings.vllmServerTimeout;
     let failedAt: number | undefined;

@@ -13,7 +13,7 @@ import { treeRequest } from "../requests.js";
 import type { Sampler } from "../sampler.js";
 import type { CompletionRequest, ServedAdapter, VllmServer } from "./vllm-server.js";
 
-/** The server's limit for one request. */
+/** The server takes a `logit_bias` for at most this many tokens. */
 const MOST_BIASED_TOKENS = 1024;
 
 export const NO_IMAGES = phrase`${option("useVllm")} takes text only, and these prompts have images. Leave it out.`;
@@ -23,23 +23,20 @@ export function refuseStrata({ siblingSampling }: SamplingSettings): void {
   throw new UserError(
     phrase`A vLLM server draws each branch alone, so ${option("useVllm")} takes no
       ${option("siblingSampling", "stratified")}.`,
-    {
-      code: "BAD_OPTION",
-    },
+    { code: "BAD_OPTION" },
   );
 }
 
-export interface VllmSampling extends SamplingSettings {
+export interface VllmSampling {
   server: VllmServer;
-  /** The adapter as it is now. Without one, the base model samples. */
+  /** Gives the adapter with the present weights. Without an adapter, the base model samples. */
   adapter?(): Promise<ServedAdapter>;
   chat: SamplerChat;
   settings: ResponseSettings;
-  signal?: AbortSignal;
 }
 
-/** All that the server would else take from the model's generation_config.json is stated. */
-function sharedFields({ temperature, topK, topP, chat }: VllmSampling): object {
+/** States every field that the server would otherwise take from the model's generation_config.json. */
+export function samplingFields({ temperature, topK, topP }: SamplingSettings, chat: SamplerChat): object {
   return {
     temperature,
     top_k: topK,
@@ -63,13 +60,13 @@ function requestFor({ builder, stage, key, inStage, inNode }: Branch, prompt: nu
   return { prompt, max_tokens: limit - inStage, stop: end ? [end] : [], seed: keyedInteger([...key, inNode]) };
 }
 
-export function vllmSampler(sampling: VllmSampling): Sampler {
-  const { server, chat, settings } = sampling;
-  const [shared, banned] = [sharedFields(sampling), new Set(chat.bannedIds)];
+export function vllmSampler(inputs: VllmSampling): Sampler {
+  const { server, chat, settings } = inputs;
+  const banned = new Set(chat.bannedIds);
 
-  /** The builder decides where a stage ends. Tokens past that are dropped, and a stage that is short goes on. */
+  /** Appends a completion to its branch. Tokens past the stage's end are dropped, and an unfinished stage goes on. */
   function extend(branch: Branch, tokens: readonly number[], logprobs: readonly number[]): Continuation {
-    const feed: number[] = [];
+    const input: number[] = [];
     for (const [i, token] of tokens.entries()) {
       if (banned.has(token)) {
         const fault = `drew the token ${token}, which has no text. Add --masked-token-ids with each such id`;
@@ -77,22 +74,27 @@ export function vllmSampler(sampling: VllmSampling): Sampler {
       }
       // The server gives no entropy, but the mean of −log p over drawn tokens estimates it.
       const next = branch.builder.append(branch, { token, logprob: must(logprobs[i]), entropy: -must(logprobs[i]) });
-      feed.push(...next.feed);
-      if (next.branches[0] !== branch) return { ...next, feed };
+      input.push(...next.input);
+      if (next.branches[0] !== branch) return { ...next, input };
     }
-    return { branches: [branch], feed };
+    return { branches: [branch], input };
   }
 
   return {
-    async sample(prompts, shape, onTree) {
+    async sample(
+      prompts,
+      shape,
+      { sampling, signal: stop, onTree } = { sampling: inputs as unknown as SamplingSettings },
+    ) {
+      const shared = samplingFields(sampling ?? inputs, chat); // INTERIM
       if (prompts.some(({ views }) => views?.length)) throw new UserError(NO_IMAGES);
-      const adapter = prompts.length > 0 ? await sampling.adapter?.() : undefined;
+      const adapter = prompts.length > 0 ? await inputs.adapter?.() : undefined;
       const ended = new AbortController();
-      const signal = AbortSignal.any([ended.signal, ...(sampling.signal ? [sampling.signal] : [])]);
+      const signal = AbortSignal.any([ended.signal, ...(stop ? [stop] : [])]);
       setMaxListeners(0, signal);
 
-      async function grow(read: readonly number[], { branches, feed, later }: Continuation): Promise<void> {
-        const context = [...read, ...feed];
+      async function grow(prefix: readonly number[], { branches, input, later }: Continuation): Promise<void> {
+        const context = [...prefix, ...input];
         if (later) return grow(context, await unlessAborted(later, signal));
         await Promise.all(
           branches.map(async (branch) => {
@@ -111,6 +113,7 @@ export function vllmSampler(sampling: VllmSampling): Sampler {
           prompts.map(async (prompt) => {
             const request = treeRequest(prompt, shape, settings, chat);
             const { tree, ...start } = new TreeBuilder(request.stages, chat).start(request);
+            if (adapter?.policyVersion !== undefined) tree.policyVersion = adapter.policyVersion;
             await grow([], start);
             onTree?.({ prompt, tree });
             return { prompt, tree };

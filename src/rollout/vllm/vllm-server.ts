@@ -1,10 +1,10 @@
 /** A vLLM server as a run uses it: it checks the server, keeps the current adapter on it, and asks for tokens. */
-import { basename } from "node:path";
 import { z } from "zod";
 import type { VllmServerSettings } from "../../config/settings/machine-settings.js";
 import { must, UserError } from "../../util/errors.js";
 import type { Notify } from "../../util/events.js";
-import { note, warning } from "../../util/events.js";
+import { note } from "../../util/events.js";
+import { unlessAborted } from "../../util/turns.js";
 import { type ServerNeeds, serveCommand, shellWord } from "./serve-command.js";
 import { VllmClient, VllmRefusal } from "./vllm-client.js";
 
@@ -12,6 +12,8 @@ import { VllmClient, VllmRefusal } from "./vllm-client.js";
 export interface ServedAdapter {
   name: string;
   path: string;
+  /** How many optimizer updates its weights have had, if they are being trained. */
+  policyVersion?: number;
 }
 
 export interface Completion {
@@ -19,7 +21,7 @@ export interface Completion {
   logprobs: number[];
 }
 
-/** Of /v1/completions, less the model's name. */
+/** The body of a request to /v1/completions, without the model's name. */
 export type CompletionRequest = { prompt: number[]; max_tokens: number } & Record<string, unknown>;
 
 const MOST_RELOADS = 3;
@@ -33,10 +35,17 @@ const choice = z
   .refine(({ token_ids, logprobs }) => token_ids.length === logprobs.token_logprobs.length);
 const completions = z.object({ choices: z.array(choice).min(1) });
 
+/** Whether two ids or paths name one model: they are equal, or one is the other's end, as a relative path is. */
+function isSameModel(a: string, b: string): boolean {
+  const [first, second] = [a, b].map((name) => `/${name.replace(/^(\.*\/)+|\/+$/g, "")}`) as [string, string];
+  return first.endsWith(second) || second.endsWith(first);
+}
+
 export class VllmServer implements Disposable {
   readonly client: VllmClient;
   private baseModel = "";
-  private loaded?: { adapter: ServedAdapter; done: Promise<void> };
+  /** The adapter that was sent last. `signal` is that of the request which sends it. */
+  private loaded?: { adapter: ServedAdapter; done: Promise<void>; signal: AbortSignal };
 
   constructor(
     settings: VllmServerSettings,
@@ -50,13 +59,14 @@ export class VllmServer implements Disposable {
   async connect(signal?: AbortSignal): Promise<void> {
     const { client, needs } = this;
     const { data } = this.read(modelList, await client.ask("models", undefined, signal), "a list of models");
-    const names = data.filter(({ parent }) => !parent).flatMap(({ id, root }) => [id, root ?? id]);
-    this.baseModel = names[0] ?? "";
     const { id } = needs.repository;
-    if (!names.some((name) => basename(name) === basename(id))) {
-      const otherwise = `If that is the same model, --served-model-name ${shellWord(id)} ends this warning`;
-      this.notify(warning(client.advice(`serves ${names[1]}, and not ${id}. ${otherwise}`)));
+    const bases = data.filter(({ parent }) => !parent);
+    const served = bases.find((model) => [model.id, model.root].some((name) => name && isSameModel(name, id)));
+    if (!served) {
+      const otherwise = `If that is a copy of the same model, add --served-model-name ${shellWord(id)}`;
+      throw new UserError(client.advice(`serves ${bases[0]?.root ?? bases[0]?.id}, and not ${id}. ${otherwise}`));
     }
+    this.baseModel = served.id;
     if (!needs.logprobs) return;
     // With one token allowed, only a processed log-probability is 0.
     const probe = { prompt: [0], max_tokens: 1, temperature: 1, allowed_token_ids: [1] };
@@ -69,25 +79,34 @@ export class VllmServer implements Disposable {
     }
   }
 
-  /** From the base model, or with `adapter`, which then replaces the one before. */
+  /** Asks the base model for tokens, or else `adapter`, which then replaces the adapter that the server had. */
   async complete(
     request: CompletionRequest,
     adapter: ServedAdapter | undefined,
     signal: AbortSignal,
   ): Promise<Completion> {
     if (!adapter) return this.tokensFrom(this.baseModel, request, signal);
-    for (let reloads = 0; ; reloads++) {
-      if (this.loaded?.adapter.name !== adapter.name) this.loaded = { adapter, done: this.replace(adapter, signal) };
+    for (let reloads = 0; ; ) {
+      if (this.loaded?.adapter.name !== adapter.name) {
+        this.loaded = { adapter, signal, done: this.replace(adapter, signal) };
+      }
       const { loaded } = this;
-      await loaded.done;
+      try {
+        await unlessAborted(loaded.done, signal);
+      } catch (error) {
+        if (signal.aborted || !loaded.signal.aborted) throw error;
+        // Another call was aborted while it sent the adapter, so this one takes over.
+        if (this.loaded === loaded) this.loaded = { adapter, signal, done: this.load(adapter, signal) };
+        continue;
+      }
       try {
         return await this.tokensFrom(adapter.name, request, signal);
       } catch (error) {
-        if (!(error instanceof VllmRefusal && error.status === 404) || reloads === MOST_RELOADS) throw error;
+        if (!(error instanceof VllmRefusal && error.status === 404) || reloads++ === MOST_RELOADS) throw error;
         if (this.loaded !== loaded) continue;
-        // It has been started again, perhaps with other flags. The first request to notice acts for all.
+        // The server has been started again, perhaps with other flags. The first request to notice acts for all.
         this.notify(note("The vLLM server has lost the adapter, so it is sent again."));
-        this.loaded = { adapter, done: this.connect(signal).then(() => this.load(adapter, signal)) };
+        this.loaded = { adapter, signal, done: this.connect(signal).then(() => this.load(adapter, signal)) };
       }
     }
   }
@@ -121,7 +140,7 @@ export class VllmServer implements Disposable {
     }
   }
 
-  /** It may fail: another rank may have done it, and the server evicts adapters that nothing uses. */
+  /** Unloading may fail harmlessly: another rank may have done it, and the server evicts adapters that nothing uses. */
   private async unload(): Promise<void> {
     if (!this.loaded) return;
     await this.client
