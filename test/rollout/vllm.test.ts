@@ -21,6 +21,7 @@ describe("training on a vLLM server", () => {
     const changes = { maxSteps: 3, learningRate: 0.05, vllmAdapterFolder };
     const run = await train(served(mock, changes), hooks);
     for (const line of metricsOf(run)) expect(line[GAP]).toBeLessThan(1e-3);
+    expect(treesOf(run).map((tree) => tree.policyVersion)).toEqual([0, 1, 2]);
     // The weights have moved by far more than that, so an old adapter would show.
     expect(metricsOf(run)[2].kl).toBeGreaterThan(0.1);
     expect(new Set(mock.sentTo("load_lora_adapter").map(({ lora_name }) => lora_name)).size).toBe(3);
@@ -56,15 +57,14 @@ describe("training on a vLLM server", () => {
     expect(second.sentTo("completions").filter(({ temperature }) => temperature === 0).length).toBeGreaterThan(0);
   });
 
-  it("weights the gradient by the mismatch, unless that is switched off, and warns of a large one", async () => {
-    const [mock, hooks] = [await mockVllm({ sharpness: 1.6 }), collector()];
+  it("weights the gradient by the mismatch, unless that is switched off", async () => {
+    const mock = await mockVllm({ sharpness: 1.12 });
     const gradient = async (changes) => {
-      const { checkpoint } = await train(served(mock, { beta: 0, maxGradNorm: 0, ...changes }), hooks);
+      const { checkpoint } = await train(served(mock, { beta: 0, maxGradNorm: 0, ...changes }));
       const moments = Object.entries(storedFloats(join(checkpoint, "optimizer.safetensors")));
       return moments.flatMap(([name, values]) => (name.endsWith("exp_avg") ? values : []));
     };
     const plain = await gradient({ vllmImportanceSamplingCorrection: false });
-    expect(hooks.messages.join()).toMatch(/a token from the trainer's.*another model/);
     expect(relativeError(await gradient({}), plain)).toBeGreaterThan(0.1);
     const bounds = { vllmImportanceSamplingClipMin: 1.999999, vllmImportanceSamplingClipMax: 2 };
     const doubled = await gradient({ vllmImportanceSamplingMode: "token_truncate", ...bounds });
@@ -74,6 +74,38 @@ describe("training on a vLLM server", () => {
         plain.map((value) => 2 * value),
       ),
     ).toBeLessThan(1e-4);
+  });
+});
+
+describe("a server with another model", () => {
+  it.each([{}, { vllmImportanceSamplingCorrection: false }])(
+    "stops a run with %j before it updates",
+    async (changes) => {
+      const mock = await mockVllm();
+      const options = served(mock, { maxSteps: 2, ...changes });
+      const onMetrics = () => Object.assign(mock.flags, { sharpness: 1.6 });
+      await expect(train(options, { onMetrics })).rejects.toThrow(
+        /a token from the trainer's.*another model.*vllm serve.*Saved step 1/s,
+      );
+      expect(metricsOf(options)).toHaveLength(1);
+    },
+  );
+
+  it.each([
+    ["top-k", { topK: 2, temperature: 0.7, vllmImportanceSamplingCorrection: false }],
+    ["dropout", { loraDropout: 0.9, adapter: fixture("qwen2", "adapter"), loraR: undefined }],
+  ])("is not suspected of a gap that %s explains", async (_, changes) => {
+    const [line] = metricsOf(await train(served(await mockVllm(), changes)));
+    expect(line["sampling/sampling_logp_difference/mean"]).toBeGreaterThan(0.15);
+  });
+
+  it.each(["org/other", "/elsewhere/model"])("is refused by its name, %s, in training and in eval", async (name) => {
+    const mock = await mockVllm({ name });
+    const refusal = new RegExp(`serves ${name}, and not .*--served-model-name`);
+    await expect(train(served(mock))).rejects.toThrow(refusal);
+    const options = { ...mock.options, model: fixture("qwen2", "model"), task: letters, data: dataFile(ROWS) };
+    await expect(evaluate(options)).rejects.toThrow(refusal);
+    expect(mock.sentTo("completions")).toEqual([]);
   });
 });
 
@@ -165,12 +197,11 @@ describe("a server in trouble", () => {
     expect(error.message).toMatch(/\n {2}VLLM_ALLOW_RUNTIME_LORA_UPDATING=1 vllm serve \S+ --port \d+ --enable-lora/);
   });
 
-  it("gets its key, may give raw log-probabilities at temperature 1, and is named if it has another model", async () => {
+  it("gets its key, may give raw log-probabilities at temperature 1, and may name the model by a relative path", async () => {
     vi.stubEnv("VLLM_API_KEY", "sesame");
-    const [mock, hooks] = [await mockVllm({ key: "sesame", logprobs: "raw", name: "org/other" }), collector()];
-    const run = await train(served(mock, { topK: 5 }), hooks).finally(vi.unstubAllEnvs);
+    const mock = await mockVllm({ key: "sesame", logprobs: "raw", name: "./qwen2/model/" });
+    const run = await train(served(mock, { topK: 5 })).finally(vi.unstubAllEnvs);
     expect(metricsOf(run)[0][GAP]).toBeLessThan(1e-4);
-    expect(hooks.messages.join()).toContain("serves org/other");
   });
 });
 
