@@ -1,6 +1,7 @@
 """Serves a user's reward functions and tools, which are written as for TRL, for as long as a run lasts.
 
-Requests and replies are lines of JSON on descriptor 3, so the functions may print freely.
+src/util/python-script.ts sends requests as lines of JSON on descriptor 3, and reads the replies there, so the functions
+may print freely.
 """
 
 import asyncio
@@ -24,7 +25,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, Callable
 
-sys.dont_write_bytecode = True  # The package's folder is not ours to write to.
+sys.dont_write_bytecode = True  # Importing must leave no __pycache__ in the installed package.
 import grpo_ma_tools as tools
 
 # Columns that TRL does not pass on, or whose names its own arguments have.
@@ -45,8 +46,8 @@ def load(spec: str) -> Callable:
     return getattr(sys.modules[key], name)
 
 
-def plain(value: Any) -> Any:
-    """NumPy's and PyTorch's numbers become Python's. What is no finite number becomes text, for the error."""
+def plain_number(value: Any) -> Any:
+    """Converts NumPy's and PyTorch's numbers to Python's. Any other value but None becomes text, which the error shows."""
     value = value.item() if hasattr(value, "item") else value
     return value if value is None or (isinstance(value, (int, float)) and math.isfinite(value)) else repr(value)
 
@@ -85,7 +86,7 @@ def cast(value: Any, feature: Any) -> Any:
 
 
 def open_image(content: bytes) -> Any:
-    """Upright, and decoded when it is first used. None without Pillow, or if Pillow cannot read it."""
+    """Returns an upright image that is decoded on first use, or None if Pillow is missing or cannot read it."""
     try:
         from PIL import Image, ImageOps
 
@@ -97,7 +98,7 @@ def open_image(content: bytes) -> Any:
 
 
 def with_images(prompt: list[dict], images: list) -> list[dict]:
-    """As TRL's prepare_multimodal_messages: every text becomes a part, and the images fill their places."""
+    """Turns every text into a part and puts the images in their places, as TRL's prepare_multimodal_messages does."""
     left, is_placed, messages = iter(images), False, []
     for message in prompt:
         parts = message.get("content")
@@ -113,7 +114,7 @@ def with_images(prompt: list[dict], images: list) -> list[dict]:
 
 
 def build_row(row: dict, features: list) -> dict:
-    """Each response gets values of its own, so a reward may change them."""
+    """Builds a fresh copy of a row's columns for one response, so that a reward may change them."""
     original, built = cast(json.loads(row["json"]), features[row["features"]]), {}
     for name, field in row["fields"]:
         built[name] = original if "keys" in field else copy.deepcopy(field["value"])
@@ -131,14 +132,14 @@ def build_row(row: dict, features: list) -> dict:
 
 
 def completion_of(sample: dict, row: dict) -> Any:
-    """As in TRL, it is a list of messages where the row's prompt is one. An episode always is."""
+    """As in TRL, a completion is a list of messages if the row's prompt is one, or if it is an episode."""
     if "turns" in sample:
         return sample["turns"]
     return [{"role": "assistant", "content": sample["completion"]}] if isinstance(row["prompt"], list) else sample["completion"]
 
 
 def build_arguments(samples: list[dict], rows: list[dict], features: list) -> dict:
-    """As in TRL, each column is a list."""
+    """Builds a reward's keyword arguments. As in TRL, each column is a list with one item for each response."""
     built = [build_row(rows[sample["row"]], features) for sample in samples]
     names = dict.fromkeys(name for row in built for name in row if name not in RESERVED)
     return {
@@ -154,10 +155,9 @@ def end_with_parent() -> None:
 
     Another process waits for that, since a thread could not run while a reward is stuck in C, as in a regular expression.
     """
+    # A wrapper script in PYTHON may have started this process, and then leads its group.
     if os.getpgrp() != os.getpid():
         os.setpgid(0, 0)
-    # Outside the terminal's foreground group, printing could otherwise suspend it.
-    signal.signal(signal.SIGTTOU, signal.SIG_IGN)
     if os.fork() == 0:
         try:
             os.close(3)
@@ -174,12 +174,12 @@ def call_reward(function: Callable, request: dict, loop: asyncio.AbstractEventLo
     arguments, state = build_arguments(**request["arguments"]), SimpleNamespace(**request["state"])
     values = function(**arguments, trainer_state=state, log_extra=ignore, log_metric=ignore)
     values = loop.run_until_complete(values) if inspect.isawaitable(values) else values
-    return [plain(value) for value in values]
+    return [plain_number(value) for value in values]
 
 
 def main() -> None:
     end_with_parent()
-    sys.path[0] = ""  # the working folder, in place of this file's
+    sys.path[0] = ""  # Modules are imported from the working folder, and not from this file's.
     loop, writing = asyncio.new_event_loop(), threading.Lock()
     with open(3, encoding="utf-8", closefd=False) as requests, open(3, "w", closefd=False) as replies:
 

@@ -1,3 +1,4 @@
+/** Scores responses that have already been written. */
 import { z } from "zod";
 import type { Settings } from "../config/schema.js";
 import { readJsonLines } from "../data/formats/json.js";
@@ -11,7 +12,7 @@ import { resolve } from "../setup/resolve.js";
 import { openRows } from "../setup/rows.js";
 import { blame, must, UserError } from "../util/errors.js";
 import { type Hooks, type WatchedHooks, withHooks } from "../util/events.js";
-import { type JsonObject, validate } from "../util/files.js";
+import { validate } from "../util/files.js";
 import { option, phrase } from "../util/phrase.js";
 import { unlessAborted } from "../util/turns.js";
 
@@ -19,32 +20,60 @@ export type ScoreOptions<Row = AnyRow> = OptionsOf<"score", Row>;
 
 export interface Scores {
   metrics: Record<string, number>;
-  /** One for each prediction, in order. `withText` adds the text that the rewards saw. */
+  /** The score of each prediction, in order. `withText` adds the text that the rewards saw. */
   samples: ({ row: number } & Score & Partial<Pick<Sample, "completion" | "thought" | "answer">>)[];
 }
 
-const prediction = z.object({ row: z.int().min(0), completion: z.string() });
-const episode = prediction
-  .partial({ completion: true })
-  .extend({ messages: z.array(z.unknown()).min(1), state: z.unknown().optional() });
-type Prediction = { row: number; completion: string; messages?: Message[]; state?: unknown };
+const messageList = z.array(z.unknown()).min(1);
+/** A line of the predictions. Those of `generate` and of `eval --out` have this form. */
+const predictionLine = z.object({
+  row: z.int().min(0),
+  set: z.unknown().optional(),
+  completion: z.string().optional(),
+  /** An episode, which may have the prompt before it. In an evaluation's file it is only the prompt. */
+  messages: messageList.nullish(),
+  /** An episode without its prompt. */
+  turns: messageList.nullish(),
+  state: z.unknown().optional(),
+});
 
-/** An episode's completion is its last turn of the model. */
-function predictionOf(data: JsonObject, place: string): Prediction {
-  if ((data.messages ?? null) === null) return validate(prediction, data, place);
-  const written = validate(episode, data, place);
-  const messages = blame(place, () => toMessages(written.messages));
-  const completion = written.completion ?? messages.findLast(({ role }) => role === "assistant")?.content;
-  if (completion === undefined) throw new UserError(`${place}: its messages have no turn of the assistant.`);
-  return { ...written, completion, messages };
+interface Prediction {
+  row: number;
+  place: string;
+  completion?: string;
+  messages?: Message[];
+  turns?: Message[];
+  state?: unknown;
 }
+
+/** What a run's stored evaluations hold in place of the middle of a long text, or of the end of a long list. */
+const CUT_MARK = /\[… \d+ (characters left out …|items left out)\]/;
 
 /** Rows with images are scored so many at a time, since they may hold their bytes. */
 const IMAGE_ROWS = 64;
 
-/** An episode's messages may have the prompt before them, as `generate` prints them. */
-function responseTo(source: TaskRow, { messages, ...written }: Prediction): Response {
-  return writtenResponse(source, { ...written, turns: messages && afterPrompt(messages, source.messages) });
+/** An episode's completion is the model's last turn. */
+function responseTo(source: TaskRow, { place, messages = [], state, ...written }: Prediction): Response {
+  const turns = written.turns ?? afterPrompt(messages, source.messages);
+  const completion = written.completion ?? turns.findLast(({ role }) => role === "assistant")?.content;
+  if (completion === undefined) throw new UserError(`${place}: its messages have no turn of the assistant.`);
+  // The prompt is made again from the row, so only the response must be whole.
+  if (CUT_MARK.test(JSON.stringify([completion, turns, state]))) {
+    throw new UserError(
+      phrase`${place}: part of this response was left out when it was stored, so it cannot be scored. \`eval\` with
+        ${option("out")} writes whole responses.`,
+      { code: "BAD_DATA" },
+    );
+  }
+  return writtenResponse(source, { completion, state, turns: turns.length > 0 ? turns : undefined });
+}
+
+function predictionOf({ row, completion, state, ...line }: z.output<typeof predictionLine>, place: string): Prediction {
+  const [messages, turns] = [line.messages, line.turns].map((list) =>
+    list ? blame(place, () => toMessages(list)) : undefined,
+  );
+  if (completion === undefined && !messages && !turns) throw new UserError(`${place}: completion is missing.`);
+  return { row, place, completion, messages, turns, state };
 }
 
 async function readPredictions(settings: Settings<"score">, rows: number): Promise<Prediction[]> {
@@ -54,12 +83,16 @@ async function readPredictions(settings: Settings<"score">, rows: number): Promi
   const counting = isFiltered
     ? phrase` Rows are counted after ${option("where")} and ${option("badRows", "skip")}.`
     : "";
-  const predictions = [];
+  const [predictions, sets] = [[] as Prediction[], new Set<unknown>()];
   for await (const { data, place } of written) {
-    const { row, ...rest } = predictionOf(data, place);
-    if (row >= rows)
-      throw new UserError(phrase`${place}: there is no row ${row}; the data has rows 0 to ${rows - 1}.${counting}`);
-    predictions.push({ row, ...rest });
+    const line = validate(predictionLine, data, place);
+    if (sets.add(JSON.stringify(line.set)).size > 1)
+      throw new UserError(`${place}: a second evaluation set starts here. Score each set's lines with its own data.`);
+    if (line.row >= rows)
+      throw new UserError(
+        phrase`${place}: there is no row ${line.row}; the data has rows 0 to ${rows - 1}.${counting}`,
+      );
+    predictions.push(predictionOf(line, place));
   }
   if (predictions.length === 0) throw new UserError(`${nameOfSource(source)} has no predictions.`);
   return predictions;

@@ -7,7 +7,7 @@ import type { Size } from "../images/picture.js";
 const INNERMOST_LIST = /\[([^[\]]*)\]/g;
 const NUMBER = /^[-+]?(\d{1,12}(\.\d{0,20})?|\.\d{1,20})$/;
 
-/** The numbers of what one pair of brackets holds; undefined unless they are coordinates. */
+/** Parses the text between one pair of brackets. Returns undefined unless it is a list of coordinates. */
 function numbersOf(inside: string): number[] | undefined {
   const parts = inside.split(",").map((part) => part.trim());
   return parts.length % 2 === 0 && parts.every((part) => NUMBER.test(part)) ? parts.map(Number) : undefined;

@@ -1,3 +1,4 @@
+/** The metrics of scored samples: the means of their rewards, pass@k, and a task's own. */
 import { parse } from "node:path";
 import { blame } from "../util/errors.js";
 import { type Metrics, mean, range } from "../util/numbers.js";
@@ -11,7 +12,7 @@ export function passAtK(n: number, c: number, k: number): number {
   return 1 - range(k).reduce((allWrong, i) => (allWrong * Math.max(0, n - c - i)) / (n - i), 1);
 }
 
-/** A sample is right if its accuracy reaches 1. */
+/** The mean pass@k of some rows, each given as its samples. A sample is right if its accuracy reaches 1. */
 export function passRate(groups: readonly Score[][], k: number): number {
   const right = (group: readonly Score[]): number => group.filter((score) => (accuracyOf(score) ?? 0) >= 1).length;
   return mean(groups.map((group) => passAtK(group.length, right(group), k)));
@@ -22,7 +23,7 @@ export interface ScoredSample {
   sample: Sample & Score;
 }
 
-/** Joins samples to their row. One with images is read again when it is asked for, since it may hold their bytes. */
+/** Joins samples to their row. A row with images is read again on each use, so that their bytes are not kept. */
 export function scoredOn(read: () => TaskRow, samples: readonly (Omit<Sample, "row"> & Score)[]): ScoredSample[] {
   const { task, row, images } = read();
   return samples.map((sample) => ({
@@ -44,12 +45,12 @@ function ownMetrics(task: Task, samples: (Sample & Score)[]): Metrics {
   return blame("The task's metrics", () => {
     const own = task.metrics?.(samples) ?? {};
     const wrong = Object.keys(own).find((name) => typeof own[name] !== "number");
-    if (wrong !== undefined) throw new Error(`"${wrong}" is not a number`);
+    if (wrong !== undefined) throw new Error(`${JSON.stringify(wrong)} is not a number`);
     return own;
   });
 }
 
-/** A module goes by its file's name, unless another task of the mix has that too. */
+/** Names a task in a mix. A module goes by its file's name, or by its path if another task has the same name. */
 function labelOf({ name }: LoadedTask, tasks: ReadonlySet<LoadedTask>): string {
   const namesakes = [...tasks].filter((other) => parse(other.name).name === parse(name).name);
   return namesakes.length > 1 ? name : parse(name).name;

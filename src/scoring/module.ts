@@ -1,11 +1,14 @@
-/** A user's task, as an object or as a module's default export. */
-
+/** Loads and checks a user's task, which is an object or a module's default export. */
+import { hash } from "node:crypto";
+import { readFileSync, realpathSync, statSync } from "node:fs";
+import { createRequire, register } from "node:module";
+import { dirname, resolve } from "node:path";
+import { pathToFileURL } from "node:url";
 import { closest, distance } from "fastest-levenshtein";
 import { z } from "zod";
 import { isObject } from "../data/row.js";
-import { messageOf, phraseOf, UserError } from "../util/errors.js";
+import { blameAsync, messageOf, UserError } from "../util/errors.js";
 import { validate } from "../util/files.js";
-import { phrase } from "../util/phrase.js";
 import type { Task } from "./task.js";
 
 export const callable = z.custom((value) => typeof value === "function", "expected a function");
@@ -30,8 +33,9 @@ const taskShape = z
       images: callable.optional(),
       coordinates: z.boolean().optional(),
       marks: callable.optional(),
-      // open-agent.ts checks these four.
+      // agents/open-agent.ts checks the keys from here on.
       tools: z.unknown().optional(),
+      toolsContext: z.unknown().optional(),
       mcpServers: z.unknown().optional(),
       respond: z.unknown().optional(),
       environment: z.unknown().optional(),
@@ -53,8 +57,8 @@ const taskShape = z
   });
 
 /**
- * A sentence for each key that means nothing to us. These are no errors, since a task may keep helpers and state in
- * keys of its own.
+ * Returns a warning for each key that is not part of a task. Such a key is no error, since a task may keep helpers
+ * and state in keys of its own.
  */
 export function strayKeys(task: unknown): string[] {
   const known = Object.keys(taskShape.shape);
@@ -79,12 +83,61 @@ export function checkTask(task: unknown, place: string): Task {
   return task as Task;
 }
 
+const SCRIPT_ENDINGS = ["", ".ts", ".mts", ".js", ".mjs", ".cjs", ".json", "/index.ts", "/index.js"];
+
+/** The files that a script may mean by its relative imports. TypeScript writes "./a.js" for a.ts. */
+export function scriptImports(path: string, text: string): string[] {
+  const isFile = (name: string): boolean => statSync(name, { throwIfNoEntry: false })?.isFile() ?? false;
+  return Array.from(text.matchAll(/\b(?:from|import|require)\s*\(?\s*["'`](\.\.?\/[^"'`]*)/g)).flatMap(
+    ([, name = ""]) => {
+      const names = [...SCRIPT_ENDINGS.map((ending) => name + ending), name.replace(/\.([cm]?)js$/, ".$1ts")];
+      return names.map((one) => resolve(dirname(path), one)).find(isFile) ?? [];
+    },
+  );
+}
+
+/** Gives a module, and each file that it imports, a version that changes when it or any of its imports is edited. */
+function versionsOf(entry: string): [path: string, version: string][] {
+  const files = new Map<string, { checksum: string; imports: string[] }>();
+  const withImports = (start: string): string[] => {
+    const found = new Set([start]);
+    for (const path of found) {
+      if (!files.has(path)) {
+        const text = readFileSync(path, "utf8");
+        const imports = scriptImports(path, text).map((name) => realpathSync(name));
+        files.set(path, { checksum: hash("sha256", text), imports });
+      }
+      for (const imported of files.get(path)?.imports ?? []) found.add(imported);
+    }
+    return [...found];
+  };
+  const checksums = (path: string): unknown[] => withImports(path).map((name) => files.get(name)?.checksum);
+  return withImports(realpathSync(entry)).map((path) => [path, hash("sha256", checksums(path).join())]);
+}
+
+/** The version of each file when a task was last loaded from it. */
+const loadedVersions = new Map<string, string>();
+
+/** Makes Node and jiti forget those of a module's files that have been edited since this process loaded them. */
+function forgetEdited(entry: string): void {
+  const versions = versionsOf(entry);
+  const edited = versions.filter(([path, version]) => (loadedVersions.get(path) ?? version) !== version);
+  for (const [path, version] of versions) loadedVersions.set(path, version);
+  if (edited.length === 0) return;
+  // TypeScript, CommonJS and JSON are kept in this cache, and ES modules in one that only a hook can get around.
+  for (const [path] of edited) delete createRequire(import.meta.url).cache[path];
+  const data = edited.map(([path, version]) => [pathToFileURL(path).href, version]);
+  // The path goes through dist/, so that it holds from src/ too.
+  register("../../dist/scoring/import-hook.js", import.meta.url, { data });
+}
+
 export async function importTask(path: string): Promise<Task> {
   const { createJiti } = await import("jiti");
-  const task = await createJiti(import.meta.url, { fsCache: false })
-    .import(path, { default: true })
-    .catch((error: unknown) => {
-      throw new UserError(phrase`Cannot load the task ${path}: ${phraseOf(error)}`, { cause: error });
-    });
+  const task = await blameAsync(`Cannot load the task ${path}`, () => {
+    const jiti = createJiti(import.meta.url, { fsCache: false });
+    // The path may name a folder with an index file.
+    forgetEdited(jiti.resolve(path));
+    return jiti.import(path, { default: true });
+  });
   return checkTask(task, path);
 }

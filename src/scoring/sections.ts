@@ -4,9 +4,9 @@ import { must } from "../util/errors.js";
 import { finalBoxes } from "./boxes.js";
 
 export const DEFAULT_SECTIONS: readonly string[] = ["think", "answer"];
-/** A last section that has no tags: all that follows the thought. The space keeps the name apart from any task's. */
+/** The last section of a reasoning model: all that follows its thought. No task's section has a space in its name. */
 export const PROSE = "untagged prose";
-/** The same for a task that has no tags. Its answer is all of that text, where prose may mark one with a box. */
+/** The last section of a task that has no tags. All of it is the answer, whereas in PROSE a box may mark the answer. */
 const PLAIN = "untagged text";
 
 export const hasTags = (section: string): boolean => section !== PROSE && section !== PLAIN;
@@ -32,7 +32,7 @@ export function tagsOf(sections: readonly string[]): string[] {
   return sections.filter(hasTags).flatMap((section) => [opening(section), closing(section)]);
 }
 
-/** Each section once and in order, with only white space around and between them. Prose must not be empty. */
+/** Whether each section comes once and in order, with only white space around it. Prose must not be empty. */
 export function isWellFormed(response: string, sections: readonly string[]): boolean {
   const endsInProse = sections.at(-1) === PROSE;
   // R1's chat template writes the opening tag, so its responses are usually stored without it.
@@ -66,7 +66,7 @@ export function lastSection(text: string, section: string): string | undefined {
   return rawSection(text, section)?.trim();
 }
 
-/** A well-formed response. Sections with no content are left empty. */
+/** Writes a well-formed response. Sections with no content are left empty. */
 export function demonstrate(sections: readonly string[], contents: Record<string, string>): string {
   if (sections.at(-1) === PROSE) {
     // The line breaks are those of Qwen3's and R1's own responses.

@@ -1,3 +1,4 @@
+/** The contract that a task fulfils, whether it is a user's or a built-in one. */
 import type { Command, SettingsInput, TaskSettings } from "../config/schema.js";
 import type { ImageInput, Mark, Size } from "../images/picture.js";
 import type { Message, WrittenMessage } from "../model/chat/message.js";
@@ -40,13 +41,13 @@ export interface Score {
 export interface Task<Row = AnyRow> {
   /** The user's message, or the whole conversation so far. */
   prompt(row: Row): string | (Message | WrittenMessage)[];
-  /** The one named `accuracy` is what evaluation and pass@k report; with none, they report the total. */
+  /** Functions by name. The one named `accuracy` is what evaluation and pass@k report, or else the total is. */
   rewards?: Record<string, Reward<Row>>;
   /** Rewards that take all of a step's samples at once, and return a value for each. */
   batchRewards?: Record<string, (samples: Sample<Row>[]) => RewardValue[] | Promise<RewardValue[]>>;
   /** The `rewards` that depend on their sample alone, or true for all. Equal responses to a row then share one call. */
   pure?: boolean | string[];
-  /** By reward; the default is 1. */
+  /** Each reward's weight in the total, by its name. The default is 1. */
   weights?: Record<string, number>;
   /** Gives the total in place of the weighted sum. */
   combine?(rewards: Score["rewards"]): number | null;
@@ -58,12 +59,14 @@ export interface Task<Row = AnyRow> {
   sections?: string[];
   /** Checks each row before the model loads, and returns it as the task wants it. A Zod schema fits. */
   schema?: { parse(row: unknown): Row };
-  /** More figures for an evaluation. */
+  /** Computes more metrics for an evaluation, from all its scored samples. */
   metrics?(samples: (Sample<Row> & Score)[]): Record<string, number>;
   /** The response that `sft` teaches for a row with no `completion` of its own: text, or an episode's turns. */
   demonstration?(row: Row): string | WrittenMessage[] | Promise<string | WrittenMessage[]>;
   /** What the model may call, by name. */
   tools?: Record<string, Tool<Row>>;
+  /** The `context` that each tool gets, by the tool's name, as in the AI SDK. */
+  toolsContext?: Record<string, unknown>;
   /** Servers whose tools the model may call too, by name. */
   mcpServers?: Record<string, McpServer>;
   /** Answers a turn that has no calls with the user's next message, or ends the episode with null. */
@@ -88,19 +91,19 @@ export type OptionsOf<C extends Command, Row> = Omit<SettingsInput<C>, "task"> &
 
 export type TaskOptions = TaskSettings & { unsafeNoSandbox: boolean; breaks?: unknown; answers?: unknown };
 
-/** What only our own tasks can do. */
+/** The parts of a task that only built-in tasks have. */
 export interface BuiltInParts<Row = AnyRow> {
-  /** Raised when a release changes what the rewards give, so that a resumed run does not rank old scores with new. */
+  /** Raise it whenever the rewards change, so that a resumed run does not rank its earlier scores with new ones. */
   revision?: number;
   /** Checks that the rewards can run here. */
   prepare?(): Promise<void>;
-  /** In place of `schema`, for rows that hold paths: `folder` is what they start from. */
+  /** Replaces `schema` for rows that hold paths, which are relative to `folder`. */
   read?(data: JsonObject, folder: string): Row;
   /** Checks, once and before the model loads, the files that a row names beside its images. */
   check?(row: Row, images: Size[]): Promise<void>;
 }
 
-/** One of our own tasks, which the run's settings shape. */
+/** Makes a built-in task for a command's settings. */
 export type BuiltIn<Row = AnyRow> = (options: TaskOptions) => Task<Row> & BuiltInParts<Row>;
 
 type WithRewards<Row> = Task<Row> & Required<Pick<Task<Row>, "rewards">>;

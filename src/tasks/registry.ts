@@ -1,19 +1,30 @@
+/** The built-in tasks by name, and the loading of whichever task a command or a row names. */
 import { existsSync, statSync } from "node:fs";
 import { resolve } from "node:path";
-import { fieldOf } from "../data/row.js";
-import { type LoadedTask, OBJECT_TASK } from "../scoring/loaded-task.js";
+import { fieldOf, noField } from "../data/row.js";
+import { type LoadedTask, OBJECT_TASK, OptionalFields } from "../scoring/loaded-task.js";
+import { toMessages } from "../scoring/messages.js";
 import { checkTask, importTask } from "../scoring/module.js";
 import { PROSE, sectionsIn } from "../scoring/sections.js";
 import type { BuiltIn, Task, TaskOptions } from "../scoring/task.js";
 import { must, UserError } from "../util/errors.js";
 import type { JsonObject } from "../util/files.js";
 import { option, phrase } from "../util/phrase.js";
-import { chat } from "./chat-task.js";
 import { code } from "./code/code.js";
 import { SIMULATOR_TASKS } from "./manipulation/manipulation.js";
 import { arithmetic } from "./math/arithmetic.js";
 import { math } from "./math/math.js";
 import { IMAGE_TASKS } from "./vision/image-tasks.js";
+
+/** Takes rows as TRL does, with a `prompt` that is sent as it is. The rewards come from --reward-funcs. */
+const chat: BuiltIn = () => ({
+  prompt(row) {
+    const prompt = fieldOf(row, "prompt");
+    if (prompt === undefined) throw noField(row, "prompt");
+    return toMessages(prompt);
+  },
+  rewards: {},
+});
 
 const BUILT_IN = new Map(
   Object.entries({ math, code, arithmetic, chat, ...IMAGE_TASKS, ...SIMULATOR_TASKS }),
@@ -23,7 +34,7 @@ const NAMES = [...BUILT_IN.keys()].join(", ");
 export interface Tasks {
   /** The one task of all rows, if one was named. */
   named: LoadedTask | undefined;
-  /** Readies a task that a manifest names, so that `forRow` can be given it as `chosen`. */
+  /** Loads a task that a manifest names, so that `forRow` can be given it as `chosen`. */
   load(source: string): Promise<LoadedTask>;
   forRow(row: JsonObject, chosen?: string): LoadedTask;
 }
@@ -42,7 +53,7 @@ function loaded(task: Task, origin: LoadedTask["origin"], name: string, options:
           ${option("answers", "auto")}.`,
     );
   }
-  return { task, origin, name, sections };
+  return { task, origin, name, sections, optionalFields: origin === "built-in" ? undefined : new OptionalFields() };
 }
 
 function builtIn(name: string, options: TaskOptions): LoadedTask {

@@ -1,11 +1,8 @@
 import { describe, expect, it } from "vitest";
 import { importTask } from "../../src/scoring/module.js";
 import { isWellFormed, splitResponse } from "../../src/scoring/sections.js";
-import { arithmetic as arithmeticWith } from "../../src/tasks/math/arithmetic.js";
-import { math as mathWith } from "../../src/tasks/math/math.js";
 import { file } from "../support/files.js";
 
-const [_math, _arithmetic] = [mathWith({ think: true }), arithmeticWith({ think: true })];
 describe("responses", () => {
   const sections = ["think", "answer"];
   it.each([

@@ -1,5 +1,4 @@
-/** One call of a reward, wherever it runs. */
-
+/** What a reward is called on, and the time limit of one call, in whichever thread or process it runs. */
 import pTimeout from "p-timeout";
 import type { Drawing } from "../../images/picture.js";
 import { UserError } from "../../util/errors.js";
@@ -8,17 +7,21 @@ import { option, phrase } from "../../util/phrase.js";
 import type { LoadedTask } from "../loaded-task.js";
 import type { AnyRow, Message, Sample, Task } from "../task.js";
 
-/** A row that has been checked. */
+/** A row that its task has checked, with the prompt that the task makes of it. */
 export interface TaskRow {
   /** The row's number in the data, from 0. */
   index: number;
+  /** The row's file and line, for messages. */
   place: string;
-  /** As it was read, and as the task's schema returned it. */
+  /** The row as it was read. */
   data: JsonObject;
+  /** The row as the task's schema returned it. */
   row: AnyRow;
   task: LoadedTask;
   messages: Message[];
-  /** They go before the text of the last message from the user. */
+  /** The row's own variables for the chat template: its `chat_template_kwargs`, and its `tools` under that name. */
+  templateKwargs?: JsonObject;
+  /** The images go before the text of the last message from the user. */
   images: Drawing[];
 }
 
@@ -37,14 +40,18 @@ export interface Response {
 
 export interface Call {
   name: string;
-  /** Whether the reward takes all the samples at once. Otherwise there is one. */
+  /** Whether the reward takes all the samples at once. Otherwise the call has one response. */
   isBatch: boolean;
   responses: Response[];
 }
 
+/** The reward and its rows, as an error names them. */
 export function describe({ name, responses }: Call): [who: string, where: string] {
   const places = [...new Set(responses.map(({ source }) => source.place))];
-  return [`The reward "${name}"`, `${places[0]}${places.length > 1 ? ` and ${places.length - 1} more rows` : ""}`];
+  return [
+    `The reward ${JSON.stringify(name)}`,
+    `${places[0]}${places.length > 1 ? ` and ${places.length - 1} more rows` : ""}`,
+  ];
 }
 
 export class TimeUp extends UserError {
@@ -56,7 +63,7 @@ export class TimeUp extends UserError {
   }
 }
 
-/** The timer ends with `signal` too, so that it does not keep Node alive for a reward that nobody waits for. */
+/** Rejects with TimeUp after `seconds`. `signal` clears the timer, so that an abandoned call does not keep Node alive. */
 export function inTime(work: unknown, call: Call, seconds: number, signal: AbortSignal): Promise<unknown> {
   return pTimeout(Promise.resolve(work), {
     milliseconds: 1000 * seconds,

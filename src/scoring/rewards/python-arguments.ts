@@ -16,7 +16,7 @@ export interface PythonRow extends TaskRow {
   };
 }
 
-/** Where an argument comes from: a place in the original row, a value that was made here, or image files. */
+/** A column's value for Python: the keys that lead to it in the original row, or a value that was made here. */
 type Field = { keys: (string | number)[] } | { value: unknown };
 type ImageFile = { path: string } | { bytes: string };
 
@@ -49,7 +49,7 @@ function describeRow(row: PythonRow, numberOf: (features: Features) => number): 
   };
 }
 
-/** Each row, and each file's types, is sent once, however many responses it has. */
+/** Describes a call's samples. Each row, and each file's column types, are sent once however many samples share them. */
 export function pythonArguments(responses: readonly Response[]): JsonObject {
   const [rows, features] = [new Map<TaskRow, number>(), new Map<Features, number>()];
   const numberIn = <T>(numbers: Map<T, number>, item: T): number =>

@@ -3,18 +3,19 @@ import { setMaxListeners } from "node:events";
 import { inspect } from "node:util";
 import pLimit, { type LimitFunction } from "p-limit";
 import type { MachineSettings, RewardSettings } from "../../config/schema.js";
-import { blame, blameAsync, must, phraseOf, UserError } from "../../util/errors.js";
-import { type Notify, silent } from "../../util/events.js";
+import type { ModelFiles } from "../../model/hub/model.js";
+import { blame, must, phraseOf, UserError } from "../../util/errors.js";
+import { type Notify, silent, warning } from "../../util/events.js";
 import { sum } from "../../util/numbers.js";
-import { option, phrase } from "../../util/phrase.js";
+import { option, phrase, type Wording } from "../../util/phrase.js";
 import type { LoadedTask } from "../loaded-task.js";
+import { closing } from "../sections.js";
 import type { Score, Task } from "../task.js";
 import { type Call, callTask, describe, inTime, type Response, TimeUp } from "./call.js";
-import { Hints } from "./hints.js";
+import { checkRead, type MissingRead, watchReads } from "./missing-fields.js";
 import { functionName, isFunction, PythonProcess } from "./python.js";
 import type { RewardModel } from "./reward-model.js";
 import { SingleCalls, type Values } from "./single-calls.js";
-import { watchReads } from "./stray-reads.js";
 import { RewardThread } from "./thread.js";
 
 function checked(value: unknown, who: string, place: string): number | null {
@@ -26,7 +27,23 @@ function checked(value: unknown, who: string, place: string): number | null {
   });
 }
 
-/** One value for each of the call's responses. */
+/** Returns a warning if none of the responses closes its thought, or none has an answer. */
+function formWarning({ sections }: LoadedTask, responses: readonly Response[]): Wording | undefined {
+  const looked = responses.length === 1 ? "the first response" : `the first ${responses.length} responses`;
+  const end = closing(must(sections[0]));
+  const isEmpty = responses.every(({ sample }) => sample.answer === "");
+  if (sections.length > 1 && !responses.some(({ sample }) => sample.completion.includes(end))) {
+    const effect = isEmpty ? " and the answer that rewards read is empty" : "";
+    return phrase`There is no ${end} in ${looked}, so no thought closes${effect}. If responses are not meant to have a
+      thought, pass ${option("think", false)}, or give the task \`sections: []\` if they have no tags at all. Otherwise
+      ask for the tags in the prompt, and when sampling try ${option("tags", "guided")} or more
+      ${option("maxThoughtTokens")}.`;
+  }
+  if (!isEmpty) return undefined;
+  return `The answer that rewards read is empty in ${looked}. Check that the prompt says where the answer goes.`;
+}
+
+/** Runs a call, and checks that it gives one value for each of its responses. */
 async function valuesOf(call: Call, compute: () => unknown): Promise<Values> {
   const [who, where] = describe(call);
   let result: unknown;
@@ -47,7 +64,7 @@ async function valuesOf(call: Call, compute: () => unknown): Promise<Values> {
   return call.responses.map(({ source }, i) => checked(values[i], who, source.place));
 }
 
-/** One call of each reward for each response, and one of each batch reward for them all. */
+/** Lists one call of each reward for each response, and one of each batch reward for them all. */
 function callsOf({ rewards = {}, batchRewards = {} }: Task, responses: Response[]): Call[] {
   return [
     ...responses.flatMap((one) => Object.keys(rewards).map((name) => ({ name, isBatch: false, responses: [one] }))),
@@ -58,10 +75,14 @@ function callsOf({ rewards = {}, batchRewards = {} }: Task, responses: Response[
 export class Scorer implements Disposable {
   private readonly slots: LimitFunction;
   private readonly functions: string[];
-  private readonly hints: Hints;
+  /** The tasks whose first responses have been checked for their form. */
+  private readonly seenTasks = new Set<LoadedTask>();
+  /** The reads of missing fields that `score` has yet to check. */
+  private readonly missingReads: [Response, MissingRead][] = [];
+  private readonly warnings = new Set<string>();
   private readonly ending = new AbortController();
   private readonly singles = new SingleCalls((call) => this.start(call));
-  /** One for each task module, by its path. */
+  /** The thread of each task module, by the module's path. */
   private readonly threads = new Map<string, RewardThread>();
   private readonly models = new Map<string, RewardModel>();
   private process?: PythonProcess;
@@ -72,7 +93,6 @@ export class Scorer implements Disposable {
     /** Where reward models run. */
     private readonly machine: MachineSettings = { device: "auto", dtype: "auto" },
   ) {
-    this.hints = new Hints(notify);
     setMaxListeners(Infinity, this.ending.signal);
     this.slots = pLimit(settings.rewardConcurrency);
     this.functions = settings.rewardFuncs ?? [];
@@ -83,15 +103,24 @@ export class Scorer implements Disposable {
     }
   }
 
-  /** It starts when it is first asked for, and serves Python tools too. */
+  /** The process that runs Python rewards and tools. It starts when it is first asked for. */
   get python(): PythonProcess {
     this.process ??= new PythonProcess();
     return this.process;
   }
 
-  /** What the reward models' weights take, once they are prepared. */
   get modelBytes(): number {
-    return sum(Array.from(this.models.values(), ({ bytes }) => bytes));
+    return 0;
+  }
+
+  /** The reward models that `prepare` has opened, for the memory plan. */
+  get modelFiles(): ModelFiles[] {
+    return Array.from(this.models.values(), ({ files }) => files);
+  }
+
+  /** Loads the reward models' weights. Otherwise each model loads them when it first scores. */
+  async loadModels(): Promise<void> {
+    for (const model of this.models.values()) await model.load();
   }
 
   /** Starts what the tasks' rewards run in, so that a reward that cannot run is found before the model loads. */
@@ -107,29 +136,24 @@ export class Scorer implements Disposable {
           code: "BAD_TASK",
         });
       const twice = names.find((reward, i) => names.indexOf(reward) < i);
-      if (twice) throw new UserError(`Two rewards are named "${twice}".`, { code: "BAD_TASK" });
+      if (twice) throw new UserError(`Two rewards are named ${JSON.stringify(twice)}.`, { code: "BAD_TASK" });
       await prepare?.();
       this.ending.signal.throwIfAborted();
       if (origin === "module" && !this.threads.has(name)) {
         const thread = new RewardThread(name, this.settings.rewardTimeout, (call, read) =>
-          this.hints.strayRead(call.responses, read),
+          this.noteRead(call.responses, read),
         );
         this.threads.set(name, thread);
         await thread.ready;
       }
     }
-    for (const spec of this.functions) await (isFunction(spec) ? this.python.load(spec) : this.loadModel(spec));
+    for (const spec of this.functions) await (isFunction(spec) ? this.python.load(spec) : this.openModel(spec));
   }
 
-  private async loadModel(id: string): Promise<void> {
+  private async openModel(id: string): Promise<void> {
     if (this.models.has(id)) return;
     const { RewardModel } = await import("./reward-model.js");
-    const model = await blameAsync(
-      phrase`${option("rewardFuncs")} ${id} has no :FUNCTION, and does not load as a reward model`,
-      () => RewardModel.open(id, this.machine, this.notify),
-    );
-    if (this.ending.signal.aborted) model[Symbol.dispose]();
-    else this.models.set(id, model);
+    this.models.set(id, await RewardModel.open(id, this.machine, this.notify));
   }
 
   /** Starts the rewards that take one sample, while other responses are still sampled. `score` collects their values. */
@@ -139,7 +163,7 @@ export class Scorer implements Disposable {
     }
   }
 
-  /** `progress` is what Python functions see as `trainer_state`. */
+  /** Gives each response its rewards and their total. `progress` is what Python functions get as `trainer_state`. */
   async score(responses: Response[], progress = { global_step: 0, max_steps: 0 }): Promise<Score[]> {
     const rewards = new Map(responses.map((response) => [response, [] as [string, number | null][]]));
     const record = (call: Call, values: Values): void => {
@@ -147,7 +171,9 @@ export class Scorer implements Disposable {
     };
     const calls = [...new Set(responses.map(({ source }) => source.task))].flatMap((loaded): Call[] => {
       const own = responses.filter(({ source }) => source.task === loaded);
-      this.hints.see(loaded, own);
+      const message = !this.seenTasks.has(loaded) && formWarning(loaded, own);
+      this.seenTasks.add(loaded);
+      if (message) this.notify(warning(message));
       return callsOf(loaded.task, own);
     });
     const results = await Promise.all(
@@ -156,7 +182,8 @@ export class Scorer implements Disposable {
       ),
     ).finally(() => {
       this.slots.clearQueue();
-      this.hints.tellStrayReads();
+      // A missing field is reported in place of the error that it may have made a reward throw.
+      this.checkReads();
     });
     for (const [i, call] of calls.entries()) record(call, must(results[i]));
     for (const spec of this.functions) {
@@ -169,13 +196,26 @@ export class Scorer implements Disposable {
     return responses.map((response) => this.total(response, Object.fromEntries(must(rewards.get(response)))));
   }
 
+  private noteRead(responses: readonly Response[], read: MissingRead): void {
+    this.missingReads.push([must(responses[read.position]), read]);
+  }
+
+  private checkReads(): void {
+    for (const [response, read] of this.missingReads.splice(0)) {
+      const message = checkRead(response, read);
+      if (!message || this.warnings.has(message)) continue;
+      this.warnings.add(message);
+      this.notify(warning(message));
+    }
+  }
+
   private start(call: Call): Promise<{ values: Values; milliseconds: number }> {
     return this.slots(async () => {
       // A module's rewards are watched in their own thread.
       const local = call.responses.filter(({ source }) => source.task.origin === "object");
       using _ = watchReads(
         local.map(({ sample }) => sample),
-        (read) => this.hints.strayRead(local, read),
+        (read) => this.noteRead(local, read),
       );
       const begun = performance.now();
       return { values: await valuesOf(call, () => this.run(call)), milliseconds: performance.now() - begun };

@@ -5,11 +5,11 @@ export type Values = (number | null)[];
 
 interface Started {
   values: Promise<Values>;
-  /** Whether it may have failed only because the sampler held the machine. */
+  /** Set if a built-in reward may have run out of time only because the sampler kept the machine busy. */
   isInDoubt?: boolean;
 }
 
-/** Less than any time limit inside a built-in reward. */
+/** A call that takes less than this cannot have reached any time limit inside a built-in reward. */
 const SURELY_IN_TIME_MS = 1000;
 
 function isPure({ task, origin }: TaskRow["task"], name: string): boolean {
@@ -17,13 +17,13 @@ function isPure({ task, origin }: TaskRow["task"], name: string): boolean {
 }
 
 export class SingleCalls {
-  /** By reward, under the response, or under its row if the reward is pure and so serves equal siblings too. */
+  /** The calls of each response. Those of pure rewards are kept by row instead, so that equal siblings share them. */
   private readonly started = new WeakMap<Response | TaskRow, Map<string, Started>>();
 
   /** `start` runs a call when a slot is free, and says how long it then took. */
   constructor(private readonly start: (call: Call) => Promise<{ values: Values; milliseconds: number }>) {}
 
-  /** `isEarly` is set while the sampler still runs. */
+  /** Returns the response's call, and starts it if need be. `isEarly` is set while the sampler runs. */
   private find(name: string, response: Response, isEarly: boolean): Started {
     const { source, sample } = response;
     // Equal turns may still leave an environment in different states.

@@ -2,10 +2,10 @@ import { Worker } from "node:worker_threads";
 import { messageOf, phraseOf, UserError } from "../../util/errors.js";
 import { phrase } from "../../util/phrase.js";
 import { type Call, TimeUp } from "./call.js";
-import type { StrayRead } from "./stray-reads.js";
+import type { MissingRead } from "./missing-fields.js";
 import type { Reply, Request } from "./worker.js";
 
-// Through dist/, so that the path holds from src/ too.
+// The path goes through dist/, so that it holds from src/ too.
 const WORKER = new URL("../../../dist/scoring/rewards/worker.js", import.meta.url);
 
 interface Pending {
@@ -18,6 +18,7 @@ interface Pending {
 
 /** Calls a task module's rewards in a worker thread. */
 export class RewardThread implements Disposable {
+  /** Shared with the worker, which keeps in it the id of the call that it is running. */
   private readonly running = new Int32Array(new SharedArrayBuffer(4));
   private readonly pending = new Map<number, Pending>();
   private readonly worker: Worker;
@@ -28,7 +29,7 @@ export class RewardThread implements Disposable {
   constructor(
     path: string,
     private readonly seconds: number,
-    private readonly onStray: (call: Call, read: StrayRead) => void,
+    private readonly onMissing: (call: Call, read: MissingRead) => void,
   ) {
     this.worker = new Worker(WORKER, { workerData: { path, running: this.running }, execArgv: [] });
     this.worker.on("message", (reply: Reply) => this.receive(reply));
@@ -50,25 +51,25 @@ export class RewardThread implements Disposable {
     const samples = call.responses.map(({ sample, source }) => ({ ...sample, row: source.data }));
     this.worker.postMessage({ id, name: call.name, isBatch: call.isBatch, samples } satisfies Request);
     return new Promise((resolve, reject) => {
-      // A call that holds the thread is to blame for those that wait on it.
+      // If another call is blocking the worker, the error names that call and not this one.
       const culprit = (): Call => this.pending.get(Atomics.load(this.running, 0))?.call ?? call;
       const expire = (): void => {
         if (this.pending.has(id)) this.fail(new TimeUp(culprit(), this.seconds));
       };
-      // A reply that came while the sampler held this thread is read first.
+      // setImmediate lets a reply be read first if it came while the sampler blocked the main thread.
       const timer = setTimeout(() => setImmediate(expire), 1000 * this.seconds);
       this.pending.set(id, { call, started: false, timer, resolve, reject });
     });
   }
 
   private receive(reply: Reply): void {
-    // Standard output is for results.
+    // What a reward prints goes to standard error, since standard output is for results.
     if ("printed" in reply) process.stderr.write(reply.printed);
     if (!("id" in reply)) return;
     const entry = this.pending.get(reply.id);
     if (!entry) return;
-    if ("stray" in reply) {
-      this.onStray(entry.call, reply.stray);
+    if ("missing" in reply) {
+      this.onMissing(entry.call, reply.missing);
       return;
     }
     if ("started" in reply) {

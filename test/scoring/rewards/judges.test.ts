@@ -27,6 +27,8 @@ it("gives a reward model's first logit, as Transformers does", async () => {
     expect(reward).toBe(2 * rewards.copy);
   }
   await expect(score({ ...options, rewardFuncs: [fixture("qwen2/model")] })).rejects.toThrow(/not a sequence-class/);
+  const withAdapter = edited(rewardModel(), { "adapter_config.json": "{}" });
+  await expect(score({ ...options, rewardFuncs: [withAdapter] })).rejects.toThrow(/holds an adapter/);
 });
 
 it("trains on a reward model beside the task's rewards", async () => {

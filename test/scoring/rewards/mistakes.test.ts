@@ -4,6 +4,7 @@ import { readFileSync } from "node:fs";
 import { pathToFileURL } from "node:url";
 import { inspect as shown } from "node:util";
 import { describe, expect, it, onTestFinished, vi } from "vitest";
+import { z } from "zod";
 import { evaluate, inspect, score, train } from "../../../src/index.js";
 import { dataFile, file } from "../../support/files.js";
 import { collector, smallRun } from "../../support/runs.js";
@@ -28,28 +29,82 @@ describe.each([
   ["a module", asModule],
   ["an object", asObject],
 ])("in %s", (_, make) => {
-  it("a misspelt key and a misspelt field are named once, and the task still runs", async () => {
-    const task = make(`weight: { a: 2 }, lookup: {}, _own: 1,
-      rewards: { a: async ({ row, answer }) => (await 0, answer !== row.answr), b: ({ anwser }) => !anwser }`);
-    const { samples, messages } = await tried(task, { completions: [RIGHT, RIGHT] });
-    expect(samples.map(({ reward }) => reward)).toEqual([2, 2]);
+  it("a misspelt key is named, and the task still runs", async () => {
+    const { samples, messages } = await tried(make(`weight: { one: 2 }, lookup: {}, _own: 1, ${ONE}`));
+    expect(samples.map(({ reward }) => reward)).toEqual([1]);
     expect(messages.toSorted()).toEqual([
-      expect.stringMatching(
-        /reads row\.answr, which the row at .*line 1 does not have. Its fields are question, answer/,
-      ),
-      expect.stringMatching(/reads sample\.anwser.*fields are row, thought, answer/),
       expect.stringMatching(/key "lookup" is ignored. A task's keys are prompt, /),
       expect.stringMatching(/key "weight" is ignored. Did you mean "weights"/),
     ]);
   });
 
-  it("batchRewards are enough, and a field is named even if reading it makes the reward throw", async () => {
-    const { error, messages } = await tried(
-      make("batchRewards: { a: (all) => all.map(({ row }) => row.gold.trim()) }"),
-    );
-    expect(error).toMatch(/"a" failed on/);
-    expect(messages).toEqual([expect.stringContaining("row.gold")]);
+  it("a field that no row has is an error, also if reading it makes the reward throw", async () => {
+    const misspelt = await tried(make("rewards: { a: async ({ row, answer }) => (await 0, answer === row.answr) }"));
+    expect(misspelt.error).toMatch(/reads row\.answr, .*line 1 .*fields are question, answer. Did you mean "answer"/);
+    const { error } = await tried(make("batchRewards: { a: (all) => all.map(({ row }) => row.gold.trim()) }"));
+    expect(error).toMatch(/reads row\.gold.*default with row\.gold \?\? …, or test "gold" in row/);
   });
+});
+
+describe("a field that is not there", () => {
+  it.each([
+    ["({ anwser }) => anwser === '4'", "sample.anwser"],
+    ["({ row: { gold }, answer }) => answer === gold", "row.gold"],
+    ["({ row, row: { gold }, answer }) => row[answer] === gold", "row.gold"],
+    ["({ row, answer }) => row.gold?.trim() === answer", "row.gold"],
+    ["({ row, answer }) => (answer === row.gold ? 1 : 0)", "row.gold"],
+    ["({ row, answer }) => answer === (row.answr ?? '')", "row.answr"],
+    ["({ row, answer }) => answer === (row.gold ?? row.solution)", "row.solution"],
+    ["({ row, answer }) => row[answer] === row['right option']", 'row["right option"]'],
+  ])("stops %s", async (reward, read) => {
+    expect((await tried(asObject(`rewards: { a: ${reward} }`))).error).toContain(`A reward reads ${read}, which`);
+  });
+
+  it.each([
+    ["({ row }) => ('bonus' in row ? row.bonus : 2)", []],
+    ["({ row, answer }) => (row['option ' + answer] === undefined ? 2 : 0)", []],
+    ["({ row }) => { if (!row.kept) row.kept = 2; return row.kept; }", []],
+    ["({ state }) => (state ? 0 : 2)", []],
+    ["({ row }) => row.bonus ?? 2", [expect.stringContaining("row.bonus, which no row has, so it uses its default")]],
+    ["({ row: { bonus = 2 } }) => bonus", [expect.stringContaining("its default")]],
+  ])("does not stop %s", async (reward, warnings) => {
+    const { samples, messages } = await tried(asObject(`rewards: { a: ${reward} }`), { completions: [RIGHT, RIGHT] });
+    expect([samples.map(({ reward }) => reward), messages]).toEqual([[2, 2], warnings]);
+  });
+
+  it("may be declared in the schema, or get its default in a helper's file", async () => {
+    const schema = z.object({ question: z.string(), bonus: z.number().optional() });
+    const declared = { ...asObject("rewards: { a: ({ row }) => row.bonus || 2 }"), schema };
+    expect((await tried(declared)).samples[0].reward).toBe(2);
+    const helper = file("helper.mjs", "export const bonusOf = (data) => data.bonus ?? 2;");
+    const task = `import { bonusOf } from "${helper}"; export default ${taskText("rewards: { a: ({ row }) => bonusOf(row) }")};`;
+    expect((await tried(file("task.mjs", task))).samples[0].reward).toBe(2);
+  });
+
+  it("is optional if any row has it, even one that is not scored", async () => {
+    const rows = [...Array(200).fill(ROW), { ...ROW, bonus: 3 }];
+    const { samples, messages } = await tried(asObject("rewards: { a: ({ row }) => row.bonus || 2 }"), { rows });
+    expect([samples[0].reward, messages]).toEqual([2, []]);
+  });
+
+  it("stops training before its first update, also if only the evaluation rows have it", async () => {
+    const task = asObject("rewards: { a: ({ row, answer }) => answer === row.gold }");
+    const data = [{ question: "a" }, { question: "b" }];
+    const options = smallRun({ task, data, evalData: [{ question: "c", gold: "d" }] });
+    const logs = [];
+    const failure = await train(options, { onMetrics: (_, log) => void logs.push(log) }).catch((error) => error);
+    expect([failure.code, failure.message]).toEqual(["REWARD_FAILED", expect.stringContaining("row.gold")]);
+    expect(logs).not.toContain("train");
+  });
+});
+
+it("a total that overflows names its row, and control characters in a reward's name are escaped", async () => {
+  expect((await tried(asObject("rewards: { a: () => 1e308 }"))).metrics.reward).toBe(1e308);
+  expect((await tried(asObject("rewards: { a: () => 1e308, b: () => 1e308 }"))).error).toMatch(
+    /^Combining the rewards returned Infinity on .*line 1/,
+  );
+  const { error } = await tried(asObject('rewards: { "a\\n\\x1b[2J": () => NaN }'));
+  expect(error).toMatch(/^The reward "a\\n\\u001b\[2J" returned NaN/);
 });
 
 it("a task with only batchRewards trains", async () => {
