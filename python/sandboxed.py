@@ -1,11 +1,14 @@
-"""Runs inside the sandbox. Its job comes as JSON on descriptor 3, and its mode says what it is:
+"""Runs inside the sandbox. Its request comes as JSON on descriptor 3, and its mode says what it is:
 
 parse   prints which of some candidate programs is the first to compile
 script  runs a model's program on one input
 serve   loads a model's program, and answers calls to its functions
 check   runs the tests, calling a `serve` process in another sandbox, and exits with 0 if all pass
 
-Only plain values cross from `serve` to `check`, and at most the number of any other object. So a program can neither
+Once it is set up, and before any of a program's code runs, it writes a byte to descriptor 4. A process that ends without
+that byte is a failure of the sandbox, and not of the program.
+
+Only plain values cross from `serve` to `check`. Any other object crosses as a number, if at all. So a program can neither
 see the tests nor return an object that equals everything.
 """
 
@@ -24,7 +27,7 @@ def imports(opened: str, named: str) -> str:
 
 LEETCODE = "typing collections functools itertools heapq bisect"
 LIVEBENCH = "string re datetime collections heapq bisect copy math random statistics itertools functools operator io sys json"
-# What programs may take for granted: on LeetCode, and under LiveBench's grader.
+# The imports that programs may take for granted on LeetCode, and under LiveBench's grader.
 PRELUDES = {
     "leetcode": "import math\n" + "".join(f"import {name}\nfrom {name} import *\n" for name in LEETCODE.split()),
     "livebench": imports(f"{LIVEBENCH} builtins typing", LIVEBENCH) + "sys.setrecursionlimit(600_000)",
@@ -72,17 +75,17 @@ class Channel:
         return decode(json.loads(self.reader.readline()), self.lent)
 
 
-def run(job: dict, name: str) -> dict:
+def run(request: dict, name: str) -> dict:
     """Runs the program as a new module, and returns its names. Dataclasses look their module up, so it is registered."""
     sys.modules[name] = type(sys)(name)
     names = vars(sys.modules[name])
-    exec(PRELUDES.get(job.get("prelude"), ""), names)
-    exec(compile(job["source"], "program", "exec"), names)
+    exec(PRELUDES.get(request.get("prelude"), ""), names)
+    exec(compile(request["source"], "program", "exec"), names)
     return names
 
 
-def parse(job: dict) -> None:
-    for index, source in enumerate(job["candidates"]):
+def parse(request: dict) -> None:
+    for index, source in enumerate(request["candidates"]):
         try:
             compile(source, "program", "exec")
         except (SyntaxError, ValueError):
@@ -90,29 +93,29 @@ def parse(job: dict) -> None:
         return print(index)
 
 
-def script(job: dict) -> None:
-    # A real file, since fast-input idioms ask for the size of standard input.
+def script(request: dict) -> None:
+    # Standard input is a real file, since fast-input idioms ask for its size.
     with open(os.memfd_create("input"), "w+") as file:
-        file.write(job["input"])
+        file.write(request["input"])
         file.seek(0)
         os.dup2(file.fileno(), 0)
     sys.stdin = open(0, closefd=False)
-    run(job, "__main__")
+    run(request, "__main__")
 
 
-def serve(job: dict) -> None:
+def serve(request: dict) -> None:
     objects: dict = {}
 
     def other(value: Any) -> dict:
         if isinstance(value, complex):
             return {"complex": [value.real, value.imag]}
-        if not job["lendsObjects"]:
+        if not request["lendsObjects"]:
             raise TypeError(f"{type(value).__name__} is not a plain value")
         objects[id(value)] = value
         return {"object": id(value)}
 
     channel = Channel(other, objects.__getitem__)
-    names = run(job, "program")
+    names = run(request, "program")
     while (call := channel.receive()) is not None:
         function, args, kwargs = call
         if function in Lent.OPERATIONS:
@@ -127,7 +130,7 @@ def serve(job: dict) -> None:
 class Lent:
     """Stands in the checker for an object of the program's, such as a tree's node. It equals only itself."""
 
-    # By names that no function of a program can have.
+    # What the checker can ask to be done to such an object. No function of a program can have one of these names.
     OPERATIONS = {".get": getattr, ".set": setattr, ".list": list, ".bool": bool, ".call": lambda f, /, *a, **k: f(*a, **k)}
 
     def __init__(self, number: int, function: Callable[[str], Callable]) -> None:
@@ -150,14 +153,14 @@ class Lent:
 
 
 def run_asserts(statements: list, function: Callable[[str], Callable]) -> None:
-    """The names that the statements neither define nor find among the builtins are the program's, or standard modules."""
+    """Runs MBPP's asserts. A name that is neither defined there nor a builtin is the program's, or a standard module."""
     import ast
 
     nodes = [node for statement in statements for node in ast.walk(ast.parse(statement))]
     called = [node.func.id for node in nodes if isinstance(node, ast.Call) and isinstance(node.func, ast.Name)]
     owners = {node.value.id for node in nodes if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name)}
     names = {name: __import__(name) for name in owners & sys.stdlib_module_names}
-    # With no other name, the problem asks for a function that has a builtin's, such as `sum`.
+    # If the tests call only builtins, the problem asks for a function with a builtin's name, such as `sum`.
     for name in [name for name in called if not hasattr(builtins, name)] or called[:1]:
         names[name] = function(name)
     for statement in statements:
@@ -165,13 +168,13 @@ def run_asserts(statements: list, function: Callable[[str], Callable]) -> None:
 
 
 def listed(value: Any) -> Any:
-    """Data files do not tell tuples from lists."""
+    """Turns tuples into lists, since data files do not tell them apart."""
     if isinstance(value, dict):
         return {key: listed(item) for key, item in value.items()}
     return [listed(item) for item in value] if isinstance(value, (list, tuple)) else value
 
 
-def check(job: dict) -> None:
+def check(request: dict) -> None:
     import ast
 
     objects: dict = {}
@@ -188,16 +191,16 @@ def check(job: dict) -> None:
 
         return call
 
-    if "asserts" in job:
-        run_asserts(job["asserts"], function)
-    candidate = function(job.get("name", ""))
-    if "test" in job:
+    if "asserts" in request:
+        run_asserts(request["asserts"], function)
+    candidate = function(request.get("name", ""))
+    if "test" in request:
         names: dict = {}
-        exec(job["helpers"], names)
-        names[job["name"]] = candidate
-        exec(job["test"], names)
+        exec(request["helpers"], names)
+        names[request["name"]] = candidate
+        exec(request["test"], names)
         names["check"](candidate)
-    for case in job.get("cases", []):
+    for case in request.get("cases", []):
         read = ast.literal_eval if case["syntax"] == "python" else json.loads
         result, wanted = listed(candidate(*read(case["input"]))), listed(read(case["output"]))
         # Sets made from APPS wrap the expected value in a list, but not always.
@@ -207,13 +210,15 @@ def check(job: dict) -> None:
 
 def main() -> None:
     with open(3, encoding="utf-8") as file:
-        job = json.load(file)
-    for name, limit in job.pop("limits").items():
+        request = json.load(file)
+    for name, limit in request.pop("limits").items():
         resource.setrlimit(getattr(resource, f"RLIMIT_{name}"), (limit, limit))
     sys.setrecursionlimit(10000)
     if hasattr(sys, "set_int_max_str_digits"):
         sys.set_int_max_str_digits(0)
-    {"parse": parse, "script": script, "serve": serve, "check": check}[job["mode"]](job)
+    os.write(4, b".")
+    os.close(4)
+    {"parse": parse, "script": script, "serve": serve, "check": check}[request["mode"]](request)
 
 
 main()

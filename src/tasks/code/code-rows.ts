@@ -12,6 +12,7 @@ interface Call {
   syntax: "python" | "json";
   input: string;
   output: string;
+  /** Set if the expected value may stand inside a list of one item. */
   mayWrap: boolean;
 }
 
@@ -62,7 +63,7 @@ function hasTooManyValues(json: string): boolean {
   return count > MAX_VALUES;
 }
 
-/** A table's cell holds a list as JSON text. */
+/** Reads a field, and parses it if it is JSON text, which is how a table's cell holds a list. */
 function parsed(row: JsonObject, name: string): unknown {
   const value = fieldOf(row, name);
   if (typeof value !== "string") return value;
@@ -105,7 +106,7 @@ function mbpp(row: JsonObject): CodeRow {
   };
 }
 
-/** The same view of a value that is already parsed. */
+/** Gives a value that is already parsed the form of a parsed Python literal. */
 function asLiteral(value: unknown, depth = 0): Literal {
   if (depth > MAX_DEPTH) throw new Error(`"verification_info" is nested over ${MAX_DEPTH} levels deep`);
   if (isRounded(value)) throw new Error(`${ROUNDED}; store "verification_info" as text`);
@@ -150,7 +151,7 @@ function primeIntellect(row: JsonObject): CodeRow {
   return result;
 }
 
-/** Base64 of zlib of a pickle that holds one string. Any other pickle is refused, and none is run. */
+/** Unpacks LiveBench's base64 of zlib of a pickled string. Any other pickle is refused, and none is run. */
 function unpackString(packed: string): string {
   const pickle = inflateSync(Buffer.from(packed, "base64"), { maxOutputLength: MAX_UNPACKED_BYTES });
   const [PROTOCOL, FRAME, SHORT_STRING, STRING] = [0x80, 0x95, 0x8c, 0x58];
@@ -203,7 +204,8 @@ function liveBench(row: JsonObject): CodeRow {
   };
 }
 
-const MARKS = Object.entries({
+/** The reader of each kind of row, by a field that only that kind has. */
+const READERS = Object.entries({
   entry_point: humanEval,
   verification_info: primeIntellect,
   public_test_cases: liveBench,
@@ -213,7 +215,7 @@ const MARKS = Object.entries({
 
 export function parseCodeRow(value: unknown): CodeRow {
   const row = value as JsonObject;
-  const read = MARKS.find(([mark]) => valueAt(row, mark) !== undefined)?.[1] ?? own;
+  const read = READERS.find(([field]) => valueAt(row, field) !== undefined)?.[1] ?? own;
   const result = read(row);
   if (result.runs.length === 0 && !result.calls) throw new Error("the row has no tests, so any program would pass");
   const solution = ["canonical_solution", "gold_standard_solution", "solution", "code"].map((name) =>

@@ -1,11 +1,66 @@
 /** Python programs, graded by tests that run outside the program's own process. */
-
 import { afterThought, demonstrate, isWellFormed, PROSE, rawSection, sectionsIn } from "../../scoring/sections.js";
 import type { BuiltIn, Sample } from "../../scoring/task.js";
 import { type CodeRow, parseCodeRow } from "./code-rows.js";
-import { sameLines, sameLiveBenchLines } from "./outputs.js";
-import { candidates, fencedProgram, unfenced } from "./programs.js";
 import { Sandbox, TOTAL_SECONDS } from "./sandbox.js";
+
+/** Removes blank lines at both ends. Indentation stays, since the answer may be a function's body. */
+const withoutBlankEnds = (code: string): string => code.replace(/^\s*\n/, "").trimEnd();
+
+/** The last fenced block of an answer, or all of it if it has none. */
+function unfenced(answer: string): string {
+  const fenced = answer.trimStart().startsWith("```") || /^```/m.test(answer);
+  const parts = fenced ? answer.split("```") : [];
+  const block = parts.findLast((_, i) => i % 2 === 1);
+  return withoutBlankEnds(block?.slice(block.indexOf("\n") + 1) ?? answer);
+}
+
+/** The last block of Python in some prose, which often goes on to show the program's output in another block. */
+function fencedProgram(prose: string): string {
+  const parts = prose.split("```");
+  const blocks = parts.flatMap((part, i) => (i % 2 === 1 && i < parts.length - 1 ? [part] : []));
+  const block = blocks.findLast((each) => /^ *py/i.test(each)) ?? blocks.at(-1) ?? "";
+  const lines = block.split("\n").slice(1);
+  // A block in a Markdown list is indented as far as its closing fence.
+  const margin = lines.at(-1)?.trim() === "" ? (lines.at(-1) ?? "") : "";
+  return withoutBlankEnds(lines.map((line) => (line.startsWith(margin) ? line.slice(margin.length) : line)).join("\n"));
+}
+
+/** The programs that an answer may mean, likeliest first: a body may have lost its indentation, or its first line's. */
+function candidates({ before, rules }: CodeRow, code: string): string[] {
+  const repeatsStart = rules === "livebench" && code.trimStart().startsWith(before.trim());
+  if (before === "" || repeatsStart) return [code, code.trimStart()];
+  const forms = [code, code.trimStart(), `    ${code.trimStart()}`, code.replace(/^/gm, "    ")];
+  return forms.map((form) => `${before}${form}\n`);
+}
+
+const trimmed = (output: string): string =>
+  output
+    .split("\n")
+    .map((line) => line.trimEnd())
+    .join("\n")
+    .trimEnd();
+
+const sameLines = (printed: string, expected: string): boolean => trimmed(printed) === trimmed(expected);
+
+const WHOLE = /^[+-]?\d+$/;
+const DECIMAL = /^[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?$/i;
+
+/** NumPy's `allclose`, as LiveBench uses it. Two whole numbers must be equal, or a wrong count would pass. */
+function isClose(printed: string, expected: string): boolean {
+  if (![printed, expected].every((line) => DECIMAL.test(line) && Number.isFinite(Number(line)))) return false;
+  if (WHOLE.test(printed) && WHOLE.test(expected)) return false;
+  return Math.abs(Number(printed) - Number(expected)) <= 1e-8 + 1e-5 * Math.abs(Number(expected));
+}
+
+/** LiveBench ignores empty lines and the space around a line, and gives a line that is one number a tolerance. */
+export function sameLiveBenchLines(printed: string, expected: string): boolean {
+  const linesOf = (output: string): string[] => output.split("\n").flatMap((line) => line.trim() || []);
+  const [lines, wanted] = [linesOf(printed), linesOf(expected)];
+  return (
+    lines.length === wanted.length && lines.every((line, i) => line === wanted[i] || isClose(line, wanted[i] ?? ""))
+  );
+}
 
 async function passes(sandbox: Sandbox, row: CodeRow, source: string): Promise<boolean> {
   const isLiveBench = row.rules === "livebench";
@@ -18,12 +73,11 @@ async function passes(sandbox: Sandbox, row: CodeRow, source: string): Promise<b
   }
   if (!row.calls) return true;
   const prelude = row.rules ?? (row.calls.cases && "leetcode");
-  const outcomes = await sandbox.converse(
+  return sandbox.converse(
     { mode: "serve", source, prelude, lendsObjects: row.calls.asserts !== undefined },
     { mode: "check", helpers: row.before, ...row.calls },
     isLiveBench,
   );
-  return outcomes.every((outcome) => outcome.ok);
 }
 
 export const code: BuiltIn<CodeRow> = (options) => {
@@ -33,7 +87,7 @@ export const code: BuiltIn<CodeRow> = (options) => {
   const inProse = sections.includes(PROSE);
   const programs = new WeakMap<object, Promise<string | undefined>>();
 
-  /** The whole program, or undefined if the answer does not parse. Both rewards ask, and it is found once. */
+  /** The whole program, or undefined if the answer does not parse. It is found once for both rewards. */
   function programOf(sample: Sample<CodeRow>): Promise<string | undefined> {
     const find = async (): Promise<string | undefined> => {
       const written = inProse

@@ -11,7 +11,7 @@ export interface Literal {
 }
 
 export const MAX_DEPTH = 64;
-/** Each costs a few hundred bytes of heap. */
+/** The limit on a literal's values, each of which costs a few hundred bytes of heap. */
 export const MAX_VALUES = 2e6;
 const CLOSERS: Record<string, string> = { "[": "]", "(": ")", "{": "}" };
 const ESCAPES: Record<string, string> = { n: "\n", r: "\r", t: "\t", a: "\x07", b: "\b", f: "\f", v: "\v", "\n": "" };
@@ -20,7 +20,7 @@ const JSON_ATOM = /[\w.+-]+/y;
 const SPACE = /\s*/y;
 
 const ESCAPE = /\\(x[\da-fA-F]{2}|u[\da-fA-F]{4}|U[\da-fA-F]{8}|[0-7]{1,3}|[nrtabfv\n\\'"xuU])/g;
-/** A stretch that splits no escape. `replace` holds all of its matches at once, so it gets one stretch at a time. */
+/** Matches up to 1000 whole escapes. `replace` holds all its matches in memory, so it gets one stretch at a time. */
 const STRETCH = /(?:[^\\]+|\\.[^\\]*){1,1000}/gs;
 
 function escaped(_: string, code: string): string {

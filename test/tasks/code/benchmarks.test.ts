@@ -1,5 +1,5 @@
 import { describe, expect, it } from "vitest";
-import { sameLiveBenchLines } from "../../../src/tasks/code/outputs.js";
+import { sameLiveBenchLines } from "../../../src/tasks/code/code.js";
 import { hasSandbox, liveBenchRow, marks } from "../../support/code.js";
 import { dataFile } from "../../support/files.js";
 import { rowsOf } from "../../support/tasks.js";
