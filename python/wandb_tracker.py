@@ -1,4 +1,4 @@
-"""Holds one Weights & Biases run. Requests and replies are JSON lines on descriptor 3; see src/run/trackers/wandb.ts."""
+"""Holds one Weights & Biases run for src/run/trackers/wandb.ts. Requests and replies are lines of JSON on descriptor 3."""
 
 import json
 import os
@@ -20,7 +20,7 @@ def connect(id: str, name: str, folder: str, settings: dict[str, Any]) -> Any:
         project=os.environ.get("WANDB_PROJECT") or "grpo-ma",
         name=os.environ.get("WANDB_NAME") or name,
         dir=os.environ.get("WANDB_DIR") or folder,
-        # These would describe this helper process, and not the training.
+        # The console and the system's metrics would be those of this script, and not of the training.
         settings=wandb.Settings(console="off", x_disable_stats=True, x_disable_meta=True, x_save_requirements=False),
     )
     run.config.update(settings, allow_val_change=True)
@@ -28,26 +28,33 @@ def connect(id: str, name: str, folder: str, settings: dict[str, Any]) -> Any:
     return run
 
 
+def log(run: Any, point: dict[str, Any]) -> None:
+    """Each point has a fixed row of the history. A resumed run drops rows that the service has, so none is doubled."""
+    row = 2 * point["step"] + (point["log"] == "eval")
+    run.log({**point["values"], STEP: point["step"]}, step=row, commit=True)
+
+
 def main() -> None:
     run = None
     os.set_inheritable(3, False)
     with open(3, encoding="utf-8", closefd=False) as requests:
         for line in requests:
-            request, reply = json.loads(line), {}
+            request = json.loads(line)
+            reply = {"id": request["id"]}
             try:
                 if "connect" in request:
                     run = connect(**request["connect"])
-                    reply["url"] = None if run.offline else run.url
+                    reply["value"] = None if run.offline else run.url
                 elif "points" in request:
                     for point in request["points"]:
-                        run.log({**point["values"], STEP: point["step"]})
+                        log(run, point)
                 else:
                     run.finish(exit_code=0 if request["outcome"] == "finished" else 1)
                     run = None
             except Exception as error:
                 reply["error"] = str(error).rstrip(".") or type(error).__name__
             os.write(3, f"{json.dumps(reply)}\n".encode())
-    # The trainer has died without a word.
+    # The requests have ended with the run still open, so the trainer was killed.
     if run is not None:
         run.finish(exit_code=1)
 

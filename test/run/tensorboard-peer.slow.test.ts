@@ -2,7 +2,7 @@ import { spawn } from "node:child_process";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { expect, onTestFinished, test } from "vitest";
-import { TensorBoardLog } from "../../dist/run/tensorboard.js";
+import { TensorBoardLog } from "../../dist/run/trackers/tensorboard.js";
 import { range } from "../../dist/util/numbers.js";
 import { scratch, supportFile } from "../support/files.js";
 import { writeRun } from "../support/reports.js";

@@ -1,7 +1,7 @@
 import { readdirSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { TensorBoardLog } from "../../dist/run/tensorboard.js";
+import { TensorBoardLog } from "../../dist/run/trackers/tensorboard.js";
 import { scratch } from "../support/files.js";
 import { writeRun } from "../support/reports.js";
 

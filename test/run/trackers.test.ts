@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { json as bodyOf } from "node:stream/consumers";
 import { afterEach, expect, it, onTestFinished, vi } from "vitest";
 import { train } from "../../src/index.js";
-import { ServiceTracker } from "../../src/run/trackers/service-tracker.js";
+import { ServiceTracker } from "../../src/run/trackers/tracker.js";
 import { dataFile, lines, scratch } from "../support/files.js";
 import { collector, ROWS, smallRun } from "../support/runs.js";
 

@@ -4,7 +4,7 @@ import { messageOf } from "../../util/errors.js";
 import { validate } from "../../util/files.js";
 import type { Outcome, Point, RunDescription, Service } from "./tracker.js";
 
-/** Long, since tensor work keeps this process from reading an answer that has arrived. */
+/** The time limit of a request. It is long, since tensor work keeps this process from reading an answer that has arrived. */
 const REQUEST_MS = 120_000;
 const STATUS = { finished: "FINISHED", failed: "FAILED", stopped: "KILLED" };
 /** The server's limits on one batch, and older servers' on a parameter's value. */
@@ -22,12 +22,16 @@ class Refusal extends Error {
   }
 }
 
-function unlessMissing(error: unknown): undefined {
-  if (error instanceof Refusal && error.status === 404) return undefined;
-  throw error;
+/** Makes a handler that ignores a 404, and a 400 whose text matches `reason`. MLflow has no codes that say more. */
+function ignoring(reason?: RegExp): (error: unknown) => undefined {
+  return (error) => {
+    if (!(error instanceof Refusal)) throw error;
+    if (error.status === 404 || (error.status === 400 && reason?.test(error.message))) return undefined;
+    throw error;
+  };
 }
 
-/** MLflow takes few signs in a name, and none that would make it an odd path. */
+/** MLflow allows few signs in a metric's name, and no part such as ".." that would make it an odd path. */
 function keyOf(name: string): string {
   const parts = name.replaceAll("@", "_at_").split("/");
   const plain = parts.map((part) => part.replace(/[^\p{L}\p{N}_. -]|^\.+$|^$/gu, "_"));
@@ -40,7 +44,6 @@ export class Mlflow implements Service {
   private readonly server: string;
   private readonly headers: Record<string, string> = { "content-type": "application/json" };
   private id = "";
-  private owesParams = false;
 
   constructor(private readonly run: RunDescription) {
     const { MLFLOW_TRACKING_URI: uri = "", MLFLOW_TRACKING_TOKEN: token, ...env } = process.env;
@@ -55,8 +58,9 @@ export class Mlflow implements Service {
   }
 
   async connect(id: string | undefined, signal: AbortSignal): Promise<{ id: string; url?: string }> {
-    const known =
-      id && (await this.call("runs/update", { run_id: id, status: "RUNNING" }, signal).catch(unlessMissing));
+    // A run that was deleted in MLflow's UI stays deleted, and a new one gets all the points.
+    const reopening = { run_id: id, status: "RUNNING" };
+    const known = id && (await this.call("runs/update", reopening, signal).catch(ignoring(/active|deleted/i)));
     const info = known
       ? { ...validate(z.object({ run_info: runInfo.optional() }), known, this.server).run_info, run_id: id }
       : await this.create(signal);
@@ -65,15 +69,19 @@ export class Mlflow implements Service {
     return { id: this.id, url };
   }
 
-  async send(points: readonly Point[], signal: AbortSignal): Promise<void> {
-    // A parameter cannot be changed, so a resumed run keeps those that it began with.
-    const params = Object.entries(this.owesParams ? this.run.settings : {}).map(([key, value]) => ({
+  async sendSettings(signal: AbortSignal): Promise<void> {
+    const params = Object.entries(this.run.settings).map(([key, value]) => ({
       key,
       value: [...(typeof value === "string" ? value : JSON.stringify(value))].slice(0, VALUE_LENGTH).join(""),
     }));
-    while (params.length > 0)
-      await this.call("runs/log-batch", { run_id: this.id, params: params.splice(0, MOST_PARAMS) }, signal);
-    this.owesParams = false;
+    while (params.length > 0) {
+      // A parameter cannot be changed, so those that an earlier launch has sent stay as they are.
+      const batch = { run_id: this.id, params: params.splice(0, MOST_PARAMS) };
+      await this.call("runs/log-batch", batch, signal).catch(ignoring(/changing param|already logged/i));
+    }
+  }
+
+  async send(points: readonly Point[], signal: AbortSignal): Promise<void> {
     const timestamp = Date.now();
     const metrics = points.flatMap(({ step, values }) =>
       Object.entries(values).map(([name, value]) => ({ key: keyOf(name), value, step, timestamp })),
@@ -89,7 +97,6 @@ export class Mlflow implements Service {
   private async create(signal: AbortSignal): Promise<z.output<typeof runInfo>> {
     const run = { experiment_id: await this.experimentId(signal), run_name: this.run.name, start_time: Date.now() };
     const created = await this.call("runs/create", run, signal);
-    this.owesParams = true;
     return validate(z.object({ run: z.object({ info: runInfo }) }), created, this.server).run.info;
   }
 
@@ -97,7 +104,7 @@ export class Mlflow implements Service {
     const { MLFLOW_EXPERIMENT_NAME: name, MLFLOW_EXPERIMENT_ID: id } = process.env;
     if (!name) return id || "0";
     const query = new URLSearchParams({ experiment_name: name });
-    const found = await this.call(`experiments/get-by-name?${query}`, undefined, signal).catch(unlessMissing);
+    const found = await this.call(`experiments/get-by-name?${query}`, undefined, signal).catch(ignoring());
     if (found) return validate(z.object({ experiment }), found, this.server).experiment.experiment_id;
     return validate(experiment, await this.call("experiments/create", { name }, signal), this.server).experiment_id;
   }

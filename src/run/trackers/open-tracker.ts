@@ -1,15 +1,15 @@
+/** The trackers by their names in --report-to. */
 import { isAbsolute, relative } from "node:path";
 import { storedSettings } from "../../config/options.js";
 import type { Settings } from "../../config/schema.js";
+import { conditionsOf } from "../../data/where.js";
 import { phraseOf } from "../../util/errors.js";
-import type { Notify } from "../../util/events.js";
-import { warning } from "../../util/events.js";
+import { type Notify, warning } from "../../util/events.js";
 import { option, phrase } from "../../util/phrase.js";
 import type { RunConfig } from "../format.js";
-import { TensorBoardLog } from "../tensorboard.js";
 import { Mlflow } from "./mlflow.js";
-import { ServiceTracker } from "./service-tracker.js";
-import type { RunDescription, Tracker } from "./tracker.js";
+import { TensorBoardLog } from "./tensorboard.js";
+import { type RunDescription, ServiceTracker, type Tracker } from "./tracker.js";
 import { Wandb } from "./wandb.js";
 
 type TrackerName = Settings<"sft">["reportTo"][number];
@@ -36,12 +36,22 @@ const TRACKERS: Record<TrackerName, (run: RunDescription, notify: Notify) => Tra
   wandb: (run, notify) => new ServiceTracker("wandb", new Wandb(run), run.folder, notify),
 };
 
-/** Open it after the logs are cut back for a resume, since it first gets what they hold. */
+/** The run's settings, without the values that `where` looks for, which are text of its rows. */
+function publicSettings(config: RunConfig): RunDescription["settings"] {
+  const { where, ...settings } = storedSettings(config);
+  if (where === undefined) return settings;
+  return {
+    ...settings,
+    where: Array.from(conditionsOf(where as Settings<"sft">["where"]).keys(), (field) => `${field}=…`),
+  };
+}
+
+/** A tracker first gets what the logs hold, so a resumed run opens it after they are cut back to the checkpoint. */
 export function openTracker(name: TrackerName, folder: string, config: RunConfig, notify: Notify): Tracker | undefined {
   const near = relative(process.cwd(), folder);
   const runName = near === "" || near.startsWith("..") || isAbsolute(near) ? folder : near;
   try {
-    return TRACKERS[name]({ folder, name: runName, settings: storedSettings(config) }, notify);
+    return TRACKERS[name]({ folder, name: runName, settings: publicSettings(config) }, notify);
   } catch (error) {
     notify(warning(phrase`Training goes on without ${option("reportTo", name)}: ${phraseOf(error)}`));
     return undefined;

@@ -1,9 +1,9 @@
-/** A run's figures as TensorBoard scalars: TFRecords of `Event` messages, of which we need a few fields. */
+/** Writes a run's metrics as TensorBoard scalars, which are TFRecords of `Event` protocol buffers. */
 import { appendFileSync, mkdirSync, readdirSync, truncateSync } from "node:fs";
 import { join } from "node:path";
-import { must } from "../util/errors.js";
-import { range } from "../util/numbers.js";
-import { readFigures } from "./logs.js";
+import { must } from "../../util/errors.js";
+import { range } from "../../util/numbers.js";
+import { loggedPoints, type MetricsLine, type Point, pointOf } from "./tracker.js";
 
 const FOLDER = "tensorboard";
 const OUR_FILE = /^events\.out\.tfevents\.(\d+)\.grpo-ma$/;
@@ -48,16 +48,11 @@ function event(time: number, step: number, what: Buffer): Buffer {
   return Buffer.concat([littleEndian(BigUint64Array.of(BigInt(body.length))), body].flatMap(withChecksum));
 }
 
-type Line = Readonly<Record<string, number | null>>;
-
-function scalars(prefix: string, { step, ...line }: Line, time: number): Buffer {
-  const values = Object.entries(line)
-    .filter((entry): entry is [string, number] => Number.isFinite(entry[1]))
-    .map(([name, value]) => {
-      const tag = field.bytes(VALUE.tag, Buffer.from(`${prefix}/${name}`));
-      return field.bytes(SUMMARY.value, tag, field.float(VALUE.simpleValue, value));
-    });
-  return event(time, must(step), field.bytes(EVENT.summary, ...values));
+function scalars({ step, values }: Point, time: number): Buffer {
+  const summary = Object.entries(values).map(([name, value]) =>
+    field.bytes(SUMMARY.value, field.bytes(VALUE.tag, Buffer.from(name)), field.float(VALUE.simpleValue, value)),
+  );
+  return event(time, step, field.bytes(EVENT.summary, ...summary));
 }
 
 export class TensorBoardLog {
@@ -73,16 +68,17 @@ export class TensorBoardLog {
     let stamp = Date.now();
     for (const name of readdirSync(folder).filter((file) => OUR_FILE.test(file))) {
       stamp = Math.max(stamp, Number(OUR_FILE.exec(name)?.[1]) + 1);
-      // A running TensorBoard stays stuck on a file that is removed.
+      // The old file is emptied, since a running TensorBoard stays stuck on a file that is removed.
       truncateSync(join(folder, name));
     }
     this.path = join(folder, `events.out.tfevents.${stamp}.grpo-ma`);
 
     // The logs hold no dates, so earlier steps are dated as if they had run without a pause until now.
-    const elapsed = new Map([[0, 0]]);
+    const elapsed = new Map<number, number>();
     let total = 0;
-    for (const { step, step_time } of readFigures(run, "metrics")) {
-      total += step_time ?? 0;
+    const points = loggedPoints(run);
+    for (const { step, values } of points) {
+      total += values["train/step_time"] ?? 0;
       elapsed.set(step, total);
     }
     const start = Date.now() / 1000 - total;
@@ -90,20 +86,14 @@ export class TensorBoardLog {
       event(start, 0, field.bytes(EVENT.fileVersion, Buffer.from("brain.Event:2"))),
       event(start, 0, field.bytes(EVENT.sessionLog, field.integer(SESSION_LOG.status, START))),
     ];
-    for (const [prefix, log] of [
-      ["train", "metrics"],
-      ["eval", "eval"],
-    ] as const) {
-      for (const line of readFigures(run, log)) {
-        events.push(scalars(prefix, line, start + (elapsed.get(line.step) ?? total)));
-        if (events.length >= EVENTS_PER_WRITE) appendFileSync(this.path, Buffer.concat(events.splice(0)));
-      }
+    for (const point of points) {
+      events.push(scalars(point, start + must(elapsed.get(point.step))));
+      if (events.length >= EVENTS_PER_WRITE) appendFileSync(this.path, Buffer.concat(events.splice(0)));
     }
     appendFileSync(this.path, Buffer.concat(events));
   }
 
-  /** A line of metrics.jsonl or of eval.jsonl. Figures that are not defined are left out. */
-  add(prefix: "train" | "eval", line: Line): void {
-    appendFileSync(this.path, scalars(prefix, line, Date.now() / 1000));
+  add(log: Point["log"], line: MetricsLine): void {
+    appendFileSync(this.path, scalars(pointOf(log, line), Date.now() / 1000));
   }
 }
