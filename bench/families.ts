@@ -47,7 +47,7 @@ const FAMILIES: Record<string, (width: number) => JsonObject> = {
 
 const PATHS = { kernels: {}, stock: { GRPO_MA_KERNELS: "0" } };
 
-/** Those that the command line names, or else all. */
+/** Returns the choices that the command line names, or all of them if it names none. */
 function chosen<T>(all: Record<string, T>): [string, T][] {
   const named = Object.entries(all).filter(([name]) => process.argv.includes(name));
   return named.length > 0 ? named : Object.entries(all);

@@ -31,7 +31,7 @@ const TEMPLATE =
   "{% else %}{{ part.text }}{% endif %}{% endfor %}{% endif %}<|im_end|>{% endfor %}" +
   "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}";
 
-/** From training rows only. */
+/** The vocabulary is built from training rows only. */
 async function wordsOf(task: string, think: boolean): Promise<{ words: string[]; hasImages: boolean }> {
   const settings = { think, scenes: 100, sceneSize: SIDE };
   using reader = new RowReader(settings, await tasksOf(task, settings), false, silent);

@@ -1,4 +1,6 @@
-/** What a family makes of a config.json, and the parts of that which the families share. */
+/**
+ * `Architecture`, which a family builds from a config.json, and the helpers that the families share for building it.
+ */
 import { z } from "zod";
 import type { Tensor } from "../engine/tensor/tensor.js";
 import { type JsonObject, validate } from "../util/files.js";
@@ -14,21 +16,21 @@ export interface Architecture {
   vocabSize: number;
   hiddenSize: number;
   contextLength: number;
-  /** The names of these two weights, which are one if they are tied. */
+  /** The names of the embedding's weight and of the head's. They are the same name if the two are tied. */
   embedding: string;
   head: string;
   embeddingScale?: number;
   blocks: Block[];
   finalNorm: Layer;
-  /** Of the blocks and the final norm. */
+  /** The modules of the blocks and of the final norm. */
   modules: Modules;
-  /** Today's name of a weight or module that older files name otherwise. */
+  /** Translates the name of a weight or a module in a stored file to the one that Transformers 5 uses. */
   rename?(name: string): string;
-  /** The way back, where the publisher's files have those older names. */
+  /** Translates a name back to the publisher's, for a family whose published files have older names. */
   published?(name: string): string;
-  /** Stored weights that no pass reads. */
+  /** Matches the stored weights that no pass reads. */
   unused?: RegExp;
-  /** Linear layers that get LoRA only when they are asked for. */
+  /** Matches the linear layers that get LoRA only when the user names them. */
   onRequest?: RegExp;
   vision?: Vision;
 }
@@ -36,7 +38,7 @@ export interface Architecture {
 export interface FamilyContext {
   /** The image processor's config. */
   processor?: JsonObject;
-  /** How long the settings let a sequence get, with a prompt of one token where they do not limit that. */
+  /** The most tokens that the settings let a sequence have. A prompt that they do not limit counts as one token. */
   longestSequence?: number;
 }
 
@@ -89,7 +91,7 @@ export interface TextConfig {
 export function textConfig(config: JsonObject, place: string, ropeOptions?: RopeOptions): TextConfig {
   const c = validate(common, config, place);
   const headDim = c.head_dim ?? Math.floor(c.hidden_size / c.num_attention_heads);
-  const { reach, ...rope } = ropeShape(config, headDim, place, ropeOptions);
+  const { contextLength, ...rope } = ropeShape(config, headDim, place, ropeOptions);
   return {
     vocabSize: c.vocab_size,
     hiddenSize: c.hidden_size,
@@ -98,7 +100,7 @@ export function textConfig(config: JsonObject, place: string, ropeOptions?: Rope
     heads: c.num_attention_heads,
     kvHeads: c.num_key_value_heads ?? c.num_attention_heads,
     headDim,
-    contextLength: reach(c.max_position_embeddings),
+    contextLength: contextLength(c.max_position_embeddings),
     normEps: c.rms_norm_eps,
     rope,
     tiedHead: c.tie_word_embeddings,
@@ -117,7 +119,7 @@ export function windowOf(config: JsonObject, place: string, byDefault: number | 
   return validate(schema, config, place).sliding_window ?? undefined;
 }
 
-/** The kind of each layer: those that the config lists, or else `byDefault`'s. */
+/** The kind of each layer, from the config's `layer_types` or else from `byDefault`. */
 export function layerTypes<const Kind extends string>(
   config: JsonObject,
   place: string,
@@ -130,7 +132,7 @@ export function layerTypes<const Kind extends string>(
   return validate(listed, config, place).layer_types ?? range(layers).map(byDefault);
 }
 
-/** An embedding, a family's blocks and a final norm under the module `prefix`, and a head. */
+/** Builds the usual decoder: an embedding, a family's blocks and a final norm under the module `prefix`, and a head. */
 export function stackBlocks(
   c: TextConfig,
   prefix: string,

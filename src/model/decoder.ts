@@ -73,14 +73,14 @@ export class Decoder implements Network {
   }
 
   /**
-   * Puts all that a pass needs of the layout in `upload`. Once that has been sent, the function that this returns makes
-   * the pass, which ends in the head's input at `rows`.
+   * Adds all the host data of a pass to `upload`. Once that has been sent, the returned function builds the pass, whose
+   * output is the head's input at `rows`.
    */
   stage(layout: Layout, rows: readonly number[], options: PassOptions, upload: Upload): () => Chain {
     const { engine } = this;
     const { blocks, finalNorm } = this.architecture;
     const { sampling, dropout, features } = options;
-    const { embed, deepen } = this.stageEmbedding(layout, features, upload);
+    const { embed, addDeepFeatures } = this.stageEmbedding(layout, features, upload);
     const inputs = this.inputs.map((input) => [input.key, input.stage({ engine, layout, sampling }, upload)] as const);
     const kept = upload.indices(rows);
     return () => {
@@ -96,14 +96,14 @@ export class Decoder implements Network {
         first: () => scope(embed),
         layer: (index, x) => {
           if (dropout) bridge().seed(engine.device, dropout.seed + index);
-          return scope(() => deepen(index, must(blocks[index]).forward(pass, x)));
+          return scope(() => addDeepFeatures(index, must(blocks[index]).forward(pass, x)));
         },
         last: (x) => scope(() => finalNorm(pass, x.indexSelect(kept()))),
       };
     };
   }
 
-  /** The same pass, with an upload of its own. */
+  /** Stages a pass and sends its upload at once. */
   chain(layout: Layout, rows: readonly number[], options: PassOptions = {}): Chain {
     const upload = new Upload();
     const make = this.stage(layout, rows, options, upload);
@@ -124,25 +124,28 @@ export class Decoder implements Network {
     );
   }
 
-  /** A view's features replace its slots' embeddings. Any further columns of them are added after the first layers. */
+  /**
+   * A view's features replace the embeddings of its slots. Any further columns of them are added after the first
+   * layers, as in Qwen3-VL's DeepStack.
+   */
   private stageEmbedding(
     { tokens, views = [] }: Layout,
     features: PassOptions["features"],
     upload: Upload,
-  ): { embed(): Tensor; deepen(layer: number, x: Tensor): Tensor } {
+  ): { embed(): Tensor; addDeepFeatures(layer: number, x: Tensor): Tensor } {
     const { embedding, embeddingScale, hiddenSize, vision } = this.architecture;
     const ids = upload.indices(tokens);
     const slots = views.length > 0 && upload.indices(views.flatMap(({ start, count }) => range(count, start)));
-    const seen = (part: number): Tensor =>
+    const featureColumns = (part: number): Tensor =>
       concat(views.map(({ key }) => must(features)(key).narrow(1, part * hiddenSize, hiddenSize)));
     return {
       embed: () => {
         const rows = op("embedding", tensorIn(this.weights, embedding), ids()).to(this.engine.dtype);
-        const words = embeddingScale ? rows.mul(embeddingScale) : rows;
-        return slots ? op("index_copy", words, 0, slots(), seen(0)) : words;
+        const embedded = embeddingScale ? rows.mul(embeddingScale) : rows;
+        return slots ? op("index_copy", embedded, 0, slots(), featureColumns(0)) : embedded;
       },
-      deepen: (layer, x) =>
-        slots && layer < (vision?.deepLayers ?? 0) ? op("index_add", x, 0, slots(), seen(layer + 1)) : x,
+      addDeepFeatures: (layer, x) =>
+        slots && layer < (vision?.deepLayers ?? 0) ? op("index_add", x, 0, slots(), featureColumns(layer + 1)) : x,
     };
   }
 }

@@ -9,7 +9,7 @@ import { mistral } from "./families/mistral.js";
 import { qwen2 } from "./families/qwen2.js";
 import { newAdapter } from "./nn/lora.js";
 
-/** Activations come out near 1, but queries are larger, so that what a token attends to shows in its output. */
+/** The scales keep activations near 1. Queries are larger, so that what a token attends to shows in its output. */
 function randomWeight(name: string, shape: readonly number[]): Tensor {
   const weight = zeros(shape, "float32", "cpu");
   if (name.includes("norm")) return weight.add(1);
@@ -23,7 +23,7 @@ export interface RandomShape {
   window?: number;
 }
 
-/** The same model on any device. Its tensors go to `owner`. */
+/** Builds the same model on any device. `owner` gets its tensors. */
 export function randomModel(engine: Engine, heads: RandomShape, owner: Owner): Decoder {
   const sizes = { vocab_size: 256, hidden_size: 64, intermediate_size: 96, num_hidden_layers: 2 };
   const attention = {

@@ -6,19 +6,22 @@ import { range } from "../util/numbers.js";
 import type { RopeShape } from "./nn/rope.js";
 
 export interface RopeOptions {
-  /** Whether the family's attention can turn a part of each head. */
+  /** Whether the family's attention can rotate only a part of each head. */
   isPartial?: boolean;
-  /** Given by a family that has LongRoPE. */
+  /** The longest sequence that the settings allow. Only a family that has LongRoPE gives it. */
   longestSequence?: number;
 }
 
-/** The plain frequencies, changed for a longer context. `reach` gives that context from the config's own. */
-interface Stretched {
+/**
+ * RoPE's frequencies after scaling for a longer context. `contextLength` gives that context from the one that the
+ * config states.
+ */
+interface ScaledRope {
   frequencies: number[];
   scale?: number;
-  reach?(stated: number): number;
+  contextLength?(stated: number): number;
 }
-type Stretch = (plain: number[], read: <T>(schema: z.ZodType<T>) => T, options: RopeOptions) => Stretched;
+type RopeScaling = (plain: number[], read: <T>(schema: z.ZodType<T>) => T, options: RopeOptions) => ScaledRope;
 
 const positive = z.number().positive();
 const theta = { rope_theta: positive.default(10000) };
@@ -31,13 +34,13 @@ const lengths = z.object({
   original_max_position_embeddings: positive.nullish(),
 });
 
-const linear: Stretch = (plain, read) => {
+const linear: RopeScaling = (plain, read) => {
   const { factor } = read(z.object({ factor: positive }));
   return { frequencies: plain.map((frequency) => frequency / factor) };
 };
 
-/** Slow pairs are slowed by the factor, fast ones are kept, and those between are blended. */
-const llama3: Stretch = (plain, read) => {
+/** Llama 3's scaling divides the low frequencies by the factor, keeps the high ones, and blends those between. */
+const llama3: RopeScaling = (plain, read) => {
   const p = read(
     z.object({
       factor: positive,
@@ -54,8 +57,8 @@ const llama3: Stretch = (plain, read) => {
   return { frequencies };
 };
 
-/** The same, but the blend is linear in the pair's index, and attention is sharpened. */
-const yarn: Stretch = (plain, read) => {
+/** YaRN also blends scaled and plain frequencies, but linearly in the pair's index, and it sharpens attention. */
+const yarn: RopeScaling = (plain, read) => {
   const optional = z.number().min(0).nullish();
   const p = read(
     lengths.extend({
@@ -85,15 +88,16 @@ const yarn: Stretch = (plain, read) => {
   return {
     frequencies,
     scale: p.attention_factor ?? scale,
-    reach: (stated) => Math.max(stated, Math.floor(factor * original)),
+    contextLength: (stated) => Math.max(stated, Math.floor(factor * original)),
   };
 };
 
 /**
- * Each pair has a factor for short sequences and one for long ones. Transformers chooses by each sequence's length,
- * but a shared prefix must be the same for all of its branches, so the choice here is made once, from the limits.
+ * In LongRoPE each pair has a factor for short sequences and one for long ones. Transformers chooses by each sequence's
+ * length, but a shared prefix must be the same for all of its branches, so the choice here is made once, from the
+ * limits.
  */
-const longrope: Stretch = (plain, read, { longestSequence = 0 }) => {
+const longrope: RopeScaling = (plain, read, { longestSequence = 0 }) => {
   const factors = z.array(positive).length(plain.length);
   const p = read(lengths.extend({ short_factor: factors, long_factor: factors }));
   const original = p.original_max_position_embeddings ?? p.max_position_embeddings;
@@ -102,7 +106,7 @@ const longrope: Stretch = (plain, read, { longestSequence = 0 }) => {
   return {
     frequencies: plain.map((frequency, i) => frequency / must((isLong ? p.long_factor : p.short_factor)[i])),
     scale: p.attention_factor ?? Math.sqrt(1 + Math.log(factor) / Math.log(original)),
-    reach: (stated) => (isLong ? stated : original),
+    contextLength: (stated) => (isLong ? stated : original),
   };
 };
 
@@ -115,27 +119,27 @@ export function ropeShape(
   headDim: number,
   place: string,
   options: RopeOptions = {},
-): RopeShape & Required<Pick<Stretched, "reach">> {
+): RopeShape & Required<Pick<ScaledRope, "contextLength">> {
   const nested = ropeParameters(config, place);
   const read = <T>(schema: z.ZodType<T>): T => validate(schema, { ...config, ...nested }, place);
   const { rope_theta, partial_rotary_factor } = options.isPartial ? read(partial) : read(whole);
-  const turned = Math.floor(headDim * (partial_rotary_factor ?? 1));
-  if (turned === 0 || turned % 2 === 1)
-    throw new UserError(`${place}: RoPE cannot turn ${turned} numbers of a head in pairs.`);
-  // Rounded where Transformers rounds, since an angle's error grows with the position.
-  const plain = range(turned / 2).map((i) => 1 / Math.fround(rope_theta ** Math.fround((2 * i) / turned)));
-  const kinds = new Map<unknown, Stretch>(
+  const rotaryDim = Math.floor(headDim * (partial_rotary_factor ?? 1));
+  if (rotaryDim === 0 || rotaryDim % 2 === 1)
+    throw new UserError(`${place}: RoPE cannot turn ${rotaryDim} numbers of a head in pairs.`);
+  // The frequencies are rounded to fp32 where Transformers rounds them, since an angle's error grows with the position.
+  const plain = range(rotaryDim / 2).map((i) => 1 / Math.fround(rope_theta ** Math.fround((2 * i) / rotaryDim)));
+  const kinds = new Map<unknown, RopeScaling>(
     Object.entries({ default: () => ({ frequencies: plain }), linear, llama3, yarn }),
   );
   if (options.longestSequence !== undefined) kinds.set("longrope", longrope);
   const type = nested.rope_type ?? nested.type ?? "default";
-  const stretch = kinds.get(type);
-  if (!stretch) {
+  const scaling = kinds.get(type);
+  if (!scaling) {
     throw new UserError(
       `${place}: the RoPE type "${type}" is not supported. These are: ${[...kinds.keys()].join(", ")}.`,
     );
   }
-  return { headDim, scale: 1, reach: (stated) => stated, ...stretch(plain, read, options) };
+  return { headDim, scale: 1, contextLength: (stated) => stated, ...scaling(plain, read, options) };
 }
 
 export const ropeFrequencies = (config: JsonObject, headDim: number, place: string): readonly number[] =>

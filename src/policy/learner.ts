@@ -23,7 +23,7 @@ export interface Learner {
   policy: Decoder;
   /** The policy as it stood before step 1. Absent if the loss has no KL term. */
   reference: Decoder | undefined;
-  /** The fp32 leaves, under their stored names. */
+  /** The trained tensors, which are fp32 autograd leaves, under their stored names. */
   trained: Map<string, Tensor>;
   optimizer: AdamW;
   save(folder: string): void;
@@ -33,7 +33,7 @@ export interface Learner {
 export interface LearnerPlan {
   engine: Engine;
   stored: StoredModel;
-  /** Absent when every weight is trained. */
+  /** Undefined in full fine-tuning. */
   lora: LoraPlan | undefined;
   needsReference: boolean;
   settings: Settings<"sft">;
@@ -57,7 +57,7 @@ function startingAdapter({ engine, stored, lora, settings }: LearnerPlan): Adapt
   return newAdapter(shapes, { rank, alpha, seed: keyedInteger(["lora", settings.seed]), device: engine.device });
 }
 
-/** The weights go to `owner`. The caller disposes of the optimizer. */
+/** Loads a run's tensors. `owner` gets the weights, and the caller disposes of the optimizer. */
 export function createLearner(plan: LearnerPlan, owner: Owner): Learner {
   const { engine, stored, lora, needsReference, settings } = plan;
   const { files } = stored;
@@ -87,7 +87,7 @@ export function createLearner(plan: LearnerPlan, owner: Owner): Learner {
     { ...base, ...denseWeights(files.architecture, leaves) },
     adapter,
   );
-  // A checkpoint reads nothing more from the model's files, which may be gone by then.
+  // A checkpoint leaves out the unused weights, since the model's files may be gone by the time that it is saved.
   const used = files.listed?.filter(([name]) => !files.architecture.unused?.test(name));
   const optimizer = new AdamW(trained, settings);
   return {

@@ -61,7 +61,10 @@ export function openSource(
   });
 }
 
-/** Fetches the weights and checks them against the architecture, all without the engine. `files` gains their list. */
+/**
+ * Fetches the weights and checks them against the architecture, without starting the engine. It also sets
+ * `files.listed`.
+ */
 export async function findStoredModel({ files, adapter }: ModelSource, notify: Notify): Promise<StoredModel> {
   files.listed = await withCode("BAD_MODEL", () => listWeights(files.repository));
   const weights = await withCode("BAD_MODEL", () => findWeights(files));

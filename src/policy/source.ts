@@ -114,7 +114,9 @@ export interface SourceRun {
   config: RunConfig;
 }
 
-/** Undefined unless `adapter`, or else `model`, is a run's folder or one of its checkpoints. */
+/**
+ * Finds the run whose folder or checkpoint `adapter`, or else `model`, names. Returns undefined for any other model.
+ */
 export function sourceRun(options: JsonObject): SourceRun | undefined {
   for (const name of [options.adapter, options.model]) {
     if (typeof name !== "string" || !isFolder(name)) continue;

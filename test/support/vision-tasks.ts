@@ -4,7 +4,7 @@ import { rowsOf } from "./tasks.js";
 
 export const stored = (name) => fixture("vision-tasks", name);
 export const CASES = json(stored("expected.json"));
-/** Of every stored image and mask. */
+/** The size of every stored image and mask. */
 export const SIZE = { width: 40, height: 30 };
 export const DEFAULTS = { think: true, scenes: 20, sceneSize: 112, maskThreshold: 0.5, trajectoryStart: true };
 

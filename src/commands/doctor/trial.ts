@@ -19,7 +19,7 @@ import { must } from "../../util/errors.js";
 import { mean, range, sum } from "../../util/numbers.js";
 import { keyedUniform } from "../../util/random.js";
 
-/** Those of Qwen2.5-3B. */
+/** The attention heads of Qwen2.5-3B. */
 export const HEADS = { kvHeads: 2, headDim: 128 };
 /** With a large epsilon, Adam's update follows the gradient and not only its signs, which rounding can flip. */
 const SETTINGS = parseSettings("train", { model: "tiny", beta: 0, adamEpsilon: 1, learningRate: 1 }, ["out"]);
@@ -67,7 +67,7 @@ class TinyTrainer implements Disposable {
     return must(tree);
   }
 
-  /** Each group is one pass. */
+  /** Takes one optimizer step, with one backward pass for each group of terms. */
   step(groups: readonly Term[][]): void {
     for (const batch of groups.flatMap((group) => microBatches([group], WHOLE))) {
       const loss = (logProbs: Tensor, { terms }: { terms: Term[] }): Tensor =>
@@ -88,7 +88,7 @@ const termsIn = (tree: Tree): Term[] => termsOf([tree], SETTINGS, [1, 1]).flat()
 export interface Disagreement {
   /** The mean distance of the sampler's log-probabilities from the CPU's. */
   logProbs: number;
-  /** Of the change in the weights, as a share of its norm. */
+  /** The distance of the change in the weights from the CPU's, as a share of that change's norm. */
   update: number;
 }
 
@@ -114,7 +114,7 @@ export async function trainBesideCpu(engine: Engine, signal?: AbortSignal): Prom
   };
 }
 
-/** Sampled tokens a second, in sampling and in the update. */
+/** Measures how many sampled tokens a second are produced by sampling, and consumed by the update. */
 export async function tokenRates(
   engine: Engine,
   signal?: AbortSignal,
@@ -125,7 +125,7 @@ export async function tokenRates(
   const start = performance.now();
   const tree = await trainer.sample(1, thoughtTokens, signal);
   const sampled = performance.now();
-  // It reads the gradient's norm, and so waits for the device.
+  // The optimizer reads the gradient's norm, and so waits for the device.
   trainer.step([termsIn(tree)]);
   return { sampling: (1000 * tokens) / (sampled - start), training: (1000 * tokens) / (performance.now() - sampled) };
 }

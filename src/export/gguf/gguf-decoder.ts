@@ -1,4 +1,4 @@
-/** What llama.cpp must be told of any decoder. */
+/** The GGUF metadata that every decoder needs, whatever its family. */
 
 import type { Tensor } from "../../engine/tensor/tensor.js";
 import type { Architecture } from "../../model/architecture.js";
@@ -11,9 +11,9 @@ import { f32, type Metadata, text, u32 } from "./gguf-file.js";
 
 export interface GgufFamily {
   name: string;
-  /** Without the family's name before them. */
+  /** Metadata keys, without the family's name that precedes them in the file. */
   keys: Metadata;
-  /** Names of a block's modules that are not the usual ones. */
+  /** llama.cpp's names for those of a block's modules that do not have the usual ones. */
   modules?: Record<string, string>;
   /** Changes a weight's values or their order. `name` is llama.cpp's. */
   adjust?(name: string, weight: Tensor): Tensor;
@@ -49,7 +49,7 @@ export function periodOf(marked: readonly boolean[], what: string): number {
 
 const YARN_DETAILS = ["attention_factor", "mscale", "mscale_all_dim", "beta_fast", "beta_slow"];
 
-function stretchOf(name: string, c: JsonObject, turned: number): Pick<GgufFamily, "keys" | "constants"> {
+function ropeScalingOf(name: string, c: JsonObject, rotaryDim: number): Pick<GgufFamily, "keys" | "constants"> {
   const rope = ropeOf(c);
   const original = Number(rope.original_max_position_embeddings ?? rope.max_position_embeddings);
   const scaling = {
@@ -64,15 +64,17 @@ function stretchOf(name: string, c: JsonObject, turned: number): Pick<GgufFamily
   }
   if (rope.rope_type !== "llama3" || name !== "llama") unsupported(`this RoPE of type "${rope.rope_type}" in ${name}`);
   // llama.cpp divides each plain frequency by its entry here.
-  const slowed = ropeFrequencies(c, turned, "config.json");
-  const slowings = range(turned / 2).map((i) => Number(rope.rope_theta) ** ((-2 * i) / turned) / Number(slowed[i]));
+  const slowed = ropeFrequencies(c, rotaryDim, "config.json");
+  const slowings = range(rotaryDim / 2).map(
+    (i) => Number(rope.rope_theta) ** ((-2 * i) / rotaryDim) / Number(slowed[i]),
+  );
   return { keys: {}, constants: { "rope_freqs.weight": slowings } };
 }
 
 export function decoder(name: string, c: JsonObject, architecture: Architecture, own: Metadata = {}): GgufFamily {
   const [rope, headDim] = [ropeOf(c), headDimOf(c)];
-  const turned = Math.floor(headDim * Number(rope.partial_rotary_factor ?? 1));
-  const stretch = stretchOf(name, c, turned);
+  const rotaryDim = Math.floor(headDim * Number(rope.partial_rotary_factor ?? 1));
+  const scaled = ropeScalingOf(name, c, rotaryDim);
   const keys = {
     vocab_size: u32(architecture.vocabSize),
     context_length: u32(architecture.contextLength),
@@ -84,14 +86,17 @@ export function decoder(name: string, c: JsonObject, architecture: Architecture,
     "attention.key_length": u32(headDim),
     "attention.value_length": u32(headDim),
     "attention.layer_norm_rms_epsilon": f32(Number(c.rms_norm_eps ?? 1e-6)),
-    "rope.dimension_count": u32(turned),
+    "rope.dimension_count": u32(rotaryDim),
     "rope.freq_base": f32(Number(rope.rope_theta)),
   };
   if (c.attention_bias && !["llama", "granite", "qwen2"].includes(name)) unsupported(`attention_bias in ${name}`);
-  return { name, keys: { ...keys, ...stretch.keys, ...own }, constants: stretch.constants };
+  return { name, keys: { ...keys, ...scaled.keys, ...own }, constants: scaled.constants };
 }
 
-/** For these families llama.cpp turns neighbours in a head, and Transformers rows i and i + headDim/2. */
+/**
+ * A decoder whose query and key rows are reordered. For these families llama.cpp's RoPE pairs neighbouring rows of a
+ * head, and Transformers' pairs rows i and i + headDim/2.
+ */
 export function interleavedDecoder(...[name, c, ...rest]: Parameters<typeof decoder>): GgufFamily {
   const headDim = headDimOf(c);
   return {

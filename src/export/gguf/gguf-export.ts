@@ -23,8 +23,11 @@ import { text, writeGguf } from "./gguf-file.js";
 import { ggufTensors } from "./gguf-tensors.js";
 import { vocabularyOf } from "./gguf-vocabulary.js";
 
-/** llama-server defines this for every request, so a default would never apply. */
-const FIXED = ["enable_thinking"];
+/**
+ * Template variables that are fixed in the exported template. llama-server defines them for every request, so a default
+ * would never apply.
+ */
+const FIXED_VARIABLES = ["enable_thinking"];
 
 /** Refuses what it cannot export before any weight is read, and returns the writer. */
 export function planGguf(
@@ -49,7 +52,7 @@ export function planGguf(
     notify(note("The GGUF file is the language model alone. llama.cpp keeps a vision tower in a separate file."));
   const chat = openChat(files, []);
   const { tokenizer, stopIds } = chat;
-  const template = bakedTemplate(files, chat, usage, FIXED).text;
+  const template = bakedTemplate(files, chat, usage, FIXED_VARIABLES).text;
   const jinja = new ChatTemplate(
     template,
     { tools: null, documents: null, ...namedTokensOf(files) },

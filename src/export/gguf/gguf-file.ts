@@ -26,10 +26,10 @@ export const list = (item: "STRING" | "INT32" | "FLOAT32", value: Scalar[]): Val
 
 export interface GgufTensor {
   name: string;
-  /** In PyTorch's order, which is the reverse of GGUF's. */
+  /** The shape in PyTorch's order, which is the reverse of GGUF's. */
   shape: readonly number[];
-  /** llama.cpp's kernels need these in fp32, as they do every vector. */
-  staysWide?: boolean;
+  /** Whether llama.cpp's kernels need this matrix in fp32, as they need every vector. */
+  needsFloat32?: boolean;
   make(): Tensor;
 }
 
@@ -46,12 +46,15 @@ const TYPES = {
   q8_0: { id: GGMLQuantizationType.Q8_0, fileType: 7, bytes: (2 + BLOCK) / BLOCK },
 };
 
-function storedType({ shape, staysWide }: GgufTensor, wanted: Stored): Stored {
-  if (staysWide || shape.length === 1) return "float32";
+function storedType({ shape, needsFloat32 }: GgufTensor, wanted: Stored): Stored {
+  if (needsFloat32 || shape.length === 1) return "float32";
   return wanted === "q8_0" && must(shape.at(-1)) % BLOCK !== 0 ? "float16" : wanted;
 }
 
-/** Each block is an fp16 scale, its largest magnitude over 127, and 32 signed bytes, rounded away from zero. */
+/**
+ * Quantises to Q8_0. A block of 32 values is an fp16 scale, their largest magnitude over 127, and 32 signed bytes.
+ * Halves round away from zero.
+ */
 function q8_0(piece: Tensor): Uint8Array {
   const values = new Float32Array(piece.to("float32").bytes().buffer);
   const scales = new Float32Array(values.length / BLOCK);

@@ -7,7 +7,7 @@ import { range } from "../../util/numbers.js";
 import { type GgufFamily, unsupported } from "./gguf-decoder.js";
 import type { GgufTensor } from "./gguf-file.js";
 
-/** A module with several names holds their rows one after the other. */
+/** llama.cpp's name for each module of a block. A module with several names holds their rows one after the other. */
 const IN_BLOCK: Record<string, string | string[]> = {
   input_layernorm: "attn_norm",
   "self_attn.q_proj": "attn_q",
@@ -33,7 +33,7 @@ const IN_BLOCK: Record<string, string | string[]> = {
 function ggufNames(name: string, family: GgufFamily, { architecture }: Decoder): string[] {
   if (name === architecture.embedding) return ["token_embd.weight"];
   if (name === architecture.head) return ["output.weight"];
-  // The tower is left out, and the first expert stands for all.
+  // The vision tower is left out. Experts are written as one stack, under the first expert's entry.
   if (architecture.vision?.modules.shapes.has(name) || /\.experts\.[1-9]/.test(name)) return [];
   const [, block, module = "", kind = ""] = name.match(/\.layers\.(\d+)\.(.+?)(\.weight|\.bias)?$/) ?? [];
   if (block === undefined && name.endsWith(".norm.weight")) return ["output_norm.weight"];
@@ -66,7 +66,7 @@ export function ggufTensors(family: GgufFamily, model: Decoder): GgufTensor[] {
         return family.adjust?.(name, weight) ?? weight;
       };
       // A convolution's middle axis is of size 1, and llama.cpp has none.
-      return { name, shape: [rows, ...shape.slice(1).slice(-1)], staysWide: /ffn_gate_inp|conv1d/.test(name), make };
+      return { name, shape: [rows, ...shape.slice(1).slice(-1)], needsFloat32: /ffn_gate_inp|conv1d/.test(name), make };
     }),
   );
   return [...constants, ...weights];

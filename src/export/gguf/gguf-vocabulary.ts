@@ -42,7 +42,10 @@ const words = (digits: string): string =>
 const cased = (ending: string, digits: string): string =>
   String.raw`${LEAD}${UPPER}*${LOWER}+${ending}|${LEAD}${UPPER}+${LOWER}*${ending}|${digits}| ?[^\s\p{L}\p{N}]+[\r\n/]*|${SPACES}`;
 
-/** By the steps that split a text. A second name is for a vocabulary that takes a whole word without merging. */
+/**
+ * llama.cpp's names for pre-tokenizers, by the steps that split a text. A second name is for a vocabulary with
+ * `ignore_merges`.
+ */
 const SPLITTERS = new Map<string, string[]>([
   ["bytes", ["gpt-2"]],
   ["digits bytes", ["smollm"]],

@@ -15,7 +15,7 @@ import { qwen3_moe } from "./qwen3_moe.js";
 import { qwen3_vl } from "./qwen3_vl.js";
 import { smollm3 } from "./smollm3.js";
 
-/** By `model_type`. */
+/** The families by the `model_type` of config.json. */
 export const FAMILIES = new Map<unknown, Family>(
   Object.entries({
     gemma3,

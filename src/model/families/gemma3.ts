@@ -25,7 +25,7 @@ import { rotary } from "../nn/rope.js";
 import { siglip, siglipConfig } from "../vision/siglip.js";
 import { pixelFields, THOUSANDTHS, type Vision } from "../vision/vision.js";
 
-/** The published configs of the vision models leave out all that equals these. */
+/** The published configs of the vision models omit every key that has its default value. */
 const DEFAULTS = {
   vocab_size: 262208,
   hidden_size: 2304,
@@ -46,7 +46,7 @@ const ownConfig = z.object({
   attn_logit_softcapping: noCap,
   final_logit_softcapping: noCap,
   use_bidirectional_attention: z.literal(false, "only false is supported").nullish(),
-  // Transformers 4 writes the first three, and 5 the last.
+  // Transformers 4 writes the next three keys, and Transformers 5 writes rope_parameters.
   rope_theta: z.unknown().default(1e6),
   rope_local_base_freq: z.unknown().default(1e4),
   rope_scaling: jsonObject.nullish(),
@@ -132,14 +132,14 @@ function vision(config: z.output<typeof outer>, processor: z.output<typeof proce
   };
 }
 
-/** How names start in Transformers 5, and in the published files. */
+/** Pairs of prefixes: a weight's in Transformers 5, and the same weight's in the published files. */
 const PREFIXES = [
   ["model.language_model.", "language_model.model."],
   ["lm_head.", "language_model.lm_head."],
   ["model.vision_tower.", "vision_tower.vision_model."],
   ["model.multi_modal_projector.", "multi_modal_projector."],
 ] as const;
-/** And in what the versions between have saved. */
+/** The same pairs for files that were saved by the versions of Transformers between those two. */
 const LATER_PREFIXES = [
   ["model.vision_tower.", "model.vision_tower.vision_model."],
   ["model.vision_tower.", "vision_tower."],

@@ -10,9 +10,9 @@ import {
   textConfig,
 } from "../architecture.js";
 import { selfAttention } from "../nn/attention/self-attention.js";
+import { preNormBlock } from "../nn/block.js";
 import { gatedMlp, type Mlp } from "../nn/mlp.js";
 import type { Modules } from "../nn/modules.js";
-import { preNormBlock } from "../nn/pre-norm.js";
 import { rotary } from "../nn/rope.js";
 
 const multiplier = z.number().positive().default(1);
@@ -57,7 +57,8 @@ export const granite: Family = (config, place) => {
 
 export const granitemoehybrid: Family = (config, place) => {
   const c = textConfig({ ...config, layer_types: null }, place);
-  // With none listed, every layer is Mamba's. Transformers 4 and 5 each have their name for attention.
+  // If the config lists no layer types, every layer is Mamba. Transformers 4 and 5 have different names for an
+  // attention layer.
   const layer_types = config.layer_types ?? Array(c.layers).fill("mamba");
   layerTypes({ layer_types }, place, c, ["attention", "full_attention"], () => "attention");
   const own = validate(hybridConfig, config, place);

@@ -36,7 +36,10 @@ const processorConfig = pixelFields({ mean: [0.5, 0.5, 0.5], std: [0.5, 0.5, 0.5
 type Config = z.output<typeof modelConfig>;
 type Processor = z.output<typeof processorConfig>;
 
-/** The size with its longer side changed, and the shorter one following through `round`. */
+/**
+ * Scales a size so that its longer side is `long`. The shorter side keeps the proportion, and is then passed through
+ * `round`.
+ */
 function withLongSide({ width, height }: Size, long: number, round: (side: number) => number): Size {
   const ratio = width / height;
   const short = round(Math.trunc(width >= height ? long / ratio : long * ratio));

@@ -3,8 +3,8 @@
 import type { JsonObject } from "../../util/files.js";
 import { type Architecture, type Family, stackBlocks, textConfig } from "../architecture.js";
 import { selfAttention } from "../nn/attention/self-attention.js";
+import { preNormBlock } from "../nn/block.js";
 import { gatedMlp } from "../nn/mlp.js";
-import { preNormBlock } from "../nn/pre-norm.js";
 import { rotary } from "../nn/rope.js";
 
 /** The language model under the module `prefix`, which a vision family chooses. */

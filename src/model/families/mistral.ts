@@ -2,8 +2,8 @@
 
 import { type Family, stackBlocks, textConfig, windowOf } from "../architecture.js";
 import { selfAttention } from "../nn/attention/self-attention.js";
+import { preNormBlock } from "../nn/block.js";
 import { gatedMlp } from "../nn/mlp.js";
-import { preNormBlock } from "../nn/pre-norm.js";
 import { rotary } from "../nn/rope.js";
 
 export const mistral: Family = (config, place) => {

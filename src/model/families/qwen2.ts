@@ -3,14 +3,17 @@
 import type { JsonObject } from "../../util/files.js";
 import { type Architecture, type Family, stackBlocks, type TextConfig, textConfig } from "../architecture.js";
 import { selfAttention } from "../nn/attention/self-attention.js";
+import { preNormBlock } from "../nn/block.js";
 import { gatedMlp } from "../nn/mlp.js";
-import { preNormBlock } from "../nn/pre-norm.js";
 import { rotary } from "../nn/rope.js";
 
 export const qwen2Config = (config: JsonObject, place: string): TextConfig =>
   textConfig({ max_position_embeddings: 32768, ...config }, place);
 
-/** The language model under the module `prefix`. `axes` are RoPE's, for a vision family. */
+/**
+ * Builds the language model under the module `prefix`. A vision family gives `axes`, the position axis that each RoPE
+ * frequency reads.
+ */
 export function qwen2Decoder(c: TextConfig, prefix: string, axes?: number[]): Architecture {
   const rope = rotary(c.rope, axes);
   return stackBlocks(c, prefix, (block) =>

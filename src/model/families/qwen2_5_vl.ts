@@ -27,7 +27,7 @@ import { type Patch, patchPixels, type Vision } from "../vision/vision.js";
 import { qwen2Config, qwen2Decoder } from "./qwen2.js";
 
 const NORM_EPS = 1e-6;
-/** The paper's limit, 1,280 tokens. The published models allow 16,384, which one photograph fills. */
+/** The default limit is the paper's, 1,280 tokens. The published models allow 16,384, which one photograph fills. */
 const MOST_PIXELS = 1_003_520;
 const size = z.int().positive();
 const towerConfig = z
@@ -48,7 +48,10 @@ const towerConfig = z
   .refine((c) => c.window_size >= c.patch_size * c.spatial_merge_size, "window_size is smaller than a token");
 type Tower = z.output<typeof towerConfig>;
 
-/** The patches window by window, each token's patches together, and for each token in reading order its place there. */
+/**
+ * Orders the patches window by window, with each token's patches together. `windows` has each window's number of
+ * patches, and `order` has, for each token in reading order, its index in the new order.
+ */
 function arrange(c: Tower, views: readonly Picture[]): { patches: Patch[]; windows: number[]; order: number[] } {
   const [merge, unit] = [c.spatial_merge_size, c.spatial_merge_size * c.patch_size];
   const side = Math.floor(c.window_size / unit);

@@ -3,16 +3,16 @@
 import { type Architecture, type Family, stackBlocks, type TextConfig, textConfig } from "../architecture.js";
 import { selfAttention } from "../nn/attention/self-attention.js";
 import type { Block } from "../nn/block.js";
+import { preNormBlock } from "../nn/block.js";
 import { gatedMlp } from "../nn/mlp.js";
 import type { Modules } from "../nn/modules.js";
-import { preNormBlock } from "../nn/pre-norm.js";
 import { rotary } from "../nn/rope.js";
 
 interface Variant {
   hasBias: boolean;
-  /** RoPE's, for a vision family. */
+  /** For a vision family, the position axis that each RoPE frequency reads. */
   axes?: number[];
-  /** Undefined for a layer with the usual MLP. */
+  /** Builds a layer's mixture of experts, or returns undefined for a layer with the usual MLP. */
   experts?(modules: Modules, index: number): Block | undefined;
 }
 

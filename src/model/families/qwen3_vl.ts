@@ -30,7 +30,9 @@ import { type Patch, patchPixels, THOUSANDTHS, type Vision } from "../vision/vis
 import { qwen3Decoder } from "./qwen3.js";
 
 const NORM_EPS = 1e-6;
-/** 1,280 tokens, as for Qwen2.5-VL. The published models allow 16,384, which one photograph fills. */
+/**
+ * The default limit is 1,280 tokens, as for Qwen2.5-VL. The published models allow 16,384, which one photograph fills.
+ */
 const MOST_PIXELS = 1_310_720;
 const size = z.int().positive();
 export const towerConfig = z
@@ -50,7 +52,7 @@ export const towerConfig = z
   .refine((c) => c.hidden_size % (4 * c.num_heads) === 0, "the head dimension must be a multiple of 4");
 type Tower = z.output<typeof towerConfig>;
 
-/** Token by token in reading order, with each token's patches together. */
+/** Lists a view's patches token by token in reading order, with each token's patches together. */
 function patchesOf({ patch_size, spatial_merge_size: merge }: Tower, view: Picture): Patch[] {
   const columns = view.width / patch_size / merge;
   return range((view.width * view.height) / patch_size ** 2).map((i) => {
@@ -60,8 +62,11 @@ function patchesOf({ patch_size, spatial_merge_size: merge }: Tower, view: Pictu
   });
 }
 
-/** The square table of learnt positions, stretched over each view: every patch blends the four entries around it. */
-function stretchedPositions({ engine }: Network, c: Tower, table: Tensor, patches: readonly Patch[]): Tensor {
+/**
+ * Interpolates the square table of learnt positions over each view, so that every patch blends the four entries around
+ * it.
+ */
+function interpolatedPositions({ engine }: Network, c: Tower, table: Tensor, patches: readonly Patch[]): Tensor {
   const side = Math.floor(Math.sqrt(c.num_position_embeddings));
   const neighbour = (index: number, pixels: number, step: number): [entry: number, share: number] => {
     const at = (index * (side - 1)) / Math.max(1, pixels / c.patch_size - 1);
@@ -117,14 +122,14 @@ function merger(modules: Modules, c: Tower, normSize: number, textSize: number):
 }
 
 export function qwen3Vision(c: Tower, processor: Processor, slotId: number, textSize: number): Vision {
-  const [size, patchesPerToken, tapped] = [c.hidden_size, c.spatial_merge_size ** 2, c.deepstack_visual_indexes];
+  const [size, patchesPerToken, deepLayers] = [c.hidden_size, c.spatial_merge_size ** 2, c.deepstack_visual_indexes];
   const modules = new Modules(TOWER);
   const blocks = range(c.depth).map((i) => towerBlock(modules.at(`blocks.${i}`), c));
   const last = merger(modules.at("merger"), c, size, textSize);
-  const deep = tapped.map((_, i) =>
+  const deep = deepLayers.map((_, i) =>
     merger(modules.at(`deepstack_merger_list.${i}`), c, patchesPerToken * size, textSize),
   );
-  const mergers = [last, ...range(c.depth).flatMap((index) => deep[tapped.indexOf(index)] ?? [])];
+  const mergers = [last, ...range(c.depth).flatMap((index) => deep[deepLayers.indexOf(index)] ?? [])];
   const kernel = [size, 3, c.temporal_patch_size, c.patch_size, c.patch_size];
   const [patchWeight, patchBias] = [
     modules.weight("patch_embed.proj.weight", kernel),
@@ -138,10 +143,13 @@ export function qwen3Vision(c: Tower, processor: Processor, slotId: number, text
     const weight = patchWeight(network).sum(2).reshape(size, -1);
     return linear(engine, patchPixels(engine, patches, c.patch_size, processor), weight)
       .add(patchBias(network).to(engine.dtype))
-      .add(stretchedPositions(network, c, positions(network), patches));
+      .add(interpolatedPositions(network, c, positions(network), patches));
   }
 
-  /** A chain hands on one tensor, so the outputs of the tapped layers ride along as further columns. */
+  /**
+   * A chain passes one tensor from layer to layer, so the outputs of the DeepStack layers are carried as further
+   * columns.
+   */
   function tower(network: Network, views: readonly Picture[]): Chain {
     const byView = views.map((view) => patchesOf(c, view));
     const [patches, lengths] = [byView.flat(), byView.map(({ length }) => length)];
@@ -152,7 +160,7 @@ export function qwen3Vision(c: Tower, processor: Processor, slotId: number, text
       layer: (index, x) =>
         scope(() => {
           const h = must(blocks[index])(network, x.narrow(1, 0, size), rotation, lengths);
-          return concat([h, x.narrow(1, size, x.size(1) - size), ...(tapped.includes(index) ? [h] : [])], 1);
+          return concat([h, x.narrow(1, size, x.size(1) - size), ...(deepLayers.includes(index) ? [h] : [])], 1);
         }),
       last: (x) =>
         scope(() =>
@@ -177,7 +185,10 @@ export function qwen3Vision(c: Tower, processor: Processor, slotId: number, text
   };
 }
 
-/** The pairs take order, row and column in turn, until the last two have had their sections; the rest take order. */
+/**
+ * The position axis of each RoPE frequency. Frequencies take order, row and column in turn until row and column have
+ * filled their sections, and the rest take order.
+ */
 export function interleavedAxes(
   config: JsonObject,
   place: string,

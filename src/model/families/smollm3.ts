@@ -3,8 +3,8 @@ import { z } from "zod";
 import { validate } from "../../util/files.js";
 import { type Family, layerTypes, stackBlocks, textConfig, windowOf } from "../architecture.js";
 import { selfAttention } from "../nn/attention/self-attention.js";
+import { preNormBlock } from "../nn/block.js";
 import { gatedMlp } from "../nn/mlp.js";
-import { preNormBlock } from "../nn/pre-norm.js";
 import { rotary } from "../nn/rope.js";
 
 const DEFAULTS = { max_position_embeddings: 32768, num_key_value_heads: 4, rope_theta: 2e6, tie_word_embeddings: true };

@@ -32,9 +32,12 @@ const understood = z.looseObject({
   lora_alpha: z.number().positive(),
   use_rslora: z.boolean().nullish(),
   bias: z.literal("none", "trained biases are not supported").nullish(),
-  // Other starts, such as PiSSA, also change the base weights.
+  // Other initialisations, such as PiSSA, also change the base weights.
   init_lora_weights: z
-    .union([z.boolean(), z.enum(["gaussian", "eva", "orthogonal"])], "this start changes the base model's weights")
+    .union(
+      [z.boolean(), z.enum(["gaussian", "eva", "orthogonal"])],
+      "this initialisation changes the base model's weights",
+    )
     .nullish(),
   target_modules: z.union([z.string(), z.array(z.string())]).nullish(),
   target_parameters: z
@@ -45,7 +48,7 @@ const understood = z.looseObject({
   base_model_name_or_path: z.string().nullish(),
   revision: z.string().nullish(),
 });
-/** These do not change what a stored adapter computes; which layers it covers is read from its weights. */
+/** Options that do not change what a stored adapter computes. The layers that it covers are read from its weights. */
 const HARMLESS = new Set(
   `auto_mapping eva_config exclude_modules inference_mode layers_pattern layers_to_transform lora_dropout
   megatron_core peft_version qalora_group_size runtime_config task_type`.split(/\s+/),
@@ -83,11 +86,14 @@ export function isTarget(module: string, target: string): boolean {
 export interface StoredAdapter extends Omit<Adapter, "layers"> {
   modules: string[];
   tensors: Map<string, StoredMatrix>;
-  /** Each module's own scale. A module of a lower rank than the adapter's is filled up with zeros, which stay zeros. */
+  /**
+   * Each module's own scale. A module of a lower rank than the adapter's is padded with zeros, which training leaves at
+   * zero.
+   */
   scales: Map<string, number>;
 }
 
-/** PEFT saves the head's own weight beside an adapter on it. */
+/** The key under which PEFT saves the head's own weight, beside an adapter on the head. */
 const HEAD_COPY = `base_model.model.${HEAD_MODULE}.base_layer.weight`;
 
 /** Finds an adapter and checks it against the model, and against its stored `head` if that is at hand. Needs no engine. */
@@ -159,7 +165,7 @@ export function loadAdapter({ modules, tensors, scales, ...sizes }: StoredAdapte
   return { ...sizes, layers: Object.fromEntries(layers) };
 }
 
-/** The matrices under PEFT's names. */
+/** An adapter's matrices under PEFT's names. */
 export function adapterTensors(adapter: Adapter): Map<string, Tensor> {
   const tensors = new Map<string, Tensor>();
   for (const [module, { a, b }] of Object.entries(adapter.layers)) {

@@ -42,7 +42,9 @@ export interface ModelFiles {
   listed?: readonly [string, StoredTensor][];
 }
 
-/** Transformers 5 nests it in the processor's config, and 4 gives it a file. */
+/**
+ * Transformers 5 nests the image processor's config in the processor's, and Transformers 4 gives it a file of its own.
+ */
 function imageProcessorConfig(companions: Companions, id: string): JsonObject {
   const [outer, own] = [companions["processor_config.json"], companions["preprocessor_config.json"]];
   const nested = outer && readJson(outer, z.object({ image_processor: jsonObject.optional() })).image_processor;
@@ -103,8 +105,9 @@ export type StoredWeights = ReadonlyMap<string, StoredTensor & WeightSpec>;
 /** The weights that config.json promises, for planning memory before any is downloaded. */
 export function expectedWeights({ config, architecture }: ModelFiles): Map<string, WeightSpec> {
   const named = [config, config.text_config as JsonObject | undefined].map((part) => part?.dtype ?? part?.torch_dtype);
-  // Every stored type but bf16 is held in the type of the arithmetic, so fp32 stands for all of those.
-  const dtype = named.find(Boolean) === "bfloat16" ? "bfloat16" : "float32";
+  // Every stored type but bf16 is held in the type of the arithmetic, so fp32 stands for all of those. A config that
+  // names no type gets the smaller size, so that no model which fits is refused.
+  const dtype = (named.find(Boolean) ?? "bfloat16") === "bfloat16" ? "bfloat16" : "float32";
   return new Map(
     Array.from(weightShapes(architecture), ([name, shape]) => [
       name,
@@ -113,7 +116,7 @@ export function expectedWeights({ config, architecture }: ModelFiles): Map<strin
   );
 }
 
-/** Fetches the weight files. */
+/** Fetches the weight files, and lists their tensors under the names that they are stored with. */
 export async function listWeights(repository: Repository): Promise<[string, StoredTensor][]> {
   const listed = (await weightFiles(repository)).flatMap((path) => [...listTensors(path)]);
   return listed.flatMap(([name, entry]) => unstacked(name, entry));

@@ -13,9 +13,9 @@ const TYPES = {
   F16: { dtype: "float16", bytes: 2 },
   BF16: { dtype: "bfloat16", bytes: 2 },
 } as const;
-/** Room for 100,000 tensors. The format allows 100 MB, but that much JSON can exhaust the heap. */
+/** This leaves room for 100,000 tensors. The format allows 100 MB, but that much JSON can exhaust the heap. */
 const MAX_HEADER_BYTES = 16e6;
-/** Tensors pass through JavaScript in pieces, since its buffers are freed late. */
+/** Tensors pass through JavaScript in pieces of this many numbers, since its buffers are freed late. */
 const PIECE = 2 ** 21;
 const COMPARED_PIECE = 2 ** 18;
 

@@ -8,7 +8,7 @@ import { range } from "../../util/numbers.js";
 import type { LinearShapes } from "../nn/modules.js";
 import type { StoredTensor } from "./safetensors.js";
 
-/** A stored weight under its name, or the matrices of a stack under theirs. */
+/** Splits a stack of experts into named matrices. Any other weight is returned as it is. */
 export function unstacked(name: string, stored: StoredTensor): [string, StoredTensor][] {
   const [, layer, kind] = /^(.*\.experts)\.(gate_up_proj|down_proj)$/.exec(name) ?? [];
   const parts = kind === "down_proj" ? [kind] : ["gate_proj", "up_proj"];
@@ -21,14 +21,15 @@ export function unstacked(name: string, stored: StoredTensor): [string, StoredTe
   ]);
 }
 
-/** One matrix of an adapter. With `cut`, it is a part of the stored tensor `whole`. */
+/** One matrix of an adapter. If it has `part`, it is what `cut` takes from the stored tensor `whole`. */
 export interface StoredMatrix extends StoredTensor {
   part?: { whole: StoredTensor; cut(whole: Tensor): Tensor };
 }
 
 /**
- * The matrices for each expert, by PEFT's keys, in place of those for a stack. There, A is [experts × rank, in] and B is
- * [out, rank × experts]; gate and up share their A. With both stacks adapted, the first one's keys have `base_layer`.
+ * Replaces the LoRA matrices of a stack by those of each expert, under PEFT's keys. In a stack, A is [experts × rank,
+ * in] and B is [out, rank × experts], and gate and up share their A. If both stacks are adapted, the first one's keys
+ * have `base_layer`.
  */
 export function unstackedLora(
   stored: ReadonlyMap<string, StoredTensor>,

@@ -13,13 +13,13 @@ interface Slot {
   name: string;
   weight: Tensor;
   gradient: Tensor;
-  first: Tensor;
-  second: Tensor;
+  expAvg: Tensor;
+  expAvgSq: Tensor;
 }
 
 /** AdamW with norm clipping, on fp32 leaves. */
 export class AdamW implements Disposable {
-  /** Updates applied, which is what the bias correction counts. */
+  /** The number of updates applied so far, which the bias correction uses. */
   updates = 0;
   private readonly owner = new Owner();
   private readonly slots: Slot[];
@@ -33,8 +33,8 @@ export class AdamW implements Disposable {
         name,
         weight,
         gradient: weight.grad(),
-        first: op("zeros_like", weight),
-        second: op("zeros_like", weight),
+        expAvg: op("zeros_like", weight),
+        expAvgSq: op("zeros_like", weight),
       })),
     );
   }
@@ -46,14 +46,16 @@ export class AdamW implements Disposable {
   /** The moments by name, to save or to load into. */
   state(): Map<string, Tensor> {
     return new Map(
-      this.slots.flatMap(({ name, first, second }): [string, Tensor][] => [
-        [`${name}.exp_avg`, first],
-        [`${name}.exp_avg_sq`, second],
+      this.slots.flatMap(({ name, expAvg, expAvgSq }): [string, Tensor][] => [
+        [`${name}.exp_avg`, expAvg],
+        [`${name}.exp_avg_sq`, expAvgSq],
       ]),
     );
   }
 
-  /** Applies and clears the gradients, and returns their norm before clipping. A non-finite one changes nothing. */
+  /**
+   * Applies and clears the gradients, and returns their norm before clipping. If that is not finite, no weight changes.
+   */
   step(learningRate: number): number {
     return noGrad(() => {
       const { gradients } = this;
@@ -78,7 +80,9 @@ export class AdamW implements Disposable {
     const slots = this.slots.filter(chosen);
     if (!slots[0]) return;
     const count = tensor([this.updates], "float32", slots[0].weight.device);
-    const lists = (["weight", "gradient", "first", "second"] as const).map((part) => slots.map((slot) => slot[part]));
+    const lists = (["weight", "gradient", "expAvg", "expAvgSq"] as const).map((part) =>
+      slots.map((slot) => slot[part]),
+    );
     const { adamBeta1, adamBeta2, adamEpsilon } = this.settings;
     const numbers = [learningRate, adamBeta1, adamBeta2, decay, adamEpsilon];
     ops("_fused_adamw_", ...lists, [], Array<Tensor>(slots.length).fill(count), ...numbers, false, false);

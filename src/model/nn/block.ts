@@ -1,31 +1,38 @@
-/** What the decoder, the sampler and the memory plan know of a block. The rest is its family's business. */
-import type { Tensor } from "../../engine/tensor/tensor.js";
+/** The contract between a family's blocks and the decoder, the sampler and the memory plan. */
+
+import { op, type Tensor } from "../../engine/tensor/tensor.js";
 import { sum } from "../../util/numbers.js";
 import type { CacheState } from "./cache.js";
+import type { Modules } from "./modules.js";
 import type { Pass, PassInput } from "./pass.js";
 
 export type { CacheState };
 
-/** How attention departs from each token seeing all that comes before it. */
+/** How a layer's attention differs from plain causal attention, in which a token sees all that come before it. */
 export interface AttentionPattern {
-  /** A token sees so many keys at most, its own among them. */
+  /** The sliding window: the most keys that a token sees, its own included. */
   window?: number;
-  /** The tokens of one view of an image also see those after them in it. */
+  /** Whether the tokens of one view of an image also see the later tokens of that view. */
   wholeViews?: boolean;
 }
 
-/** How many numbers are saved for the backward pass, for each token: by our CPU kernels, and by stock operators. */
+/** How many numbers are saved for the backward pass for each token, on our CPU kernels and on stock operators. */
 export type Activations = Record<"kernels" | "stock", number>;
 
-/** A block, or a part of one, from [T, D] to [T, D]. */
+/** A transformer block, or a part of one such as its attention. It maps [T, D] to [T, D]. */
 export interface Block {
   cacheStates: readonly CacheState[];
-  /** All that it asks of `Pass.input`. */
+  /** Every input that the block reads with `Pass.input`. */
   inputs: readonly PassInput[];
   activations: Activations;
-  /** Numbers that it makes and frees again, for each token, beyond what a dense block of those activations does. */
+  /**
+   * How many numbers the block allocates and frees for each token, beyond what a dense block with the same activations
+   * does.
+   */
   temporaries?: number;
-  /** Set if the calls that it makes depend on the values that it computes, so that no graph can record them. */
+  /**
+   * Whether the block's operator calls depend on the values that it computes, so that no CUDA graph can record them.
+   */
   isDynamic?: boolean;
   attentionPattern?: AttentionPattern;
   forward(pass: Pass, x: Tensor): Tensor;
@@ -36,10 +43,15 @@ export interface Sublayer extends Block {
   forward(pass: Pass, x: Tensor, onto?: Tensor): Tensor;
 }
 
-/** Of RMS norms over so many numbers in all. The kernels compute a norm's result again. */
+/**
+ * The activations that RMS norms save, given their total width. The kernels recompute a norm's result, and so save
+ * less.
+ */
 export const savedByNorms = (size: number): Activations => ({ kernels: size, stock: 2.5 * size });
 
-/** A block that runs `forward` with these parts, and itself saves `activations`. */
+/**
+ * Builds a block that runs `forward`. Its needs are those of its `parts`, plus the `activations` that it saves itself.
+ */
 export function blockOf(parts: readonly Block[], activations: Activations, forward: Block["forward"]): Block {
   const saved = (by: keyof Activations): number => activations[by] + sum(parts.map((part) => part.activations[by]));
   return {
@@ -51,4 +63,19 @@ export function blockOf(parts: readonly Block[], activations: Activations, forwa
     attentionPattern: parts.find((part) => part.attentionPattern)?.attentionPattern,
     forward,
   };
+}
+
+/** The usual pre-norm block: h = x + gain·attention(norm(x)), then h + gain·mlp(norm(h)). */
+export function preNormBlock(
+  modules: Modules,
+  { hiddenSize, normEps }: { hiddenSize: number; normEps: number },
+  { attention, mlp }: { attention: Block; mlp: Block },
+  gain = 1,
+): Block {
+  const inputNorm = modules.rmsNorm("input_layernorm", hiddenSize, normEps);
+  const mlpNorm = modules.rmsNorm("post_attention_layernorm", hiddenSize, normEps);
+  return blockOf([attention, mlp], savedByNorms(2 * hiddenSize), (pass, x) => {
+    const h = op("add.Tensor", x, attention.forward(pass, inputNorm(pass, x)), gain);
+    return op("add.Tensor", h, mlp.forward(pass, mlpNorm(pass, h)), gain);
+  });
 }

@@ -5,32 +5,44 @@ import { must } from "../../util/errors.js";
 import type { Copy, PageTable } from "./pages.js";
 
 /**
- * What a layer hands from a node of the tree to the node's children. In a training pass the whole tree is at hand, and
- * the layer passes this on by itself. A sampler keeps it in its cache, which pages it and copies it at a fork.
+ * A state that a layer passes from a node of the tree to its children, such as keys or a recurrent state. A training
+ * pass has the whole tree, so the layer passes it on by itself. A sampler keeps it in its cache, which pages it and
+ * copies it at a fork.
  */
 export interface CacheState {
-  /** For each token, as keys and values are, or once for each branch, as a recurrent state is. */
+  /**
+   * Whether there is one for each token, as with keys and values, or one for each branch, as with a recurrent state.
+   */
   per: "token" | "branch";
   shape: readonly number[];
-  /** Default: that of the arithmetic. */
+  /** The default is the engine's dtype. */
   dtype?: "float32";
 }
 
-/** Flash attention's pages are a multiple of this. */
+/** Flash attention requires a page size that is a multiple of this. */
 const FLASH_PAGE = 256;
-/** Short enough for a fork's copy to cost little, and long enough for the kernels to see few ranges. */
+/**
+ * The page size without flash attention. It is short enough for a fork's copy to be cheap, and long enough for the
+ * kernels to see few ranges.
+ */
 const PAGE = 64;
 
-/** Flash attention with no page table reads one stretch for each sequence, so there a page must hold the longest. */
+/**
+ * Flash attention with no page table reads one contiguous range for each sequence, so there a page must hold the
+ * longest sequence.
+ */
 export function pageSizeFor({ flash }: Engine, longestPath: number): number {
   return flash === "stretches" ? FLASH_PAGE * Math.ceil(longestPath / FLASH_PAGE) : flash ? FLASH_PAGE : PAGE;
 }
 
-/** The tensors in which a sampler keeps what blocks hand on. They never move, so that a recorded graph can use them. */
+/** The sampler's KV cache and recurrent states. Its tensors never move, so that a recorded graph can use them. */
 export class Cache implements Disposable {
   readonly pageSize: number;
   private readonly owner = new Owner();
-  /** Handoffs of one kind lie in one tensor, [cache states, rows, …], so that a fork is one copy for all layers. */
+  /**
+   * Cache states of one shape and type share a tensor, [cache states, rows, …], so that a fork is one copy for all
+   * layers.
+   */
   private readonly stacks: { per: CacheState["per"]; tensor: Tensor }[] = [];
   private readonly pools = new Map<CacheState, { rows: Tensor; pages?: Tensor }>();
 
@@ -45,16 +57,16 @@ export class Cache implements Disposable {
     const kindOf = ({ per, shape, dtype }: CacheState): string => `${per} ${shape} ${dtype}`;
     this.owner.keep(() =>
       [...new Set(cacheStates.map(kindOf))].map((kind) => {
-        const alike = cacheStates.filter((cacheState) => kindOf(cacheState) === kind);
-        const { per, shape, dtype = engine.dtype } = must(alike[0]);
-        const whole = [alike.length, poolRows[per], ...shape];
+        const ofKind = cacheStates.filter((cacheState) => kindOf(cacheState) === kind);
+        const { per, shape, dtype = engine.dtype } = must(ofKind[0]);
+        const stackShape = [ofKind.length, poolRows[per], ...shape];
         // A CPU's pages take no memory until they are written, and only flash attention reads past a sequence's end.
         const isLazy = per === "token" && !engine.flash;
         const tensor = isLazy
-          ? op("empty.memory_format", whole, dtype, null, engine.device)
-          : zeros(whole, dtype, engine.device);
+          ? op("empty.memory_format", stackShape, dtype, null, engine.device)
+          : zeros(stackShape, dtype, engine.device);
         this.stacks.push({ per, tensor });
-        const pools = alike.map((cacheState, i) => {
+        const pools = ofKind.map((cacheState, i) => {
           const rows = tensor.narrow(0, i, 1).reshape(-1, ...shape);
           const pool = { rows, pages: per === "token" ? rows.reshape(-1, size.pageSize, ...shape) : undefined };
           this.pools.set(cacheState, pool);
@@ -65,12 +77,12 @@ export class Cache implements Disposable {
     );
   }
 
-  /** [slots, …shape], or [states, …shape] for what is kept once for each branch. */
+  /** A cache state's storage: [slots, …shape] if it is kept for each token, and [states, …shape] if for each branch. */
   pool(cacheState: CacheState): Tensor {
     return must(this.pools.get(cacheState)).rows;
   }
 
-  /** The same as [pages, page size, …shape]. */
+  /** A per-token cache state's storage, viewed as [pages, page size, …shape]. */
   pages(cacheState: CacheState): Tensor {
     return must(this.pools.get(cacheState)?.pages);
   }

@@ -1,4 +1,4 @@
-/** A forward pass as a chain, so that its backward pass can keep each link's input alone. */
+/** A forward pass as a chain of layers, so that gradient checkpointing can keep only each layer's input. */
 
 import { noGrad, scope } from "../../engine/tensor/scope.js";
 import type { Tensor } from "../../engine/tensor/tensor.js";
@@ -25,14 +25,15 @@ export function forward(chain: Chain): Tensor {
 }
 
 /**
- * `fromOutput` sends a gradient back from the chain's output. With `recompute`, each layer is computed again for its backward
- * pass, and the gradient is the same.
+ * Runs the forward and the backward pass. `fromOutput` must call `backward` on something computed from the chain's
+ * output. With `recompute`, each layer is computed again for its backward pass, which saves memory and gives the same
+ * gradient.
  */
 export function backward(chain: Chain, recompute: boolean, fromOutput: (output: Tensor) => void): void {
   scope(() => {
     if (!recompute) {
       const output = forward(chain);
-      // Nothing that is trained need lie on the way, as when only a tower is trained and the batch has no image.
+      // The output may depend on nothing that is trained, as when only the vision tower is and the batch has no image.
       return fromOutput(output.requiresGrad ? output : output.leaf());
     }
     const layers = range(chain.layers);
@@ -40,7 +41,7 @@ export function backward(chain: Chain, recompute: boolean, fromOutput: (output: 
     const inputs = [first.detach()];
     for (const index of layers) inputs.push(noGrad(() => chain.layer(index, must(inputs.at(-1)))));
 
-    /** Runs a link on the newest input kept, which it frees, and returns the gradient there. */
+    /** Runs one link of the chain on the last input that is kept, frees that input, and returns its gradient. */
     const back = (link: (input: Tensor) => void): Tensor =>
       scope(() => {
         const kept = must(inputs.pop());

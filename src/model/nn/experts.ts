@@ -9,13 +9,13 @@ import type { Modules } from "./modules.js";
 
 export interface ExpertSizes extends MlpSizes {
   experts: number;
-  /** How many of them each token takes. */
+  /** How many experts each token goes through. */
   active: number;
-  /** Whether the shares of those are scaled to add up to 1. */
+  /** Whether the routing weights of a token's experts are scaled to add up to 1. */
   normalises: boolean;
 }
 
-/** `chosen` has `active` experts for each token. Returns each expert's places in it. */
+/** `chosen` lists `active` experts for each token. Returns, for each expert, the indices at which it appears there. */
 function byExpert(chosen: readonly number[], experts: number): number[][] {
   const places: number[][] = range(experts).map(() => []);
   for (const [place, expert] of chosen.entries()) must(places[expert]).push(place);
@@ -38,21 +38,25 @@ export function routedExperts(modules: Modules, sizes: ExpertSizes): Block {
         Tensor,
         Tensor,
       ];
-      const shares = normalises ? scores.div(scores.sum(1).reshape(-1, 1)) : scores;
+      const routingWeights = normalises ? scores.div(scores.sum(1).reshape(-1, 1)) : scores;
       const places = byExpert(chosen.numbers(), experts);
-      const busy = range(experts).filter((expert) => must(places[expert]).length > 0);
+      const usedExperts = range(experts).filter((expert) => must(places[expert]).length > 0);
       const sorted = places.flat();
-      const back = Array<number>(sorted.length);
-      for (const [row, place] of sorted.entries()) back[place] = row;
-      const rows = tensor([...sorted.map((place) => Math.floor(place / active)), ...back], "int64", pass.engine.device);
-      const counts = busy.map((expert) => must(places[expert]).length);
+      const unsorted = Array<number>(sorted.length);
+      for (const [row, place] of sorted.entries()) unsorted[place] = row;
+      const rows = tensor(
+        [...sorted.map((place) => Math.floor(place / active)), ...unsorted],
+        "int64",
+        pass.engine.device,
+      );
+      const counts = usedExperts.map((expert) => must(places[expert]).length);
       const inputs = ops("split_with_sizes", x.indexSelect(rows.narrow(0, 0, sorted.length)), counts, 0);
-      const outputs = busy.map((expert, i) => scope(() => must(mlps[expert]).forward(pass, must(inputs[i]))));
-      // Gathered and summed, since adding into shared rows has no fixed order on a GPU.
+      const outputs = usedExperts.map((expert, i) => scope(() => must(mlps[expert]).forward(pass, must(inputs[i]))));
+      // The outputs are gathered and then summed, since a scatter-add has no fixed order on a GPU.
       const byToken = concat(outputs).indexSelect(rows.narrow(0, sorted.length, sorted.length));
       return byToken
         .reshape(-1, active, hiddenSize)
-        .mul(shares.to(x.dtype).reshape(-1, active, 1))
+        .mul(routingWeights.to(x.dtype).reshape(-1, active, 1))
         .sum(1);
     },
   };

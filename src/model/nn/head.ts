@@ -18,7 +18,7 @@ export class Head {
     private readonly lora?: LowRank,
   ) {}
 
-  /** In fp32, since bf16 would round a logit near 20 to a multiple of 0.125. */
+  /** Logits are fp32, since bf16 would round a logit near 20 to a multiple of 0.125. */
   private logits(hidden: Tensor): Tensor {
     const { engine, lora } = this;
     const logits = this.product(hidden);
@@ -42,7 +42,7 @@ export class Head {
     return op("log_softmax.int", this.temperature === 1 ? logits : logits.div(this.temperature), -1);
   }
 
-  /** Runs `work` on each chunk. Its `cut` gives a tensor's rows of that chunk. */
+  /** Runs `work` on each chunk of tokens. It is given `cut`, which selects that chunk's rows of any tensor. */
   eachChunk<T>(hidden: Tensor, work: (cut: (x: Tensor) => Tensor) => T): T[] {
     const [tokens, size] = [hidden.size(0), chunkTokens(this.engine)];
     return range(Math.ceil(tokens / size)).map((chunk) =>
@@ -61,7 +61,10 @@ export class Head {
     return noGrad(() => concat(this.eachChunk(hidden, (cut) => this.chosen(cut(hidden), cut(tokens)))));
   }
 
-  /** Log-probabilities, and the gradient that `upstream` on them gives to `hidden`. */
+  /**
+   * Returns the log-probabilities and their gradient at `hidden`, with each token's weighted by `upstream` if that is
+   * given.
+   */
   private backwardInChunks(hidden: Tensor, tokens: Tensor, upstream?: Tensor): [Tensor, Tensor] {
     const chunks = this.eachChunk(hidden, (cut) => {
       const input = cut(hidden).leaf();
@@ -74,18 +77,18 @@ export class Head {
 
   /** Differentiates `loss` of the log-probabilities, and returns its gradient at `hidden`. */
   backward(hidden: Tensor, tokens: Tensor, loss: (logProbs: Tensor) => Tensor): Tensor {
-    const slopeAt = (logProbs: Tensor): Tensor => {
+    const lossGradient = (logProbs: Tensor): Tensor => {
       const leaf = logProbs.leaf();
       loss(leaf).backward();
       return leaf.grad();
     };
     return scope(() => {
-      // A trained head needs the loss's slope before its own gradient, so its chunks are computed twice.
+      // A trained head's own gradient needs the loss's gradient first, so its chunks are computed twice.
       if (this.weight.requiresGrad || this.lora?.a.requiresGrad)
-        return this.backwardInChunks(hidden, tokens, slopeAt(this.logProbs(hidden, tokens)))[1];
+        return this.backwardInChunks(hidden, tokens, lossGradient(this.logProbs(hidden, tokens)))[1];
       // A token's log-probability depends on one row of `hidden`, so that row's gradient can be scaled afterwards.
       const [logProbs, unscaled] = this.backwardInChunks(hidden, tokens);
-      return unscaled.mul(slopeAt(logProbs).reshape(-1, 1)).to(hidden.dtype);
+      return unscaled.mul(lossGradient(logProbs).reshape(-1, 1)).to(hidden.dtype);
     });
   }
 }

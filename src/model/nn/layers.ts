@@ -27,43 +27,46 @@ export function swiglu(engine: Engine, gate: Tensor, up: Tensor): Tensor {
   return engine.kernels ? op("grpo_ma::swiglu", gate, up) : op("silu", gate).mul(up);
 }
 
-/** With GELU's tanh form. */
+/** gelu(gate)·up, with GELU's tanh approximation. */
 export function geglu(engine: Engine, gate: Tensor, up: Tensor): Tensor {
   return engine.kernels ? op("grpo_ma::geglu", gate, up) : op("gelu", gate, "tanh").mul(up);
 }
 
-/** Turns the pairs (i, i + headDim / 2) of [T, H, headDim]. */
+/** Applies RoPE to [T, H, headDim], by rotating each pair (i, i + headDim / 2). */
 export type Rotate = (x: Tensor) => Tensor;
 
-function waves(angles: Tensor, scale: number): [cos: Tensor, sin: Tensor] {
+function cosAndSin(angles: Tensor, scale: number): [cos: Tensor, sin: Tensor] {
   const scaled = (wave: Tensor): Tensor => (scale === 1 ? wave : wave.mul(scale));
   return [scaled(op("cos", angles)), scaled(op("sin", angles))];
 }
 
 /** `angles` is [T, 1, headDim / 2], in fp32. The rotation works in `dtype`, which its input must have. */
 export function rotationBy(engine: Engine, angles: Tensor, dtype: DType = engine.dtype, scale = 1): Rotate {
-  const [cos, sin] = waves(angles, scale);
+  const [cos, sin] = cosAndSin(angles, scale);
   if (engine.kernels) return (x) => op("grpo_ma::rotate", x, cos, sin);
-  const [straight, across] = [concat([cos, cos], -1).to(dtype), concat([sin.mul(-1), sin], -1).to(dtype)];
+  const [cosines, signedSines] = [concat([cos, cos], -1).to(dtype), concat([sin.mul(-1), sin], -1).to(dtype)];
   const half = angles.size(-1);
-  return (x) => op("addcmul", x.mul(straight), op("roll", x, [half], [-1]), across);
+  return (x) => op("addcmul", x.mul(cosines), op("roll", x, [half], [-1]), signedSines);
 }
 
-/** The same for the first numbers of each head, leaving the rest. `partners` has each number's place of its pair. */
+/**
+ * A rotation of only the first dimensions of each head. `partners` gives, for each dimension, the index of the other in
+ * its pair.
+ */
 export function partialRotationBy(engine: Engine, angles: Tensor, scale: number, partners: Tensor): Rotate {
-  const turned = 2 * angles.size(-1);
-  const rest = partners.size(0) - turned;
+  const rotaryDim = 2 * angles.size(-1);
+  const rest = partners.size(0) - rotaryDim;
   if (engine.kernels) {
     const rotate = rotationBy(engine, angles, engine.dtype, scale);
     return (x) => {
-      const [first, others] = ops("split_with_sizes", x, [turned, rest], -1) as [Tensor, Tensor];
+      const [first, others] = ops("split_with_sizes", x, [rotaryDim, rest], -1) as [Tensor, Tensor];
       return concat([rotate(first), others], -1);
     };
   }
-  const [cos, sin] = waves(angles, scale);
+  const [cos, sin] = cosAndSin(angles, scale);
   const filled = (value: number): Tensor =>
     op("full", [angles.size(0), 1, rest], value, "float32", null, engine.device);
-  const straight = concat([cos, cos, filled(1)], -1).to(engine.dtype);
-  const across = concat([sin.mul(-1), sin, filled(0)], -1).to(engine.dtype);
-  return (x) => op("addcmul", x.mul(straight), op("index_select", x, 2, partners), across);
+  const cosines = concat([cos, cos, filled(1)], -1).to(engine.dtype);
+  const signedSines = concat([sin.mul(-1), sin, filled(0)], -1).to(engine.dtype);
+  return (x) => op("addcmul", x.mul(cosines), op("index_select", x, 2, partners), signedSines);
 }

@@ -1,4 +1,4 @@
-/** How the tokens of a tree lie in one packed batch, and which keys each of them sees. No tensors here. */
+/** How the tokens of a tree are packed into one batch, and which keys each of them sees. This file uses no tensors. */
 
 import type { Picture } from "../../images/picture.js";
 import { must } from "../../util/errors.js";
@@ -9,7 +9,7 @@ export interface Range {
   count: number;
 }
 
-/** Consecutive tokens of the batch. The last `count` of its keys are its own, and it sees those causally. */
+/** A run of consecutive tokens in the batch. The last `count` of its keys are its own, and it sees those causally. */
 export interface Span {
   count: number;
   keys: Range[];
@@ -36,7 +36,7 @@ export interface Layout {
   views?: PlacedView[];
   tokens: number[];
   positions: number[];
-  /** They cover the tokens in order. */
+  /** The spans cover the tokens in order. */
   spans: Span[];
 }
 
@@ -66,25 +66,28 @@ export function withKeys(keys: readonly Range[], added: Range): Range[] {
   return [...keys.slice(0, -1), { start: last.start, count: last.count + added.count }];
 }
 
-/** One token after one prefix. `index` is set by `layout`. */
+/** One token after one prefix. `TokenTrie.layout` sets `index` to the token's row in the batch. */
 export interface TrieNode {
   token: number;
-  /** The view whose first slot this is. */
+  /** Set if this token is the first slot of a view. */
   view?: View;
-  /** How many tokens come before it, and where the model takes it to be. They differ after a grid. */
+  /**
+   * `depth` counts the tokens before this one, and `position` is its position id. They differ after an image that lies
+   * on a grid.
+   */
   depth: number;
   position: number;
   next: TrieNode[];
   index: number;
 }
 
-const follower = (node: TrieNode, token: number, view: View | undefined): TrieNode | undefined =>
+const childOf = (node: TrieNode, token: number, view: View | undefined): TrieNode | undefined =>
   node.next.find((candidate) => candidate.token === token && candidate.view?.key === view?.key);
 
 const viewsByStart = (views: readonly PlacedView[]): Map<number, View> =>
   new Map(views.map((view) => [view.start, view]));
 
-/** Where the model takes each token of a sequence to be. */
+/** The position id of each token of a sequence. */
 export function positionsOf(length: number, views: readonly PlacedView[]): number[] {
   const starts = viewsByStart(views);
   let grid = { end: 0, position: 0, after: 0 };
@@ -97,8 +100,9 @@ export function positionsOf(length: number, views: readonly PlacedView[]): numbe
 }
 
 /**
- * Sequences with every common prefix stored once. That covers a tree's prompt and thoughts, and also identical
- * siblings and the opening that different prompts share. Two images part at their first slot.
+ * Holds sequences with every common prefix stored once. That covers a tree's prompt and thoughts, and also identical
+ * siblings and the opening that different prompts share. Sequences with different images fork at the images' first
+ * slot.
  */
 export class TokenTrie {
   readonly start: TrieNode = { token: -1, depth: -1, position: -1, next: [], index: -1 };
@@ -109,7 +113,7 @@ export class TokenTrie {
     const starts = viewsByStart(views);
     let node: TrieNode | undefined = this.start;
     for (const [depth, token] of tokens.entries()) {
-      node = follower(node, token, starts.get(depth));
+      node = childOf(node, token, starts.get(depth));
       if (!node) return tokens.length - depth;
     }
     return 0;
@@ -122,7 +126,7 @@ export class TokenTrie {
     const positions = positionsOf(tokens.length, views);
     return tokens.map((token, depth) => {
       const view = starts.get(depth);
-      let next = follower(node, token, view);
+      let next = childOf(node, token, view);
       if (!next) {
         next = { token, view, depth, position: must(positions[depth]), next: [], index: -1 };
         node.next.push(next);

@@ -6,9 +6,9 @@ import type { LowRank } from "./layers.js";
 export interface Adapter {
   rank: number;
   alpha: number;
-  /** Rank-stabilised LoRA divides alpha by the root of the rank. */
+  /** Whether this is rsLoRA, which divides alpha by the square root of the rank. */
   stabilised: boolean;
-  /** By module name, such as model.layers.0.self_attn.q_proj. Always fp32. */
+  /** The fp32 matrices by module name, such as model.layers.0.self_attn.q_proj. */
   layers: Record<string, LowRank>;
 }
 
@@ -16,7 +16,9 @@ export function loraScale({ rank, alpha, stabilised }: Omit<Adapter, "layers">):
   return alpha / (stabilised ? Math.sqrt(rank) : rank);
 }
 
-/** Starts as PEFT does: a uniform within ±1/√in, and b zero, so that the adapter changes nothing yet. */
+/**
+ * Initialises an adapter as PEFT does: `a` is uniform within ±1/√in and `b` is zero, so that it changes nothing yet.
+ */
 export function newAdapter(
   shapes: ReadonlyMap<string, readonly [outputs: number, inputs: number]>,
   { rank, alpha, seed, device }: { rank: number; alpha: number; seed: number; device: string },

@@ -10,13 +10,13 @@ export interface MlpSizes {
 
 export interface MlpOptions {
   hasBias?: boolean;
-  /** The names of the two layers, where the first holds both gate and up. */
+  /** The names of the two layers, in a family whose first layer holds both gate and up. */
   packed?: [gateUp: string, down: string];
-  /** GELU, in its tanh form, in place of SiLU. */
+  /** Whether to use GELU's tanh approximation in place of SiLU. */
   gelu?: boolean;
 }
 
-/** It needs nothing of a pass but the weights, so towers and experts use it too. */
+/** An MLP needs only the weights and no other part of a pass, so vision towers use it too. */
 export type Mlp = Sublayer & { forward: Projection };
 
 /** down(silu(gate(x)) · up(x)) */

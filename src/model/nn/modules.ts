@@ -13,7 +13,7 @@ import type { Adapter } from "./lora.js";
  */
 export type Weights = Record<string, Tensor | LinearWeight>;
 export type WeightShapes = Map<string, readonly number[]>;
-/** By module name, such as model.layers.0.self_attn.q_proj. */
+/** The shapes of linear layers by module name, such as model.layers.0.self_attn.q_proj. */
 export type LinearShapes = Map<string, readonly [outputs: number, inputs: number]>;
 
 export function tensorIn(weights: Weights, name: string): Tensor {
@@ -34,12 +34,12 @@ export interface Fused {
   gains: Record<string, Tensor>;
 }
 
-/** A view of weights that others own. */
+/** What a layer needs in order to run. The weights belong to someone else. */
 export interface Network {
   readonly engine: Engine;
   readonly weights: Weights;
   readonly adapter?: Adapter;
-  /** Present while it samples on stock operators. */
+  /** Present while the network samples on stock operators. */
   readonly fused?: Fused;
   /** The rate of dropout on LoRA's input. */
   readonly loraDropout?: number;
@@ -51,7 +51,7 @@ export type Layer<Context = Network> = (context: Context, x: Tensor) => Tensor;
 /** A layer whose result can be added `onto` another tensor as it is made. */
 export type Projection = (network: Network, x: Tensor, onto?: Tensor) => Tensor;
 
-/** Gives several results of one input. */
+/** Several linear layers that read the same input. */
 export type Projections = (network: Network, x: Tensor) => Tensor[];
 
 export const gainOf = (offset: Tensor): Tensor => offset.to("float32").add(1);
@@ -64,7 +64,7 @@ export class Modules {
     private readonly path = "",
     /** The layers that LoRA can adapt, in the order of their declaration. */
     readonly linears: LinearShapes = new Map(),
-    /** The same modules, with those together that read one input. */
+    /** The names of the linear layers, grouped so that those which read the same input are together. */
     readonly groups: string[][] = [],
     /** The weights that `gainOf` must be applied to. */
     readonly offsets: string[] = [],
@@ -124,14 +124,20 @@ export class Modules {
     };
   }
 
-  /** One linear layer that holds several, of these sizes. With `headDim`, each gives [T, H, headDim]. */
+  /**
+   * Declares one linear layer whose output is split into parts of these sizes. With `headDim`, each part is [T, H,
+   * headDim].
+   */
   packedLinear(name: string, inputs: number, outputs: readonly number[], headDim?: number): Projections {
     const project = this.linear(name, inputs, sum(outputs));
     const sizes = outputs.map((size) => size / (headDim ?? 1));
     return (network, x) => ops("split_with_sizes", byHead(project(network, x), headDim), sizes, 1);
   }
 
-  /** Linear layers that read one input, with each one's size by its name. With `headDim`, each gives [T, H, headDim]. */
+  /**
+   * Declares linear layers that read the same input, given each one's output size by name. With `headDim`, each gives
+   * [T, H, headDim].
+   */
   linearGroup(
     inputs: number,
     outputs: Record<string, number>,

@@ -1,9 +1,15 @@
-/** Which pages of the cache hold each sequence. Sequences share their whole pages, so a fork copies at most one. No tensors here. */
+/**
+ * Tracks which pages of the cache hold each sequence. Sequences share their full pages, so a fork copies at most one.
+ * This file uses no tensors.
+ */
 import { must } from "../../util/errors.js";
 import { range } from "../../util/numbers.js";
 import { type Range, withKeys } from "./layout.js";
 
-/** No sequence has these. Rows that only pad a batch write to the scratch ones, and a new sequence copies the zeros. */
+/**
+ * Reserved rows. A batch's padding writes to the scratch page and state, and a new sequence starts from a copy of the
+ * zero state.
+ */
 export const SCRATCH_PAGE = 0;
 export const SCRATCH_STATE = 0;
 const ZERO_STATE = 1;
@@ -11,20 +17,20 @@ const ZERO_STATE = 1;
 export interface CacheSize {
   pageSize: number;
   pages: number;
-  /** The most sequences at once. */
+  /** The most sequences that the cache holds at once. */
   sequences: number;
 }
 
 export interface CachedSequence {
   pages: number[];
-  /** Its slots, in order. */
+  /** The sequence's slots, in order. */
   keys: Range[];
   length: number;
-  /** Its row in the pools of what is kept once for each branch. */
+  /** The sequence's row in the pools of per-branch state. */
   state: number;
 }
 
-/** Of `count` slots, or of one state. */
+/** A copy within the cache, of `count` token slots or of one branch's state. */
 export interface Copy {
   per: "token" | "branch";
   from: number;
@@ -35,16 +41,19 @@ export interface Copy {
 export class PageTable {
   /** How many rows each kind of pool needs, with the reserved ones. */
   readonly poolRows: Record<Copy["per"], number>;
-  /** Stacks, with what was used last on top, so that a pool's far end stays untouched. */
+  /**
+   * The free lists are stacks with the last used on top, so that the far end of a pool stays untouched and takes no
+   * memory.
+   */
   private readonly freePages: number[];
   private readonly freeStates: number[];
-  private readonly holders: Int32Array;
+  private readonly refCounts: Int32Array;
   private copies: Copy[] = [];
 
   constructor(readonly size: CacheSize) {
     this.freePages = range(size.pages, SCRATCH_PAGE + 1).reverse();
     this.freeStates = range(size.sequences, ZERO_STATE + 1).reverse();
-    this.holders = new Int32Array(size.pages + 1);
+    this.refCounts = new Int32Array(size.pages + 1);
     this.poolRows = { token: (size.pages + 1) * size.pageSize, branch: size.sequences + 2 };
   }
 
@@ -52,8 +61,8 @@ export class PageTable {
     return this.freePages.length;
   }
 
-  private hold(page: number): number {
-    this.holders[page] = must(this.holders[page]) + 1;
+  private retain(page: number): number {
+    this.refCounts[page] = must(this.refCounts[page]) + 1;
     return page;
   }
 
@@ -63,9 +72,12 @@ export class PageTable {
 
   fork(parent: CachedSequence): CachedSequence {
     const { pageSize } = this.size;
-    const whole = parent.pages.slice(0, Math.floor(parent.length / pageSize)).map((page) => this.hold(page));
-    const keys = whole.reduce<Range[]>((all, page) => withKeys(all, { start: page * pageSize, count: pageSize }), []);
-    const child = { pages: whole, keys, length: whole.length * pageSize, state: must(this.freeStates.pop()) };
+    const fullPages = parent.pages.slice(0, Math.floor(parent.length / pageSize)).map((page) => this.retain(page));
+    const keys = fullPages.reduce<Range[]>(
+      (all, page) => withKeys(all, { start: page * pageSize, count: pageSize }),
+      [],
+    );
+    const child = { pages: fullPages, keys, length: fullPages.length * pageSize, state: must(this.freeStates.pop()) };
     this.copies.push({ per: "branch", from: parent.state, to: child.state, count: 1 });
     const count = parent.length - child.length;
     const [to] = this.extend(child, count);
@@ -79,7 +91,7 @@ export class PageTable {
     const slots: number[] = [];
     while (slots.length < count) {
       const used = sequence.length % pageSize;
-      if (used === 0) sequence.pages.push(this.hold(must(this.freePages.pop())));
+      if (used === 0) sequence.pages.push(this.retain(must(this.freePages.pop())));
       const added = {
         start: must(sequence.pages.at(-1)) * pageSize + used,
         count: Math.min(pageSize - used, count - slots.length),
@@ -93,13 +105,13 @@ export class PageTable {
 
   release({ pages, state }: CachedSequence): void {
     for (const page of pages.toReversed()) {
-      this.holders[page] = must(this.holders[page]) - 1;
-      if (this.holders[page] === 0) this.freePages.push(page);
+      this.refCounts[page] = must(this.refCounts[page]) - 1;
+      if (this.refCounts[page] === 0) this.freePages.push(page);
     }
     this.freeStates.push(state);
   }
 
-  /** What the forks since the last call need copied, in order, before the next pass. */
+  /** Returns the copies that the forks since the last call need. They must be made in order, before the next pass. */
   takeCopies(): Copy[] {
     const { copies } = this;
     this.copies = [];

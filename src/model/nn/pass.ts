@@ -7,40 +7,49 @@ import type { Layout } from "./layout.js";
 import type { Adapter } from "./lora.js";
 import type { Fused, Network, Weights } from "./modules.js";
 
-/** A sampler's part in a pass. Each span of the layout then extends one cached sequence, and its keys name slots. */
+/**
+ * What a sampler adds to a pass. Each span of the layout then extends one cached sequence, and its keys are cache
+ * slots.
+ */
 export interface Sampling {
   cache: Cache;
   /** The slot of each of the layout's tokens. */
   slots: number[];
-  /** For each span: its sequence's pages, and its row in the pools of what is kept for each branch. */
+  /** For each span, `pages` has its sequence's pages, and `states` has its row in the pools of per-branch state. */
   pages: (readonly number[])[];
   states: number[];
-  /** Whether the spans are a few sampled tokens each, and not pieces of prompts. */
+  /** True in decoding, where each span is a few sampled tokens, and false in prefill. */
   decoding: boolean;
 }
 
-/** For each cache state, what the passes before have handed on: all of their tokens', or the last one's state. */
+/**
+ * For each cache state, the tensors from earlier passes over a prefix: keys or values for all their tokens, or the last
+ * recurrent state.
+ */
 export type Inherited = ReadonlyMap<CacheState, readonly Tensor[]>;
 
-/** In training, a prefix may have passes of its own. Inherited keys then follow a layout's own. */
+/**
+ * Links a training pass to the passes over its prefix, where that is computed apart. Inherited keys come after the
+ * layout's own.
+ */
 export interface Lineage {
   inherited?: Inherited;
-  /** Set in a pass over one sequence that others go on from. */
+  /** Receives each cache state of a pass over a single sequence, for the passes that continue that sequence. */
   handOn?(cacheState: CacheState, tensor: Tensor): void;
 }
 
-/** A pass before any tensor is made for it. */
+/** What is known of a pass on the host, before any tensor is made for it. */
 export interface Frame {
   engine: Engine;
   layout: Layout;
   sampling?: Sampling;
 }
 
-/** Something that layers need on the device for a pass, and share: RoPE's angles, or what each token attends to. */
+/** A value that layers need on the device and share within a pass, such as RoPE's angles or an attention mask. */
 export interface PassInput<T = unknown> {
-  /** Inputs with one key are made once. */
+  /** Inputs with the same key are computed once for a pass. */
   key: unknown;
-  /** Puts all that it needs of the frame in the upload. The function that it returns runs once that has been sent. */
+  /** Adds the input's host data to `upload`. The returned function builds the input, once the upload has been sent. */
   stage(frame: Frame, upload: Upload): () => T;
 }
 

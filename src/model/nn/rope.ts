@@ -10,14 +10,20 @@ import type { PassInput } from "./pass.js";
 export type Rope = PassInput<Rotate>;
 
 export interface RopeShape {
-  /** The angle that each pair turns by for each position. With too few of them, the end of a head stays as it is. */
+  /**
+   * The angle by which each pair rotates for each position. If there are fewer than headDim / 2, the rest of a head is
+   * left as it is.
+   */
   frequencies: readonly number[];
   headDim: number;
-  /** Multiplies what is turned. */
+  /** The factor on the rotated dimensions, which YaRN and LongRoPE call the attention factor. */
   scale: number;
 }
 
-/** Each token's order, row and column. They differ only for the tokens of a view that lies on a grid. */
+/**
+ * Each token's position on M-RoPE's three axes: order, row and column. These differ only for the tokens of a view on a
+ * grid.
+ */
 function gridPositions({ positions, views = [] }: Layout): number[] {
   const places = positions.map((position) => [position, position, position]);
   for (const { start, count, columns = 1 } of views) {

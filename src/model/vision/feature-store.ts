@@ -4,8 +4,8 @@ import type { Tensor } from "../../engine/tensor/tensor.js";
 import { tensorBytes } from "../nn/linear.js";
 
 /**
- * It keeps the first that fit, and evicts none. Epochs and evaluations go through their rows in cycles, on which
- * evicting the least recently used would never find anything.
+ * The store keeps the first features that fit, and evicts none. Epochs and evaluations go through their rows in cycles,
+ * where a least-recently-used cache would never have a hit.
  */
 export class FeatureStore implements Disposable {
   private readonly owner = new Owner();
@@ -27,7 +27,7 @@ export class FeatureStore implements Disposable {
     );
   }
 
-  /** Frees all, and keeps nothing from then on. */
+  /** Frees all features, and keeps no more from then on. */
   [Symbol.dispose](): void {
     this.spareBytes = 0;
     this.byKey.clear();

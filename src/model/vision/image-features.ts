@@ -1,4 +1,7 @@
-/** The tower's output for the images at hand. Each is computed once, and serves sampler, reference and policy. */
+/**
+ * The vision tower's output for the images in use. Each image's is computed once, and serves sampler, reference and
+ * policy.
+ */
 
 import { noGrad, Owner, scope } from "../../engine/tensor/scope.js";
 import { concat, type Tensor } from "../../engine/tensor/tensor.js";
@@ -33,7 +36,10 @@ export class ImageFeatures implements Disposable {
   private readonly owner = new Owner();
   private readonly pictures = new Map<string, Picture>();
   private readonly frozen = new Map<string, Tensor>();
-  /** Leaves, which gather the gradient of every micro-batch before it goes through the tower. */
+  /**
+   * The features of a trained tower are autograd leaves, which collect every micro-batch's gradient before it goes
+   * through the tower.
+   */
   private readonly trained = new Map<string, { view: View; features: Tensor }>();
 
   /** `learner` is the model whose tower is being trained, if one is. All other models must share one tower. */
@@ -50,7 +56,8 @@ export class ImageFeatures implements Disposable {
     const store = learns ? undefined : this.store;
     const isNew = ({ key }: View): boolean => !known.has(key) && !store?.get(key);
     const missing = [...new Map(views.filter(isNew).map((view) => [view.key, view])).values()];
-    // What is kept must not depend on its company in the tower, or a resumed run would round differently.
+    // Stored features are computed one view at a time. Batching changes the rounding, so a resumed run would otherwise
+    // differ.
     for (const group of store ? missing.map((view) => [view]) : groups(model, missing)) {
       const pictures = await this.picturesOf(group);
       const parts = this.owner.keep(() =>

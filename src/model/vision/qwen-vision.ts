@@ -1,4 +1,7 @@
-/** What Qwen's vision families share: a view of whole tokens, and attention among patches that know their row and column. */
+/**
+ * What Qwen's vision families share: resizing an image to whole tokens, and attention among patches with
+ * two-dimensional RoPE.
+ */
 import { z } from "zod";
 import type { Engine } from "../../engine/runtime/engine.js";
 import { type Tensor, tensor } from "../../engine/tensor/tensor.js";
@@ -14,7 +17,10 @@ import { attendInBlocks, type ImagePlan, type Patch, type PixelLimits, pixelFiel
 export const TOWER = "model.visual";
 export const LANGUAGE_MODEL = "model.language_model";
 
-/** Transformers 4.51 kept the tower beside `model`, and a text-only class has no `language_model`. */
+/**
+ * Gives a weight its name in Transformers 5. Version 4.51 kept the tower beside `model`, and a text-only class has no
+ * `language_model`.
+ */
 export const nestedName = (name: string): string =>
   name.replace(/^visual\./, `${TOWER}.`).replace(/^model\.(?!visual\.|language_model\.)/, `${LANGUAGE_MODEL}.`);
 
@@ -60,7 +66,7 @@ export function fitSize({ width, height }: Size, unit: number, least: number, mo
   return both((side) => Math.ceil((side * Math.sqrt(least / (width * height))) / unit));
 }
 
-/** One view, with a token for each square of `unit` pixels. Its frame is the resized image. */
+/** Plans an image as one view, with a token for each square of `unit` pixels. Its frame is the resized image. */
 export function gridPlan(
   processor: Processor,
   { unit, mostPixels }: { unit: number; mostPixels: number },
@@ -79,7 +85,7 @@ export function gridPlan(
   };
 }
 
-/** Half of a head's pairs turn with the patch's row, and half with its column. */
+/** RoPE for patches: half of a head's pairs rotate with the patch's row, and half with its column. */
 export function patchRotation(engine: Engine, c: TowerSizes, patches: readonly Patch[]): Rotate {
   const headDim = c.hidden_size / c.num_heads;
   const floats = (values: number[]): Tensor => tensor(values, "float32", engine.device);
@@ -90,7 +96,7 @@ export function patchRotation(engine: Engine, c: TowerSizes, patches: readonly P
   return (x) => rotate(x.to("float32")).to(x.dtype);
 }
 
-/** `lengths` are those of the stretches of patches that attend to themselves. */
+/** A layer of a tower. `lengths` divides the patches into runs, each of which attends only within itself. */
 export type TowerLayer = (network: Network, x: Tensor, rotate: Rotate, lengths: number[]) => Tensor;
 
 export function patchAttention(modules: Modules, { hidden_size: size, num_heads: heads }: TowerSizes): TowerLayer {

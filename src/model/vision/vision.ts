@@ -8,7 +8,7 @@ import { must } from "../../util/errors.js";
 import type { Chain } from "../nn/chain.js";
 import type { Modules, Network } from "../nn/modules.js";
 
-/** Unset limits are the model's own. */
+/** Limits on an image's pixels. One that is not set is the model's own. */
 export interface PixelLimits {
   minPixels?: number;
   maxPixels?: number;
@@ -20,7 +20,7 @@ export interface ImagePlan {
   frame: Size;
   /** `columns` is set where the language model places a view's tokens on a grid. */
   views: { count: number; columns?: number }[];
-  /** What replaces the template's one `slot` token. */
+  /** The text that replaces the template's single `slot` token. */
   text(slot: string): string;
   cut(picture: Picture): Picture[];
 }
@@ -30,16 +30,22 @@ export interface Vision {
   slotId: number;
   /** What the chat template writes for an image, if that is not a slot. */
   placeholder?: string;
-  /** After so many of the language model's first layers, a further part of the tower's output is added to the slots. */
+  /**
+   * How many of the language model's first layers are followed by adding a further part of the tower's output to the
+   * slots.
+   */
   deepLayers?: number;
-  /** Of the tower and the merger. */
+  /** The modules of the tower and of the merger. */
   modules: Modules;
   layers: number;
-  /** For one of the language model's tokens: its patches, and the numbers that one layer makes of them. */
+  /**
+   * For each token of the language model, the number of patches, and how many numbers one layer of the tower saves for
+   * them.
+   */
   patchesPerToken: number;
   activations: number;
   plan(size: Size, limits: PixelLimits): ImagePlan;
-  /** Ends in a row for each token of each view, in order. */
+  /** The tower's forward pass, whose output has a row for each token of each view, in order. */
   tower(network: Network, views: readonly Picture[]): Chain;
 }
 
@@ -72,7 +78,7 @@ export type PixelSettings = z.output<ReturnType<typeof pixelFields>>;
 
 export interface Patch {
   view: Picture;
-  /** In patches from the top left. */
+  /** The row and column are counted in patches from the top left. */
   row: number;
   column: number;
 }
@@ -104,7 +110,7 @@ export function patchPixels(
 export function attendInBlocks(lengths: readonly number[], ...qkv: [Tensor, Tensor, Tensor]): Tensor {
   const [, heads, headDim] = qkv[0].shape as [number, number, number];
   const parts: Tensor[] = [];
-  // Neighbours of one length are one batch.
+  // Neighbouring blocks of the same length go in one batch.
   for (let first = 0, start = 0; first < lengths.length; ) {
     const length = must(lengths[first]);
     let count = 1;

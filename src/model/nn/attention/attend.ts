@@ -1,5 +1,5 @@
 /** Attention over the spans of a layout. Each way of computing it is planned once for a pass, and serves every layer. */
-import type { Tensor } from "../../../engine/tensor/tensor.js";
+import { op, type Tensor } from "../../../engine/tensor/tensor.js";
 import type { Upload } from "../../../engine/tensor/upload.js";
 import type { AttentionPattern } from "../block.js";
 import { keyCount, type Layout, type Span } from "../layout.js";
@@ -11,7 +11,7 @@ export type Attend = (q: Tensor, k: Tensor, v: Tensor) => Tensor;
 export interface AttentionShape extends AttentionPattern {
   heads: number;
   kvHeads: number;
-  /** Of the scores. Default: 1/√(head dimension). */
+  /** The factor on the attention scores. The default is 1/√(head dimension). */
   scale?: number;
 }
 
@@ -32,8 +32,8 @@ export const seesAhead = ({ views }: Layout, { wholeViews }: AttentionPattern): 
   Boolean(wholeViews && views?.length);
 
 /**
- * For each token, the first key that it sees and one past the last, counted within its span's keys. Undefined where
- * every token just sees all up to itself. A view never lies across two spans.
+ * For each token, the first key that it sees and one past the last, counted within its span's keys. Returns undefined
+ * if attention is plainly causal. A view never lies across two spans.
  */
 export function boundsOf(layout: Layout, attentionPattern: AttentionPattern): number[] | undefined {
   const { window = Infinity } = attentionPattern;
@@ -56,3 +56,20 @@ export function boundsOf(layout: Layout, attentionPattern: AttentionPattern): nu
   }
   return bounds;
 }
+
+/** Attention by our CPU kernel, which reads each range of keys in place. */
+export const kernelAttention: AttentionPlan = ({ layout }, upload, shape) => {
+  const ranges: number[] = [];
+  const table = placed(layout.spans).flatMap(({ start, count, keys }) => {
+    const firstRange = ranges.length / 2;
+    for (const part of keys) ranges.push(part.start, part.count);
+    return [start, count, firstRange, keys.length];
+  });
+  const uploaded = [upload.int32(table, [table.length / 4, 4]), upload.int32(ranges, [ranges.length / 2, 2])];
+  const bounds = boundsOf(layout, shape);
+  const uploadedBounds = bounds && upload.int32(bounds, [bounds.length / 2, 2]);
+  return () => {
+    const tables = [...uploaded.map((part) => part()), uploadedBounds?.() ?? null];
+    return (q, k, v) => op("grpo_ma::attend", q, k, v, ...tables, shape.scale ?? null);
+  };
+};

@@ -1,4 +1,7 @@
-/** libtorch's flash attention, on CUDA. Its causal mask ends at the bottom right, which is a node over its ancestors. */
+/**
+ * libtorch's flash attention, on CUDA. Its causal mask is aligned at the bottom right, so a node sees all of its
+ * ancestors' keys.
+ */
 import { ops, type Tensor } from "../../../engine/tensor/tensor.js";
 import type { Upload } from "../../../engine/tensor/upload.js";
 import { must } from "../../../util/errors.js";
@@ -16,7 +19,7 @@ interface Lengths {
   keyStarts: Tensor;
   mostQueries: number;
   mostKeys: number;
-  /** For sampling alone, since the backward pass takes neither. */
+  /** `keysUsed` and `pageTable` serve only sampling, since the backward pass takes neither. */
   keysUsed?: Tensor;
   pageTable?: Tensor;
 }
@@ -45,7 +48,7 @@ function startsOf(counts: readonly number[]): number[] {
   return starts;
 }
 
-/** Training: each span's keys are gathered, and all spans go in one call. */
+/** In training, each span's keys are gathered, and all spans go in one call. */
 function gathered({ spans }: Layout, upload: Upload, shape: AttentionShape): () => Attend {
   const [queries, keys] = [spans.map((span) => span.count), spans.map((span) => keyCount(span.keys))];
   const [queryStarts, keyStarts] = [upload.int32(startsOf(queries)), upload.int32(startsOf(keys))];
@@ -57,7 +60,7 @@ function gathered({ spans }: Layout, upload: Upload, shape: AttentionShape): () 
   };
 }
 
-/** Sampling: keys are read in the cache. With a page table, k and v are [pages, page size, …]. */
+/** In sampling, keys are read in place from the cache. With a page table, k and v are [pages, page size, …]. */
 function cached(
   { spans }: Layout,
   sampling: Sampling,
@@ -66,7 +69,7 @@ function cached(
   shape: AttentionShape,
 ): () => Attend {
   const { pageSize, longestPath } = sampling.cache;
-  // Only calls with one query for each sequence are split over the keys, so each decoded token gets its own.
+  // The kernel splits its work over the keys only if each sequence has one query, so each decoded token is a sequence.
   const sequences = spans.flatMap(({ count, keys }, i) => {
     const [pages, used] = [must(sampling.pages[i]), keyCount(keys)];
     if (!sampling.decoding) return [{ queries: count, used, pages }];

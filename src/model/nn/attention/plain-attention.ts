@@ -7,11 +7,11 @@ import { must } from "../../../util/errors.js";
 import { largest, range } from "../../../util/numbers.js";
 import { keyIndices } from "../layout.js";
 import { type Attend, type AttentionPlan, type AttentionShape, boundsOf } from "./attend.js";
-import { reveal, type Tile, tileKeys, tilesOf } from "./tiles.js";
+import { type Tile, tileKeys, tilesOf, unmask } from "./tiles.js";
 
 /** GPU kernels want the rows of a mask aligned. */
 const KEY_ALIGNMENT = 16;
-/** A tile of more queries has a call to itself. */
+/** A tile with more queries than this gets a call of its own. */
 const FEW_QUERIES = 64;
 
 const aligned = (count: number): number => Math.ceil(count / KEY_ALIGNMENT) * KEY_ALIGNMENT;
@@ -24,28 +24,28 @@ interface Batch {
 }
 
 function batchesOf(tiles: readonly Tile[]): Batch[] {
-  const alike = new Map<string, Tile[]>();
+  const bySize = new Map<string, Tile[]>();
   for (const tile of tiles) {
     const sizes = [Math.max(4, tile.count), aligned(tile.keys)].map((count) => Math.ceil(Math.log2(count)));
     const kind = tile.count > FEW_QUERIES ? `tile ${tile.start}` : String(sizes);
-    if (!alike.has(kind)) alike.set(kind, []);
-    alike.get(kind)?.push(tile);
+    if (!bySize.has(kind)) bySize.set(kind, []);
+    bySize.get(kind)?.push(tile);
   }
-  return Array.from(alike.values(), (own) => ({
+  return Array.from(bySize.values(), (own) => ({
     tiles: own,
     queries: largest(own.map((tile) => tile.count)),
     keys: aligned(largest(own.map((tile) => tile.keys))),
   }));
 }
 
-/** Padding repeats the first, which is sure to hold a finite value. */
+/** Joins lists of rows, each padded to `length` with its first row, which is sure to hold finite values. */
 function padded(lists: readonly number[][], length: number): number[] {
   const all: number[] = [];
   for (const list of lists) for (let i = 0; i < length; i++) all.push((list[i] ?? list[0]) as number);
   return all;
 }
 
-/** The batch's keys as rows of k, and its mask, [tiles, 1, queries × copies, keys]. */
+/** Stages the batch's keys, as row indices into k, and its mask, [tiles, 1, queries × copies, keys]. */
 function stageKeys(
   engine: Engine,
   { tiles, queries, keys }: Batch,
@@ -54,8 +54,8 @@ function stageKeys(
 ): () => [Tensor, Tensor] {
   const hidden = new Uint8Array(tiles.length * queries * keys).fill(1);
   for (const [i, tile] of tiles.entries()) {
-    reveal(tile, hidden.subarray(i * queries * keys), keys);
-    // A query that only pads must see something, or its softmax is not finite.
+    unmask(tile, hidden.subarray(i * queries * keys), keys);
+    // A padding query must see some key, or its softmax is not finite.
     for (let row = tile.count; row < queries; row++) hidden[(i * queries + row) * keys] = 0;
   }
   const rows = upload.indices(
@@ -75,8 +75,16 @@ function stageKeys(
   return () => [rows(), scope(() => mask().reshape(tiles.length, 1, queries * copies, keys))];
 }
 
-/** One large tile. Key-value heads are the batch, so that their query heads share keys and mask without a copy. */
-function alone(engine: Engine, batch: Batch, { heads, kvHeads, scale }: AttentionShape, upload: Upload): () => Attend {
+/**
+ * Attention for one large tile. Key-value heads are the batch axis, so that their query heads share keys and mask
+ * without a copy.
+ */
+function attendLargeTile(
+  engine: Engine,
+  batch: Batch,
+  { heads, kvHeads, scale }: AttentionShape,
+  upload: Upload,
+): () => Attend {
   const tile = must(batch.tiles[0]);
   const staged = tile.isRoot ? undefined : stageKeys(engine, batch, 1, upload);
   return () => {
@@ -102,8 +110,11 @@ function alone(engine: Engine, batch: Batch, { heads, kvHeads, scale }: Attentio
   };
 }
 
-/** Small tiles. The query heads of one key-value head go in as more queries, so that its keys are read once. */
-function together(
+/**
+ * Attention for a batch of small tiles. The query heads of one key-value head go in as more queries, so that its keys
+ * are read once.
+ */
+function attendSmallTiles(
   engine: Engine,
   batch: Batch,
   { heads, kvHeads, scale }: AttentionShape,
@@ -143,7 +154,9 @@ function together(
 
 export const plainAttention: AttentionPlan = ({ engine, layout }, upload, shape) => {
   const batches = batchesOf(tilesOf(layout.spans, boundsOf(layout, shape)));
-  const staged = batches.map((batch) => (batch.queries > FEW_QUERIES ? alone : together)(engine, batch, shape, upload));
+  const staged = batches.map((batch) =>
+    (batch.queries > FEW_QUERIES ? attendLargeTile : attendSmallTiles)(engine, batch, shape, upload),
+  );
   const order: number[] = [];
   let row = 0;
   for (const { tiles, queries } of batches) {

@@ -5,9 +5,8 @@ import type { Rotate } from "../layers.js";
 import type { Layer, Modules } from "../modules.js";
 import type { Frame, PassInput } from "../pass.js";
 import type { Rope } from "../rope.js";
-import { type Attend, type AttentionPlan, type AttentionShape, seesAhead } from "./attend.js";
+import { type Attend, type AttentionPlan, type AttentionShape, kernelAttention, seesAhead } from "./attend.js";
 import { flashAttention } from "./flash-attention.js";
-import { kernelAttention } from "./kernel-attention.js";
 import { plainAttention } from "./plain-attention.js";
 
 export interface AttentionSizes {
@@ -18,13 +17,13 @@ export interface AttentionSizes {
 }
 
 export interface AttentionOptions extends AttentionPattern, Pick<AttentionShape, "scale"> {
-  /** Absent in a layer that knows no positions. */
+  /** Absent in a layer that has no position embedding. */
   rope?: Rope;
   qkvBias?: boolean;
   outputBias?: boolean;
   /** The name of the one layer that gives queries, keys and values, if they do not have one each. */
   packed?: string;
-  /** Each query head is followed by a gate, whose sigmoid multiplies that head's output. */
+  /** Whether each query head is followed by a gate, whose sigmoid multiplies that head's output. */
   gated?: boolean;
   /** Declares the norm of each head's queries or keys, if they have one. */
   headNorm?(modules: Modules, name: string): Layer;
@@ -36,8 +35,11 @@ function attentionFor({ engine, layout }: Frame, attentionPattern: AttentionPatt
   return engine.flash && !seesAhead(layout, attentionPattern) ? flashAttention : plainAttention;
 }
 
-/** Attention in which each token sees its own node and that node's ancestors, and the slots for a sampler's new keys. */
-function overTree(shape: AttentionShape): PassInput<{ attend: Attend; slots?: Tensor; readsPages: boolean }> {
+/**
+ * The pass input for attention over a tree, in which a token sees its own node and its ancestors. `slots` are where a
+ * sampler stores new keys.
+ */
+function treeAttention(shape: AttentionShape): PassInput<{ attend: Attend; slots?: Tensor; readsPages: boolean }> {
   return {
     key: `attention ${JSON.stringify(shape)}`,
     stage(frame, upload) {
@@ -50,7 +52,10 @@ function overTree(shape: AttentionShape): PassInput<{ attend: Attend; slots?: Te
   };
 }
 
-/** Where each call costs more than its arithmetic, queries and keys are turned as one tensor. */
+/**
+ * Applies RoPE to queries and keys. With `together` they are rotated as one tensor, for where a call costs more than
+ * its arithmetic.
+ */
 function rotated(rotate: Rotate, q: Tensor, k: Tensor, together: boolean): Tensor[] {
   if (!together) return [rotate(q), rotate(k)];
   return ops("split_with_sizes", rotate(concat([q, k], 1)), [q.size(1), k.size(1)], 1);
@@ -68,7 +73,7 @@ export function selfAttention(modules: Modules, sizes: AttentionSizes, options: 
   const [qNorm, kNorm] = [headNorm?.(modules, "q_norm"), headNorm?.(modules, "k_norm")];
   const keys: CacheState = { per: "token", shape: [kvHeads, headDim] };
   const values = { ...keys };
-  const tree = overTree({ heads, kvHeads, scale, window, wholeViews });
+  const tree = treeAttention({ heads, kvHeads, scale, window, wholeViews });
   const saved = ((heads + kvHeads) * (headNorm ? 3 : 2) + (gated ? 3 * heads : 0)) * headDim;
   return {
     cacheStates: [keys, values],

@@ -1,6 +1,7 @@
 /**
- * Cuts a layout into tiles: neighbouring tokens, with the keys that any of them sees. Neighbours share their ancestors,
- * so a tile gathers those once, and its mask is only as wide as its own part of the tree. No tensors here.
+ * Cuts a layout into tiles. A tile is a run of neighbouring tokens, with the keys that any of them sees. Neighbours
+ * share their ancestors, so a tile gathers those once, and its mask is only as wide as its own part of the tree. This
+ * file uses no tensors.
  */
 import { must } from "../../../util/errors.js";
 import { range, sum } from "../../../util/numbers.js";
@@ -15,12 +16,15 @@ export interface Tile {
   start: number;
   count: number;
   spans: PlacedSpan[];
-  /** How many keys of each range it has, by the range's start. Ranges that overlap have one start. */
+  /**
+   * The length of each of the tile's ranges of keys, by the range's start. Ranges that overlap always have the same
+   * start.
+   */
   ranges: Map<number, number>;
   keys: number;
-  /** Set if it is one span with no ancestors, whose mask is the causal one. */
+  /** Whether the tile is one span with no ancestors, so that its mask is the plain causal one. */
   isRoot: boolean;
-  /** Those of the whole layout, if it has any. */
+  /** What `boundsOf` gave for the whole layout. */
   bounds?: readonly number[];
 }
 
@@ -63,8 +67,11 @@ export function tileKeys({ ranges }: Tile): Range[] {
   return Array.from(ranges, ([start, count]) => ({ start, count }));
 }
 
-/** Clears what each of the tile's queries sees in `hidden`, which has a row of `columns` for each. */
-export function reveal(tile: Tile, hidden: Uint8Array, columns: number): void {
+/**
+ * Zeroes the entries of `hidden` for the keys that each of the tile's queries sees. It has a row of `columns` for each
+ * query.
+ */
+export function unmask(tile: Tile, hidden: Uint8Array, columns: number): void {
   const columnOf = new Map<number, number>();
   let column = 0;
   for (const [start, count] of tile.ranges) {

@@ -6,10 +6,13 @@ import { range } from "../../../util/numbers.js";
 import { placed } from "../attention/attend.js";
 import { SCRATCH_STATE } from "../pages.js";
 import type { Frame } from "../pass.js";
+import { history } from "./ancestry.js";
 import type { Carried } from "./delta-rule.js";
-import { history } from "./lineage.js";
 
-/** SiLU of x, [T, C], filtered by [1, taps, C]. What is carried is the last taps − 1 rows of x. */
+/**
+ * Convolves x, [T, C], with a filter of [1, taps, C], and applies SiLU. The carried state is the last taps − 1 rows of
+ * x.
+ */
 export type Convolve = (x: Tensor, filter: Tensor, carried: Carried) => Tensor;
 
 export function convolution(frame: Frame, parents: readonly number[], taps: number, upload: Upload): () => Convolve {

@@ -6,10 +6,10 @@ import type { CacheState } from "../cache.js";
 import { swiglu } from "../layers.js";
 import type { Modules } from "../modules.js";
 import type { PassInput } from "../pass.js";
+import { CHUNK, parentsOf } from "./ancestry.js";
 import { type Convolve, convolution } from "./convolution.js";
 import type { Carried, DeltaHeads, DeltaRule } from "./delta-rule.js";
-import { kernelDeltaRule } from "./kernel-delta-rule.js";
-import { CHUNK, parentsOf } from "./lineage.js";
+import { kernelDeltaRule } from "./delta-rule.js";
 import { plainDeltaRule } from "./plain-delta-rule.js";
 
 export interface DeltaSizes extends DeltaHeads {
@@ -19,7 +19,7 @@ export interface DeltaSizes extends DeltaHeads {
   taps: number;
 }
 
-function downTree(sizes: DeltaSizes): PassInput<{ convolve: Convolve; rule: DeltaRule }> {
+function treeRecurrence(sizes: DeltaSizes): PassInput<{ convolve: Convolve; rule: DeltaRule }> {
   const { taps, keyHeads, valueHeads, keyDim, valueDim } = sizes;
   return {
     key: `delta rule ${[taps, keyHeads, valueHeads, keyDim, valueDim]}`,
@@ -49,7 +49,7 @@ export function gatedDeltaNet(modules: Modules, sizes: DeltaSizes): Sublayer {
   const norm = modules.rmsNorm("norm", valueDim, normEps);
   const state: CacheState = { per: "branch", shape: [heads, keyDim, valueDim], dtype: "float32" };
   const lastInputs: CacheState = { per: "branch", shape: [taps - 1, channels] };
-  const tree = downTree(sizes);
+  const tree = treeRecurrence(sizes);
   const inChunks = 8 * keyDim + 6 * valueDim + 6 * CHUNK + (2 * keyDim * valueDim) / CHUNK;
   return {
     cacheStates: [state, lastInputs],

@@ -1,4 +1,6 @@
-/** The delta rule in stock operators, for any device: a token at a time in decoding, and else in chunks. */
+/**
+ * The delta rule in stock operators, for any device. It goes a token at a time in decoding, and otherwise in chunks.
+ */
 import { scope } from "../../../engine/tensor/scope.js";
 import { concat, op, ops, type Tensor, zeros } from "../../../engine/tensor/tensor.js";
 import type { Upload } from "../../../engine/tensor/upload.js";
@@ -7,8 +9,8 @@ import { largest, range } from "../../../util/numbers.js";
 import { placed } from "../attention/attend.js";
 import { SCRATCH_STATE } from "../pages.js";
 import type { Frame, Sampling } from "../pass.js";
+import { type Chunk, chunksOf, spanOf } from "./ancestry.js";
 import { type Carried, type DeltaHeads, type DeltaInputs, type DeltaPlan, L2_EPS } from "./delta-rule.js";
-import { type Chunk, chunksOf, spanOf } from "./lineage.js";
 
 /** q and k are [T, H, 1, key size], v is [T, H, 1, value size], and g and beta are [T, H, 1, 1]. */
 type ByHead = Record<"q" | "k" | "v" | "g" | "beta", Tensor>;
@@ -23,14 +25,14 @@ function mapInputs({ q, k, v, g, beta }: ByHead, change: (x: Tensor) => Tensor):
   return { q: change(q), k: change(k), v: change(v), g: change(g), beta: change(beta) };
 }
 
-/** One token of each of some sequences. It changes `state`, which is [sequences, H, key size, value size]. */
+/** Advances several sequences by one token each. It updates `state`, [sequences, H, key size, value size], in place. */
 function step({ q, k, v, g, beta }: ByHead, state: Tensor): Tensor {
   op("mul_.Tensor", state, g.exp());
   op("addcmul_", state, transposed(k), v.sub(matmul(k, state)).mul(beta));
   return matmul(q, state);
 }
 
-/** The same for the states at these rows of the pool, all at once. */
+/** Advances the states at these rows of the pool by one token, all at once. */
 function stepTogether(inputs: ByHead, pool: Tensor, rows: Tensor): Tensor {
   const state = pool.indexSelect(rows);
   const output = step(inputs, state);
@@ -38,7 +40,10 @@ function stepTogether(inputs: ByHead, pool: Tensor, rows: Tensor): Tensor {
   return output;
 }
 
-/** On a CPU, one state at a time and where it lies, so that it stays in the processor's cache between the steps. */
+/**
+ * Decoding on a CPU updates one state at a time and in place, so that it stays in the processor's cache between
+ * operators.
+ */
 function stepInTurn({ layout }: Frame, { states }: Sampling): Rule {
   const rows = layout.spans.flatMap(({ count }, i) => range(count).map(() => must(states[i])));
   return (inputs, { pool }) =>
@@ -54,7 +59,7 @@ function stepInTurn({ layout }: Frame, { states }: Sampling): Rule {
     );
 }
 
-/** Decoding: the first token of every span, then the second of those that have one, and so on. */
+/** Decoding takes the first token of every span, then the second of those that have one, and so on. */
 function stepwise(frame: Frame, sampling: Sampling, upload: Upload): () => Rule {
   const [{ engine, layout }, { states }] = [frame, sampling];
   if (engine.device === "cpu") return () => stepInTurn(frame, sampling);
@@ -71,7 +76,7 @@ function stepwise(frame: Frame, sampling: Sampling, upload: Upload): () => Rule 
   let made = 0;
   const steps = range(largest(spans.map(({ count }) => count))).map((offset) => {
     const going = spans.filter(({ count }) => count > offset);
-    // A graph is recorded for each size, so there are few of them.
+    // A graph is recorded for each size, so sizes are rounded up to keep the graphs few.
     const size = engine.graphs ? Math.min(tokens, Math.max(16, powerOfTwo(going.length))) : going.length;
     for (const [i, { start }] of going.entries()) order[start + offset] = made + i;
     made += size;
@@ -94,7 +99,7 @@ function stepwise(frame: Frame, sampling: Sampling, upload: Upload): () => Rule 
   };
 }
 
-/** All of some chunks that does not depend on their first state S. Each is [chunks, H, …]. */
+/** The terms of some chunks that do not depend on their first state S. Each is [chunks, H, …]. */
 type Prepared = [written: Tensor, erased: Tensor, queries: Tensor, scores: Tensor, keys: Tensor, kept: Tensor];
 
 /**
@@ -133,8 +138,8 @@ function groupBy<T>(items: readonly T[], keyOf: (item: T) => number): Map<number
 }
 
 /**
- * Training and prompts. Chunks are padded to a power of two with tokens that change nothing, and all of one size are
- * prepared together. Then the states go down the tree a level at a time.
+ * The chunked form, for training and prefill. Chunks are padded to a power of two with tokens that change nothing, and
+ * all of one size are prepared together. Then the states go down the tree a level at a time.
  */
 function chunked({ engine, sampling }: Frame, parents: readonly number[], upload: Upload): () => Rule {
   const sizeOf = ({ count }: Chunk): number => powerOfTwo(count);
@@ -213,7 +218,10 @@ function chunked({ engine, sampling }: Frame, parents: readonly number[], upload
     };
 }
 
-/** Queries and keys are normalised, and each value head gets a copy of its own. */
+/**
+ * Splits the inputs by head. Queries and keys are normalised, and each value head gets a copy of the ones that it
+ * shares.
+ */
 function byHead({ qkv, g, beta }: DeltaInputs, { keyHeads, valueHeads: heads, keyDim, valueDim }: DeltaHeads): ByHead {
   const [both, v] = ops("split_with_sizes", qkv, [2 * keyHeads * keyDim, heads * valueDim], 1) as [Tensor, Tensor];
   const normed = op("rms_norm", both.reshape(-1, 2 * keyHeads, 1, keyDim), [keyDim], null, L2_EPS / keyDim);

@@ -1,6 +1,6 @@
 /**
- * What follows what in a pass, for layers that hand a state from each token to the next. A pass has T tokens, and in a
- * sampler also a row of the cache for each span. No tensors here.
+ * Which token follows which in a pass, for layers that carry a state from each token to the next. A pass has T tokens,
+ * and in a sampler also a row of the cache for each span. This file uses no tensors.
  */
 import { must } from "../../../util/errors.js";
 import { range } from "../../../util/numbers.js";
@@ -10,7 +10,10 @@ import { firstKeys, keyCount, type Layout } from "../layout.js";
 /** The longest run of tokens that the chunked form takes at once. The kernel's LONGEST_CHUNK is the same. */
 export const CHUNK = 64;
 
-/** A token with nothing before it in the pass has the parent `~span`. In a sampler that is each span's first. */
+/**
+ * The index of the token before each token on its path. One with nothing before it in the pass gets `~span`, which is
+ * negative. In a sampler that is the first token of every span.
+ */
 export function parentsOf({ tokens, spans }: Layout, isSampling: boolean): number[] {
   const parents = range(tokens.length, -1);
   for (const [i, { start, count, keys }] of placed(spans).entries()) {
@@ -21,8 +24,8 @@ export function parentsOf({ tokens, spans }: Layout, isSampling: boolean): numbe
 }
 
 /**
- * The rows of a token and of the `length` − 1 before it, oldest first. Tokens have the first T rows. After those, each
- * span has `tail` rows for what came before the pass.
+ * The rows of a token and of the `length` − 1 before it, oldest first. The pass's tokens have the first T rows. After
+ * those, each span has `tail` rows for the tokens that came before the pass.
  */
 export function history(parents: readonly number[], token: number, length: number, tail: number): number[] {
   const rows: number[] = [];
@@ -36,13 +39,15 @@ export function history(parents: readonly number[], token: number, length: numbe
 export interface Chunk {
   start: number;
   count: number;
-  /** The chunk whose last state it starts from, or else the span whose state it does. */
+  /**
+   * The chunk whose last state this one starts from, or else the index of the span whose incoming state it starts from.
+   */
   parent: Chunk | number;
-  /** How many chunks come before it. Those of one level do not depend on each other. */
+  /** How many chunks come before this one on its path. Chunks of one level do not depend on each other. */
   level: number;
 }
 
-/** The span whose state the chunk goes back to. */
+/** The span whose incoming state the chunk descends from. */
 export const spanOf = ({ parent }: Chunk): number => (typeof parent === "number" ? parent : spanOf(parent));
 
 export function chunksOf(parents: readonly number[]): Chunk[] {
