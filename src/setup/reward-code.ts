@@ -4,22 +4,11 @@ import { readFileSync, statSync } from "node:fs";
 import { dirname, join, resolve } from "node:path";
 import { checksumOf } from "../run/checksum.js";
 import type { LoadedTask } from "../scoring/loaded-task.js";
+import { scriptImports } from "../scoring/module.js";
 import type { Task } from "../scoring/task.js";
 import { must } from "../util/errors.js";
 
 const isFile = (path: string): boolean => statSync(path, { throwIfNoEntry: false })?.isFile() ?? false;
-
-const SCRIPT_ENDINGS = ["", ".ts", ".mts", ".js", ".mjs", ".cjs", ".json", "/index.ts", "/index.js"];
-
-/** The files that a script may mean by its relative imports. TypeScript writes "./a.js" for a.ts. */
-function scriptImports(path: string, text: string): string[] {
-  return Array.from(text.matchAll(/\b(?:from|import|require)\s*\(?\s*["'`](\.\.?\/[^"'`]*)/g)).flatMap(
-    ([, name = ""]) => {
-      const names = [...SCRIPT_ENDINGS.map((ending) => name + ending), name.replace(/\.([cm]?)js$/, ".$1ts")];
-      return names.map((one) => resolve(dirname(path), one)).find(isFile) ?? [];
-    },
-  );
-}
 
 /** The files of a dotted name such as a.b, which are a/__init__.py and a/b.py or a/b/__init__.py. */
 function pythonModule(folder: string, name: string): string[] {
