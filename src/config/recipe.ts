@@ -7,11 +7,12 @@ import type { Wording } from "../util/phrase.js";
 import { given, problemsOf, refuseIfAny, schemaOf, settingNames, suggestion, takes } from "./options.js";
 import { type Command, schemas } from "./schema.js";
 import { isTrlKey, RENAMED, TRANSLATED } from "./trl-keys.js";
-import { Translation, yamlBoolean } from "./trl-recipe.js";
+import { Translation, unquoted } from "./trl-recipe.js";
 
 /** Gives each setting its own name, however it was spelled, and sets TRL's own keys apart. Null becomes undefined. */
 export function respell(settings: JsonObject): { values: JsonObject; trl: JsonObject; problems: string[] } {
-  const known = (Object.keys(schemas) as Command[]).flatMap(settingNames);
+  const commands = Object.keys(schemas) as Command[];
+  const known = commands.flatMap(settingNames);
   const [values, trl, problems]: [JsonObject, JsonObject, string[]] = [{}, {}, []];
   for (const [written, value] of Object.entries(settings)) {
     const snake = snakeCase(written);
@@ -19,8 +20,9 @@ export function respell(settings: JsonObject): { values: JsonObject; trl: JsonOb
     if (value === null && RENAMED.has(snake)) continue;
     const key = RENAMED.get(snake) ?? camelCase(written, { mergeAmbiguousCharacters: true });
     if (known.includes(key)) {
+      const fits = commands.some((command) => schemaOf(command, key) && takes(command, key, value));
       if (key in values) problems.push(`"${written}" is set twice, under two spellings.`);
-      values[key] = (takes("train", key, true) ? yamlBoolean(value) : value) ?? undefined;
+      values[key] = (fits ? value : unquoted(value)) ?? undefined;
     } else if (isTrlKey(snake)) trl[snake] = value ?? undefined;
     else {
       const spelled = /[a-z][A-Z]/.test(written) ? known : known.map((name) => snakeCase(name));

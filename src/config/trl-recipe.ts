@@ -14,9 +14,14 @@ const TRL_REWARDS = ["accuracy_reward", "reasoning_accuracy_reward", "think_form
 
 const shown = (value: unknown): string => (typeof value === "string" ? value : JSON.stringify(value)).slice(0, 80);
 
-/** TRL reads YAML 1.1, in which yes, no, on and off are booleans. Our parser reads YAML 1.2, and leaves them as text. */
-export function yamlBoolean(value: unknown): unknown {
-  return typeof value === "string" && /^(yes|no|on|off)$/i.test(value) ? /^(yes|on)$/i.test(value) : value;
+/**
+ * Reads text that stands where a number or a switch belongs. TRL's recipes are YAML 1.1, in which yes and
+ * no are booleans, and 1e-5 is text and so is often saved in quotes.
+ */
+export function unquoted(value: unknown): unknown {
+  if (typeof value !== "string") return value;
+  if (/^(yes|on|true|no|off|false)$/i.test(value)) return /^(yes|on|true)$/i.test(value);
+  return /^-?\d*\.?\d+(e[+-]?\d+)?$/i.test(value) ? Number(value) : value;
 }
 
 /** Works out settings from the keys that only TRL has, and notes what became of each. */
@@ -57,7 +62,9 @@ export class Translation {
 
   private read<T>(key: string, field: z.ZodType<T>): T | undefined {
     if (this.keys[key] === undefined) return undefined;
-    const { data, error } = field.safeParse(yamlBoolean(this.keys[key]));
+    const { data, error } = field.safeParse(
+      field.safeParse(this.keys[key]).success ? this.keys[key] : unquoted(this.keys[key]),
+    );
     if (error) this.problems.push(`${key} cannot be ${shown(this.keys[key])}. ${error.issues[0]?.message}.`);
     return data;
   }
@@ -227,7 +234,7 @@ export class Translation {
     const off: string[] = [];
     for (const [keys, pattern, advice] of MISSING) {
       for (const key of keys.split(" ").filter((key) => key in this.keys)) {
-        if (pattern.test(JSON.stringify(yamlBoolean(this.keys[key])))) off.push(key);
+        if (pattern.test(JSON.stringify(unquoted(this.keys[key])))) off.push(key);
         else this.problems.push(`${key}: ${shown(this.keys[key])} is not supported. ${advice}`);
       }
     }

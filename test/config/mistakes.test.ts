@@ -50,9 +50,12 @@ describe("a command line", () => {
     expect(() => parsed("train", file("a.yaml", "seed: 1\nbeta:\u00a00\n"))).toThrow("line 2 has a no-break space");
   });
 
-  it("reads YAML 1.1's yes and no for a switch, and leaves them as text elsewhere", () => {
-    const { options } = parsed("train", file("a.yaml", "use_peft: no\nresume: Yes\nsystem_prompt: yes"));
-    expect(options).toEqual({ usePeft: false, resume: true, systemPrompt: "yes" });
+  it("reads yes, no and a quoted number for a switch or a number, and leaves them as text elsewhere", () => {
+    const { options } = parsed(
+      "train",
+      file("a.yaml", "use_peft: no\nresume: Yes\nsystem_prompt: yes\nbeta: '1e-3'\nrevision: '1'"),
+    );
+    expect(options).toEqual({ usePeft: false, resume: true, systemPrompt: "yes", beta: 0.001, revision: "1" });
   });
 
   it("names a word that belongs to no flag", () => {
