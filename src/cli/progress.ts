@@ -6,7 +6,7 @@ type Progress = Extract<ProgressEvent, { type: "progress" }>;
 
 const LOG_INTERVAL_MS = 10_000;
 
-/** Responses finish in batches, so the time that the first few took says little about the rest. */
+/** How much work must be done before the time left is estimated. Responses finish in batches, so a few say little. */
 const leastToJudgeBy = ({ label, total }: Progress): number => (label === "step" ? 1 : Math.min(128, total / 3));
 
 function duration(seconds: number): string {
@@ -14,14 +14,14 @@ function duration(seconds: number): string {
   return seconds < 5400 ? `${Math.round(seconds / 60)} min` : `${(seconds / 3600).toFixed(1)} h`;
 }
 
-/** Control characters from a file or a model must not reach a terminal as commands. */
+/** Escapes control characters, so that text from a file or a model cannot command the terminal. */
 export function printable(text: string): string {
   return text.replace(/[^\P{Cc}\n\t]/gu, (sign) => `\\x${sign.charCodeAt(0).toString(16).padStart(2, "0")}`);
 }
 
 export class ProgressPrinter implements Disposable {
   private bar?: { label: string; view: SingleBar };
-  /** When each kind of work began and how far it was then. Evaluations thus count in the steps' time left. */
+  /** When each kind of work began and how far it was then. The estimate for steps thus includes their evaluations. */
   private readonly starts = new Map<string, { time: number; done: number }>();
   private lastLine = -Infinity;
 

@@ -10,6 +10,7 @@ import type { Plan } from "../commands/plan.js";
 import type { Scores } from "../commands/score.js";
 import type { Message, Report, RunResult } from "../index.js";
 import { comparisonTables } from "../report/comparison.js";
+import { counted, fixed } from "../report/figures.js";
 import type { TreeNode } from "../rollout/tree.js";
 import { gigabytes } from "../util/numbers.js";
 import { flagName } from "../util/phrase.js";
@@ -20,34 +21,54 @@ function shown(path: string): string {
   return near === "" || near.startsWith("..") ? path : near;
 }
 
-function table(rows: string[][]): string[] {
+/** A name in a table or a sentence stays on its line, whatever characters it holds. */
+const oneLine = (text: string): string => printable(text).replaceAll("\n", "\\n").replaceAll("\t", "\\t");
+
+function table(cells: string[][]): string[] {
+  const rows = cells.map((row) => row.map(oneLine));
   const width = (column: number): number => Math.max(...rows.map((row) => row[column]?.length ?? 0));
-  return rows.map((row) => printable(row.map((cell, column) => cell.padEnd(width(column))).join("  ")).trimEnd());
+  return rows.map((row) =>
+    row
+      .map((cell, column) => cell.padEnd(width(column)))
+      .join("  ")
+      .trimEnd(),
+  );
 }
 
-const figure = (value: number | null | undefined): string => (Number.isFinite(value) ? Number(value).toFixed(3) : "-");
+const decimal = (value: number | null | undefined): string => (Number.isFinite(value) ? Number(value).toFixed(3) : "-");
 
-const trainedRowsText = (count: number | undefined): string[] =>
-  count ? [`These scores include ${count} training ${count === 1 ? "row" : "rows"}, which the model has seen.`] : [];
-
-export function runText({ evaluations, best, worse, checkpoint, trainedRows }: RunResult): string[] {
-  const names = Object.keys(evaluations[0] ?? {}).filter((name) => name !== "step");
-  const ends = evaluations.filter((line, i) => i === 0 || i === evaluations.length - 1 || line.step === best?.step);
-  const rows = ends.map((line) => [String(line.step), ...names.map((name) => figure(line[name]))]);
-  const verdict = worse ? "Every checkpoint is worse than the starting model. The least bad" : "Best checkpoint";
+/** The sentences that say why scores are not those of held-out rows. */
+function notHeldOutText({ trainedRows, trainingRowsUnknown }: RunResult | Evaluation): string[] {
   return [
-    ...(rows.length > 0 ? table([["step", ...names], ...rows]) : []),
-    ...trainedRowsText(trainedRows),
-    `Last checkpoint: ${shown(checkpoint)}`,
-    ...(best ? [`${verdict}: ${shown(best.checkpoint)} (${best.metric} ${figure(best.value)})`] : []),
+    ...(trainedRows ? [`These scores include ${counted(trainedRows, "training row")}, which the model has seen.`] : []),
+    ...(trainingRowsUnknown ? ["Not all of the model's training rows are known, so it may have seen these rows."] : []),
   ];
 }
 
-export function evaluationText({ rows, trainedRows, metrics, samples = [] }: Evaluation): string[] {
+export function runText(result: RunResult): string[] {
+  const { evaluations, best, worse, checkpoint, rewardsEditedAt: editedAt } = result;
+  const names = [...new Set(evaluations.flatMap(Object.keys))].filter((name) => name !== "step");
+  const ends = evaluations.filter((line, i) => i === 0 || i === evaluations.length - 1 || line.step === best?.step);
+  const rows = ends.map((line) => [String(line.step), ...names.map((name) => decimal(line[name]))]);
+  const edited = `The rewards were edited after step ${editedAt}, so scores up to that step cannot be compared with later ones.`;
+  const verdict = worse
+    ? "Every checkpoint is worse than the starting model. The least bad"
+    : `Best checkpoint${editedAt === undefined ? "" : ` after step ${editedAt}`}`;
+  return [
+    ...(rows.length > 0 ? table([["step", ...names], ...rows]) : []),
+    ...notHeldOutText(result),
+    ...(rows.length > 0 && editedAt !== undefined ? [edited] : []),
+    `Last checkpoint: ${shown(checkpoint)}`,
+    ...(best ? [`${verdict}: ${shown(best.checkpoint)} (${oneLine(best.metric)} ${decimal(best.value)})`] : []),
+  ];
+}
+
+export function evaluationText(result: Evaluation): string[] {
+  const { rows, metrics, samples = [] } = result;
   return [
     ...samples.map((sample) => printable(JSON.stringify(sample))),
-    ...table([["rows", String(rows)], ...Object.entries(metrics).map(([name, value]) => [name, figure(value)])]),
-    ...trainedRowsText(trainedRows),
+    ...table([["rows", String(rows)], ...Object.entries(metrics).map(([name, value]) => [name, decimal(value)])]),
+    ...notHeldOutText(result),
   ];
 }
 
@@ -71,15 +92,17 @@ export function exportText({ out, worse }: Exported): string[] {
 export function scoresText({ metrics, samples }: Scores): string[] {
   return table([
     ["samples", String(samples.length)],
-    ...Object.entries(metrics).map(([name, value]) => [name, figure(value)]),
+    ...Object.entries(metrics).map(([name, value]) => [name, decimal(value)]),
   ]);
 }
 
 function nodeLines(node: TreeNode, indent: string): string[] {
-  const rewards = Object.entries(node.rewards ?? {}).map(([name, value]) => `${name} ${figure(value)}`);
-  const worth = node.children ? `value ${figure(node.value)}` : `reward ${figure(node.reward)} (${rewards.join(", ")})`;
+  const rewards = Object.entries(node.rewards ?? {}).map(([name, value]) => `${oneLine(name)} ${decimal(value)}`);
+  const worth = node.children
+    ? `value ${decimal(node.value)}`
+    : `reward ${decimal(node.reward)} (${rewards.join(", ")})`;
   return [
-    `${indent}${worth}, advantage ${figure(node.advantage)}, ${node.finish}: ${JSON.stringify(node.text)}`,
+    `${indent}${worth}, advantage ${decimal(node.advantage)}, ${node.finish}: ${JSON.stringify(node.text)}`,
     ...(node.children ?? []).flatMap((child) => nodeLines(child, `${indent}    `)),
   ];
 }
@@ -102,13 +125,13 @@ export function reportText({ report, plot, comparison }: Report): string[] {
   const tables = comparison ? Object.values(comparisonTables(comparison)).flatMap((rows) => [...table(rows), ""]) : [];
   return [
     ...tables,
-    ...(comparison?.conclusions.map(printable) ?? []),
+    ...(comparison?.conclusions.map(oneLine) ?? []),
     `Report: ${shown(report)}`,
     ...(plot ? [`Plot: ${shown(plot)}`] : []),
   ];
 }
 
-const short = (value: number): string => String(Number(value.toPrecision(3)));
+const short = (value: number): string => (Number.isFinite(value) ? String(Number(value.toPrecision(3))) : "-");
 
 function adviceText({ advice, shapes = [] }: Plan): string {
   const [own, best] = [
@@ -119,7 +142,7 @@ function adviceText({ advice, shapes = [] }: Plan): string {
     return "Every answer to a prompt got the same reward, so the pilot says nothing about K and M. Try more --trees, or other rows.";
   const flags = `--thoughts ${best.thoughts} --answers ${best.answers}, at about ${short(best.seconds)} s a step`;
   if (best === own) return `Keep ${flags}.`;
-  const gain = `${best.efficiency?.toFixed(2)} times the signal over noise of ${own.thoughts} × ${own.answers} for each second`;
+  const gain = `${fixed(best.efficiency, 2)} times the signal over noise of ${own.thoughts} × ${own.answers} for each second`;
   return `Use ${flags}, for an estimated ${gain}.`;
 }
 
@@ -127,7 +150,8 @@ export function planText(plan: Plan): string[] {
   const { advice, trees, variance, shapes = [], costs = {}, covariance } = plan;
   const estimate = (name: keyof typeof variance): string =>
     short(variance[name]) + (advice ? ` (${advice.intervals[name].map(short).join(" to ")})` : "");
-  const share = (value: number | undefined): string => (value === undefined ? "-" : `${(100 * value).toFixed(1)}%`);
+  const share = (value: number | undefined): string =>
+    Number.isFinite(value) ? `${(100 * Number(value)).toFixed(1)}%` : "-";
   const rows = [
     ["pilot trees", String(trees)],
     ["variance between thoughts", estimate("between")],
@@ -150,7 +174,7 @@ export function planText(plan: Plan): string[] {
   const predictions = shapes.map(({ thoughts, answers, seconds, efficiency }) => [
     `${thoughts} × ${answers}`,
     short(seconds),
-    efficiency?.toFixed(2) ?? "-",
+    fixed(efficiency, 2),
   ]);
   return [
     ...table(rows),

@@ -7,6 +7,8 @@ import { rankEnvironment } from "../engine/runtime/rank-environment.js";
 import { GREEDY } from "../rollout/local-sampler.js";
 import { scoredResponses } from "../rollout/respond.js";
 import { type EvaluatedRow, writeEvaluatedRows } from "../run/evaluated-rows.js";
+import { holdCheckpoints } from "../run/recovery.js";
+import { setAside } from "../run/safe-files.js";
 import { passRate, taskMetrics } from "../scoring/metrics.js";
 import type { AnyRow, OptionsOf } from "../scoring/task.js";
 import { encodePrompts } from "../setup/encode.js";
@@ -16,7 +18,7 @@ import { resolve } from "../setup/resolve.js";
 import { openRows } from "../setup/rows.js";
 import { evaluatedRows } from "../train/evaluation.js";
 import { blame, must, UserError } from "../util/errors.js";
-import { type Hooks, type Notify, type WatchedHooks, warning, withHooks } from "../util/events.js";
+import { type Hooks, type WatchedHooks, withHooks } from "../util/events.js";
 import { isVacant } from "../util/folders.js";
 import { largest } from "../util/numbers.js";
 import { option, phrase } from "../util/phrase.js";
@@ -26,8 +28,10 @@ export type EvaluateOptions<Row = AnyRow> = OptionsOf<"eval", Row>;
 
 export interface Evaluation {
   rows: number;
-  /** Present if the model has been trained on so many of those rows. */
+  /** How many of those rows the model has been trained on, if any. */
   trainedRows?: number;
+  /** Set if the model has also been trained on rows that are not known, so that no row counts as held out. */
+  trainingRowsUnknown?: true;
   /** `accuracy`, `reward` and each reward's mean, all greedy; the task's own metrics; and `pass@k` for each k. */
   metrics: Record<string, number>;
   /** With `withSamples`: each row's greedy response, and then those for pass@k. */
@@ -39,12 +43,6 @@ function checkOut(out: string): void {
   if (existsSync(out))
     throw new UserError(phrase`${out} already exists. Choose another ${option("out")}.`, { code: "OUT_EXISTS" });
   blame(`Cannot write ${out}`, () => mkdirSync(dirname(out), { recursive: true }));
-}
-
-function writeRows(out: string, rows: readonly (() => EvaluatedRow)[], notify: Notify): void {
-  const written = blame(`Cannot write ${out}`, () => writeEvaluatedRows(out, rows));
-  const message = `${out} has reached its size limit, and holds the first ${written} of ${rows.length} responses.`;
-  if (written < rows.length) notify(warning(message));
 }
 
 /** Scores a model on a task's rows. */
@@ -76,7 +74,9 @@ async function scoreModel<Row>(options: EvaluateOptions<Row>, hooks: WatchedHook
   await scorer.prepare(rows.tasks);
   if (settings.pictures && set.dataset.imageSizes.size === 0)
     refuseIfAny([phrase`${option("pictures")} needs rows with images.`]);
-  const text = await readModel(spec, rows.tasks, notify);
+  using held = holdCheckpoints(settings, notify);
+  const heldSettings = { ...settings, model: held.model, adapter: held.adapter };
+  const text = await readModel({ ...spec, settings: heldSettings }, rows.tasks, notify);
   const prompts = encodePrompts(set, text);
   using model = await openModel(spec, text, prompts, hooks, scorer.modelBytes);
   await checkAgreement(model.ranks, [
@@ -94,6 +94,14 @@ async function scoreModel<Row>(options: EvaluateOptions<Row>, hooks: WatchedHook
   for (const k of ks) metrics[`pass@${k}`] = passRate(scores, k);
 
   const isFirstRank = model.ranks.rank === 0;
+  const encoded = { ...set, prompts };
+  const evaluated = [...evaluatedRows(encoded, greedy), ...evaluatedRows(encoded, sampled, { isSampled: true })];
+  const { out } = settings;
+  if (out && isFirstRank) {
+    // Another command may have written the file while this one sampled.
+    setAside(out);
+    blame(`Cannot write ${out}`, () => writeEvaluatedRows(out, evaluated));
+  }
   if (settings.pictures && isFirstRank) {
     await writePictures(
       settings.pictures,
@@ -102,12 +110,10 @@ async function scoreModel<Row>(options: EvaluateOptions<Row>, hooks: WatchedHook
       notify,
     );
   }
-  const scored = { ...set, prompts };
-  const evaluated = [...evaluatedRows(scored, greedy), ...evaluatedRows(scored, sampled, { isSampled: true })];
-  if (settings.out && isFirstRank) writeRows(settings.out, evaluated, notify);
   return {
     rows: prompts.count,
     ...(set.trained.size > 0 && { trainedRows: set.trained.size }),
+    ...(!rows.record.isComplete && { trainingRowsUnknown: true }),
     metrics,
     ...(settings.withSamples && { samples: evaluated.map((row) => row()) }),
   };

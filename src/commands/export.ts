@@ -1,21 +1,18 @@
-import { basename, dirname, join, resolve } from "node:path";
+import { dirname, resolve } from "node:path";
 import { parseSettings } from "../config/options.js";
-import type { Settings, SettingsInput } from "../config/schema.js";
+import type { SettingsInput } from "../config/schema.js";
 import { startEngine } from "../engine/runtime/engine.js";
 import { Owner } from "../engine/tensor/scope.js";
-import { modelCard } from "../export/model-card.js";
-import { bakeFolder } from "../export/model-folder.js";
-import { type Usage, usageOf } from "../export/usage.js";
-import type { Decoder } from "../model/decoder.js";
-import { type ModelFiles, writeModel } from "../model/hub/model.js";
+import { planFolder } from "../export/model-folder.js";
+import { usageOf } from "../export/usage.js";
 import { findStoredModel, loadStoredModel, openSource } from "../policy/load.js";
-import { type Worsening, worseningAt, worseningText } from "../run/baseline.js";
-import { storedState } from "../run/checkpoints.js";
+import { stepOfCheckpoint } from "../run/checkpoints.js";
+import { holdCheckpoints } from "../run/recovery.js";
 import { RunFolder } from "../run/run-folder.js";
+import { type Worsening, worseningAt, worseningText } from "../run/run-result.js";
 import { UserError } from "../util/errors.js";
 import { type Hooks, type Notify, silent, warning, withHooks } from "../util/events.js";
-import { writeText } from "../util/files.js";
-import { buildFolder, isVacant } from "../util/folders.js";
+import { isVacant } from "../util/folders.js";
 import { option, phrase } from "../util/phrase.js";
 
 export type ExportOptions = SettingsInput<"export">;
@@ -27,7 +24,7 @@ export interface Exported {
 }
 
 function checkpointAt(path: string): { folder: RunFolder; step: number } | undefined {
-  const step = storedState(path)?.step;
+  const step = stepOfCheckpoint(path);
   return step === undefined ? undefined : { folder: new RunFolder(dirname(path)), step };
 }
 
@@ -35,21 +32,6 @@ function worseningOf({ folder, step }: { folder: RunFolder; step: number }, noti
   const worse = step ? worseningAt(folder, step) : undefined;
   if (worse) notify(warning(`${worseningText(worse, step)} Exporting that step all the same.`));
   return worse;
-}
-
-type Writer = (model: Decoder) => Promise<void>;
-
-function planFolder({ out, saveDtype }: Settings<"export">, files: ModelFiles, usage: Usage): Writer {
-  if (saveDtype !== "float32" && saveDtype !== "bfloat16") {
-    throw new UserError(phrase`${option("saveDtype")} ${saveDtype} needs ${option("format", "gguf")}. A model folder is in float32
-        or bfloat16.`);
-  }
-  return (model) =>
-    buildFolder(out, (folder) => {
-      writeModel(folder, files, model, saveDtype);
-      bakeFolder(folder, files, usage);
-      writeText(join(folder, "README.md"), modelCard(basename(resolve(out)), files, usage, saveDtype));
-    });
 }
 
 /** Writes a Hugging Face model folder or a GGUF file, with the adapter merged in, and returns its path. */
@@ -63,7 +45,8 @@ export function exportModel(options: ExportOptions, hooks: Hooks = {}): Promise<
     if (settings.format !== "gguf" && /\.gguf$/i.test(settings.out)) {
       notify(warning(phrase`${settings.out} will be a folder. For a GGUF file, pass ${option("format", "gguf")}.`));
     }
-    const source = await openSource(settings, notify);
+    using held = holdCheckpoints(settings, notify);
+    const source = await openSource({ ...settings, model: held.model, adapter: held.adapter }, notify);
     const checkpoint = checkpointAt(source.adapter ?? source.files.repository.id);
     const worse = checkpoint && worseningOf(checkpoint, notify);
     const usage = await usageOf(settings, checkpoint, notify);

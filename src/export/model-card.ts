@@ -1,7 +1,9 @@
-/** The README.md of a model on the Hub. It names no folder of this machine. */
+/** The README.md of a model on the Hub. It holds no text of a row, and names no folder of this machine. */
 import { basename } from "node:path";
 import { stringify } from "yaml";
 import type { ModelFiles } from "../model/hub/model.js";
+import { nameOfRows } from "../run/format.js";
+import { must } from "../util/errors.js";
 import { isFolder } from "../util/folders.js";
 import type { Usage } from "./usage.js";
 
@@ -10,7 +12,7 @@ type Run = NonNullable<Usage["run"]>;
 const SETTINGS = `task algorithm thoughts answers promptsPerStep learningRate beta usePeft loraR loraAlpha temperature
   think responseForm tags maxThoughtTokens maxAnswerTokens seed`.split(/\s+/);
 
-/** Longer than any run of backticks in the text, so that the text cannot end it. */
+/** A fence of backticks that is longer than any in the text, so that the text cannot end it. */
 function fence(text: string, least: number): string {
   return "`".repeat(Array.from(text.matchAll(/`+/g)).reduce((most, [run]) => Math.max(most, run.length + 1), least));
 }
@@ -18,7 +20,7 @@ function fence(text: string, least: number): string {
 const block = (text: string, language = "text"): string => `${fence(text, 3)}${language}\n${text}\n${fence(text, 3)}`;
 
 function code(value: unknown): string {
-  const text = String(value).replace(/\s+/g, " ");
+  const text = String(value).replace(/[\s\p{Cc}]+/gu, " ");
   return text.includes("`") ? `${fence(text, 1)} ${text} ${fence(text, 1)}` : `\`${text}\``;
 }
 
@@ -27,18 +29,39 @@ function table(header: string[], rows: string[][]): string {
   return [header, header.map(() => "---"), ...rows].map(line).join("\n");
 }
 
-function scores({ folder, step }: Run): string[] {
+/**
+ * The metrics of an evaluation that the card may name. A line has `accuracy`, each reward and then `reward`, and after
+ * them the task's own metrics. A user's task may name those after values of its rows, so only a built-in task's are shown.
+ */
+function publicMetrics(line: object, task: unknown): string[] {
+  const names = Object.keys(line).filter((name) => name !== "step");
+  const [from, to] = [names.indexOf("accuracy"), names.indexOf("reward")];
+  const own = typeof task === "string" && /^[a-z][\w-]*$/.test(task) ? names.slice(to + 1) : [];
+  return [...names.slice(from, to + 1), ...own.filter((name) => !name.includes("/"))];
+}
+
+function scores({ folder, step, settings }: Run): string[] {
+  const { rows, rewardsEditedAt } = must(folder.config());
   const [before, after] = [0, step].map((at) => folder.evaluations().findLast((line) => line.step === at));
   if (!after) return ["This checkpoint was not evaluated."];
-  const figure = (value: number | null | undefined): string => (value == null ? "" : String(Number(value.toFixed(4))));
-  const names = Object.keys(after).filter((name) => name !== "step" && !/time|seconds/.test(name));
-  return [
-    "These were measured on the run's evaluation rows, before the export rounded any weight. " +
-      "If they also chose the checkpoint, expect a little less on new rows.",
+  const columns = before && rewardsEditedAt === undefined ? [before, after] : [after];
+  const cell = (value: number | null | undefined): string => (value == null ? "" : String(Number(value.toFixed(4))));
+  const sets = rows.evaluation.length > 1 ? rows.evaluation.map(({ set }) => set) : [undefined];
+  const tables = sets.flatMap((set, i) => [
+    `On the run's ${nameOfRows(rows, i)}${set === undefined ? "" : `, in the set ${code(set)}`}:`,
     table(
-      ["metric", "before training", `step ${step}`],
-      names.map((name) => [code(name), figure(before?.[name]), figure(after[name])]),
+      ["metric", ...columns.map((line) => (line === before ? "before training" : `step ${step}`))],
+      publicMetrics(after, settings.task).map((name) => [
+        code(name),
+        ...columns.map((line) => cell(line[set === undefined ? name : `${set}/${name}`])),
+      ]),
     ),
+  ]);
+  const edited = ` The rewards were edited after step ${rewardsEditedAt}, so no score from before training is set beside them.`;
+  return [
+    ...tables,
+    "These scores were measured before the export rounded any weight. " +
+      `If they also chose the checkpoint, expect a little less on new rows.${rewardsEditedAt === undefined ? "" : edited}`,
   ];
 }
 

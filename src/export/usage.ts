@@ -1,6 +1,8 @@
-/** How a model was prompted in training, which its export has to keep. */
+/** How a model was prompted in training. Its export keeps that, except for text that comes from the rows. */
 import { storedSettings } from "../config/options.js";
 import type { Settings } from "../config/schema.js";
+import type { Prompts } from "../rollout/responses.js";
+import type { RunConfig } from "../run/format.js";
 import type { RunFolder } from "../run/run-folder.js";
 import { tasksOf } from "../setup/resolve.js";
 import { trainedSystemPrompt } from "../setup/system-message.js";
@@ -17,7 +19,31 @@ export interface Usage {
   run?: { folder: RunFolder; settings: JsonObject; step: number };
 }
 
-/** The task's own system prompt, for a run whose folder does not say which one it used. */
+/** A row of the same shape in which every text and number is another. */
+function altered(value: unknown): unknown {
+  if (typeof value === "string") return value === "1" ? "2" : "1";
+  if (typeof value === "number") return value + 1;
+  if (Array.isArray(value)) return value.map(altered);
+  if (!value || Object.getPrototypeOf(value) !== Object.prototype) return value;
+  return Object.fromEntries(Object.entries(value).map(([name, item]) => [name, altered(item)]));
+}
+
+/**
+ * Whether the first prompt's system message depends on its row. A message that the task's `prompt` writes is the task's
+ * own if `prompt` also writes it for a row with other values. Where that cannot be tried, it counts as the row's.
+ */
+export function isSystemPromptFromRows(prompts: Prompts, { systemPrompt }: { systemPrompt?: string }): boolean {
+  const { messages, row, task } = prompts.row(0);
+  const [first] = messages;
+  if (first?.role !== "system" || [systemPrompt, task.task.system].includes(first.content)) return false;
+  try {
+    const [head] = [task.task.prompt(altered(row) as typeof row)].flat() as { content?: unknown }[];
+    return head?.content !== first.content;
+  } catch {
+    return true;
+  }
+}
+
 async function systemOfTask(settings: JsonObject, notify: Notify): Promise<string | undefined> {
   try {
     return (await tasksOf(settings.task as string | undefined, settings)).named?.task.system;
@@ -29,6 +55,23 @@ async function systemOfTask(settings: JsonObject, notify: Notify): Promise<strin
   }
 }
 
+/** The run's system prompt, if it is known to come from a setting or from the task. Rows may be private. */
+async function publicSystemPrompt(config: RunConfig, notify: Notify): Promise<string | undefined> {
+  const trained = trainedSystemPrompt(config);
+  if (trained === null) return undefined;
+  const { systemPrompt, systemPromptIsFromRows, data } = config;
+  // A run with no `data` has rows that its task generated.
+  if (trained !== undefined && (trained === systemPrompt || systemPromptIsFromRows === false || data === undefined))
+    return trained;
+  const ofTask = systemPromptIsFromRows ? undefined : await systemOfTask(storedSettings(config), notify);
+  if (trained === undefined || trained === ofTask) return ofTask;
+  notify(
+    warning(phrase`The run's system message may be text of its rows, so the export leaves it out. To put it in, pass it as
+        ${option("systemPrompt")}. It is \`sharedSystemPrompt\` in the run's config.json.`),
+  );
+  return undefined;
+}
+
 export async function usageOf(
   asked: Settings<"export">,
   checkpoint: { folder: RunFolder; step: number } | undefined,
@@ -37,10 +80,9 @@ export async function usageOf(
   const config = checkpoint?.folder.config();
   if (!checkpoint || !config) return { systemPrompt: asked.systemPrompt, kwargs: asked.chatTemplateKwargs ?? {} };
   const settings = storedSettings(config);
-  const known = asked.systemPrompt ?? trainedSystemPrompt(config);
   const skipsThought = settings.think === false;
   return {
-    systemPrompt: known === undefined ? await systemOfTask(settings, notify) : (known ?? undefined),
+    systemPrompt: asked.systemPrompt ?? (await publicSystemPrompt(config, notify)),
     kwargs: {
       ...(skipsThought && { enable_thinking: false }),
       ...(settings.chatTemplateKwargs as JsonObject | undefined),

@@ -6,7 +6,6 @@ import { type ArmRuns, type Comparison, comparisonTables, type SeedRun } from ".
 import { fixed, MISSING, timeUnit } from "./figures.js";
 import { type Curve, SPIKE } from "./history.js";
 import { estimate } from "./interval.js";
-import { methodName } from "./method-name.js";
 import {
   CHART_HELP,
   type Chart,
@@ -17,9 +16,9 @@ import {
   timeLabel,
   withAverages,
 } from "./page/chart.js";
-import { GSS, glossary, TERMS } from "./page/glossary.js";
 import { type Markup, markup, table } from "./page/markup.js";
 import { linkTo, page, REPORT_FILE } from "./page/page.js";
+import { GSS, glossary, methodName, TERMS } from "./terms.js";
 
 type CurveOf = (run: SeedRun) => Curve;
 
@@ -39,7 +38,7 @@ function armLine({ name, finished }: ArmRuns, index: number, curveOf: CurveOf, h
   };
 }
 
-/** A chart by step, and its twin, in which a step stands at the mean time that the arm's runs took to reach it. */
+/** A chart by step, and the same chart by time, in which a step stands at the mean time that the arm's runs took to reach it. */
 function byStepAndTime(arms: readonly ArmRuns[], chart: Omit<Chart, "xLabel">): Chart[] {
   const unit = timeUnit(largest(arms.flatMap(({ finished }) => finished.map(({ history }) => history.seconds))));
   const timed = chart.lines.map((line, i) => {
@@ -143,11 +142,11 @@ export function comparisonPage(
 ${chartGrid(trainingCharts(arms))}`;
   const verdict = markup`<section class="verdict">${comparison.conclusions.map((sentence) => markup`<p>${sentence}</p>`)}</section>
 <p class="help">A lead is paired by seed, with a 95% interval that is widened for the number of pairs of arms. It covers the luck of
-training, and not the choice of held-out rows.</p>`;
+training, and not the choice of evaluation rows.</p>`;
   return page(
     basename(resolve(folder)),
-    markup`<p>${done.length} of ${all.length} runs have finished${done.length < all.length && ", and only those count"}.</p>
-${done.length > 0 && verdict}
+    markup`<p>${done.length} of ${all.length} runs have finished${all.some(({ config }) => config?.rewardsEditedAt !== undefined) && " with their rewards unedited"}${done.length < all.length && ", and only those count"}.</p>
+${comparison.conclusions.length > 0 && verdict}
 <h2>Arms</h2>${armsTable(arms)}${glossary("K", "M")}
 <h2>Scores</h2>
 <p>Means over seeds ± the 95% interval. Differences are paired by seed: one whose interval holds 0 may be chance.

@@ -1,36 +1,41 @@
-/** A comparison's table, from whatever its folder holds so far. */
+/** A comparison's tables and conclusions, from whatever its folder holds so far. */
 import { join } from "node:path";
-import type { RunConfig } from "../run/format.js";
+import { isFlat } from "../objective/advantages.js";
+import { HELD_OUT, type RunConfig } from "../run/format.js";
 import { RunFolder } from "../run/run-folder.js";
 import { runPath, type Study } from "../run/study.js";
 import { must } from "../util/errors.js";
+import { mean } from "../util/numbers.js";
 import { duration, fixed, MISSING, signed } from "./figures.js";
 import { type Curve, History, SPIKE, valueAt } from "./history.js";
 import { type Estimate, estimate } from "./interval.js";
-import { leaderText } from "./leader.js";
+import { nameOfScoredRows } from "./terms.js";
 
 export interface SeedRun {
   seed: number;
-  /** Relative to the comparison's folder. */
+  /** The run's folder, relative to the comparison's. */
   path: string;
   history: History;
-  /** Undefined if the run has not begun. */
+  /** The config is undefined if the run has not begun. */
   config: RunConfig | undefined;
   scores: Curve;
 }
 
 export interface ArmRuns {
   name: string;
-  /** An SFT step is no GRPO step, so SFT arms among others are scored at their end, and limit nobody. */
+  /** Set for an SFT arm among GRPO arms. Its steps are not theirs, so it is scored at its end and sets no common step. */
   isApart: boolean;
   runs: SeedRun[];
-  /** Only these count, so that a run which has just begun does not pull every arm back to its step. */
+  /**
+   * The runs that are scored. A run that has just begun would pull every arm back to its step, and one whose rewards were
+   * edited has scores that cannot be ranked with the others'.
+   */
   finished: SeedRun[];
 }
 
 interface Standing {
   score: Estimate | null;
-  /** From the first arm, paired by seed. */
+  /** The difference from the first arm, paired by seed. */
   difference: Estimate | null;
 }
 
@@ -40,17 +45,17 @@ export interface Comparison {
   /** The most steps, and the most seconds of training, that every finished run has reached. */
   steps: number | null;
   seconds: number | null;
-  /** Sentences on which arm leads, at equal steps and at equal time. Empty until a run has finished. */
+  /** Sentences on which arm leads, at equal steps and at equal time. There are none until a run has finished. */
   conclusions: string[];
   arms: {
     name: string;
-    /** Those whose runs have finished. */
+    /** The seeds whose runs have finished. */
     seeds: number[];
     atEqualSteps: Standing;
     atEqualTime: Standing;
     secondsPerStep: Estimate | null;
     tokensPerStep: Estimate | null;
-    /** GSS@10. */
+    /** The paper's GSS@10: how many steps had over 10 times the mean gradient norm. */
     gradientSpikes: Estimate | null;
     noZeroRate: Estimate | null;
     inconsistencyRate: Estimate | null;
@@ -64,10 +69,12 @@ export function readArms(folder: string, { arms, seeds, metric }: Study): ArmRun
       const [config, history] = [new RunFolder(join(folder, path)).config(), new History(join(folder, path))];
       return { seed, path, history, config, scores: history.evaluation(metric) };
     });
-    const finished = runs.filter(({ history, config }) =>
-      [...history.evaluations.keys()].some(
-        (logged) => history.evaluation(logged).x.at(-1) === Number(config?.maxSteps),
-      ),
+    const finished = runs.filter(
+      ({ history, config }) =>
+        config?.rewardsEditedAt === undefined &&
+        [...history.evaluations.keys()].some(
+          (logged) => history.evaluation(logged).x.at(-1) === Number(config?.maxSteps),
+        ),
     );
     return { name, isApart: command === "sft" && arms.some((arm) => arm.command === "train"), runs, finished };
   });
@@ -75,7 +82,7 @@ export function readArms(folder: string, { arms, seeds, metric }: Study): ArmRun
 
 type ScoreOf = (run: SeedRun) => number;
 
-/** Of the finished runs that have a score. */
+/** The score of each finished run that has one, by its seed. */
 function bySeed({ isApart, finished }: ArmRuns, scoreOf: ScoreOf): Map<number, number> {
   const scored = finished.map(
     (run) => [run.seed, isApart ? valueAt(run.scores, run.history.steps) : scoreOf(run)] as const,
@@ -83,11 +90,65 @@ function bySeed({ isApart, finished }: ArmRuns, scoreOf: ScoreOf): Map<number, n
   return new Map(scored.filter(([, score]) => Number.isFinite(score)));
 }
 
-/** Generated rows differ from seed to seed, so only runs with one seed are held against each other. */
+interface Contender {
+  name: string;
+  /** The arm's score with each seed. */
+  scores: ReadonlyMap<number, number>;
+}
+
+const LIST = new Intl.ListFormat("en");
+
+/** Says which arm leads, if any does beyond noise. `sign` is 1 if more is better, and otherwise -1. */
+function leaderText(all: readonly Contender[], sign: number): string {
+  const average = ({ scores }: Contender): number => mean([...scores.values()]);
+  const arms = all.filter(({ scores }) => scores.size > 0).toSorted((a, b) => sign * (average(b) - average(a)));
+  const [top, second] = arms;
+  if (!top || !second) return "fewer than two arms have a score, so there is nothing to compare.";
+  // The leader is picked for its score, so its intervals must hold for every pair of arms at once (Bonferroni).
+  const risk = 0.05 / ((arms.length * (arms.length - 1)) / 2);
+  const lead = (arm: Contender, other: Contender) => {
+    const leads = [...arm.scores]
+      .map(([seed, score]) => sign * (score - (other.scores.get(seed) ?? NaN)))
+      .filter(Number.isFinite);
+    const { mean: size = NaN, margin = null } = estimate(leads, 1 - risk) ?? {};
+    // Equal leads, which scores on few rows give by chance, have an interval of no width. The sign test judges those.
+    const isSure = margin !== null && size > margin && (!isFlat(leads) || 2 ** (1 - leads.length) < risk);
+    const interval = margin === null || isFlat(leads) ? "" : ` ± ${fixed(margin)}`;
+    return { isSure, isMeasured: margin !== null, text: `${fixed(size)}${interval}` };
+  };
+  const beaten = (arm: Contender): string[] => arms.filter((other) => lead(arm, other).isSure).map(({ name }) => name);
+
+  const { text, isMeasured } = lead(top, second);
+  const highest = `${top.name} has the best mean, ${fixed(average(top))}`;
+  if (beaten(top).length === arms.length - 1)
+    return `${top.name} leads, beyond noise. It has ${fixed(average(top))}, and is ahead of ${second.name} by ${text}.`;
+  const ahead = arms.find((arm) => beaten(arm).length > 0);
+  if (ahead)
+    return `no arm leads all the others. ${highest}. Beyond noise, ${ahead.name} is ahead of ${LIST.format(beaten(ahead))}.`;
+  if (!isMeasured) return `${highest}, but it takes two or more seeds to tell a lead from noise.`;
+  if (average(top) === average(second)) return `no difference is beyond noise. ${highest}, and so has ${second.name}.`;
+  return `no difference is beyond noise. ${highest}, but its lead over ${second.name} is ${text}. More seeds would tell more.`;
+}
+
+/** Generated rows differ from seed to seed, so only runs with one seed are compared. */
 function haveOtherRows(arms: readonly ArmRuns[]): boolean {
   const runs = arms.flatMap(({ finished }) => finished);
   const rows = new Map(runs.map(({ seed, config }) => [seed, config?.digests.evalData]));
   return runs.some(({ seed, config }) => config?.digests.evalData !== rows.get(seed));
+}
+
+/** Says where an arm's scores are not those of held-out rows under one reward. */
+function caveatsOf({ name, runs, finished }: ArmRuns, metric: string): string[] {
+  const kinds = new Set(finished.map(({ config }) => nameOfScoredRows(must(config), metric)));
+  kinds.delete(HELD_OUT);
+  const edited = runs.filter(({ config }) => config?.rewardsEditedAt !== undefined);
+  return [
+    ...(kinds.size > 0 ? [`${name} was scored on ${LIST.format(kinds)}, so it may do less well on new rows.`] : []),
+    ...edited.map(
+      ({ seed, config }) =>
+        `${name}, seed ${seed}, is left out, because its rewards were edited after step ${config?.rewardsEditedAt}.`,
+    ),
+  ];
 }
 
 export function tabulate(arms: readonly ArmRuns[], metric: string): Comparison {
@@ -105,8 +166,9 @@ export function tabulate(arms: readonly ArmRuns[], metric: string): Comparison {
     return { score: estimate([...own.values()]), difference: arm === arms[0] ? null : estimate(differences) };
   };
   const rows = arms.map((arm) => {
-    const figures = arm.finished.map(({ history }) => history.diagnostics(arm.isApart ? undefined : must(steps)));
-    const over = (name: keyof (typeof figures)[number]): Estimate | null => estimate(figures.map((run) => run[name]));
+    const diagnostics = arm.finished.map(({ history }) => history.diagnostics(arm.isApart ? undefined : must(steps)));
+    const over = (name: keyof (typeof diagnostics)[number]): Estimate | null =>
+      estimate(diagnostics.map((run) => run[name]));
     return {
       name: arm.name,
       seeds: arm.finished.map(({ seed }) => seed),
@@ -137,6 +199,7 @@ export function tabulate(arms: readonly ArmRuns[], metric: string): Comparison {
         ];
   if (haveOtherRows(arms))
     conclusions.push("The arms were not all evaluated on the same rows, so their scores may not be comparable.");
+  conclusions.push(...arms.flatMap((arm) => caveatsOf(arm, metric)));
   return { metric, steps, seconds, conclusions, arms: rows };
 }
 
@@ -145,7 +208,7 @@ export function cell(value: Estimate | null, digits = 3, format: typeof signed =
   return `${format(value.mean, digits)}${value.margin === null ? "" : ` ± ${fixed(value.margin, digits)}`}`;
 }
 
-/** Rows of cells, with the header first. */
+/** Each table is a list of rows of cells, with the header first. */
 export function comparisonTables({ metric, steps, seconds, arms }: Comparison): Record<"scores" | "costs", string[][]> {
   const versus = `minus ${arms[0]?.name}`;
   const [atSteps, atTime] = [

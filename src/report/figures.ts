@@ -1,12 +1,13 @@
-/** Numbers as a reader wants them. */
+/** Formats numbers for people to read. */
 
 export const MISSING = "-";
 
-/** Making one costs far more than using it. */
+/** Number formats by their decimals, kept because making one costs far more than using it. */
 const formats = new Map<number, Intl.NumberFormat>();
 
 export function fixed(value: number | null | undefined, digits = 3): string {
   if (typeof value !== "number" || !Number.isFinite(value)) return MISSING;
+  if (Math.abs(value) >= 1e15) return value.toExponential(digits);
   const format =
     formats.get(digits) ??
     new Intl.NumberFormat("en-US", { minimumFractionDigits: digits, maximumFractionDigits: digits });
@@ -20,7 +21,7 @@ export function signed(value: number, digits = 3): string {
   return value > 0 && /[1-9]/.test(text) ? `+${text}` : text;
 }
 
-/** To three decimals, or to two significant digits where that keeps more, so that only 0 reads as 0. */
+/** Rounds to three decimals, or to two significant digits where that keeps more, so that only 0 reads as 0. */
 export const rounded = (value: number): number =>
   Number(Math.abs(value) < 0.01 ? value.toPrecision(2) : value.toFixed(3));
 
@@ -30,7 +31,7 @@ export function brief(value: number | null | undefined): string {
 
 export const percent = (share: number): string => `${fixed(100 * share, 0)}%`;
 
-/** As in "1 row" and "1,200 rows". */
+/** A count with its noun, as in "1 row" and "1,200 rows". */
 export const counted = (count: number, noun: string): string => `${fixed(count, 0)} ${noun}${count === 1 ? "" : "s"}`;
 
 export interface TimeUnit {

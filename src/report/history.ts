@@ -1,19 +1,20 @@
-/** A run's logged figures, as a curve for each name. */
+/** A run's logged metrics, as a curve for each name. */
 
 import { readFigures } from "../run/logs.js";
 import { must, UserError } from "../util/errors.js";
 import { mean } from "../util/numbers.js";
 
-/** `x` rises. */
+/** Points in order of rising `x`. */
 export interface Curve {
   x: number[];
   y: number[];
 }
 
 export const NO_CURVE: Curve = { x: [], y: [] };
+/** A step is a spike if its gradient norm is over this many times the run's mean. */
 export const SPIKE = 10;
 
-/** Linear between two points; NaN outside the curve. */
+/** The curve's value at `at`, interpolated linearly between its points. It is NaN outside them. */
 export function valueAt({ x, y }: Curve, at: number): number {
   let [low, high] = [0, x.length - 1];
   if (!(x.length > 0 && must(x[low]) <= at && at <= must(x[high]))) return NaN;
@@ -31,8 +32,13 @@ export function upTo({ x, y }: Curve, last: number): Curve {
   return { x: x.slice(0, count), y: y.slice(0, count) };
 }
 
+export function after({ x, y }: Curve, step: number): Curve {
+  const skipped = x.findLastIndex((at) => at <= step) + 1;
+  return { x: x.slice(skipped), y: y.slice(skipped) };
+}
+
 export class History {
-  /** By step. A figure that is not defined at a step has no point there. */
+  /** Each training metric by step. A metric that is not defined at a step has no point there. */
   readonly metrics: Map<string, Curve>;
   readonly evaluations: Map<string, Curve>;
   /** The seconds spent in steps so far, which leaves out evaluating, saving and pauses. */
@@ -42,7 +48,7 @@ export class History {
 
   constructor(run: string) {
     const curves = { metrics: new Map<string, Curve>(), eval: new Map<string, Curve>() };
-    // Evaluations first: a run that is going on has then logged every step that they name.
+    // Reading the evaluations first ensures that a run which is still training has logged every step that they name.
     for (const log of ["eval", "metrics"] as const) {
       let last = -1;
       for (const { step, ...line } of readFigures(run, log)) {
@@ -99,7 +105,7 @@ export class History {
     return { x, y: y.map((norm) => (usual > 0 ? norm / usual : 0)) };
   }
 
-  /** The figures that the paper tabulates, over the first `steps` steps. NaN for one that was not logged. */
+  /** The metrics that the paper tabulates, over the first `steps` steps. One that was not logged is NaN. */
   diagnostics(steps = this.steps) {
     const average = (name: string): number => mean(upTo(this.metric(name), steps).y);
     const spikes = this.spikeScores(steps).y.filter((score) => score > SPIKE);

@@ -4,7 +4,7 @@ import { deviation, mean } from "../util/numbers.js";
 
 export interface Estimate {
   mean: number;
-  /** Half the width of the interval; null from one seed. */
+  /** Half the width of the interval, or null if there was only one value. */
   margin: number | null;
 }
 
@@ -14,7 +14,7 @@ export function studentT(freedom: number, confidence = 0.95): number {
   return cephes.stdtri(freedom, (1 + confidence) / 2);
 }
 
-/** Of the values that are defined; null if none is. */
+/** The mean and interval of the finite values, or null if none is finite. */
 export function estimate(all: readonly number[], confidence = 0.95): Estimate | null {
   const values = all.filter(Number.isFinite);
   const { length } = values;

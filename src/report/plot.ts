@@ -1,4 +1,4 @@
-/** Charts side by side as one SVG file, for documents. It has a white ground, to read the same in any theme. */
+/** Charts side by side as one SVG file, for documents. It has a white background, to read the same in any theme. */
 import { must } from "../util/errors.js";
 import { largest, range } from "../util/numbers.js";
 import type { Chart, Line } from "./page/chart.js";
@@ -8,7 +8,7 @@ const PANEL = { width: 460, height: 300 };
 const AREA = { left: 56, top: 36, width: 384, height: 216 };
 const LEGEND = { row: 20, character: 7.5, gap: 44 };
 
-/** Round numbers, 1, 2 or 5 times a power of ten apart. */
+/** The ticks of an axis: round numbers that are 1, 2 or 5 times a power of ten apart. */
 function ticks(low: number, high: number, leastGap = 0): number[] {
   const rough = Math.max((high - low) / 6, leastGap);
   const power = 10 ** Math.floor(Math.log10(rough));
@@ -48,7 +48,7 @@ function panel({ title, xLabel, lines, yRange }: Chart, index: number): Markup {
 ${rows}${columns}<g clip-path="url(#area)">${bands}${strokes}</g></g>\n`;
 }
 
-/** The charts share their lines' names and colours, and have a `yRange`. */
+/** Draws charts with one legend, so their lines must have the same names and colours. Each needs a `yRange`. */
 export function plot(charts: readonly Chart[]): string {
   const width = charts.length * PANEL.width;
   const { lines, note, title } = must(charts[0]);

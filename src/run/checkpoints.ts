@@ -1,12 +1,20 @@
-import { randomUUID } from "node:crypto";
-import { existsSync, readdirSync, renameSync, rmSync, statSync } from "node:fs";
-import { join } from "node:path";
-import { must, UserError } from "../util/errors.js";
+/** A run's checkpoint folders: listing, writing and removing them. */
+import { readdirSync, renameSync, rmSync, statSync } from "node:fs";
+import { basename, join } from "node:path";
+import { UserError } from "../util/errors.js";
 import { jsonObject, readJson, validate, writeJson } from "../util/files.js";
 import { buildFolder } from "../util/folders.js";
 import { checksumOf } from "./checksum.js";
-import { type CheckpointState, checkpointState, FORMAT_VERSION, STATE_FILE } from "./format.js";
+import {
+  type CheckpointState,
+  checkpointState,
+  FORMAT_VERSION,
+  OPTIMIZER_FILE,
+  REFERENCE_FILE,
+  STATE_FILE,
+} from "./format.js";
 import { migrateState } from "./migrate.js";
+import { partialPath, setAside } from "./safe-files.js";
 
 export interface Checkpoint {
   folder: string;
@@ -15,7 +23,13 @@ export interface Checkpoint {
 
 export const checkpointName = (step: number): string => `checkpoint-${step}`;
 
-/** The steps that have a folder, whole or not, oldest first. */
+/** The step in the name of a checkpoint's folder, also if the folder has been set aside or is a reader's copy. */
+export function stepOfCheckpoint(folder: string): number | undefined {
+  const [, digits] = basename(folder).match(/^checkpoint-([1-9]\d*)(\.|$)/) ?? [];
+  return digits === undefined ? storedState(folder)?.step : Number(digits);
+}
+
+/** The steps that have a checkpoint folder, sound or not, oldest first. */
 export function checkpointSteps(run: string): number[] {
   return readdirSync(run)
     .flatMap((name) => name.match(/^checkpoint-([1-9]\d*)$/)?.[1] ?? [])
@@ -23,7 +37,7 @@ export function checkpointSteps(run: string): number[] {
     .sort((a, b) => a - b);
 }
 
-/** Undefined if the folder has no state that can be read. */
+/** A checkpoint's state.json, or undefined if that is missing or damaged. */
 export function storedState(folder: string): CheckpointState | undefined {
   const path = join(folder, STATE_FILE);
   try {
@@ -34,41 +48,32 @@ export function storedState(folder: string): CheckpointState | undefined {
   }
 }
 
-/** Undefined unless every file is there at its recorded size. recovery.ts looks at what the files hold. */
-export function wholeCheckpoint(run: string, step: number): Checkpoint | undefined {
-  const folder = join(run, checkpointName(step));
-  const state = storedState(folder);
-  if (state?.step !== step) return undefined;
+export const isOfModel = (name: string): boolean => ![OPTIMIZER_FILE, REFERENCE_FILE, STATE_FILE].includes(name);
+
+/** Whether the model's files are all there. This is quick, since it reads none of them. */
+export function hasModel(folder: string): boolean {
   const sizeOf = (name: string): number | undefined => statSync(join(folder, name), { throwIfNoEntry: false })?.size;
-  return Object.entries(state.files).every(([name, size]) => sizeOf(name) === size) ? { folder, state } : undefined;
+  const files = storedState(folder)?.files;
+  if (!files) return ["adapter_model.safetensors", "model.safetensors"].some(sizeOf);
+  // A JSON file may have been edited on purpose, so its size may differ.
+  return Object.entries(files).every(
+    ([name, size]) => !isOfModel(name) || (name.endsWith(".json") ? sizeOf(name) : sizeOf(name) === size),
+  );
 }
 
-export function newestCheckpoint(run: string): Checkpoint | undefined {
-  const step = checkpointSteps(run).findLast((candidate) => wholeCheckpoint(run, candidate));
-  return step === undefined ? undefined : wholeCheckpoint(run, step);
+/** The folder of the newest checkpoint that has its model. */
+export function newestCheckpoint(run: string): string | undefined {
+  return checkpointSteps(run)
+    .map((step) => join(run, checkpointName(step)))
+    .findLast(hasModel);
 }
 
-/** Removes what a killed process left of a file or a checkpoint that it was writing or removing. */
-export function removeUnfinished(run: string): void {
-  for (const name of readdirSync(run)) {
-    if (/\.[\da-f-]{36}\.partial$|^checkpoint-\d+\.[\w-]+\.partial$/.test(name))
-      rmSync(join(run, name), { recursive: true });
-  }
-}
-
-/** It loses its name first, so that no part of it is ever left under that name. */
+/** Renames the folder before it empties it, so that a kill never leaves part of a checkpoint under its name. */
 export function removeCheckpoint(run: string, step: number): void {
   const folder = join(run, checkpointName(step));
-  if (!existsSync(folder)) return;
-  const doomed = `${folder}.${randomUUID()}.partial`;
+  const doomed = partialPath(folder);
   renameSync(folder, doomed);
   rmSync(doomed, { recursive: true });
-}
-
-/** Changes what a checkpoint says about the run, such as when lines that belong to its step have been logged since. */
-export function restate(run: string, step: number, changes: Pick<CheckpointState, "logBytes" | "byClock">): void {
-  const { folder, state } = must(wholeCheckpoint(run, step));
-  writeJson(join(folder, STATE_FILE), { ...state, ...changes });
 }
 
 export async function writeCheckpoint(
@@ -76,9 +81,9 @@ export async function writeCheckpoint(
   state: Omit<CheckpointState, "formatVersion" | "files" | "checksums">,
   writeFiles: (folder: string) => void,
 ): Promise<void> {
-  // Training goes on from the newest sound checkpoint, so a folder already at this step is a broken one.
-  removeCheckpoint(run, state.step);
-  await buildFolder(join(run, checkpointName(state.step)), (folder) => {
+  const path = join(run, checkpointName(state.step));
+  setAside(path);
+  await buildFolder(path, (folder) => {
     writeFiles(folder);
     const byName = <T>(measure: (path: string) => T): Record<string, T> =>
       Object.fromEntries(readdirSync(folder).map((name) => [name, measure(join(folder, name))]));

@@ -1,7 +1,7 @@
 import { createHash } from "node:crypto";
 import { closeSync, openSync, readSync } from "node:fs";
 
-/** The SHA-256 of files of any size, one after another. */
+/** The SHA-256 of these files' contents joined together. The files may be of any size. */
 export function checksumOf(...paths: string[]): string {
   const [hash, buffer] = [createHash("sha256"), Buffer.allocUnsafe(2 ** 20)];
   for (const path of paths) {

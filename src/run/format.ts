@@ -1,5 +1,6 @@
 /** The stored formats of a run folder. docs/run-folder.md describes them. */
 import { z } from "zod";
+import { sum } from "../util/numbers.js";
 
 export const FORMAT_VERSION = 1;
 export const CONFIG_FILE = "config.json";
@@ -15,7 +16,7 @@ export type Log = (typeof LOGS)[number];
 const formatVersion = z.literal(FORMAT_VERSION, "this folder is of another format; upgrade grpo-ma to open it");
 const count = z.int().min(0);
 
-/** Beside these keys stand the resolved settings. */
+/** A run's config.json, which also holds the resolved settings. */
 export const runConfig = z.looseObject({
   formatVersion,
   command: z.enum(["train", "sft"]),
@@ -23,6 +24,8 @@ export const runConfig = z.looseObject({
   digests: z.object({ data: z.string(), evalData: z.string().optional(), fromRun: z.string().optional() }),
   /** The local time, with no zone, that a chat template sees throughout the run. */
   startedAt: z.iso.datetime({ local: true }).optional(),
+  /** Whether the system message that the prompts share is made from the rows, in which case an export leaves it out. */
+  systemPromptIsFromRows: z.boolean().optional(),
   /** How many of the evaluation rows the model has been trained on. row-record.ts has the rows themselves. */
   rows: z.object({
     /** SHA-256 of the numbers of the rows that were chosen to train on. */
@@ -38,10 +41,16 @@ export const runConfig = z.looseObject({
 });
 export type RunConfig = z.output<typeof runConfig>;
 
-/** What to call the rows of an evaluation set, so that a row which was trained on is never called held out. */
-export function nameOfRows({ evaluation, isComplete }: RunConfig["rows"], set = 0): string {
-  const { count = 0, trained = 0 } = evaluation[set] ?? {};
-  if (trained === 0) return isComplete ? "held-out rows" : "evaluation rows";
+export const HELD_OUT = "held-out rows";
+
+/**
+ * What to call the evaluation set with this index, or by default all sets together. Rows are called held out only if
+ * the model is known to have been trained on none of them.
+ */
+export function nameOfRows({ evaluation, isComplete }: RunConfig["rows"], set?: number): string {
+  const sets = evaluation.filter((_, i) => i === (set ?? i));
+  const [count, trained] = [sum(sets.map((one) => one.count)), sum(sets.map((one) => one.trained))];
+  if (trained === 0) return isComplete ? HELD_OUT : "evaluation rows (not known to be held out)";
   return trained === count ? "training rows" : `evaluation rows (${trained} of them training rows)`;
 }
 
@@ -62,8 +71,9 @@ export const checkpointState = z.object({
 });
 export type CheckpointState = z.output<typeof checkpointState>;
 
-export const evalLine = z.object({ step: count }).catchall(z.number().nullable());
-export type EvalLine = z.output<typeof evalLine>;
+/** A line of metrics.jsonl or eval.jsonl. */
+export const metricsLine = z.object({ step: count }).catchall(z.number().nullable());
+export type MetricsLine = z.output<typeof metricsLine>;
 
 export const bestCheckpoint = z.object({
   checkpoint: z.string().regex(/^checkpoint-\d+$/),
@@ -94,12 +104,12 @@ export const exampleLine = z.object({
   step: count,
   row: count,
   messages: z.array(z.object({ role: z.string(), content: z.string() })),
-  /** Each at its original size, which is the frame of the marks, with a small JPEG of it in base64. */
+  /** Each image's original size, in which the marks are measured, and a small JPEG of it in base64. */
   images: z.array(z.object({ width: count, height: count, jpeg: z.base64() })),
   truth: z.array(mark),
-  /** For each leaf, depth first. */
+  /** The marks of each leaf of the tree, depth first. */
   marks: z.array(z.array(mark)),
-  /** As in rollouts.jsonl, without tokens and log-probabilities. */
+  /** The tree as in rollouts.jsonl, without tokens and log-probabilities. */
   tree: z.object({ children: z.array(z.looseObject({})) }),
 });
 export type ExampleLine = z.output<typeof exampleLine>;

@@ -1,54 +1,20 @@
-/** Reading a log of any size, which its run may still be writing or may have left in mid-line. */
-import { closeSync, existsSync, openSync, readSync, statSync } from "node:fs";
+/** Reads and rewinds a run's logs, which may be of any size, still growing, or cut off in the middle of a line. */
+import { appendFileSync, existsSync, statSync, truncateSync } from "node:fs";
 import { join } from "node:path";
 import { z } from "zod";
 import { blame } from "../util/errors.js";
 import { validate } from "../util/files.js";
+import { type Line, linesFrom } from "../util/lines.js";
 import { range } from "../util/numbers.js";
+import { type Log, type MetricsLine, metricsLine } from "./format.js";
+import { SET_ASIDE, writePieces } from "./safe-files.js";
 
-const CHUNK_BYTES = 2 ** 18;
-const NEWLINE = 0x0a;
 const decoder = new TextDecoder();
+const stepLine = z.object({ step: metricsLine.shape.step });
 
-interface Line {
-  /** With its line end, if it has one. */
-  text: string;
-  /** Byte offsets. */
-  start: number;
-  end: number;
-}
-
-function* linesFrom(path: string, offset = 0): Generator<Line, undefined> {
-  if (!existsSync(path)) return;
-  const file = blame(`Cannot read ${path}`, () => openSync(path, "r"));
-  let [start, position, pieces] = [offset, offset, [] as Buffer[]];
-  const take = (): Line => {
-    const bytes = Buffer.concat(pieces);
-    const line = { text: decoder.decode(bytes), start, end: start + bytes.length };
-    [start, pieces] = [line.end, []];
-    return line;
-  };
-  try {
-    while (true) {
-      const buffer = Buffer.allocUnsafe(CHUNK_BYTES);
-      let rest = buffer.subarray(0, readSync(file, buffer, 0, CHUNK_BYTES, position));
-      if (rest.length === 0) break;
-      position += rest.length;
-      for (let cut = rest.indexOf(NEWLINE) + 1; cut > 0; cut = rest.indexOf(NEWLINE) + 1) {
-        pieces.push(rest.subarray(0, cut));
-        rest = rest.subarray(cut);
-        yield take();
-      }
-      pieces.push(rest);
-    }
-    if (start < position) yield take();
-  } finally {
-    closeSync(file);
-  }
-}
-
-/** Nothing for a blank line, or for a last line that was cut short. */
-function parsed<T>({ text }: Line, schema: z.ZodType<T>, place: string): T[] {
+/** The line's value in a list, which is empty for a blank line and for a last line that was cut short. */
+function parsed<T>({ bytes }: Line, schema: z.ZodType<T>, place: string): T[] {
+  const text = decoder.decode(bytes);
   if (text.trim() === "") return [];
   let value: unknown;
   try {
@@ -60,50 +26,79 @@ function parsed<T>({ text }: Line, schema: z.ZodType<T>, place: string): T[] {
   return [validate(schema, value, place)];
 }
 
-const figures = z.object({ step: z.int().min(0) }).catchall(z.number().nullable());
-export type Figures = z.output<typeof figures>;
-
-/** A file's lines, one at a time. A missing file has none. */
+/** Yields a file's lines one at a time, and names the first that is damaged. A missing file has none. */
 export function* readLines<T>(path: string, schema: z.ZodType<T>): Generator<T> {
   let number = 0;
   for (const line of linesFrom(path)) yield* parsed(line, schema, `${path}, line ${++number}`);
 }
 
 /** The lines of a run's metrics.jsonl or eval.jsonl. */
-export function readFigures(run: string, log: "metrics" | "eval"): Generator<Figures> {
-  return readLines(join(run, `${log}.jsonl`), figures);
+export function readFigures(run: string, log: "metrics" | "eval"): Generator<MetricsLine> {
+  return readLines(join(run, `${log}.jsonl`), metricsLine);
 }
 
-/** The step of a line of any log. Undefined for a line that is damaged. */
-function stepOf({ text }: Line): number | undefined {
-  try {
-    return text.endsWith("\n") ? figures.shape.step.parse(JSON.parse(text).step) : undefined;
-  } catch {
-    return undefined;
+/** Yields the lines from the byte `offset` on that are complete and fit `schema`, and skips the others. */
+export function* soundLines<T extends { step: number }>(
+  path: string,
+  schema: z.ZodType<T> = stepLine as z.ZodType as z.ZodType<T>,
+  offset = 0,
+): Generator<Line & { text: string; value: T }> {
+  for (const line of linesFrom(path, offset)) {
+    const text = decoder.decode(line.bytes);
+    let value: T;
+    try {
+      value = schema.parse(JSON.parse(text));
+    } catch {
+      continue;
+    }
+    if (text.endsWith("\n")) yield { ...line, text, value };
   }
 }
 
-/** The lines that are not damaged, with their line ends. */
-export function* soundLines(path: string): Generator<Line & { step: number }> {
-  for (const line of linesFrom(path)) {
-    const step = stepOf(line);
-    if (step !== undefined) yield { ...line, step };
-  }
+/** Drops the lines whose step is out of order, which is what a garbled digit leaves in a log with one line a step. */
+function inOrder<T extends { step: number }>(lines: readonly T[], firstStep: number): T[] {
+  let previous = firstStep - 1;
+  return lines.filter(({ step }, i) => {
+    const next = lines[i + 1]?.step ?? Infinity;
+    if (step <= previous || (previous < next && next < step)) return false;
+    previous = step;
+    return true;
+  });
 }
 
 /**
- * Tells whether a log's first so many bytes are whole lines. Unless `isParsed`, only their end is looked at, which
- * suits a log of gigabytes. A log that is gone was removed on purpose, and begins anew.
+ * Leaves in a log only its sound lines up to `lastStep`, and moves all others to the end of LOG.jsonl.set-aside.
+ * `trustedBytes` is a length at which the log is known to have held no later step. It saves reading gigabytes of
+ * rollouts. Returns true if a line before the last one that stays was damaged.
  */
-export function soundnessOf(path: string, isParsed: boolean): (bytes: number) => boolean {
-  if (!existsSync(path)) return () => true;
-  let sound = isParsed ? 0 : Infinity;
-  for (const line of isParsed ? soundLines(path) : []) if (line.start === sound) sound = line.end;
-  return (bytes) => {
-    if (bytes === 0) return true;
-    const [end] = linesFrom(path, bytes - 1);
-    return bytes <= sound && end?.text === "\n";
-  };
+export function rewindLog(path: string, log: Log, lastStep: number, trustedBytes = 0): boolean {
+  if (!existsSync(path)) return false;
+  const [before] = log === "rollouts" && trustedBytes > 0 ? linesFrom(path, trustedBytes - 1) : [];
+  const offset = before?.bytes.toString() === "\n" ? trustedBytes : 0;
+  const holdsMetrics = log === "metrics" || log === "eval";
+  const lines = Array.from(
+    soundLines<{ step: number }>(path, holdsMetrics ? metricsLine : stepLine, offset),
+    ({ start, value: { step } }) => ({ start, step }),
+  ).filter(({ step }) => step <= lastStep);
+  const kept = new Set((holdsMetrics ? inOrder(lines, log === "eval" ? 0 : 1) : lines).map(({ start }) => start));
+
+  let [cut, hasGap]: [number | undefined, boolean] = [undefined, false];
+  for (const { start, bytes } of linesFrom(path, offset)) {
+    if (kept.has(start)) hasGap ||= cut !== undefined;
+    else {
+      cut ??= start;
+      appendFileSync(path + SET_ASIDE, bytes.at(-1) === 0x0a ? bytes : Buffer.concat([bytes, Buffer.from("\n")]));
+    }
+  }
+  if (cut === undefined) return false;
+  // The moved lines must be on the disk before they leave the log.
+  appendFileSync(path + SET_ASIDE, "", { flush: true });
+  function* remaining(): Generator<Buffer> {
+    for (const { start, bytes } of linesFrom(path)) if (start < offset || kept.has(start)) yield bytes;
+  }
+  if (hasGap) writePieces(path, remaining());
+  else truncateSync(path, cut);
+  return hasGap;
 }
 
 /** Up to `most` lines, of about `bytes` together, spread from first to last. A larger file is not read whole. */
@@ -115,7 +110,7 @@ export function sampleLines<T>(path: string, schema: z.ZodType<T>, most: number,
     range(count).map((i) => Math.max(0, Math.round((i * last) / Math.max(1, count - 1))));
   let lines: (Line | undefined)[];
   if (size <= bytes) {
-    const all = [...linesFrom(path)].filter(({ text }) => text.trim() !== "");
+    const all = [...linesFrom(path)].filter((line) => decoder.decode(line.bytes).trim() !== "");
     lines = spread(Math.min(most, all.length), all.length - 1).map((i) => all[i]);
   } else {
     lines = spread(Math.min(most, Math.ceil(bytes / first.end)), size - 2 * first.end).map((offset) => {

@@ -1,43 +1,39 @@
 /** A run folder's config and logs. */
-import { randomUUID } from "node:crypto";
-import {
-  appendFileSync,
-  existsSync,
-  mkdirSync,
-  readdirSync,
-  renameSync,
-  rmSync,
-  statSync,
-  truncateSync,
-} from "node:fs";
+import { appendFileSync, existsSync, mkdirSync, readdirSync, rmSync, statSync, truncateSync } from "node:fs";
 import { join } from "node:path";
 import { blame, UserError } from "../util/errors.js";
 import { jsonObject, readJson, validate, writeJson } from "../util/files.js";
 import { isFolder } from "../util/folders.js";
 import { option, phrase } from "../util/phrase.js";
-import { checkpointName, checkpointSteps } from "./checkpoints.js";
+import { type Checkpoint, checkpointName, checkpointSteps } from "./checkpoints.js";
+import { EVALUATIONS_FOLDER, evaluatedRowsPath, evaluatedSteps } from "./evaluated-rows.js";
 import {
   BEST_FILE,
   type BestCheckpoint,
   bestCheckpoint,
   CONFIG_FILE,
-  type EvalLine,
-  evalLine,
   LOCK_FILE,
   LOGS,
   type Log,
+  type MetricsLine,
+  metricsLine,
   type RunConfig,
   runConfig,
   TRACKERS_FILE,
 } from "./format.js";
-import { soundLines } from "./logs.js";
+import { rewindLog, soundLines } from "./logs.js";
 import { migrateConfig } from "./migrate.js";
 import { relocated } from "./relocate.js";
+import { setAside } from "./safe-files.js";
+
+/** What a killed process leaves of a run's file or checkpoint that it was writing or removing. */
+const UNFINISHED = /^(checkpoint-\d+|[\w-]+\.(jsonl?|bin|html))\.[\w-]+\.partial$/;
+const DAY_MS = 86_400_000;
 
 export class RunFolder {
   constructor(readonly path: string) {}
 
-  /** Undefined if this is no run folder. A model folder has a config.json too, but no format version. */
+  /** Reads config.json, or returns undefined if this is no run folder. A model folder has a config.json too, but no format version. */
   config(): RunConfig | undefined {
     const path = join(this.path, CONFIG_FILE);
     const stored = existsSync(path) ? readJson(path, jsonObject) : {};
@@ -51,38 +47,47 @@ export class RunFolder {
     if (!isFolder(this.path)) return !existsSync(this.path);
     const { metrics, rollouts } = this.logBytes();
     if (this.config()) return metrics + rollouts === 0 && checkpointSteps(this.path).length === 0;
-    return readdirSync(this.path).every((name) => name === LOCK_FILE || /^config\.json\.[\w-]+\.partial$/.test(name));
+    return readdirSync(this.path).every(
+      (name) => name.startsWith(LOCK_FILE) || /^config\.json\.[\w-]+\.partial$/.test(name),
+    );
   }
 
-  /** Fails if the folder has become another run's in the meantime. */
-  create(config: RunConfig, lock: () => void): void {
+  /** Makes the folder and calls `lock`. It fails if the folder has become another run's in the meantime. */
+  create(lock: () => void): void {
     blame(`Cannot create the run folder ${this.path}`, () => mkdirSync(this.path, { recursive: true }));
     lock();
-    if (!this.isUnused())
+    if (!this.isUnused()) {
       throw new UserError(phrase`Another run has begun in ${this.path}. Choose another ${option("out")}.`, {
         code: "OUT_EXISTS",
       });
+    }
     rmSync(join(this.path, TRACKERS_FILE), { force: true });
-    this.rewind(config);
   }
 
-  /** Takes the logs back to these lengths, as they were at a checkpoint, and stores the settings now in force. */
-  rewind(config: RunConfig, logBytes?: Record<Log, number>): void {
-    for (const [log, size] of Object.entries(this.logBytes()) as [Log, number][]) {
-      if (size > (logBytes?.[log] ?? 0)) truncateSync(this.logPath(log), logBytes?.[log] ?? 0);
+  /** Removes the unfinished files of killed writers, and the copies of checkpoints that killed readers held. */
+  removeLeftovers(): void {
+    for (const folder of [this.path, join(this.path, EVALUATIONS_FOLDER)].filter(isFolder)) {
+      for (const name of readdirSync(folder)) {
+        const path = join(folder, name);
+        const age = (): number => Date.now() - (statSync(path, { throwIfNoEntry: false })?.mtimeMs ?? 0);
+        const isAbandoned = /^checkpoint-\d+\.[\w-]+\.held$/.test(name) && age() > DAY_MS;
+        if (UNFINISHED.test(name) || isAbandoned) rmSync(path, { recursive: true, force: true });
+      }
     }
+  }
+
+  /**
+   * Takes the folder back to `checkpoint`, or with none to before step 0, and stores the settings now in force. Later
+   * checkpoints, later evaluated rows and later or damaged lines are set aside. Returns the logs that were damaged.
+   */
+  rewind(config: RunConfig, checkpoint?: Checkpoint): Log[] {
+    const { step: last = -1, logBytes } = checkpoint?.state ?? {};
+    const isLater = (step: number): boolean => step > last;
+    for (const step of checkpointSteps(this.path).filter(isLater)) setAside(join(this.path, checkpointName(step)));
+    for (const step of evaluatedSteps(this.path).filter(isLater)) setAside(evaluatedRowsPath(this.path, step));
+    const damaged = LOGS.filter((log) => rewindLog(this.logPath(log), log, last, logBytes?.[log]));
     writeJson(join(this.path, CONFIG_FILE), config);
-  }
-
-  /** Leaves in the logs only the lines that can be read and are not later than `step`. Returns their new lengths. */
-  mend(step: number): Record<Log, number> {
-    for (const path of LOGS.map((log) => this.logPath(log)).filter(existsSync)) {
-      const partial = `${path}.${randomUUID()}.partial`;
-      for (const line of soundLines(path)) if (line.step <= step) appendFileSync(partial, line.text);
-      appendFileSync(partial, "", { flush: true });
-      renameSync(partial, path);
-    }
-    return this.logBytes();
+    return damaged;
   }
 
   /** Writes all the lines or none. */
@@ -102,28 +107,34 @@ export class RunFolder {
     return Object.fromEntries(LOGS.map((log) => [log, size(log)])) as Record<Log, number>;
   }
 
-  /** Those within the first `bytes` of the log that can be read. */
-  evaluations(bytes = Infinity): EvalLine[] {
-    const path = this.logPath("eval");
-    const lines = [...soundLines(path)].filter(({ end }) => end <= bytes);
-    return lines.map(({ text }) => validate(evalLine, JSON.parse(text), path));
+  /** The lines of eval.jsonl that can be read. */
+  evaluations(): MetricsLine[] {
+    return Array.from(soundLines(this.logPath("eval"), metricsLine), ({ value }) => value);
   }
 
-  /** Those of `steps` that were evaluated under the present rewards: the best first, and the earliest of those that tie. */
+  /** Ranks the steps among `steps` that were evaluated under the present rewards: best first, and earliest in a tie. */
   ranking(steps: readonly number[]): BestCheckpoint[] {
     const config = this.config();
     const metric = String(config?.metricForBestModel);
-    const candidates = this.evaluations().flatMap(({ step, [metric]: value }) =>
-      steps.includes(step) && step > (config?.rewardsEditedAt ?? -1) && typeof value === "number"
-        ? [{ checkpoint: checkpointName(step), step, metric, value }]
-        : [],
-    );
-    return candidates.toSorted((a, b) => (config?.greaterIsBetter === false ? a.value - b.value : b.value - a.value));
+    const scores = new Map<number, number>();
+    // The best checkpoint keeps its rank, and so is not removed, if its line of eval.jsonl gets damaged.
+    const marked = this.best();
+    for (const { step, [metric]: value } of this.evaluations()) if (typeof value === "number") scores.set(step, value);
+    if (marked?.metric === metric && !scores.has(marked.step)) scores.set(marked.step, marked.value);
+    const sign = config?.greaterIsBetter === false ? -1 : 1;
+    return Array.from(scores, ([step, value]) => ({ checkpoint: checkpointName(step), step, metric, value }))
+      .filter(({ step }) => steps.includes(step) && step > (config?.rewardsEditedAt ?? -1))
+      .sort((a, b) => sign * (b.value - a.value) || a.step - b.step);
   }
 
+  /** Reads best.json. A damaged one counts as absent, since eval.jsonl ranks the checkpoints too. */
   best(): BestCheckpoint | undefined {
-    const path = join(this.path, BEST_FILE);
-    return existsSync(path) ? readJson(path, bestCheckpoint) : undefined;
+    try {
+      return readJson(join(this.path, BEST_FILE), bestCheckpoint);
+    } catch (error) {
+      if (error instanceof UserError) return undefined;
+      throw error;
+    }
   }
 
   markBest(best: BestCheckpoint | undefined): void {

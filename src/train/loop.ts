@@ -4,12 +4,13 @@ import { resolve } from "node:path";
 import { checkAgreement } from "../engine/distributed/agreement.js";
 import type { Ranks } from "../engine/distributed/ranks.js";
 import { rankEnvironment } from "../engine/runtime/rank-environment.js";
+import { isSystemPromptFromRows } from "../export/usage.js";
 import type { Workload } from "../policy/memory/pass-size.js";
 import { GREEDY } from "../rollout/local-sampler.js";
 import type { RunConfig } from "../run/format.js";
-import { checkpointToResume } from "../run/recovery.js";
+import { checkpointToResume, finishedStepOrRefusal } from "../run/recovery.js";
 import { RunFolder } from "../run/run-folder.js";
-import type { RunResult } from "../run/run-result.js";
+import { type RunResult, resultOf } from "../run/run-result.js";
 import { openTrainableModel, type TrainableModel, wallClock } from "../setup/model.js";
 import type { Spec, TrainingCommand } from "../setup/resolve.js";
 import { sharedByRanks } from "../setup/resume.js";
@@ -22,10 +23,10 @@ import type { JsonObject } from "../util/files.js";
 import { option, type Phrase, phrase } from "../util/phrase.js";
 import { evaluateSets } from "./evaluation.js";
 import { type Method, takeStep } from "./method.js";
-import { diskFull, isDiskFull, Recorder, resultOf, whatIsKept } from "./recorder.js";
+import { diskFull, isDiskFull, Recorder, whatIsKept } from "./recorder.js";
 import { type Optimizer, scheduledOptimizer } from "./schedule.js";
 
-/** What a method needs of the machine, and how to start it once the model is there. */
+/** The workload that a method's memory is planned for, and how to start the method once the model is open. */
 export interface MethodPlan {
   workload: Workload;
   start(model: TrainableModel, optimizer: Optimizer, progress: JsonObject | undefined): Method;
@@ -82,8 +83,8 @@ async function runSteps(
       [step, progress] = [step + 1, method.progress()];
       await recorder?.step(record);
       const headline = "reward" in record.metrics ? "reward" : "loss";
-      const value = Number(record.metrics[headline]);
-      const detail = Number.isNaN(value) ? `no ${headline}` : `${headline} ${value.toFixed(3)}`;
+      const value = record.metrics[headline] ?? NaN;
+      const detail = Number.isFinite(value) ? `${headline} ${value.toFixed(3)}` : `no ${headline}`;
       notify({ type: "progress", label: "step", done: step, total: steps, detail });
       const evaluates = evaluatesAt(step, training);
       if (evaluates) await evaluate();
@@ -101,7 +102,7 @@ async function runSteps(
   }
 }
 
-/** Checks that the ranks have one job. They start at slightly different times, so all take the date of the first. */
+/** Checks that the ranks have the same settings and rows. They start at slightly different times, so all take the date of the first. */
 async function agree(ranks: Ranks, now: Date, config: RunConfig, done: number): Promise<void> {
   await checkAgreement(ranks, [...sharedByRanks(config), [phrase`the newest checkpoint in ${option("out")}`, done]]);
   const [first] = await ranks.gather(wallClock(now));
@@ -140,10 +141,17 @@ export async function fit<C extends TrainingCommand>(
   const plan = await planOf(training);
   hooks.signal?.throwIfAborted();
 
-  const [config, done] = [training.config(), checkpoint?.state.step ?? 0];
+  if (recovery && !checkpoint && recovery.passedOver.length > 0) {
+    const step = finishedStepOrRefusal(run, recovery, training.steps);
+    notify(note(`This run has already reached step ${step}. It cannot go on, since ${recovery.passedOver[0]?.fault}.`));
+    return resultOf(run, step);
+  }
+
+  const config = { ...training.config(), systemPromptIsFromRows: isSystemPromptFromRows(training.prompts, settings) };
+  const done = checkpoint?.state.step ?? 0;
   // A run that was stopped while it evaluated has the step's checkpoint, but not its line.
-  const logged = checkpoint ? run.evaluations(recovery.hasDamagedLogs ? Infinity : checkpoint.state.logBytes.eval) : [];
-  const owesEvaluation = evaluatesAt(done, training) && !logged.some(({ step }) => step === done);
+  const isLogged = checkpoint && run.evaluations().some(({ step }) => step === done);
+  const owesEvaluation = evaluatesAt(done, training) && !isLogged;
   try {
     if (resumed && (done > training.steps || (done === training.steps && !owesEvaluation))) {
       notify(note(phrase`This run has already reached step ${done}. Raise ${option("maxSteps")} to go on.`));

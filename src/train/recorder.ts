@@ -3,60 +3,38 @@ import { join, resolve } from "node:path";
 import type { Settings } from "../config/schema.js";
 import type { Learner } from "../policy/learner.js";
 import { writeReport } from "../report/write.js";
-import { worseningAt, worseningText } from "../run/baseline.js";
 import {
   checkpointName,
   checkpointSteps,
+  hasModel,
   newestCheckpoint,
   removeCheckpoint,
-  removeUnfinished,
-  restate,
-  wholeCheckpoint,
+  storedState,
   writeCheckpoint,
 } from "../run/checkpoints.js";
-import {
-  evaluatedRowsPath,
-  evaluatedSteps,
-  keepEvaluatedRows,
-  thinEvaluatedRows,
-  writeEvaluatedRows,
-} from "../run/evaluated-rows.js";
+import { evaluatedRowsPath, writeEvaluatedRows } from "../run/evaluated-rows.js";
 import type { Log, RunConfig } from "../run/format.js";
 import { RunLock } from "../run/lock.js";
 import { checkpointToResume, type Recovery } from "../run/recovery.js";
 import { type RowRecord, writeRowRecord } from "../run/row-record.js";
 import { RunFolder } from "../run/run-folder.js";
-import type { RunResult } from "../run/run-result.js";
+import { type RunResult, resultOf, worseningText } from "../run/run-result.js";
+import { SET_ASIDE, setAside } from "../run/safe-files.js";
 import { openTracker } from "../run/trackers/open-tracker.js";
 import type { Outcome, Tracker } from "../run/trackers/tracker.js";
 import { UserError } from "../util/errors.js";
 import { type Hooks, type Notify, silent, warning } from "../util/events.js";
 import type { JsonObject } from "../util/files.js";
-import { type Metrics, sum } from "../util/numbers.js";
+import type { Metrics } from "../util/numbers.js";
 import { option, phrase } from "../util/phrase.js";
 import type { RunEvaluation } from "./evaluation.js";
 import type { StepRecord } from "./method.js";
-
-export function resultOf(run: RunFolder, step: number): RunResult {
-  const best = run.best();
-  const worse = best && worseningAt(run, best.step);
-  const trainedRows = sum(run.config()?.rows.evaluation.map(({ trained }) => trained) ?? []);
-  return {
-    out: run.path,
-    step,
-    checkpoint: join(run.path, checkpointName(step)),
-    ...(best && { best: { ...best, checkpoint: join(run.path, best.checkpoint) } }),
-    ...(worse && { worse }),
-    ...(trainedRows > 0 && { trainedRows }),
-    evaluations: run.evaluations(),
-  };
-}
 
 type RecorderSettings = Pick<Settings<"sft">, "out" | "saveMinutes" | "saveTotalLimit" | "reportTo">;
 
 export class Recorder implements Disposable {
   readonly run: RunFolder;
-  /** Where a resumed run goes on from. */
+  /** The checkpoint that a resumed run goes on from, and those that it passes over. */
   readonly recovery?: Recovery;
   private readonly lock = new RunLock();
   private readonly notify: Notify;
@@ -78,7 +56,7 @@ export class Recorder implements Disposable {
     this.run = new RunFolder(resolve(settings.out));
     this.notify = hooks.onProgress ?? silent;
     try {
-      if (isResumed) this.lock.take(this.run.path, this.notify);
+      if (isResumed) this.lock.take(this.run.path);
       this.recovery = isResumed ? checkpointToResume(this.run) : undefined;
     } catch (error) {
       this.lock[Symbol.dispose]();
@@ -93,24 +71,20 @@ export class Recorder implements Disposable {
 
   /** Creates the folder, or takes it back to the checkpoint that the run goes on from. */
   open(config: RunConfig, rows: RowRecord): void {
-    const { run, saved } = this;
-    const { recovery: resumed, settings, lock, notify } = this;
+    const { run, saved, recovery, settings, lock, notify } = this;
     this.steps = Number(config.maxSteps);
-    for (const message of resumed?.warnings ?? []) notify(warning(message));
-    if (!resumed) run.create(config, () => lock.take(run.path, notify));
-    removeUnfinished(run.path);
-    writeRowRecord(run.path, rows);
-    if (resumed && saved <= this.steps) {
-      const logBytes = resumed.hasDamagedLogs ? run.mend(saved) : resumed.checkpoint?.state.logBytes;
-      run.rewind(config, logBytes);
-      if (saved > 0) restate(run.path, saved, { logBytes: run.logBytes() });
+    if (!recovery) run.create(() => lock.take(run.path));
+    run.removeLeftovers();
+    // A run that is already past the steps now asked for stays as it is.
+    if (saved <= this.steps) {
+      const damaged = run.rewind(config, recovery?.checkpoint);
+      writeRowRecord(run.path, rows);
+      for (const { step, fault } of recovery?.passedOver ?? [])
+        notify(warning(`Passing over ${checkpointName(step)}, since ${fault}. It stays in the folder, set aside.`));
+      for (const log of damaged)
+        notify(warning(`${log}.jsonl has damaged lines, which have been moved to ${log}.jsonl${SET_ASIDE}.`));
+      this.tidy();
     }
-    const logged = run.evaluations().at(-1)?.step ?? -1;
-    keepEvaluatedRows(
-      run.path,
-      evaluatedSteps(run.path).filter((step) => step <= logged),
-    );
-    this.tidy();
     this.trackers = settings.reportTo.flatMap((name) => openTracker(name, run.path, config, notify) ?? []);
     this.savedAt = performance.now();
   }
@@ -121,15 +95,15 @@ export class Recorder implements Disposable {
   }
 
   async evaluation(step: number, { line, rows }: RunEvaluation): Promise<void> {
-    writeEvaluatedRows(evaluatedRowsPath(this.run.path, step), rows);
+    const path = evaluatedRowsPath(this.run.path, step);
+    setAside(path);
+    writeEvaluatedRows(path, rows, { abridgesData: true });
     this.write(["eval", [line]]);
-    thinEvaluatedRows(this.run.path, this.run.best()?.step);
     await this.publish(line, "eval");
   }
 
   isBest(step: number): boolean {
-    const kept = checkpointSteps(this.run.path).filter((other) => other <= this.saved);
-    return this.run.ranking([...kept, step])[0]?.step === step;
+    return this.run.ranking([...this.stepsWithModels(), step])[0]?.step === step;
   }
 
   isOverdue(): boolean {
@@ -137,22 +111,25 @@ export class Recorder implements Disposable {
     return saveMinutes > 0 && performance.now() - this.savedAt >= saveMinutes * 60_000;
   }
 
-  /** A step that has its checkpoint already may since have been evaluated. */
+  /** Writes the step's checkpoint unless it has one, and ranks the checkpoints anew. */
   async save(step: number, learner: Learner, progress: JsonObject, byClock?: true): Promise<void> {
     const { run, saved } = this;
     this.write();
     const state = { step, optimizerUpdates: learner.optimizer.updates, logBytes: run.logBytes(), byClock, progress };
     if (step > saved) await writeCheckpoint(run.path, state, learner.save);
-    else if (step > 0) restate(run.path, step, { logBytes: state.logBytes });
-    // Resuming passed over these, and the run has now got further than they had.
-    for (const other of checkpointSteps(run.path)) if (other > saved && other < step) removeCheckpoint(run.path, other);
     [this.saved, this.savedAt] = [step, performance.now()];
     this.tidy();
   }
 
   async finish(): Promise<RunResult> {
     const result = resultOf(this.run, this.saved);
-    writeReport(this.run.path);
+    try {
+      writeReport(this.run.path);
+    } catch (error) {
+      // Damage to a file that only the report reads must not turn a finished run into a failed one.
+      if (!(error instanceof UserError) || isDiskFull(error)) throw error;
+      this.notify(warning(`The report could not be written: ${error.message}`));
+    }
     if (result.best && result.worse) {
       const message = `${worseningText(result.worse, result.best.step)} No checkpoint does better.`;
       this.notify(warning(message));
@@ -178,26 +155,28 @@ export class Recorder implements Disposable {
     await this.hooks.onMetrics?.({ ...line }, log);
   }
 
-  /** Marks the best checkpoint, and removes those past the limit and those of the clock that later ones replace. */
+  private stepsWithModels(): number[] {
+    return checkpointSteps(this.run.path).filter((step) => hasModel(join(this.run.path, checkpointName(step))));
+  }
+
+  /** Marks the best checkpoint. Removes those past `saveTotalLimit`, and the clock's once later ones replace them. */
   private tidy(): void {
     const { run, saved } = this;
     const { saveTotalLimit = Infinity } = this.settings;
-    const whole = checkpointSteps(run.path).flatMap(
-      (step) => (step <= saved && wholeCheckpoint(run.path, step)?.state) || [],
-    );
-    const [best] = run.ranking(whole.map(({ step }) => step));
+    const steps = this.stepsWithModels().filter((step) => step <= saved);
+    const [best] = run.ranking(steps);
     run.markBest(best);
-    // While the run goes on, the one before the newest stays too, in case the newest gets damaged.
-    const newest = whole.slice(saved >= this.steps || saveTotalLimit === 1 ? -1 : -2);
-    const kept = [...whole.filter(({ byClock }) => !byClock).slice(-saveTotalLimit), ...newest];
-    for (const state of whole)
-      if (!kept.includes(state) && state.step !== best?.step) removeCheckpoint(run.path, state.step);
+    // While the run goes on, the checkpoint before the newest stays too, in case the newest gets damaged.
+    const newest = steps.slice(saved >= this.steps || saveTotalLimit === 1 ? -1 : -2);
+    const scheduled = steps.filter((step) => !storedState(join(run.path, checkpointName(step)))?.byClock);
+    const kept = [...scheduled.slice(-saveTotalLimit), ...newest, best?.step];
+    for (const step of steps) if (!kept.includes(step)) removeCheckpoint(run.path, step);
   }
 }
 
 export function whatIsKept(run: RunFolder): string {
-  const whole = run.config() && newestCheckpoint(run.path);
-  return whole ? `${whole.folder} is whole` : "There is no checkpoint yet";
+  const newest = run.config() && newestCheckpoint(run.path);
+  return newest ? `${newest} is whole` : "There is no checkpoint yet";
 }
 
 export function isDiskFull(error: unknown): boolean {

@@ -1,12 +1,12 @@
-import { readFileSync, statSync, writeFileSync } from "node:fs";
+import { readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { describe, expect, it } from "vitest";
 import { readRecipe } from "../../src/config/recipe.js";
-import { evaluate, train } from "../../src/index.js";
+import { evaluate, score, train } from "../../src/index.js";
 import {
   evaluatedRowsPath,
   evaluatedSteps,
   readEvaluatedRows,
-  thinEvaluatedRows,
   writeEvaluatedRows,
 } from "../../src/run/evaluated-rows.js";
 import { mean, range } from "../../src/util/numbers.js";
@@ -61,28 +61,40 @@ it("writes each response to --out, and replaces no file", async () => {
   expect(lines(data)).toEqual(ROWS);
 });
 
-describe("the size limits", () => {
-  const rowWith =
-    (row, completion, data = {}) =>
-    () => ({ row, place: "", data, messages: [], completion, answer: "", reward: 1, rewards: {} });
+describe("a file of evaluated rows", () => {
+  const rowWith = (row, completion, data) => () => ({ ...EMPTY, row, completion, data });
+  const EMPTY = { place: "", messages: [], answer: "", reward: 1, rewards: {} };
+  const long = `start${"x".repeat(100_000)}end`;
 
-  it("take the middle of long texts, and the bytes of images, before they take rows", () => {
-    const run = scratch();
-    const long = `start${"x".repeat(100_000)}end`;
-    const rows = range(200).map((row) => rowWith(row, long, { image: { bytes: Buffer.alloc(1e5) } }));
-    expect(writeEvaluatedRows(evaluatedRowsPath(run, 0), rows)).toBe(200);
-    expect(statSync(evaluatedRowsPath(run, 0)).size).toBeLessThan(16e6);
-    const [{ completion, data }] = readEvaluatedRows(run, 0);
-    expect(completion).toMatch(/^startx+\[… 80008 characters left out …\]x+end$/);
-    expect(data).toEqual({ image: { bytes: "[100000 bytes]" } });
+  it("is whole at any size, but for the bytes of images", () => {
+    const [run, data] = [scratch(), { long, list: range(200) }];
+    const rows = range(100).map((row) => rowWith(row, long, { ...data, image: { bytes: Buffer.alloc(1e3) } }));
+    writeEvaluatedRows(evaluatedRowsPath(run, 0), rows);
+    expect(statSync(evaluatedRowsPath(run, 0)).size).toBeGreaterThan(20e6);
+    expect(readEvaluatedRows(run, 0)).toEqual(
+      range(100).map((row) => rowWith(row, long, { ...data, image: { bytes: "[1000 bytes]" } })()),
+    );
   });
 
-  it("take the oldest files, but not the first, the best or the newest", () => {
+  it("has shorter copies of the rows' long fields in a run, and whole responses", () => {
     const run = scratch();
-    for (const step of range(6)) writeEvaluatedRows(evaluatedRowsPath(run, step), [rowWith(0, "a")]);
-    thinEvaluatedRows(run, 2, 4 * statSync(evaluatedRowsPath(run, 0)).size);
-    expect(evaluatedSteps(run)).toEqual([0, 2, 4, 5]);
-    thinEvaluatedRows(run, 2, 0);
-    expect(evaluatedSteps(run)).toEqual([0, 2, 5]);
+    writeEvaluatedRows(evaluatedRowsPath(run, 0), [rowWith(0, long, { long })], { abridgesData: true });
+    expect(readEvaluatedRows(run, 0)).toMatchObject([
+      { completion: long, data: { long: `${long.slice(0, 10_000)}[… 90008 more characters]` } },
+    ]);
   });
+
+  it("gives `score` the scores of `eval`", async () => {
+    const [{ model, task, data }, out] = [short(), scratch("rows.jsonl")];
+    const { metrics } = await evaluate({ model, task, data, out, maxThoughtTokens: 3, maxAnswerTokens: 2 });
+    expect((await score({ task, data, predictions: out })).metrics).toEqual(metrics);
+  });
+});
+
+it("says if the model's training rows are not known", async () => {
+  const { out } = await train(short());
+  const options = { model: out, task: letters, data: dataFile(numbered(1)) };
+  expect(await evaluate(options)).not.toHaveProperty("trainingRowsUnknown");
+  rmSync(join(out, "trained-rows.bin"));
+  expect(await evaluate(options)).toHaveProperty("trainingRowsUnknown", true);
 });

@@ -11,7 +11,7 @@ import { ChatTemplate } from "../../src/model/chat/template.js";
 import { openModel } from "../../src/model/hub/model.js";
 import { silent } from "../../src/util/events.js";
 import { dataFile, edited, file, fixture, json, scratch } from "../support/files.js";
-import { letters, ROWS, smallRun } from "../support/runs.js";
+import { collector, letters, ROWS, smallRun } from "../support/runs.js";
 
 const SYSTEM = 'Reply in "JSON".\n```';
 const model = fixture("qwen2", "model");
@@ -37,14 +37,12 @@ describe("the system prompt stays with the model", () => {
     await expect(refused).rejects.toThrow(` ${baked.prompt(hello).length} tokens`);
   });
 
-  it("from an older run's logged prompts, or else its task", async () => {
+  it("from its task, where the run's config does not say where it came from", async () => {
     const source = `export default { system: ${JSON.stringify(SYSTEM)}, prompt: (row) => row.question, rewards: { a: () => 1 } };`;
-    for (const [task, gone] of [
-      [inRows, {}],
-      [file("task.mjs", source), { "examples.jsonl": null }],
-    ]) {
-      const older = edited(await trained({ task }), { "config.json": { sharedSystemPrompt: undefined }, ...gone });
-      const baked = await chatOf(await folderOf({ model: older }));
+    const run = await trained({ task: file("task.mjs", source) });
+    for (const gone of [{}, { "examples.jsonl": null }]) {
+      const unknown = { sharedSystemPrompt: undefined, systemPromptIsFromRows: undefined };
+      const baked = await chatOf(await folderOf({ model: edited(run, { "config.json": unknown, ...gone }) }));
       expect(baked.prompt(hello)).toEqual((await chatOf(model)).prompt([system(SYSTEM), ...hello]));
     }
   });
@@ -87,7 +85,7 @@ it("makes the template's variables its defaults", async () => {
   expect((await chatOf(out, other)).prompt(hello)).toEqual((await chatOf(base, other)).prompt(hello));
 });
 
-it("writes a card with the run's scores and prompt, and no local path", async () => {
+it("writes a card with the run's scores and system prompt, and no local path", async () => {
   const run = await trained({ systemPrompt: SYSTEM, task: fixture("letters.mjs"), evalData: dataFile(ROWS) });
   const card = readFileSync(join(await folderOf({ model: run }), "README.md"), "utf8");
   expect(parse(card.split("---\n")[1])).toEqual({
@@ -98,6 +96,63 @@ it("writes a card with the run's scores and prompt, and no local path", async ()
   expect(card).toContain(`\`\`\`\`text\n${SYSTEM}\n\`\`\`\``);
   expect(card).toContain(` ${Number(json(run, "best.json").value.toFixed(4))} |`);
   for (const path of [fixture(), dirname(run)]) expect(card).not.toContain(path);
+});
+
+it("makes a model folder stop where the trainer does", async () => {
+  const base = edited(model, { "generation_config.json": '{ "temperature": 1.0, "eos_token_id": 0 }' });
+  const { stopIds } = await chatOf(base);
+  expect(stopIds.length).toBeGreaterThan(1);
+  const config = json(await folderOf({ model: base }), "generation_config.json");
+  expect(config).toEqual({ temperature: 1, eos_token_id: stopIds });
+});
+
+describe("nothing private leaves", () => {
+  const rows = ROWS.map(({ question }, i) => ({
+    question: `SECRET ${question}`,
+    firm: "SECRET Ltd",
+    part: `SECRET${i}`,
+  }));
+  const user = (row) => ({ role: "user", content: row.question });
+  const metrics = (samples) => Object.fromEntries(samples.map(({ row }) => [row.part, 1]));
+  const base = () =>
+    edited(model, {
+      "config.json": { _name_or_path: "/home/SECRET/model" },
+      "tokenizer_config.json": { tokenizer_file: "/home/SECRET/tokenizer.json" },
+    });
+
+  it.each([
+    ["a system message in the rows", (row) => row.messages],
+    ["a system message made from a field", (row) => [system(`You work for ${row.firm.toUpperCase()}.`), user(row)]],
+  ])("with %s, a filter, metrics named by rows and a base saved with its paths", async (_, prompt) => {
+    const data = dataFile(rows.map((row) => ({ ...row, messages: [system("SECRET policy"), user(row)] })));
+    const task = { ...letters, prompt, metrics };
+    const run = await trained({ model: base(), task, data, validationSplit: 2, where: ["firm=SECRET Ltd"] });
+    const unsure = edited(run, { "config.json": { systemPromptIsFromRows: undefined } });
+    for (const [from, format] of [
+      [run, "safetensors"],
+      [run, "gguf"],
+      [unsure, "safetensors"],
+    ]) {
+      const [folder, seen] = [scratch(), collector()];
+      await exportModel({ model: from, format, out: join(folder, "model") }, seen);
+      expect(seen.messages.at(-1)).toContain("may be text of its rows");
+      const written = readdirSync(folder, { recursive: true, withFileTypes: true }).filter((one) => one.isFile());
+      expect(written.length).toBeGreaterThan(2);
+      for (const { parentPath, name } of written)
+        expect(readFileSync(join(parentPath, name), "latin1").match(/SECRET.{0,20}|grpo-ma-\w{6}/), name).toBe(null);
+    }
+  });
+});
+
+it("names the rows and the rewards behind the card's scores, whatever a reward is called", async () => {
+  const task = { ...letters, rewards: { "a|b\n\x1b[0m": () => 0.5, none: () => null } };
+  const run = await trained({ task, evalData: dataFile(ROWS) });
+  const cardOf = async (config) =>
+    readFileSync(join(await folderOf({ model: edited(run, { "config.json": config }) }), "README.md"), "utf8");
+  expect(await cardOf({})).toContain(
+    "On the run's training rows:\n\n| metric | before training | step 1 |\n| --- | --- | --- |\n| `accuracy` | 0.5 | 0.5 |\n| `a\\|b [0m` | 0.5 | 0.5 |\n| `none` |  |  |\n",
+  );
+  expect(await cardOf({ rewardsEditedAt: 1 })).toMatch(/\| metric \| step 1 \|\n.*edited after step 1/s);
 });
 
 describe("GGUF", () => {

@@ -79,7 +79,7 @@ describe.skipIf(!CHROMIUM)("a reader in Chromium", () => {
     expect(await chart.locator(".u-series.u-off:not(.unlisted)").count()).toBe(1);
     expect(await page.textContent("#chart-help")).toMatch(/Mouse.*Touch.*pinch.*Keyboard/s);
 
-    await page.getByText("Every logged figure").press("Enter");
+    await page.getByText("Every logged metric").press("Enter");
     expect(await chartOf(page, "num_tokens").hover(0)).toEqual(["1", "123,457"]);
     expect(await chartOf(page, "reward").hover(29 / 59)).toEqual(["30", "1"]);
     expect(faults).toEqual([]);

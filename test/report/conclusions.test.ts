@@ -86,6 +86,31 @@ describe("a run's opening sentences", () => {
     [{ 0: right(1), 2: right(10), 4: right(20) }, /The last evaluation was the best/],
   ])("case %#", (accuracies, sentences) => expect(judged(accuracies)).toMatch(sentences));
 
+  test.each([
+    [40, true, "training rows"],
+    [3, true, "evaluation rows (3 of them training rows)"],
+    [0, false, "evaluation rows (not known to be held out)"],
+  ])("call no row held out if %i were trained on (all known: %s)", (trained, isComplete, name) => {
+    const rows = { training: "0", evaluation: [{ set: "", count: 40, trained }], isComplete };
+    const folder = writeEvaluatedRun(scratch(), { 0: right(10), 2: right(30) }, { rows });
+    expect(opening(folder)).toContain(`The model scores better on ${name}. On ${name}, accuracy went from 0.250`);
+    expect(readFileSync(join(folder, "report.html"), "utf8")).not.toMatch(/held-out (rows|accuracy|score)/i);
+  });
+
+  test("compare nothing across an edit of the rewards, and no chart joins the two sides", () => {
+    const accuracies = { 0: right(0), 2: right(10), 4: right(40), 6: right(30) };
+    const folder = writeEvaluatedRun(scratch(), accuracies, { rewardsEditedAt: 2 });
+    const text = opening(folder);
+    expect(text).toMatch(
+      /^The rewards were edited after step 2, so it is not known.* is 0.750 at step 6.*Use checkpoint-4/,
+    );
+    expect(text).not.toMatch(/before training|step 0/);
+    const page = readFileSync(join(folder, "report.html"), "utf8");
+    const [, chart] = page.match(/aria-label="Evaluation accuracy by step".*?data-chart="(.*?)"/s);
+    expect(JSON.parse(chart.replaceAll("&#34;", '"')).lines.map(({ x }) => x.join())).toEqual(["0,2", "4,6"]);
+    expect(page).not.toContain("Before training");
+  });
+
   test("follow a score for which lower is better", () => {
     expect(judged({ 0: right(30), 2: right(10) }, { greaterIsBetter: false })).toMatch(
       /^The model got better.*-0.500.*20 got better/,
@@ -139,8 +164,8 @@ describe("a run's opening sentences", () => {
     ],
     [(step) => ({ "completions/mean_length": 10 * step }), [/from 55 tokens .* to 355/]],
     [(step) => ({ grad_norm: step === 7 ? 100 : 1 }), [/spiked in 1 step,/]],
-  ])("advise on what the logs show, and on nothing else: case %#", (figures, wanted) => {
-    const metrics = range(40, 1).map((step) => ({ step, ...figures(step) }));
+  ])("advise on what the logs show, and on nothing else: case %#", (logged, wanted) => {
+    const metrics = range(40, 1).map((step) => ({ step, ...logged(step) }));
     const page = readFileSync(
       writeReport(writeRun(scratch(), {}, { metrics, eval: [{ step: 0, accuracy: 0 }] })).report,
       "utf8",
@@ -202,6 +227,18 @@ describe("a comparison's conclusion", () => {
     [{ a }, "nothing to compare"],
   ])("of %j", (arms, words) => expect(conclusions(arms)[0]).toContain(words));
 
+  test("names an arm that was scored on training rows, and leaves out runs whose rewards were edited", () => {
+    const rows = { training: "0", evaluation: [{ set: "", count: 9, trained: 9 }], isComplete: true };
+    expect(conclusions({ a, far }, (name) => (name === "far" ? { rows } : {})).slice(2)).toEqual([
+      "far was scored on training rows, so it may do less well on new rows.",
+    ]);
+    const said = conclusions({ a, far }, (name) => (name === "far" ? { rewardsEditedAt: 1 } : {}));
+    expect([said[0], said[2]]).toEqual([
+      expect.stringContaining("nothing to compare"),
+      "far, seed 0, is left out, because its rewards were edited after step 1.",
+    ]);
+  });
+
   test("asks more of a lead among more arms", () => {
     // ttest_rel(b, a) has p = 0.03.
     const b = [0.17, 0.6, 0.43];
@@ -217,4 +254,16 @@ describe("a comparison's conclusion", () => {
       expect.stringContaining("not all evaluated on the same rows"),
     ]);
   });
+});
+
+test("a report replaces an earlier report, and no other file", () => {
+  const study = writeStudy(scratch(), { a: [[{}, learningLogs(10)]] });
+  const out = scratch("page.html");
+  const { plot } = writeReport(study, out);
+  expect(writeReport(study, out).plot).toBe(plot);
+  for (const path of [plot, out]) {
+    writeFileSync(path, "mine");
+    expect(() => writeReport(study, out)).toThrow(`${path} already exists and is not a report`);
+    expect(readFileSync(path, "utf8")).toBe("mine");
+  }
 });

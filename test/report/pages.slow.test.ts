@@ -51,7 +51,7 @@ describe("reading a run", () => {
   test.each([
     ['{"step": 3,\n', /metrics.jsonl, line 3 is not valid JSON/],
     ['{"step": 3, "loss": "low"}\n', /metrics.jsonl, line 3: loss/],
-    ['{"step": 3}\r{"step": 4}\r', /line 3 is not valid JSON/],
+    ['{"step": 3\r{"step": 4}\r', /line 3 is not valid JSON/],
     ['{"step": 2}\n', /step 2 comes after step 2/],
   ])("names the damage in %j", (line, message) => {
     const folder = writeRun(scratch(), {}, { metrics: steps([1, 2]) });
@@ -112,7 +112,7 @@ describe.skipIf(!CHROMIUM)("in Chromium", () => {
     expect(reward.x.length).toBeLessThan(1100);
     expect(reward.y).toEqual(reward.x.map((step) => Number(logged[step - 1].reward.toPrecision(6))));
     expect(await page.locator("option").count()).toBe(110);
-    await page.getByText("Every logged figure").click();
+    await page.getByText("Every logged metric").click();
     await page.waitForSelector('[aria-label="answers/kl"] canvas');
     expect(faults).toEqual([]);
   });

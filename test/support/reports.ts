@@ -93,7 +93,10 @@ export function writeEvaluatedRun(
   const metrics = range(evaluations.at(-1)?.step ?? 0, 1).map((step) => ({ step, step_time: 1, grad_norm: 1 }));
   writeRun(folder, config, { metrics, eval: evaluations, ...logs });
   for (const { step } of evaluations) {
-    if (step > 0) mkdirSync(join(folder, `checkpoint-${step}`));
+    if (step > 0) {
+      mkdirSync(join(folder, `checkpoint-${step}`));
+      writeFileSync(join(folder, `checkpoint-${step}`, "adapter_model.safetensors"), "weights");
+    }
     const rows = (accuracies[step] ?? []).map((accuracy, row) => () => ({
       row,
       place: `held-out.jsonl, line ${row + 1}`,

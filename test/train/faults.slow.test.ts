@@ -129,10 +129,8 @@ it("ends as an unbroken run after 50 kills, in steps, evaluations and checkpoint
   for (const { status, stderr } of await Promise.all([begin({ maxSteps }).done, begin({ maxSteps, out: whole }).done]))
     expect(status, stderr).toBe(0);
   expect(contentOf(finished(options.out, maxSteps))).toEqual(contentOf(finished(whole, maxSteps)));
-  expect([readdirSync(options.out), json(options.out, "best.json")]).toEqual([
-    readdirSync(whole),
-    json(whole, "best.json"),
-  ]);
+  const inUse = readdirSync(options.out).filter((name) => !name.endsWith(".jsonl.set-aside"));
+  expect([inUse, json(options.out, "best.json")]).toEqual([readdirSync(whole), json(whole, "best.json")]);
 });
 
 const canMount = spawnSync("unshare", ["-rm", "mount", "-t", "tmpfs", "none", "/tmp"]).status === 0;

@@ -1,5 +1,5 @@
 /** No error loses a whole step, and no damaged file is trusted. */
-import { appendFileSync, readdirSync, readFileSync, rmSync, statSync, truncateSync, writeFileSync } from "node:fs";
+import { appendFileSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, it, onTestFinished, vi } from "vitest";
 import { runText } from "../../src/cli/results.js";
@@ -109,7 +109,6 @@ it.each([false, true])("starts afresh with corrected data after a crash before s
 
 describe("damage", () => {
   const adapter = "checkpoint-3/adapter_model.safetensors";
-  const cut = (path) => truncateSync(path, statSync(path).size - 20);
 
   it("makes resuming give way to the checkpoint before, with a warning", async () => {
     const options = tiny({ saveSteps: 1 });
@@ -119,32 +118,61 @@ describe("damage", () => {
       [adapter, (path) => zero(path, 0, 100)],
       ["checkpoint-3/optimizer.safetensors", (path) => zero(path, -2000, 1000)],
       ["checkpoint-3/adapter_config.json", (path) => zero(path, 0, 20)],
-      ["metrics.jsonl", cut],
-      ["metrics.jsonl", (path) => zero(path, -100, 20)],
-      ["rollouts.jsonl", cut],
+      ["checkpoint-3/optimizer.safetensors", rmSync],
+      ["checkpoint-3/state.json", rmSync],
     ]) {
       const [out, seen] = [copy(whole.out), collector()];
       damage(join(out, name));
+      const weights = readFileSync(join(out, adapter));
       expect(contentOf(await train({ ...options, out, resume: true }, seen))).toEqual(contentOf(whole));
       expect(seen.messages.slice(0, 2)).toEqual([
         expect.stringMatching(new RegExp(`^Passing over checkpoint-3, .*${name.split("/").at(-1)}`)),
         "Resuming after step 2.",
       ]);
+      expect(readFileSync(join(out, "checkpoint-3.set-aside/adapter_model.safetensors")).equals(weights)).toBe(true);
     }
   });
 
-  it("keeps the weights when the logs fit no checkpoint, or one was removed", async () => {
-    const options = tiny({ resume: true });
+  it("in a log costs only its line, which is set aside, and no checkpoint", async () => {
+    const options = tiny({ resume: true, saveSteps: 1 });
+    const { out: whole } = await train(options);
+    const text = readFileSync(join(whole, "metrics.jsonl"), "utf8");
+    for (const garbled of ['{"step":2\0', '{"step":7,', '{"step":0,']) {
+      const out = edited(whole, { "metrics.jsonl": text.replace('{"step":2,', garbled), "rollouts.jsonl": null });
+      const seen = collector();
+      await train({ ...options, out, maxSteps: 4 }, seen);
+      expect(seen.messages.slice(0, 2)).toEqual([
+        expect.stringContaining("metrics.jsonl has damaged lines"),
+        "Resuming after step 3.",
+      ]);
+      expect(lines(out, "metrics.jsonl").map(({ step }) => step)).toEqual([1, 3, 4]);
+      expect(readFileSync(join(out, "metrics.jsonl.set-aside"), "utf8")).toContain(garbled);
+    }
+  });
+
+  it.each(["optimizer.safetensors", "state.json"])("leaves the only checkpoint usable without its %s", async (name) => {
+    const options = tiny({ resume: true, maxSteps: 1 });
+    const { out, checkpoint } = await train(options);
+    rmSync(join(checkpoint, name));
+    const before = contentOf({ out, checkpoint });
+    expect((await train(options)).checkpoint).toBe(checkpoint);
+    await expect(train({ ...options, maxSteps: 2 })).rejects.toThrow(
+      `in checkpoint-1, ${name} is missing. Nothing has been changed. To train the weights further with a new optimizer, pass \`model: "${checkpoint}"\``,
+    );
+    expect(contentOf({ out, checkpoint })).toEqual(before);
+    expect((await train({ ...options, model: out, out: scratch("next") })).step).toBe(1);
+  });
+
+  it("does not cost the best checkpoint its place under a limit", async () => {
+    let score = 1000;
+    const task = { ...letters, rewards: { accuracy: () => score-- } };
+    const evalData = dataFile([{ question: "b" }]);
+    const options = tiny({ task, evalData, evalSteps: 1, saveTotalLimit: 1, resume: true });
     const { out } = await train(options);
-    cut(join(out, "metrics.jsonl"));
-    rmSync(join(out, "rollouts.jsonl"));
-    const seen = collector();
-    await train({ ...options, maxSteps: 4 }, seen);
-    expect(seen.messages.slice(0, 2)).toEqual([
-      expect.stringContaining("metrics.jsonl is damaged"),
-      "Resuming after step 3.",
-    ]);
-    expect(lines(out, "metrics.jsonl").map(({ step }) => step)).toEqual([1, 2, 4]);
+    rmSync(join(out, "eval.jsonl"));
+    rmSync(join(out, "checkpoint-1/optimizer.safetensors"));
+    expect((await train({ ...options, maxSteps: 4 })).best.step).toBe(1);
+    expect(checkpoints(out)).toEqual(["checkpoint-1", "checkpoint-4"]);
   });
 
   it("is found in the header of a checkpoint that has no checksums", async () => {

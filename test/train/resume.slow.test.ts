@@ -48,8 +48,15 @@ describe("resuming", () => {
     appendFileSync(join(options.out, "metrics.jsonl"), '{"step": 7, "lo');
     const hooks = collector();
     expect(contentOf(await train({ ...options, resume: true }, hooks))).toEqual(contentOf(whole));
-    expect(hooks.messages.slice(0, 2)).toEqual(["Not whole: checkpoint-4, checkpoint-6.", "Resuming after step 2."]);
-    expect(readdirSync(options.out)).toEqual(readdirSync(whole.out));
+    expect(hooks.messages.filter((message) => /^(Passing|Resuming)/.test(message))).toEqual([
+      expect.stringContaining("Passing over checkpoint-6, since optimizer.safetensors does not match its checksum."),
+      expect.stringContaining("Passing over checkpoint-4, since state.json is missing."),
+      "Resuming after step 2.",
+    ]);
+    const setAside = "checkpoint-4 checkpoint-6 eval.jsonl examples.jsonl metrics.jsonl rollouts.jsonl".split(" ");
+    expect(readdirSync(options.out)).toEqual(
+      [...readdirSync(whole.out), ...setAside.map((name) => `${name}.set-aside`)].sort(),
+    );
   });
 
   it("is exact after a reward has failed", async () => {

@@ -17,7 +17,7 @@ function brief(value: number, digits = 4): string {
   return rounded !== 0 && Math.abs(rounded) < 1e-3 ? rounded.toExponential() : FORMAT.format(rounded);
 }
 
-/** What the legend says of a line at a place, or else at its end. Whatever is not one of its points says so. */
+/** The legend's text for a line at the x value `at`, or else at its end. An interpolated value is marked as such. */
 function reading({ x, y, margins, averages }: Line, interpolates: boolean, at = x.at(-1) ?? 0): string {
   const next = x.findIndex((place) => place >= at);
   const [from = at, to = at, before = NaN, after = NaN] = [x[next - 1], x[next], y[next - 1], y[next]];
@@ -35,7 +35,7 @@ function reading({ x, y, margins, averages }: Line, interpolates: boolean, at = 
     : `${brief(between(before, after))} (interpolated)`;
 }
 
-/** A line is one series in the legend, and unlisted ones of the same name for its faint values and its band. */
+/** Turns each line into one uPlot series for the legend, and unlisted ones for its faint values and its band. */
 function seriesOf({ lines, interpolates = false, xLabel }: Omit<Chart, "title">) {
   const tables: Plot.AlignedData[] = [];
   const bands: Plot.Band[] = [];
@@ -113,13 +113,13 @@ function draw(holder: HTMLElement): Plot {
   return new uPlot(options, data, holder);
 }
 
-/** uPlot itself knows only the mouse. */
+/** Adds keyboard and touch controls, since uPlot itself handles only the mouse. */
 function addKeysAndTouch(plot: Plot, holder: HTMLElement): void {
   const places = plot.data[0];
   const [first = 0, last = 0] = [places[0], places[places.length - 1]];
   const span = (): number => (plot.scales.x?.max ?? last) - (plot.scales.x?.min ?? first);
   const pointAt = (left: number): void => plot.setCursor({ left, top: 1 });
-  /** Shows `wanted` of the x axis, with the place `at` this `share` of the way across. */
+  /** Shows a stretch of the x axis that is `wanted` wide, with the value `at` a fraction `share` of the way across. */
   const view = (wanted: number, at: number, share: number): void => {
     const width = Math.min(last - first, Math.max(wanted, (2 * (last - first)) / places.length));
     const min = Math.max(first, Math.min(last - width, at - share * width));
@@ -157,7 +157,7 @@ function addKeysAndTouch(plot: Plot, holder: HTMLElement): void {
     });
   }
 
-  // Two fingers each keep hold of the place that they came down on.
+  // In a pinch, each finger stays on the x value that it first touched.
   let held: number[] = [];
   const onTouch = (event: TouchEvent): void => {
     const { left, width } = plot.over.getBoundingClientRect();

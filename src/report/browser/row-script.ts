@@ -1,5 +1,5 @@
 /// <reference lib="dom" />
-/** Searches, filters and sorts the held-out rows, which lie inert in a template until they are shown. */
+/** Searches, filters and sorts the evaluated rows, which lie inert in a template until they are shown. */
 import type { RowEntry } from "../run/row-browser.js";
 
 const FIRST_ROWS = 5;
@@ -12,7 +12,7 @@ const FILTERS: Record<string, (row: RowEntry) => boolean> = {
   wrong: ({ isWrong }) => isWrong,
 };
 
-/** The lowest comes first, and a row with no score last. */
+/** Sort keys. The row with the lowest key comes first, and a row with no score last. */
 const ORDERS: Record<string, (row: RowEntry) => number> = {
   loss: ({ gain }) => gain ?? Infinity,
   gain: ({ gain }) => -(gain ?? -Infinity),

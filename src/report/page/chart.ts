@@ -21,13 +21,13 @@ export interface Chart {
   note?: string;
   xLabel: string;
   lines: Line[];
-  /** By default, that of the lines. */
+  /** The range of the y axis. By default it is that of the lines. */
   yRange?: [number, number];
   /** Whether the legend reads a line between its points, as the tables of a comparison do. */
   interpolates?: boolean;
 }
 
-/** A longer line is cut into so many stretches, which is more than a chart has pixels for. */
+/** A long line is thinned by cutting it into this many stretches, which is more than a chart has pixels for. */
 const STRETCHES = 500;
 const SMOOTHING_SHARE = 1 / 30;
 const COLOURS = ["#2a78c9", "#e07b1a", "#1b9e77", "#c9478f", "#7d62c9", "#a68a0d", "#20a5c4", "#8a6a55", "#7a8594"];
@@ -48,7 +48,7 @@ export function withAverages(line: Line): Line {
   return { ...line, averages };
 }
 
-/** Where a long line has its ends, and each stretch's lowest and highest value. */
+/** The x values to keep of a long line: its ends, and the lowest and highest point of each stretch. */
 function extremes({ x, y }: Curve): number[] {
   if (x.length <= 4 * STRETCHES) return x;
   const size = Math.ceil(x.length / STRETCHES);
@@ -59,7 +59,7 @@ function extremes({ x, y }: Curve): number[] {
   return [0, ...inner, x.length - 1].map((i) => must(x[i]));
 }
 
-/** Leaves points out and changes none. Every line keeps the others' places too, so that the legend has all their values. */
+/** Leaves points out and changes none. Every line keeps the others' x values too, so that the legend has all their values. */
 function thinned(lines: readonly Line[]): Line[] {
   const places = new Set(lines.flatMap(extremes));
   return lines.map((line) => {
@@ -75,7 +75,7 @@ export function inUnit<T extends Curve>(curve: T, unit: TimeUnit): T {
 
 export const timeLabel = (unit: TimeUnit): string => `training time (${unit.name})`;
 
-/** Nothing for a chart with no points. */
+/** A chart with its caption, or nothing if it has no points. */
 function figure({ title, note, ...chart }: Chart): Markup {
   const whole = chart.lines.filter(({ x }) => x.length > 0);
   if (whole.length === 0) return markup``;
@@ -98,7 +98,7 @@ export function chartGrid(charts: readonly Chart[]): Markup {
   return markup`<div class="charts">${charts.map(figure)}</div>`;
 }
 
-/** Stands once on a page, above its first chart. */
+/** The help on using charts, which stands above a page's first chart. */
 export const CHART_HELP = markup`<p id="chart-help" class="help"><b>Mouse:</b> point at a chart to read it, drag to zoom, and
 double-click to see it all again. <b>Touch:</b> slide a finger to read, and pinch to zoom. <b>Keyboard:</b> Tab to a chart;
 ← → Home End read it, + and − zoom, and 0 shows it all. Press a name in a legend to hide its line.</p>`;

@@ -32,13 +32,13 @@ export function turnsView(turns: readonly TurnMessage[], most?: number): Markup 
   return markup`${views}`;
 }
 
-/** Empty for a single reward, which the total tells already. */
+/** Lists the rewards by name. A single reward is not listed, since the total shows it already. */
 export function rewardParts(rewards: Record<string, number | null>): string {
   const parts = Object.entries(rewards).map(([name, part]) => `${name}\u00a0${brief(part)}`);
   return parts.length > 1 ? parts.join(", ") : "";
 }
 
-/** Each stroke lies on a dark one, to show on any picture. A dot is a stroke of no length. */
+/** Draws a mark. Each stroke lies on a dark one, to show on any picture. A dot is a stroke of no length. */
 function drawn({ shape, points, role }: Mark): Markup {
   const [first, second] = points;
   if (!first) return markup``;
@@ -51,7 +51,7 @@ function drawn({ shape, points, role }: Mark): Markup {
   }`;
 }
 
-/** Answers reuse the prompt's picture, so that the page holds it once. */
+/** An image with marks on it. With `reuse` it refers to the prompt's image, so that the page holds it once. */
 export function picture({ width, height, jpeg }: Image, index: number, marks: readonly Mark[], reuse = false): Markup {
   const frame = markup`width="${width}" height="${height}"`;
   const image = reuse

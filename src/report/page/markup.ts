@@ -26,7 +26,7 @@ export function markup(strings: TemplateStringsArray, ...parts: Part[]): Markup 
   return new Markup(strings.map((string, i) => string + sourceOf(parts[i])).join(""));
 }
 
-/** The first row is the header, which is plain text. */
+/** A table whose first row is its header, which must be plain text. */
 export function table([header = [], ...rows]: readonly (readonly Part[])[]): Markup {
   // In a narrow window the cells of a row stand one below another, each with its column's name.
   const body = rows.map(

@@ -1,8 +1,8 @@
-/** What to try next. Each rule reads the logs, and gives the figure that it rests on. */
+/** What to try next. Each rule reads the logs, and gives the number that it rests on. */
 import { isFlat } from "../../objective/advantages.js";
 import { mean } from "../../util/numbers.js";
 import { brief, counted, fixed, percent } from "../figures.js";
-import { SPIKE } from "../history.js";
+import { after, SPIKE } from "../history.js";
 import { type Markup, markup } from "../page/markup.js";
 import { direction, drift, late } from "./change.js";
 import type { RunFacts } from "./run-facts.js";
@@ -12,24 +12,28 @@ type Rule = (run: RunFacts) => Markup | Markup[] | false | undefined;
 const MOST_FLAT = 0.5;
 const MOST_CUT = 0.2;
 const MOST_GROWTH = 1.5;
-/** With fewer, the interval of a 0/1 score's change is about ±0.1 or wider. */
+/** With fewer rows, the interval of a 0/1 score's change is about ±0.1 or wider. */
 const FEW_ROWS = 100;
 
 const code = (words: string): Markup => markup`<code>${words}</code>`;
 const lately = (run: RunFacts, name: string): number => mean(late(run.perRollout(name)));
 
-const noEvaluation: Rule = ({ scores, config }) =>
-  scores.x.length === 0 &&
+const noEvaluation: Rule = ({ history, config }) =>
+  history.evaluations.size === 0 &&
   !config.evalData &&
   !config.validationSplit &&
   markup`<b>Hold rows out</b> with ${code("--validation-split")} or ${code("--eval-data")}, so that the next run can be judged.`;
+
+const trainedRows: Rule = ({ config }) =>
+  config.rows.evaluation.some(({ trained }) => trained > 0) &&
+  markup`<b>Score rows that the model has not been trained on,</b> with ${code("grpo-ma eval --data")}, to learn how it does on new ones.`;
 
 const scoreFell: Rule = (run) => {
   const [first = 0, last = 0] = [run.scores.y[0], run.scores.y.at(-1)];
   if (run.sign * (last - first) >= 0) return undefined;
   const [name, way] = run.config.command === "sft" ? ["loss", -1] : ["reward", 1];
   const trend = drift(run.perRollout(name));
-  return trend && direction(trend) === way
+  return run.isHeldOut && trend && direction(trend) === way
     ? markup`<b>The training ${name} improved while the held-out score did not.</b> The model may be learning its training rows by
 heart${name === "reward" && ", or exploiting a reward"}. Read its responses, and use more rows or fewer steps.`
     : markup`<b>The score fell.</b> Try a third of the ${code("--learning-rate")}, and more ${code("--prompts-per-step")}.`;
@@ -66,9 +70,10 @@ const cutAnswers: Rule = (run) => {
   );
 };
 
-const constantRewards: Rule = ({ history }) =>
+const constantRewards: Rule = ({ history, editedAt }) =>
   history.rewardNames.flatMap((name) => {
-    const [means, deviations] = [history.metric(`rewards/${name}/mean`).y, history.metric(`rewards/${name}/std`).y];
+    const logged = (statistic: string): number[] => after(history.metric(`rewards/${name}/${statistic}`), editedAt).y;
+    const [means, deviations] = [logged("mean"), logged("std")];
     const isConstant = deviations.length > 1 && isFlat(means) && deviations.every((deviation) => deviation < 1e-9);
     return isConstant
       ? markup`<b>The reward ${code(name)} was always ${brief(means[0])},</b> so it taught nothing. Unless that is full marks, try it on a
@@ -110,7 +115,7 @@ const stillRising: Rule = (run) => {
 
 const fewRows: Rule = (run) => {
   const { set } = run.rowScore();
-  const count = run.rows(0).filter((row) => row.set === set).length;
+  const count = run.rows(run.rowSteps[0] ?? 0).filter((row) => row.set === set).length;
   return (
     count > 0 &&
     count < FEW_ROWS &&
@@ -120,6 +125,7 @@ const fewRows: Rule = (run) => {
 
 const RULES = [
   noEvaluation,
+  trainedRows,
   scoreFell,
   flatGroups,
   constantRewards,

@@ -1,4 +1,4 @@
-/** Whether more answers a thought pay, by the rule of `plan` on the run's own trees, at the costs of `auto`. */
+/** Judges whether sampling more answers for each thought is worth its cost, by applying `plan`'s rule to the run's trees. */
 import { join } from "node:path";
 import { z } from "zod";
 import { schemas } from "../../config/schema.js";
@@ -12,8 +12,8 @@ import { present } from "../../scoring/reward-values.js";
 import { UserError } from "../../util/errors.js";
 import { validate } from "../../util/files.js";
 import { counted, percent } from "../figures.js";
-import { methodName } from "../method-name.js";
 import { type Markup, markup } from "../page/markup.js";
+import { methodName } from "../terms.js";
 import type { RunFacts } from "./run-facts.js";
 
 /** Resampling fewer trees than this gives an interval that is far too narrow. */
@@ -22,7 +22,7 @@ const LEAST_TREES = 8;
 const tokens = z.array(z.number());
 const node = z.object({ tokens, logprobs: z.array(z.number().nullable()), reward: z.number().nullable().optional() });
 const thought = node.extend({ children: z.array(node).optional() });
-const rollout = z.object({ tree: z.object({ tokens, children: z.array(thought).min(1) }) });
+const rollout = z.object({ step: z.number(), tree: z.object({ tokens, children: z.array(thought).min(1) }) });
 const shapeSettings = schemas.train.pick({
   promptsPerStep: true,
   siblingSampling: true,
@@ -37,7 +37,9 @@ const unknown = (reason: string): Markup =>
   markup`<b>This run cannot tell whether more answers a thought pay:</b> ${reason}. <code>grpo-ma plan</code> measures it.`;
 
 function judged(run: RunFacts): Markup {
-  const trees = sampleLines(join(run.folder, "rollouts.jsonl"), rollout, 200, 8e6);
+  const trees = sampleLines(join(run.folder, "rollouts.jsonl"), rollout, 200, 8e6).filter(
+    ({ step }) => step > run.editedAt,
+  );
   const few = unknown(`fewer than ${LEAST_TREES} of the trees read have rewards that differ`);
   if (trees.filter(({ tree }) => !isFlat(present(rewardGroup(tree).flat()))).length < LEAST_TREES) return few;
   const settings = validate(shapeSettings, run.config, "config.json");
@@ -60,7 +62,7 @@ M = ${best.answers} (95% interval of M: ${low} to ${high})${best.answers > 1 && 
 Only <code>grpo-ma compare</code> can show whether the final score follows.`;
 }
 
-/** Undefined where a run has no thoughts to put answers under. */
+/** The report's paragraph on M, or undefined for a run that has no thoughts to put answers under. */
 export function answersVerdict(run: RunFacts): Markup | undefined {
   const { config, history } = run;
   if (config.command === "sft" || config.think === false || history.steps === 0) return undefined;

@@ -1,4 +1,4 @@
-/** How far a figure moved in a run, with an interval. docs/report.md has the methods. */
+/** How far a metric moved in a run, with an interval. docs/report.md has the methods. */
 import { isFlat } from "../../objective/advantages.js";
 import { must } from "../../util/errors.js";
 import { largest, mean } from "../../util/numbers.js";
@@ -21,7 +21,7 @@ const LEAST_WINDOW = 3;
 const differencesOf = (before: readonly number[], after: readonly number[]): number[] =>
   after.map((value, i) => value - must(before[i]));
 
-/** Of two or more values. */
+/** Student's interval for the mean of two or more values. */
 function intervalOf(values: readonly number[], confidence: number): Pick<Change, "low" | "high"> {
   const { mean: centre, margin } = must(estimate(values, confidence));
   return { low: centre - must(margin), high: centre + must(margin) };
@@ -44,7 +44,7 @@ export function pairedChange(before: readonly number[], after: readonly number[]
 export const late = ({ y }: Curve): number[] => y.slice(-Math.max(LEAST_WINDOW, Math.floor(y.length * WINDOW_SHARE)));
 
 /**
- * From a run's early steps to its late ones. Undefined for a run too short to have both. A step's figure is a mean
+ * The change from a run's early steps to its late ones, or undefined if it is too short. A step's metric is a mean
  * already, so Student's interval needs no made-up differences unless the real ones are all equal.
  */
 export function drift(curve: Curve): (Change & { count: number }) | undefined {

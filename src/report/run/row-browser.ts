@@ -1,5 +1,6 @@
-/** The browser of held-out rows, with each row's first and best response side by side. */
+/** The browser of evaluated rows, with each row's first and best response side by side. */
 import type { EvaluatedRow } from "../../run/evaluated-rows.js";
+import { nameOfRows } from "../../run/format.js";
 import { accuracyOf } from "../../scoring/reward-values.js";
 import { brief, counted, fixed } from "../figures.js";
 import { rewardParts, text, turnsView } from "../page/exhibits.js";
@@ -7,7 +8,7 @@ import { type Markup, markup } from "../page/markup.js";
 import { type RowScore, type RunFacts, rowKey } from "./run-facts.js";
 
 const MOST_ROWS = 5000;
-/** Shared among the rows' texts, of which each has about four. */
+/** The most characters of all rows' texts together. A row has about four texts. */
 const CHARACTERS = 12e6;
 const LONGEST_TEXT = 10_000;
 
@@ -33,7 +34,7 @@ function pairsOf(first: readonly EvaluatedRow[], later: readonly EvaluatedRow[],
   });
 }
 
-/** If they cannot all be shown, those that got worse come first, and then those that are wrong. */
+/** Chooses the rows that fit the page: first those that got worse, and then those that are wrong. */
 function fitting(pairs: readonly Pair[]): Pair[] {
   const urgency = ({ gain, isWrong }: Pair): number => 2 * Number((gain ?? 0) < 0) + Number(isWrong);
   const kept = new Set(pairs.toSorted((a, b) => urgency(b) - urgency(a)).slice(0, MOST_ROWS));
@@ -49,7 +50,7 @@ function rowView({ before, after, ...entry }: Pair, titles: readonly string[], s
   const scores = [before, after].flatMap((row) => (row ? brief(score.of(row)) : [])).join(" → ");
   const turns = after.messages.map(({ role, content }) => markup`<p class="facts">${role}</p>${text(content, most)}`);
   return markup`<article class="node ${gain > 0 && "up"}${gain < 0 && "down"}" data-entry="${JSON.stringify(entry)}">
-<header><b class="name">${after.set === undefined ? "Row" : `${after.set}, row`} ${after.row}</b>
+<header><b class="name">${after.set === undefined ? "Row" : `${after.set}, row`} ${after.row}${after.trained && " (a training row)"}</b>
 <b class="advantage">${gain !== 0 && `got ${gain > 0 ? "better" : "worse"}: `}${score.name} ${scores}</b></header>${turns}
 <details><summary>The row's fields, from ${after.place}</summary>${text(JSON.stringify(after.data, null, 1), most)}</details>
 <div class="sides">${before && side(before, titles[0])}${side(after, titles[1])}</div></article>`;
@@ -62,8 +63,8 @@ function choice(label: string, name: string, options: Record<string, string | fa
   return markup`<label>${label} <select name="${name}" autocomplete="off">${offered}</select></label>`;
 }
 
-/** Nothing for a run that has stored no rows. */
-export function heldOutBrowser(run: RunFacts): Markup {
+/** The section of evaluated rows, which is empty if the run has stored none under its present rewards. */
+export function rowBrowser(run: RunFacts): Markup {
   const { rowSteps, chosen } = run;
   const [first, newest] = [rowSteps[0], rowSteps.at(-1)];
   if (first === undefined || newest === undefined) return markup``;
@@ -89,8 +90,9 @@ export function heldOutBrowser(run: RunFacts): Markup {
     worst: `Worst ${score.name}`,
     best: `Best ${score.name}`,
   });
+  const name = nameOfRows(run.config.rows);
   const cut = `Of ${counted(all.length, "row")}, this page holds ${fixed(pairs.length, 0)}: first those that got worse, then those that are wrong.`;
-  return markup`<section id="rows"><h2>Held-out rows</h2>
+  return markup`<section id="rows"><h2>${name.charAt(0).toUpperCase()}${name.slice(1)}</h2>
 <p>The model's greedy response to each row that it was evaluated on. Rows count from 0. ${pairs.length < all.length && cut}</p>
 <div class="controls"><label class="wide">Search prompts, fields and responses <input type="search" name="words" autocomplete="off"></label>
 ${show}${sort}<output></output></div><div class="found"></div><button>Show more</button>

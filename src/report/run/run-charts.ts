@@ -1,34 +1,50 @@
 /** The charts of one run. */
 import { isDeepStrictEqual } from "node:util";
+import { nameOfRows } from "../../run/format.js";
 import { timeUnit } from "../figures.js";
-import { type History, SPIKE } from "../history.js";
+import { after, type History, SPIKE, upTo } from "../history.js";
 import { type Chart, colourOf, inUnit, type Line, timeLabel, withAverages } from "../page/chart.js";
-import { GSS } from "../page/glossary.js";
+import { GSS, nameOfScoredRows } from "../terms.js";
+import type { RunFacts } from "./run-facts.js";
+
+const EARLIER_COLOUR = "#9aa3af";
+
+/** A chart by step. If the rewards were edited, each line is cut in two there, since its parts cannot be compared. */
+function stepChart({ editedAt }: RunFacts, title: string, whole: Line[], note?: string): Chart {
+  if (editedAt < 0) return { title, note, xLabel: "step", lines: whole };
+  const lines = whole.flatMap((line) => [
+    { ...line, ...upTo(line, editedAt), name: `${line.name}, earlier rewards`, colour: EARLIER_COLOUR },
+    { ...line, ...after(line, editedAt) },
+  ]);
+  const edited = `The rewards were edited after step ${editedAt}, so the grey lines cannot be compared with the others.`;
+  return { title, note: [note, edited].filter(Boolean).join(" "), xLabel: "step", lines };
+}
 
 /** `names` has each line's name in the legend, and its metric. */
-function metricChart(history: History, title: string, names: readonly [string, string][], note?: string): Chart {
-  const lines = names.map(([name, metric], i) =>
-    withAverages({ name, colour: colourOf(i), ...history.metric(metric) }),
-  );
-  return { title, note, xLabel: "step", lines };
+function metricChart(run: RunFacts, title: string, names: readonly [string, string][], note?: string): Chart {
+  const lines = names.map(([name, metric], i) => ({ name, colour: colourOf(i), ...run.history.metric(metric) }));
+  const chart = stepChart(run, title, lines, note);
+  return { ...chart, lines: chart.lines.map(withAverages) };
 }
 
-function evaluationChart(history: History, title: string, names: readonly string[]): Chart {
+function evaluationChart(run: RunFacts, title: string, names: readonly string[]): Chart {
   const lines = names.map(
-    (name, i): Line => ({ name, colour: colourOf(i + 2), style: "dots", ...history.evaluation(name) }),
+    (name, i): Line => ({ name, colour: colourOf(i + 2), style: "dots", ...run.history.evaluation(name) }),
   );
-  return { title, note: "On held-out rows, decoded greedily.", xLabel: "step", lines };
+  const rows = names.length > 1 ? nameOfRows(run.config.rows) : nameOfScoredRows(run.config, names[0] ?? "");
+  return stepChart(run, title, lines, `On ${rows}, decoded greedily.`);
 }
 
-export function progressCharts(history: History, score: string): Chart[] {
+export function progressCharts(run: RunFacts): Chart[] {
+  const { history, metric: score } = run;
   const headline = history.metrics.has("reward") ? "reward" : "loss";
   const ofSets = [...history.evaluations.keys()].filter((name) => name.endsWith(`/${score}`));
-  // A first set that has a name is logged under both.
+  // The first set's metrics are logged both with and without its name, and should be drawn once.
   const isListed = ofSets.some((name) => isDeepStrictEqual(history.evaluation(name), history.evaluation(score)));
   const unit = timeUnit(history.seconds);
   return [
-    metricChart(history, `Training ${headline}`, [[headline, headline]]),
-    evaluationChart(history, `Evaluation ${score}`, isListed ? ofSets : [score, ...ofSets]),
+    metricChart(run, `Training ${headline}`, [[headline, headline]]),
+    evaluationChart(run, `Evaluation ${score}`, isListed ? ofSets : [score, ...ofSets]),
   ].flatMap((chart) => [
     { ...chart, title: `${chart.title} by step` },
     {
@@ -54,18 +70,19 @@ function spikeChart(history: History): Chart {
   };
 }
 
-export function signalCharts(history: History): Chart[] {
+export function signalCharts(run: RunFacts): Chart[] {
+  const { history } = run;
   const rewards = history.rewardNames.map((name): [string, string] => [name, `rewards/${name}/mean`]);
   return [
     spikeChart(history),
     metricChart(
-      history,
+      run,
       "Reward variance between and within thoughts",
       Object.entries({ between: "variance/between", within: "variance/within" }),
       "Between is how much a prompt's thoughts differ in value, and within is how much the answers to one thought differ. The larger within is, the more further answers help.",
     ),
     metricChart(
-      history,
+      run,
       "What the groups can teach",
       Object.entries({
         NoZeroRate: "no_zero_rate",
@@ -74,18 +91,15 @@ export function signalCharts(history: History): Chart[] {
       }),
       "A group is all the answers to one prompt. These are the shares of groups that earned some accuracy reward, of groups whose rewards were all equal, and of answers pushed the other way from their thought.",
     ),
-    metricChart(history, "Each reward", rewards.length > 1 ? rewards : []),
+    metricChart(run, "Each reward", rewards.length > 1 ? rewards : []),
   ];
 }
 
-/** The values as they were logged, with no average. */
-export function everyChart(history: History): Chart[] {
+/** A chart of each metric as it was logged, with no average. */
+export function everyChart(run: RunFacts): Chart[] {
+  const { metrics, evaluations } = run.history;
   return [
-    ...[...history.metrics].map(([name, curve]) => ({
-      title: name,
-      xLabel: "step",
-      lines: [{ name, colour: colourOf(0), ...curve }],
-    })),
-    ...[...history.evaluations.keys()].map((name) => evaluationChart(history, `Evaluation ${name}`, [name])),
+    ...Array.from(metrics, ([name, curve]) => stepChart(run, name, [{ name, colour: colourOf(0), ...curve }])),
+    ...Array.from(evaluations.keys(), (name) => evaluationChart(run, `Evaluation ${name}`, [name])),
   ];
 }

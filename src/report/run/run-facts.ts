@@ -1,14 +1,15 @@
-/** What a run's folder holds, as the parts of its page ask for it. */
+/** Reads from a run's folder what the sections of its report need. */
 import { basename } from "node:path";
 import { type EvaluatedRow, evaluatedSteps, readEvaluatedRows } from "../../run/evaluated-rows.js";
-import type { RunConfig } from "../../run/format.js";
+import { HELD_OUT, type RunConfig } from "../../run/format.js";
 import { checkpointToUse } from "../../run/recovery.js";
 import { RunFolder } from "../../run/run-folder.js";
 import { accuracyOf } from "../../scoring/reward-values.js";
 import { UserError } from "../../util/errors.js";
-import { type Curve, History } from "../history.js";
+import { after, type Curve, History } from "../history.js";
+import { nameOfScoredRows } from "../terms.js";
 
-/** A figure that each held-out row has. */
+/** A score that each evaluated row has. */
 export interface RowScore {
   name: string;
   /** 1 if more is better, and otherwise -1. */
@@ -32,15 +33,21 @@ function chosenOf(folder: string, warnings: string[]): RunFacts["chosen"] {
 
 export class RunFacts {
   readonly history: History;
-  /** The evaluation metric that is the score, its curve, and 1 if more is better or else -1. */
+  /** The evaluation metric that is the run's score. */
   readonly metric: string;
+  /** The score at each evaluation under the present rewards. Earlier ones cannot be compared with these. */
   readonly scores: Curve;
+  /** 1 if a higher score is better, and otherwise -1. */
   readonly sign: number;
+  /** The last step under earlier rewards, or -1 if the rewards were never edited. */
+  readonly editedAt: number;
+  /** What to call the rows that the score is measured on, such as "held-out rows" or "training rows". */
+  readonly rowsName: string;
   /** The checkpoint that the folder stands for: its best, or else its newest, that is not damaged. */
   readonly chosen?: { name: string; step: number };
   /** Why a better or newer checkpoint was not chosen. */
   readonly passedOver: string[] = [];
-  /** The evaluations whose rows are stored. */
+  /** The steps of `scores` whose evaluated rows are stored. */
   readonly rowSteps: number[];
   private readonly rowsRead = new Map<number, EvaluatedRow[]>();
 
@@ -50,24 +57,30 @@ export class RunFacts {
   ) {
     this.history = new History(folder);
     this.metric = String(config.metricForBestModel ?? "accuracy");
-    this.scores = this.history.evaluation(this.metric);
+    this.editedAt = config.rewardsEditedAt ?? -1;
+    this.scores = after(this.history.evaluation(this.metric), this.editedAt);
+    this.rowsName = nameOfScoredRows(config, this.metric);
     this.sign = config.greaterIsBetter === false ? -1 : 1;
     this.chosen = chosenOf(folder, this.passedOver);
     this.rowSteps = evaluatedSteps(folder).filter((evaluated) => this.scores.x.includes(evaluated));
+  }
+
+  get isHeldOut(): boolean {
+    return this.rowsName === HELD_OUT;
   }
 
   get isFinished(): boolean {
     return this.history.steps >= Number(this.config.maxSteps);
   }
 
-  /** Undefined for a step that was not evaluated. */
+  /** The score at `step`, or undefined if that step was not evaluated under the present rewards. */
   scoreAt(step: number): number | undefined {
     return this.scores.y[this.scores.x.indexOf(step)];
   }
 
-  /** A point for each rollout. The steps that reuse one log its figures again, and are no new evidence. */
+  /** A metric with one point for each rollout under the present rewards. A step that reuses a rollout is no new evidence. */
   perRollout(name: string): Curve {
-    const { x, y } = this.history.metric(name);
+    const { x, y } = after(this.history.metric(name), this.editedAt);
     const isFirst = (_: number, i: number): boolean => ((x[i] ?? 1) - 1) % Number(this.config.numIterations ?? 1) === 0;
     return { x: x.filter(isFirst), y: y.filter(isFirst) };
   }
@@ -78,7 +91,7 @@ export class RunFacts {
     return rows;
   }
 
-  /** The score itself if it is a reward. A task's own metric has no value for one row, so the total reward stands in. */
+  /** How to score one row. A task's own metric has no value for one row, so the total reward stands in for it. */
   rowScore(): RowScore {
     const rows = this.rows(this.rowSteps[0] ?? 0);
     const named = rows.find(({ set }) => set !== undefined && this.metric.startsWith(`${set}/`))?.set;

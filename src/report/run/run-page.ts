@@ -5,12 +5,11 @@ import { readStudy, runPath } from "../../run/study.js";
 import { UserError } from "../../util/errors.js";
 import { brief, duration, fixed, MISSING } from "../figures.js";
 import { SPIKE } from "../history.js";
-import { methodName } from "../method-name.js";
 import { CHART_HELP, chartGrid } from "../page/chart.js";
-import { GSS, TERMS } from "../page/glossary.js";
 import { type Markup, markup, table } from "../page/markup.js";
 import { linkTo, page, REPORT_FILE } from "../page/page.js";
-import { heldOutBrowser } from "./row-browser.js";
+import { GSS, methodName, TERMS } from "../terms.js";
+import { rowBrowser } from "./row-browser.js";
 import { everyChart, progressCharts, signalCharts } from "./run-charts.js";
 import { RunFacts } from "./run-facts.js";
 import { treeBrowser } from "./trees.js";
@@ -24,18 +23,18 @@ function methodText(config: RunConfig): string {
     : `${name}, with K = ${K} thoughts a prompt and M = ${M} answers a thought`;
 }
 
-function tiles({ history, config, metric, scores }: RunFacts): Markup {
+function tiles({ history, config, metric, scores, rowsName }: RunFacts): Markup {
   const { secondsPerStep, gradientSpikes, noZeroRate, inconsistencyRate } = history.diagnostics();
   const ends = (values: number[], digits: number): string[] =>
     values.filter((_, i) => i === 0 || i === values.length - 1).map((value) => fixed(value, digits));
-  // A norm is part of its own mean, so in so few steps none can be that many times as large.
+  // A norm is part of its own mean, so in SPIKE steps or fewer none can be over SPIKE times that mean.
   const canSpike = history.steps > SPIKE || gradientSpikes > 0;
   const shown = [
     ["Steps", `${fixed(history.steps, 0)} of ${fixed(Number(config.maxSteps), 0)}`],
     [
       `Evaluation ${metric}`,
       ends(scores.y, 3).join(" → ") || MISSING,
-      `At step ${ends(scores.x, 0).join(" and step ")}.`,
+      `At step ${ends(scores.x, 0).join(" and step ")}, on ${rowsName}.`,
     ],
     [
       "Training time",
@@ -58,7 +57,7 @@ function studyOf(folder: string, seed: number): { folder: string; arm: string } 
     const arm = readStudy(above)?.arms.find(({ name }) => join(above, runPath(name, seed)) === resolve(folder));
     return arm && { folder: above, arm: arm.name };
   } catch (error) {
-    // A file of that name, two folders up, need not be ours.
+    // A study.json two folders up may belong to another program.
     if (error instanceof UserError) return undefined;
     throw error;
   }
@@ -77,14 +76,14 @@ export function runPage(folder: string, config: RunConfig, linkBase: string): st
     setting,
     typeof value === "string" ? value : JSON.stringify(value),
   ]);
-  const charts = markup`<h2>Progress</h2>${CHART_HELP}${chartGrid(progressCharts(history, run.metric))}
-<h2>The learning signal</h2>${chartGrid(signalCharts(history))}`;
+  const charts = markup`<h2>Progress</h2>${CHART_HELP}${chartGrid(progressCharts(run))}
+<h2>The learning signal</h2>${chartGrid(signalCharts(run))}`;
   return page(
     study ? `${study.arm}, seed ${config.seed}` : basename(resolve(folder)),
     markup`${back}<p>${about.filter(Boolean).join(" · ")}</p>${verdict(run)}${tiles(run)}
 ${history.steps > 0 ? charts : markup`<h2>No step has ended yet</h2>`}
-${heldOutBrowser(run)}${treeBrowser(folder)}
-<details><summary>Every logged figure</summary>${chartGrid(everyChart(history))}</details>
+${rowBrowser(run)}${treeBrowser(folder)}
+<details><summary>Every logged metric</summary>${chartGrid(everyChart(run))}</details>
 <details class="settings"><summary>Settings</summary>${table([["setting", "value"], ...settings])}</details>`,
   );
 }

@@ -77,10 +77,10 @@ const rewardsOf = ({ tree }: Example): number[] => present(leavesOf(tree.childre
 
 /** What the page's script lists and filters a tree by. */
 export interface TreeEntry {
-  /** Its name in the page's address. */
+  /** The tree's name in the page's address. */
   key: string;
   label: string;
-  /** The mean; null if no answer was scored. */
+  /** The mean reward, or null if no answer was scored. */
   reward: number | null;
   isFlat: boolean;
 }
@@ -89,7 +89,7 @@ function entriesOf(examples: readonly Example[]): TreeEntry[] {
   const keys = examples.map(({ step, row }) => `tree-${step}-${row}`);
   return examples.map((shown, i) => {
     const [key, rewards] = [must(keys[i]), rewardsOf(shown)];
-    // Rounded as it is shown, so that a filter set to the shown figure finds it.
+    // The reward is rounded as it is shown, so that a filter set to the shown number finds the tree.
     const reward = rewards.length > 0 ? rounded(mean(rewards)) : null;
     return {
       key: keys.indexOf(key) === i ? key : `${key}-${i}`,
@@ -100,13 +100,13 @@ function entriesOf(examples: readonly Example[]): TreeEntry[] {
   });
 }
 
-/** Nothing for a run that has sampled no tree. */
+/** The section of trees, which is empty for a run that has sampled none. */
 export function treeBrowser(run: string): Markup {
   const kept = sampleLines(join(run, "examples.jsonl"), example, 200, 16e6);
   const examples = kept.length > 0 ? kept : sampleLines(join(run, "rollouts.jsonl"), example, 16, 4e6);
   if (examples.length === 0) return markup``;
   const entries = entriesOf(examples);
-  // A tree whose rewards are all equal teaches nothing, and shows as little.
+  // The page opens on a tree whose rewards differ, since one with equal rewards has no advantages to show.
   const opening = must(entries.findLast((entry) => !entry.isFlat) ?? entries.at(-1));
   const roles = new Set(
     examples.flatMap(({ truth = [], marks = [] }) => [truth, ...marks].flat()).map(({ role }) => role),

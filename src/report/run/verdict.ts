@@ -15,7 +15,7 @@ interface RowChange extends Change {
   isOfScore: boolean;
 }
 
-/** From step 0, over the rows that were scored both times. */
+/** The change from step 0 to `step`, over the rows that were scored both times. */
 function rowChange(run: RunFacts, step: number, picks?: number): RowChange | undefined {
   const { name, sign, set, of } = run.rowScore();
   const first = new Map(run.rows(0).map((row) => [rowKey(row), of(row)]));
@@ -43,29 +43,37 @@ function evidence(rows: RowChange | undefined, difference: string): string {
   return `That is ${difference}. It has no interval, because it is not the mean of the stored rows. On those ${counted(rows.count, "row")}, ${rows.name} changed by ${changeText(rows)}: ${tally}`;
 }
 
-/** What the training log alone can say. */
+/** How the training reward or loss moved, for a run whose evaluations cannot show a change. */
 function trainingTrend(run: RunFacts): string {
   const name = run.history.metrics.has("reward") ? "reward" : "loss";
   const trend = drift(run.perRollout(name));
   if (!trend) return "";
   const unit = Number(run.config.numIterations ?? 1) > 1 ? "rollout" : "step";
-  return `On the training data, the mean ${name} was ${fixed(trend.before)} over the first ${counted(trend.count, unit)} and ${fixed(trend.after)} over the last ${fixed(trend.count, 0)}: ${changeText(trend)}.`;
+  return `On the training data${run.editedAt < 0 ? "" : " since that edit"}, the mean ${name} was ${fixed(trend.before)} over the first ${counted(trend.count, unit)} and ${fixed(trend.after)} over the last ${fixed(trend.count, 0)}: ${changeText(trend)}.`;
 }
 
-/** How much better than step 0 a step scores; NaN if either was not evaluated. */
+/** How much better than step 0 a step scores. It is NaN unless both were evaluated under the present rewards. */
 const gainAt = (run: RunFacts, step: number): number =>
   run.sign * ((run.scoreAt(step) ?? NaN) - (run.scoreAt(0) ?? NaN));
 
-/** It judges the last evaluation, which, unlike the best, was not picked for its score. */
+/** Says whether the model got better. It judges the last evaluation, which, unlike the best, was not picked for its score. */
 function outcome(run: RunFacts): { tone?: "up" | "down"; headline: string; detail: string } {
   const { scores, metric } = run;
   const last = scores.x.at(-1) ?? 0;
   const gain = gainAt(run, last);
+  const subject = run.isHeldOut ? `held-out ${metric}` : `on ${run.rowsName}, ${metric}`;
+  const opening = subject.charAt(0).toUpperCase() + subject.slice(1);
+  if (run.editedAt >= 0) {
+    const latest = last > 0 ? `${opening} is ${fixed(run.scoreAt(last))} at step ${fixed(last, 0)}. ` : "";
+    return {
+      headline: `The rewards were edited after step ${fixed(run.editedAt, 0)}, so it is not known whether the model got better.`,
+      detail: `Scores up to that step cannot be compared with later ones. ${latest}${trainingTrend(run)}`,
+    };
+  }
   if (last === 0 || Number.isNaN(gain)) {
-    const isHeldOut = scores.x.length > 0 || run.config.evalData || run.config.validationSplit;
-    const start =
-      last === 0 && scores.x.length > 0 ? `Before training, held-out ${metric} was ${fixed(scores.y[0])}. ` : "";
-    const reason = isHeldOut ? "There are not two evaluations to compare" : "No rows were held out";
+    const evaluates = scores.x.length > 0 || run.config.evalData || run.config.validationSplit;
+    const start = last === 0 && scores.x.length > 0 ? `Before training, ${subject} was ${fixed(scores.y[0])}. ` : "";
+    const reason = evaluates ? "There are not two evaluations to compare" : "No rows were held out";
     return {
       headline: `${reason}, so it is not known whether the model got better.`,
       detail: start + trainingTrend(run),
@@ -75,7 +83,7 @@ function outcome(run: RunFacts): { tone?: "up" | "down"; headline: string; detai
   const digits = digitsFor(gain);
   const { set } = run.rowScore();
   const ofSet = set === undefined || metric.startsWith(`${set}/`) ? "" : ` on the set ${set}`;
-  const course = `Held-out ${metric}${ofSet} went from ${fixed(run.scoreAt(0), digits)} before training to ${fixed(run.scoreAt(last), digits)} at step ${fixed(last, 0)}${run.sign < 0 ? ", and lower is better" : ""}.`;
+  const course = `${opening}${ofSet} went from ${fixed(run.scoreAt(0), digits)} before training to ${fixed(run.scoreAt(last), digits)} at step ${fixed(last, 0)}${run.sign < 0 ? ", and lower is better" : ""}.`;
   const { rewardNames } = run.history;
   const isTotal = metric === "accuracy" && rewardNames.length > 0 && !rewardNames.includes(metric);
   const meaning = isTotal ? "The task has no reward named accuracy, so its total reward stands in for it." : "";
@@ -87,7 +95,9 @@ function outcome(run: RunFacts): { tone?: "up" | "down"; headline: string; detai
   ].join(" ");
   if (gain === 0) return { headline: "The score ended where it began.", detail };
   const isSure = rows?.isOfScore && direction(rows) !== 0;
-  const doubt = rows?.isOfScore ? ", though by no more than noise could explain" : " on the held-out rows";
+  const doubt = rows?.isOfScore ? ", though by no more than noise could explain" : ` on the ${run.rowsName}`;
+  // A gain on rows that the model may have been trained on does not show that it got better.
+  if (gain > 0 && !run.isHeldOut) return { headline: `The model scores better on ${run.rowsName}.`, detail };
   if (gain > 0)
     return {
       tone: isSure ? "up" : undefined,
@@ -104,6 +114,8 @@ function whichCheckpoint(run: RunFacts): Markup {
   const { name, step } = run.chosen;
   const [gain, score] = [gainAt(run, step), `${run.metric} ${fixed(run.scoreAt(step))}`];
   const use = markup`<b>Use <code>${name}</code>.</b>`;
+  if (run.editedAt >= 0 && run.scoreAt(step) !== undefined)
+    return markup`${use} It has ${score}, the best since the rewards were edited.`;
   if (Number.isNaN(gain))
     return markup`${use} It is the newest, and no evaluation compares it with the starting model.`;
   if (gain <= 0) {
