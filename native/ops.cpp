@@ -20,7 +20,8 @@ using torch::autograd::Node;
 using Tensors = torch::autograd::variable_list;
 using MaybeTensor = std::optional<Tensor>;
 
-// The widest that the processor has, or null. GRPO_MA_KERNELS=avx2 holds a processor with AVX-512 to the narrower set.
+// The kernels of the widest instruction set that the processor has, or null.
+// GRPO_MA_KERNELS=avx2 holds a processor with AVX-512 to the narrower set.
 const kernels::Kernels* const cpu = [] {
 #if defined(__x86_64__)
   __builtin_cpu_init();
@@ -81,7 +82,7 @@ Tensor product(const Operand& a, const Operand& b, float alpha = 1, const Tensor
   return result;
 }
 
-// A way to compute a node's result again from what the node saves anyway. Empty unless that is cheap.
+// Returns a function that recomputes a node's result from what the node saves anyway, or none if that is not cheap.
 std::function<Tensor()> remakerOf(Node* node);
 
 // x·wᵀ + scale·(x·aᵀ)·bᵀ
@@ -237,7 +238,7 @@ std::function<Tensor()> remakerIf(Node* node) {
   return [own] { return Op::again(own->ctx_.get_saved_variables(), own->ctx_.saved_data["number"].toDouble()); };
 }
 
-// The results of norms and gates are three tenths of what a block would save.
+// The results of norms and gates are recomputed, since they are three tenths of what a block would otherwise save.
 std::function<Tensor()> remakerOf(Node* node) {
   if (auto remake = remakerIf<RmsNorm>(node)) return remake;
   if (auto remake = remakerIf<Swiglu>(node)) return remake;
@@ -325,7 +326,7 @@ struct DeltaRule : Function<DeltaRule> {
             static_cast<const kernels::Chunk*>(t[4].const_data_ptr()), t[4].size(0), float(eps)};
   }
 
-  // In a tree there is one state at first, and each chunk adds one.
+  // A tree starts with one state, and each chunk adds one.
   static Tensors checkedInputs(const Tensors& t, bool isTree) {
     const int64_t tokens = t[0].size(0), heads = t[3].size(1);
     int64_t states = isTree ? 1 : t[3].size(0), next = 0;

@@ -9,6 +9,7 @@
 #include <torch/csrc/autograd/autograd.h>
 
 #include "guards.h"
+#include "heap.h"
 #include "platform.h"
 #include "values.h"
 
@@ -76,7 +77,7 @@ Napi::Value callOperator(Call call) {
 double fromBytes(Call call) {
   const auto shape = toVector(call[1], toInteger);
   const at::ScalarType type = toDType(call[2]);
-  // Last, since reading the shape can run a getter that detaches the buffer.
+  // The bytes are taken last, since reading the shape can run a getter that detaches the buffer.
   const std::span<const char> bytes = toSpan(call[0]);
   at::Tensor result = at::empty(shape, type);
   TORCH_CHECK(result.nbytes() == bytes.size(), bytes.size(), " bytes do not fill the shape ", result.sizes());
@@ -128,7 +129,7 @@ double useCuda(Call call) {
   at::accelerator::setDeviceIndex(device);
   // cuDNN's attention plans anew for each shape, and before 9.26 can give NaN gradients under a mask.
   at::globalContext().setSDPUseCuDNN(false);
-  constexpr int MAJOR = 75, MINOR = 76;  // of CUdevice_attribute
+  constexpr int MAJOR = 75, MINOR = 76;  // the compute capability's two values of CUdevice_attribute
   const int handle = askDriver("cuDeviceGet", device);
   return 10 * askDriver("cuDeviceGetAttribute", MAJOR, handle) + askDriver("cuDeviceGetAttribute", MINOR, handle);
 }
@@ -156,6 +157,7 @@ Napi::Object init(Napi::Env env, Napi::Object exports) {
   define(exports, "free", [](Call c) { for (int64_t handle : toVector(c[0], toInteger)) state(c).handles.remove(handle); });
   define(exports, "liveTensors", [](Call c) { return double(state(c).handles.size()); });
   define(exports, "releaseMemory", [](Call) { platform::releaseFreedMemory(); });
+  define(exports, "setResidentLimit", [](Call c) { TrimmingAllocator::installed().setLimit(toInteger(c[0])); });
   define(exports, "shape", [](Call c) { return numbers(c.Env(), tensor(c, 0).sizes()); });
   define(exports, "dtype", [](Call c) { return dtypeName(tensor(c, 0).scalar_type()); });
   define(exports, "device", [](Call c) { return tensor(c, 0).device().str(); });

@@ -6,7 +6,7 @@ namespace bridge {
 
 using Arguments = std::vector<c10::IValue>;
 
-// The lists: weights, gradients, two moments, the largest second moments (for AMSGrad) and step counts.
+// AdamW takes six lists: weights, gradients, two moments, the largest second moments (for AMSGrad) and step counts.
 inline void guardAdamW(const Arguments& arguments) {
   const auto weights = arguments[0].toTensorVector();
   for (int list = 0; list < 6; list++) {
@@ -28,7 +28,7 @@ inline void guardAttention(const Arguments& arguments) {
   TORCH_CHECK(k.dim() == q.dim() && v.sizes() == k.sizes(), "expected keys and values of one shape, with the queries' axes");
 }
 
-// It only ever stands for a move in memory, and a change of shape would go behind the back of a saved gradient.
+// set_ is used only to move a tensor in memory. A change of shape would invalidate what autograd has saved.
 inline void guardSet(const Arguments& arguments) {
   const at::Tensor &target = arguments[0].toTensor(), &source = arguments[1].toTensor();
   TORCH_CHECK(target.sizes() == source.sizes() && target.dtype() == source.dtype() && !target.requires_grad() &&

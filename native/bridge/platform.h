@@ -1,9 +1,14 @@
-// What differs between Linux and macOS. src/engine/runtime/platform.ts is its other half.
+// The system calls that differ between Linux and macOS. The build's differences are in src/engine/runtime/platform.ts.
 #pragma once
 #include <fcntl.h>
 #include <sys/socket.h>
+#include <unistd.h>
+
+#include <cstdint>
+#include <cstdio>
 
 #ifdef __APPLE__
+#include <mach/mach.h>
 #include <malloc/malloc.h>
 #else
 #include <malloc.h>
@@ -27,7 +32,24 @@ inline void releaseFreedMemory() {
 #endif
 }
 
-// A stream socket that child processes do not inherit, or -1.
+// Returns the size of the process's resident memory, or 0 if the system does not tell it.
+inline int64_t residentBytes() {
+#ifdef __APPLE__
+  mach_task_basic_info_data_t info{};
+  mach_msg_type_number_t count = MACH_TASK_BASIC_INFO_COUNT;
+  task_info(mach_task_self(), MACH_TASK_BASIC_INFO, reinterpret_cast<task_info_t>(&info), &count);
+  return info.resident_size;
+#else
+  long pages = 0;
+  if (FILE* file = std::fopen("/proc/self/statm", "re")) {
+    std::fscanf(file, "%*s %ld", &pages);
+    std::fclose(file);
+  }
+  return pages * sysconf(_SC_PAGESIZE);
+#endif
+}
+
+// Returns a stream socket that child processes do not inherit, or -1.
 inline int privateSocket(int family) {
 #ifdef __APPLE__
   const int file = socket(family, SOCK_STREAM, 0);

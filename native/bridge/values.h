@@ -61,7 +61,7 @@ inline std::string toString(Napi::Value value) {
   return value.As<Napi::String>();
 }
 
-// The bytes of a typed array, valid until JavaScript next runs.
+// Returns the bytes of a typed array, which are valid until JavaScript next runs.
 inline std::span<const char> toSpan(Napi::Value value) {
   TORCH_CHECK(value.IsTypedArray(), "expected a typed array");
   void* data = nullptr;

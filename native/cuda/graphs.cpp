@@ -20,7 +20,7 @@ struct State {
   std::optional<c10::cuda::CUDAStream> side;
 };
 
-// Never destroyed: at exit CUDA may have gone before it.
+// The state is never destroyed, since at exit CUDA may already have shut down.
 State& state = *new State;
 
 // The default stream cannot record. Waiting for the device at each switch orders the two streams' work and memory.
@@ -49,13 +49,13 @@ double beginCapture(Call call) {
 }
 
 // A failed capture leaves the allocator and the random generator believing that it goes on, and the plain path needs
-// both. Later versions track the first themselves. An empty capture resets the second.
+// both. Later versions of libtorch reset the allocator themselves. An empty capture resets the generator.
 void abandonCapture() {
 #if TORCH_VERSION_MAJOR == 2 && TORCH_VERSION_MINOR == 11
   try {
     c10::cuda::CUDACachingAllocator::endAllocateToPool(c10::cuda::current_device(), state.recordingPool);
   } catch (const c10::Error&) {
-    // The capture had got as far as ending that.
+    // The capture had already ended the allocator's recording.
   }
 #endif
   at::cuda::CUDAGraph empty;

@@ -35,7 +35,7 @@ struct State {
   intrusive_ptr<c10d::Work> sum;
 };
 
-// Never destroyed: a group's destructor waits for its work, which would keep the process from exiting.
+// The state is never destroyed: a group's destructor waits for its work, which would keep the process from exiting.
 State& state = *new State;
 
 template <class T>
@@ -162,7 +162,7 @@ Napi::Value gather(Call call) {
   });
 }
 
-// An operator, because tensor handles belong to the bridge.
+// This function is registered as an operator, because only the bridge can turn a handle into a tensor.
 void startSum(const at::Tensor& tensor) {
   TORCH_CHECK(tensor.is_contiguous(), "expected a contiguous tensor");
   std::vector<at::Tensor> tensors{tensor};

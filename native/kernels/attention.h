@@ -98,7 +98,7 @@ struct Block {
   }
 };
 
-// Deals one head's blocks out in turn, and visits those of one share.
+// Assigns one head's blocks to the shares round-robin, and visits the blocks of one share.
 template <class Visit>
 void eachBlock(const Attention& in, int64_t head, int64_t share, int64_t shares, Visit visit) {
   const int64_t size = divideUp(BLOCK_ROWS, in.heads / in.kvHeads);

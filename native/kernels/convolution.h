@@ -5,7 +5,7 @@
 namespace kernels {
 namespace {
 
-// A thread owns so many channels of every gradient, so the tokens that share a row add into it in a fixed order.
+// A thread owns this many channels of every gradient, so the tokens that share a row add into it in a fixed order.
 constexpr int64_t STRIP_CHANNELS = 512;
 
 template <class T>

@@ -15,10 +15,10 @@
 namespace kernels {
 namespace {
 
-constexpr int64_t PAIR_STRIDE = LONGEST_CHUNK + 16;  // of a row of pairs of tokens: an odd number of cache lines
-constexpr int64_t SOLVED_ROWS = 12;                  // substitution takes all earlier blocks of so many rows as one product
+constexpr int64_t PAIR_STRIDE = LONGEST_CHUNK + 16;  // a row of token pairs takes an odd number of cache lines
+constexpr int64_t SOLVED_ROWS = 12;                  // substitution goes in blocks of this many rows, with one product each
 
-// What is left under e⁻⁴⁰ counts as 0, since products of two such numbers would be denormal and slow.
+// A decay below e⁻⁴⁰ counts as 0, since products of two such numbers would be denormal and slow.
 Vec decayOf(Vec logs) { return logs < -40 ? Vec{} : exp(logs); }
 
 void setScaled(float* to, const float* x, float factor, int64_t count) {
@@ -44,14 +44,14 @@ struct HeadChunk {
   float *scores = take(2 * n * PAIR_STRIDE), *reading = take(2 * n * dk), *writing = take(n * dk);       // X·Kᵀ∘D, γ∘X, δ∘K
   float *errors = take(n * dv), *written = take(n * dv);                                                 // U = β∘errors
 
-  // Room for all that is taken, here and in `backward`.
+  // Returns scratch memory for every call of `take`, here and in `backward`.
   float* workspace() const {
     static thread_local Scratch scratch;
     return scratch.floats(n * (8 * dk + 5 * dv + 5 * PAIR_STRIDE + 4) + 16 * 16);
   }
   float* take(int64_t count) { return std::exchange(unused, unused + divideUp(count, 16) * 16); }
 
-  // Places in qkv, in g and beta, and in the output.
+  // These functions give a token's offset in qkv, in g and beta, and in the output.
   int64_t placeOfRow(int64_t r) const { return (chunk.start + r % n) * channels + ((r < n) * in.keyHeads + keyHead) * dk; }
   int64_t placeOfValue(int64_t i) const { return (chunk.start + i) * channels + 2 * in.keyHeads * dk + head * dv; }
   int64_t placeOfGate(int64_t i) const { return (chunk.start + i) * in.heads + head; }
@@ -143,7 +143,7 @@ struct HeadChunk {
     }
   }
 
-  // Back through `solve`'s substitution. From the gradient of what the queries read, in the second half of `dReads`, it
+  // The backward pass of `solve`. From the gradient of what the queries read, in the second half of `dReads`, it
   // finds that of what the keys read, and those of V and β.
   void solveBackward(const float* dAfter, float* dReads, const DeltaGradients& d) {
     float* dWritten = take(n * dv);
@@ -202,7 +202,7 @@ struct HeadChunk {
 
 thread_local Scratch treeStates, treeStateGradients;
 
-// One head's first state, and then its state after each chunk.
+// Returns one head's first state, followed by its state after each chunk.
 const float* statesDownTree(const DeltaRule& in, int64_t head, const float* first, float* out) {
   const int64_t size = in.keyDim * in.valueDim;
   float* states = treeStates.floats((in.chunkCount + 1) * size);

@@ -22,7 +22,7 @@ struct Product {
   bool add = false;
 };
 
-// Keys are the concatenation of `rangeCount` ranges. The last `count` keys belong to the queries themselves.
+// A run of queries, whose keys are the concatenation of `rangeCount` ranges. The last `count` keys belong to the queries themselves.
 struct Span { int32_t start, count, firstRange, rangeCount; };
 struct Range { int32_t start, count; };
 // The first of its span's keys that a query sees, and one past the last.
@@ -81,7 +81,7 @@ struct Kernels {
   void (*rotate)(const float* x, const float* cos, const float* sin, float direction, int64_t rows, int64_t heads,
                  int64_t headDim, float* out);
 
-  // out[row] = log-softmax(scale · logits[row])[tokens[row]]. With `derive`, the logits become its derivative in them.
+  // out[row] = log-softmax(scale · logits[row])[tokens[row]]. With `derive`, the logits are overwritten with its gradient.
   void (*chosenLogProbs)(float* logits, const int64_t* tokens, float scale, bool derive, int64_t rows, int64_t size,
                          float* out);
 
@@ -89,12 +89,13 @@ struct Kernels {
   // Adds to the gradients. dFilter may be null.
   void (*convolveBackward)(Convolution in, const float* dOut, float* dx, float* dBefore, float* dFilter);
 
-  // Over a tree. A state is [heads, keyDim, valueDim]: number 0 is `first`, and number c + 1 is that after chunk c.
+  // Runs the delta rule over a tree of chunks.
+  // A state is [heads, keyDim, valueDim]: number 0 is `first`, and number c + 1 is that after chunk c.
   void (*deltaRule)(const DeltaRule& in, const float* first, float* out, float* last);
   // d.qkv must be zeroed.
   void (*deltaRuleBackward)(const DeltaRule& in, const float* first, const float* dOut, const float* dLast,
                             const DeltaGradients& d);
-  // For a sampler. Each chunk in turn updates its state, which is a row of `pool`.
+  // Runs the delta rule for a sampler. Each chunk in turn updates its state, which is a row of `pool`.
   void (*deltaRuleInPlace)(const DeltaRule& in, float* pool, float* out);
 };
 

@@ -58,7 +58,7 @@ template <int ROWS, class T>
 
 template <class T>
 void dots(const Product p, int64_t from, int64_t to) {
-  // The tiles of some columns take turns to fetch the next columns' weights, so that memory never waits for arithmetic.
+  // Each tile of these columns prefetches a share of the next columns' weights, so that memory never waits for arithmetic.
   const int64_t tiles = divideUp(p.m, DOT_ROWS), pace = divideUp(DOT_COLUMNS * LANES * sizeof(T), tiles);
   for (int64_t j = from; j < to; j += DOT_COLUMNS) {
     const int64_t columns = least(DOT_COLUMNS, to - j);

@@ -39,7 +39,7 @@ struct Silu {
 };
 struct Gelu {
   static constexpr float LINEAR = 1.59576912f, CUBIC = 0.044715f * LINEAR;  // LINEAR is √(8/π)
-  // It passes −88 at x = −10, where the sigmoid would be denormal and slow.
+  // The polynomial is clamped because it passes −88 at x = −10, where the sigmoid would be denormal and slow.
   static Vec inner(Vec x) { return max(splat(-50), x * (LINEAR + CUBIC * x * x)); }
   static Vec timesSlope(Vec x) { return x * (LINEAR + 3 * CUBIC * x * x); }
 };
@@ -89,7 +89,7 @@ void chosenLogProbs(float* logits, const int64_t* tokens, float scale, bool deri
     for (int64_t i = whole; i < size; i++) last[i - whole] = row[i];
     for (int64_t i = 0; i < whole; i += LANES) tops = max(tops, load(row + i));
     const float top = largest(max(tops, last)), chosen = (row[tokens[r]] - top) * scale;
-    // Summed in runs, so that a large vocabulary's small terms are not rounded away.
+    // The terms are summed in runs, so that a large vocabulary's small terms are not rounded away.
     last = exp((last - top) * scale);
     double total = sum(last);
     for (int64_t run = 0; run < whole; run += 64 * LANES) {

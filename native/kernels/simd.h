@@ -42,7 +42,7 @@ inline Vec load(const float* p) {
 }
 inline void store(float* p, Vec x) { std::memcpy(p, &x, sizeof x); }
 
-// With `left`, only so many lanes are touched, and the others read as 0.
+// Loads and stores that are given `left` touch only that many lanes, and the others read as 0.
 #if defined(__AVX512F__)
 inline Vec load(const Bf16* p) { return (Vec)((Ints)_mm512_cvtepu16_epi32(_mm256_loadu_si256((const __m256i*)p)) << 16); }
 inline Vec loadFirst(const float* p, int64_t left) { return _mm512_maskz_loadu_ps((1u << left) - 1, p); }
@@ -83,7 +83,7 @@ inline void keepInRegister(Vec& x) {
 inline float widen(float x) { return x; }
 inline float widen(Bf16 x) { return __builtin_bit_cast(float, uint32_t(x) << 16); }
 
-// Cut a and b into runs of RUN lanes. This gives the even runs of both in turn, or with ODD the odd ones.
+// Cuts a and b into runs of RUN lanes, and interleaves their even runs, or with ODD their odd ones.
 template <int RUN, bool ODD, int... LANE>
 inline Vec runsOf(Vec a, Vec b, std::integer_sequence<int, LANE...>) {
   return __builtin_shufflevector(a, b, (LANE & RUN ? LANES + LANE - RUN : LANE) + (ODD ? RUN : 0)...);
@@ -105,7 +105,7 @@ template <int RUN = LANES / 2>
   if constexpr (RUN > 1) transpose<RUN / 2>(rows);
 }
 
-// Lane i is the sum of rows[i], for LANES rows, which it overwrites.
+// Returns a vector whose lane i is the sum of rows[i]. It takes LANES rows, and overwrites them.
 template <int RUN = LANES / 2>
 [[gnu::always_inline]] inline Vec sums(Vec* rows) {
 #pragma GCC unroll 8

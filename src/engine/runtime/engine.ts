@@ -12,7 +12,7 @@ import { openDevice } from "./device.js";
 import { findLibtorch, type Libtorch } from "./libtorch.js";
 import { rankEnvironment } from "./rank-environment.js";
 
-/** What stands in for plain operators on a GPU. */
+/** The faster alternatives to stock operators that a GPU may use. */
 export interface FastPaths {
   /** Flash attention, which reads the cache through a page table, or before libtorch 2.12 as one stretch a sequence. */
   flash?: "pages" | "stretches";
@@ -27,13 +27,18 @@ export interface Engine extends FastPaths {
   dtype: "float32" | "bfloat16";
   /** Whether our CPU kernels stand in for stock operators. */
   kernels: boolean;
-  /** In bytes. */
+  /** The most bytes to use: of the process's resident memory on a CPU, and of the device's memory on a GPU. */
   memoryBudget: number;
+  /** The resident memory that the process had when this engine started, with its rows, tokenizers and rewards. */
+  startBytes?: number;
 }
+
+/** The part of a CPU's budget that tensors leave free, for what JavaScript's heap and buffers add during a run. */
+export const HEAP_GROWTH_BYTES = 0.08e9;
 
 let starting: Promise<Libtorch> | undefined;
 
-/** The libtorch of an engine that has been started. */
+/** Returns the libtorch of the engine, which must have been started. */
 export function loadedLibtorch(): Promise<Libtorch> {
   return must(starting);
 }
@@ -51,7 +56,7 @@ async function load(cuda: boolean, localSize: number, notify: Notify): Promise<L
   return torch;
 }
 
-/** Those that a GPU should have. `withProvenPaths` checks them before they are used. */
+/** Returns the fast paths that a GPU should have. `withProvenPaths` checks them before they are used. */
 async function fastPathsOf(torch: Libtorch, notify: Notify): Promise<FastPaths> {
   const graphs = await loadGraphs(torch, notify).catch((error: unknown) => {
     notify(warning(phrase`Decoding without CUDA graphs, which is slower. ${phraseOf(error)}`));
@@ -60,7 +65,7 @@ async function fastPathsOf(torch: Libtorch, notify: Notify): Promise<FastPaths> 
   return { flash: torch.version.startsWith("2.11.") ? "stretches" : "pages", graphs, wideProduct: true };
 }
 
-/** Whether libtorch's allocator, or a library below it, has refused. */
+/** Whether an error says that libtorch's allocator, or a library below it, is out of memory. */
 export function isOutOfMemory(error: unknown): boolean {
   return (
     /out of memory|can't allocate memory|bad_alloc|ALLOC_FAILED/i.test(messageOf(error)) &&
@@ -83,12 +88,17 @@ export async function startEngine(settings: MachineSettings, notify: Notify): Pr
     notify(warning(phrase`${threads} is above the ${availableParallelism()} cores here, which is slow.`));
   }
   const dtype = settings.dtype !== "auto" ? settings.dtype : device.isAmpereOrLater ? "bfloat16" : "float32";
+  const memoryBudget = settings.memoryGb ? settings.memoryGb * 1e9 : 0.8 * device.memory;
+  const residentLimit = device.name === "cpu" ? memoryBudget - HEAP_GROWTH_BYTES : Infinity;
+  bridge().setResidentLimit(Math.floor(Math.min(residentLimit, Number.MAX_SAFE_INTEGER)));
+  bridge().releaseMemory();
   const hasKernels = process.env.GRPO_MA_KERNELS !== "0" && bridge().findOperator("grpo_ma::linear") >= 0;
   return {
     device: device.name,
     dtype,
     kernels: hasKernels && device.name === "cpu" && dtype === "float32",
-    memoryBudget: settings.memoryGb ? settings.memoryGb * 1e9 : 0.8 * device.memory,
+    memoryBudget,
+    startBytes: process.memoryUsage.rss(),
     ...(device.isAmpereOrLater && dtype === "bfloat16" && (await fastPathsOf(torch, notify))),
   };
 }

@@ -8,7 +8,7 @@ export interface Handle {
 
 /** The functions of native/bridge. Those that make tensors return their handles. */
 export interface Bridge {
-  /** −1 if there is no such operator, or it is not on the list. */
+  /** Returns an operator's number, or −1 if libtorch lacks it or operators.ts does not list it. */
   findOperator(name: string): number;
   callOperator(operator: number, ...args: unknown[]): number | number[];
   fromBytes(bytes: ArrayBufferView, shape: readonly number[], dtype: DType): number;
@@ -17,6 +17,8 @@ export interface Bridge {
   liveTensors(): number;
   /** Hands freed heap memory back to the system. */
   releaseMemory(): void;
+  /** From now on, freed heap memory goes back to the system before a new tensor would take the process over `bytes`. */
+  setResidentLimit(bytes: number): void;
   shape(tensor: Handle): number[];
   dtype(tensor: Handle): DType;
   device(tensor: Handle): string;
@@ -24,18 +26,18 @@ export interface Bridge {
   trackGrad(tensor: Handle): void;
   grad(tensor: Handle): number;
   backward(outputs: Handle[], gradients: Handle[]): void;
-  /** Returns the mode before. */
+  /** Turns autograd on or off, and returns whether it was on. */
   setGradMode(enabled: boolean): boolean;
   seed(device: string, seed: number): void;
   threads(): number;
   setThreads(count: number): void;
   loadCuda(): void;
   cudaDevices(): number;
-  /** Each as 1000 × major + 10 × minor. */
+  /** Returns each version as 1000 × major + 10 × minor. */
   cudaVersions(): [driver: number, runtime: number];
-  /** Makes it this thread's device, and returns its compute capability as 10 × major + minor. */
+  /** Makes `device` this thread's GPU, and returns its compute capability as 10 × major + minor. */
   useCuda(device: number): number;
-  /** `available` is what no other process holds. */
+  /** Returns a GPU's memory in bytes. `available` is what no other process holds. */
   cudaMemory(device: number): [total: number, peak: number, available: number];
   /** Whether an operator would run on CUDA tensors. */
   hasCudaKernel(operator: number): boolean;
