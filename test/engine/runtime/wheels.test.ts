@@ -1,7 +1,9 @@
+import { execFileSync } from "node:child_process";
 import { hash, randomBytes } from "node:crypto";
 import { once } from "node:events";
 import { existsSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { createServer } from "node:http";
+import { createServer as createSecureServer } from "node:https";
 import { dirname, join } from "node:path";
 import { afterEach, beforeEach, describe, expect, it, onTestFinished, vi } from "vitest";
 import { fetchWheels } from "../../../src/engine/runtime/wheels/fetch-wheels.js";
@@ -19,7 +21,8 @@ const pinned = (bytes) => ({
 const WHEEL = pinned(BYTES);
 
 beforeEach(() => {
-  for (const name of Object.keys(process.env)) if (/^PIP_|_proxy$/i.test(name)) vi.stubEnv(name, undefined);
+  for (const name of Object.keys(process.env))
+    if (/^PIP_|_proxy$|_CA_|^SSL_CERT/i.test(name)) vi.stubEnv(name, undefined);
   vi.stubEnv("PIP_CONFIG_FILE", "/dev/null");
 });
 afterEach(() => vi.unstubAllEnvs());
@@ -115,6 +118,83 @@ describe("a wheel", () => {
     expect(storage.requests.map(({ headers }) => headers.authorization)).toEqual([undefined]);
     await index((_, response) => response.writeHead(403).end(), undefined, "me:secret@");
     await expect(fetched()).rejects.toThrow(/^Cannot download http:\/\/127.*status 403/);
+  });
+});
+
+describe("an index", () => {
+  const PAGE = `<a href="/files/${WHEEL.file}">y</a>`;
+  const answer = (request, response) =>
+    request.url.startsWith("/files/") ? sendRange(request, response) : response.end(PAGE);
+
+  /** Makes a server on a free port pip's index, and returns its host and port. */
+  async function serve(server, scheme = "http") {
+    await once(server.listen(0, "127.0.0.1"), "listening");
+    onTestFinished(() => server.close().closeAllConnections());
+    const host = `127.0.0.1:${server.address().port}`;
+    vi.stubEnv("PIP_INDEX_URL", `${scheme}://${host}/simple`);
+    return host;
+  }
+
+  function selfSigned() {
+    const [key, cert] = [join(scratch(), "key.pem"), join(scratch(), "cert.pem")];
+    const options = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 -subj /CN=index";
+    const more = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", cert];
+    execFileSync("openssl", [...options.split(" "), ...more], { stdio: "ignore" });
+    return { path: cert, tls: { key: readFileSync(key), cert: readFileSync(cert) } };
+  }
+
+  it.each(["PIP_CERT", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"])("is trusted by %s", async (name) => {
+    const { path, tls } = selfSigned();
+    await serve(createSecureServer(tls, answer), "https");
+    vi.stubEnv("NODE_EXTRA_CA_CERTS", join(scratch(), "gone.pem")).stubEnv(name, path);
+    await fetched();
+  });
+
+  it("is trusted by PIP_TRUSTED_HOST, which does not pass to a host that it redirects to", async () => {
+    const { tls } = selfSigned();
+    const storage = await serve(createSecureServer(tls, answer), "https");
+    const redirect = (request, response) =>
+      response.writeHead(302, { location: `https://${storage}${request.url}` }).end();
+    const front = await serve(createSecureServer(tls, redirect), "https");
+    vi.stubEnv("PIP_TRUSTED_HOST", front);
+    await expect(fetched()).rejects.toThrow(/certificate.*set PIP_CERT .* or PIP_TRUSTED_HOST/);
+    for (const hosts of [`${front} ${storage}`, "127.0.0.1"]) {
+      vi.stubEnv("PIP_TRUSTED_HOST", hosts);
+      await fetched();
+    }
+  });
+
+  it("has links that are relative to its <base href>", async () => {
+    const page = `<head><BASE target=_top href="/files/"></head><a data-requires-python=">=3" href='${WHEEL.file}'>y</a>`;
+    await serve(
+      createServer((request, response) =>
+        request.url === `/files/${WHEEL.file}` ? sendRange(request, response) : response.end(page),
+      ),
+    );
+    await fetched();
+  });
+
+  it.each([
+    ["token@", "token:"],
+    [":token@", ":token"],
+    ["me:100%@", "me:100%"],
+  ])("gets the login %s as pip sends it", async (login, sent) => {
+    const { requests } = await index(sendRange, undefined, login);
+    await fetched();
+    expect(requests.map(({ headers }) => headers.authorization)).toEqual(Array(2).fill(`Basic ${btoa(sent)}`));
+  });
+
+  it("is left alone for as long as its Retry-After asks, in seconds or as a date", async () => {
+    const [times, pauses] = [[], ["1", undefined, ...Array(5).fill(new Date(0).toUTCString())]];
+    await serve(
+      createServer((request, response) => {
+        const pause = pauses[times.push(performance.now()) - 1];
+        if (pause) response.writeHead(times.length > 1 ? 503 : 429, { "retry-after": pause }).end();
+        else answer(request, response);
+      }),
+    );
+    expect(JSON.stringify(await fetched())).toContain("asks for a pause of 1 s");
+    expect([times.length, times[1] - times[0] > 990]).toEqual([8, true]);
   });
 });
 

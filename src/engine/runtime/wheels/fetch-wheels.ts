@@ -26,7 +26,7 @@ async function isIntact(path: string, { sha256 }: Wheel): Promise<boolean> {
   return digest.digest("hex") === sha256;
 }
 
-/** Adds to what `path` holds, from this process or an earlier one, until it has the wheel's size. */
+/** Downloads the part of the wheel that `path` lacks. An earlier process may have left the first part there. */
 async function complete(
   index: PackageIndex,
   url: URL,
@@ -90,7 +90,7 @@ async function obtain(
   throw new UserError(`${shownPlace(place)} does not have the pinned SHA-256, ${wheel.sha256}, so it is not used.`);
 }
 
-/** yauzl refuses a name that would leave the folder. */
+/** Unpacks the wanted files into `folder`. yauzl refuses a name that would leave the folder. */
 async function unpack(path: string, folder: string, isWanted: (name: string) => boolean): Promise<void> {
   const zip = await promisify<string, yauzl.Options, yauzl.ZipFile>(yauzl.open)(path, { autoClose: false });
   try {
@@ -118,7 +118,7 @@ export async function fetchWheels(
   { folder, downloads, isWanted }: { folder: string; downloads: string; isWanted(name: string): boolean },
   notify: Notify,
 ): Promise<void> {
-  await using index = new PackageIndex(pipSettings());
+  await using index = new PackageIndex(pipSettings(), notify);
   const megabytes = (bytes: number): number => Math.ceil(bytes / 1e6);
   const total = megabytes(wheels.reduce((all, wheel) => all + wheel.bytes, 0));
   let [before, shown] = [0, -1];

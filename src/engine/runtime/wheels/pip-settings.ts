@@ -1,5 +1,5 @@
 /** Where pip would look for packages, by its environment variables and config files. Neither pip nor Python need be there. */
-import { existsSync } from "node:fs";
+import { existsSync, statSync } from "node:fs";
 import { homedir } from "node:os";
 import { join } from "node:path";
 import { readText } from "../../../util/files.js";
@@ -8,12 +8,17 @@ export interface PipSettings {
   indexes: string[];
   /** Folders of wheels, and pages that link to them. */
   findLinks: string[];
-  /** A file of certificates to trust. */
-  cert: string | undefined;
+  /** Files of certificates to trust beside Node's own. */
+  certificates: string[];
+  /** Hosts, as HOST or HOST:PORT, whose certificates are not checked. */
+  trustedHosts: string[];
   proxy: string | undefined;
 }
 
-/** A later one overrides an earlier one. */
+/** The variables through which pip's libraries, and Node, take further certificates. */
+const CERTIFICATE_VARIABLES = ["REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"];
+
+/** Returns pip's config files in the order in which they are read. A later file overrides an earlier one. */
 function configFiles(): string[] {
   const { PIP_CONFIG_FILE: named, XDG_CONFIG_DIRS, XDG_CONFIG_HOME, VIRTUAL_ENV, CONDA_PREFIX } = process.env;
   if (named === "/dev/null") return [];
@@ -28,7 +33,7 @@ function configFiles(): string[] {
   return [...folders.map((folder) => join(folder, "pip.conf")), ...(named ? [named] : [])].filter(existsSync);
 }
 
-/** As Python's configparser reads it, where indented lines go on with a value and no comment follows one. */
+/** Parses a file as Python's configparser does: indented lines continue a value, and no comment can follow a value. */
 function entriesOf(text: string): [key: string, value: string][] {
   const entries: [string, string][] = [];
   let [section, depth] = ["", Infinity];
@@ -55,10 +60,14 @@ export function pipSettings(): PipSettings {
   const expanded = (path: string): string => path.replace(/^~(?=\/|$)/, homedir);
   const indexes = [listed("index-url")[0] ?? "https://pypi.org/simple", ...listed("extra-index-url")];
   const cert = setting("cert");
+  const bundles = CERTIFICATE_VARIABLES.flatMap((name) => process.env[name] || []).filter((path) =>
+    statSync(path, { throwIfNoEntry: false })?.isFile(),
+  );
   return {
     indexes: /^(1|y|yes|t|true|on)$/i.test(setting("no-index") ?? "") ? [] : indexes,
     findLinks: listed("find-links").map(expanded),
-    cert: cert && expanded(cert),
+    certificates: [...(cert ? [expanded(cert)] : []), ...bundles],
+    trustedHosts: listed("trusted-host").map((host) => host.toLowerCase()),
     proxy: setting("proxy"),
   };
 }
