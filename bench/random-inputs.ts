@@ -1,10 +1,11 @@
-/** What a run would read, made up: prompts of random tokens, random rewards, and no way for a branch to end early. */
+/** Makes up a run's inputs: prompts of random tokens, random rewards, and no way for a branch to end early. */
 import { join } from "node:path";
 import { parseSettings } from "../dist/config/options.js";
 import { asDrawing, measureImage } from "../dist/images/decode.js";
 import { placeViews, viewsOf } from "../dist/model/chat/images.js";
-import { findStoredModel, openSource } from "../dist/policy/load.js";
+import { openSource } from "../dist/policy/load.js";
 import { planLora } from "../dist/policy/lora-plan.js";
+import { outlineOf } from "../dist/policy/memory/outline.js";
 import { must } from "../dist/util/errors.js";
 import { silent } from "../dist/util/events.js";
 import { range } from "../dist/util/numbers.js";
@@ -41,7 +42,7 @@ export async function randomInputs(job: OurJob) {
     microBatchTokens: job.microBatchTokens,
   };
   const settings = parseSettings("train", options, ["out"]);
-  const stored = await findStoredModel(await openSource(settings, silent), silent);
+  const stored = await outlineOf(await openSource(settings, silent), silent);
   const random = new Random(["bench"]);
   const sections = ["think", "answer"];
   const task = { task: { prompt: () => "", rewards: {} }, origin: "object", name: "random", sections } as const;
@@ -62,7 +63,6 @@ export async function randomInputs(job: OurJob) {
     stored,
     lora: planLora(settings, stored),
     steps: job.steps,
-    otherModelBytes: 0,
     scorer: { score: async (responses: unknown[]) => responses.map(randomScore) },
     // With no stop id and no closing tag, every branch runs to its limit.
     chat: {

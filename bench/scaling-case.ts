@@ -23,8 +23,13 @@ const method = new Grpo(
 );
 const prompts = new PromptQueue(inputs.prompts, 0).take(1, job.prompts);
 const work = {
-  sample: () => model.treeSampler(inputs.settings).sample(prompts, [job.thoughts, job.answers]),
-  evaluate: () => model.responder(GREEDY).sampler.sample(prompts, []),
+  sample: () =>
+    model.sampler.sample(prompts, [job.thoughts, job.answers], {
+      sampling: inputs.settings,
+      memory: model.memory.sampling,
+      images: model.passes.images,
+    }),
+  evaluate: () => model.sampler.sample(prompts, [], { sampling: GREEDY }),
   step: () => takeStep(1, model, method),
 };
 const start = process.cpuUsage();

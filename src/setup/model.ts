@@ -1,5 +1,6 @@
 /** The one way in which a command opens its model: the small files and the prompts first, then weights and a sampler. */
 
+import { rulesFor } from "../config/options.js";
 import type { MachineSettings, ResponseSettings, SamplingSettings, Settings } from "../config/schema.js";
 import { ALONE, joinRanks, type Ranks } from "../engine/distributed/ranks.js";
 import { type Engine, startEngine } from "../engine/runtime/engine.js";
@@ -9,23 +10,26 @@ import type { Architecture } from "../model/architecture.js";
 import { openChat } from "../model/chat/chat.js";
 import { withProvenPaths } from "../policy/fast-paths.js";
 import { createLearner, type Learner } from "../policy/learner.js";
-import { findStoredModel, loadStoredModel, type ModelSource, openSource } from "../policy/load.js";
+import { loadStoredModel, type ModelSource, openSource, type StoredModel } from "../policy/load.js";
 import { type MemoryInputs, type MemoryPlan, planSampling, planTraining } from "../policy/memory/memory-plan.js";
+import { declaredSizes, type ModelOutline, outlineOf } from "../policy/memory/outline.js";
 import type { Workload } from "../policy/memory/pass-size.js";
 import { StepPasses } from "../policy/step-passes.js";
 import type { SamplerChat } from "../rollout/branches.js";
-import { type LocalSampling, localSampler } from "../rollout/local-sampler.js";
+import type { SamplingLimits } from "../rollout/demand.js";
+import { localSampler } from "../rollout/local-sampler.js";
 import type { Responder } from "../rollout/respond.js";
 import type { Prompts } from "../rollout/responses.js";
-import type { Sampler } from "../rollout/sampler.js";
-import { refuseStrata, type VllmSampling, vllmSampler } from "../rollout/vllm/vllm-sampler.js";
+import type { SampleRequest, Sampler } from "../rollout/sampler.js";
+import { refuseStrata, vllmSampler } from "../rollout/vllm/vllm-sampler.js";
 import type { LoadedTask } from "../scoring/loaded-task.js";
+import type { Scorer } from "../scoring/rewards/scorer.js";
 import { tagsOf } from "../scoring/sections.js";
-import { must } from "../util/errors.js";
 import { type Hooks, type Notify, silent } from "../util/events.js";
+import { largest } from "../util/numbers.js";
 import { Resources } from "../util/resources.js";
 import { unlessAborted } from "../util/turns.js";
-import type { PromptContext } from "./encode.js";
+import { type PromptContext, promptLimit } from "./encode.js";
 import type { Spec, TaskCommand, TrainingCommand } from "./resolve.js";
 import { AdapterSync, serveSource } from "./vllm.js";
 
@@ -36,19 +40,21 @@ export interface ModelText extends PromptContext {
   now: Date;
 }
 
-/** With no time zone, so that `new Date` gives a chat template the same day wherever the run is resumed. */
+/** Writes a date with no time zone, so that `new Date` gives a chat template the same day wherever the run is resumed. */
 export function wallClock(date: Date): string {
   return new Date(date.getTime() - date.getTimezoneOffset() * 60_000).toISOString().slice(0, 19);
 }
 
+/** `checkpoint` is the folder that a resumed run continues from, which holds its starting adapter's tokenizer files. */
 export async function readModel(
   spec: Spec<Exclude<TaskCommand, "score">>,
   tasks: readonly LoadedTask[],
   notify: Notify,
+  checkpoint?: string,
 ): Promise<ModelText> {
   const { command, settings, resumed } = spec;
   if ("useVllm" in settings && settings.useVllm) refuseStrata(settings);
-  const source = await openSource(settings, notify);
+  const source = await openSource(settings, notify, checkpoint);
   // A run keeps the date on which it began, and `eval` shows its model that same date.
   const run = command === "eval" ? spec.source?.config : resumed;
   const now = new Date(run?.startedAt ?? wallClock(new Date()));
@@ -61,33 +67,17 @@ export async function readModel(
 }
 
 export interface OpenModel extends Disposable {
-  /** A wait for the other ranks ends when `signal` aborts. */
+  /** The run's ranks, whose waits end when `signal` aborts. */
   ranks: Ranks;
   /** Aborts when the caller stops the command or another rank falls silent. */
   signal: AbortSignal;
-  /** Gives single responses, as evaluations need. `hooks` take the place of those that the model was opened with. */
+  /** Returns a sampler of single responses, as evaluations need. `hooks` take the place of those that the model was opened with. */
   responder(sampling: SamplingSettings, hooks?: Hooks): Responder;
 }
-
-/** Where trees are sampled: in this process, or on a vLLM server. */
-type Backend =
-  Pick<LocalSampling, "model" | "memory" | "images" | "featureStore"> | Pick<VllmSampling, "server" | "adapter">;
 
 interface Opening {
   settings: ResponseSettings & MachineSettings & { rankTimeout?: number };
   chat: SamplerChat;
-}
-
-function samplerOn(
-  backend: Backend,
-  { settings, chat }: Opening,
-  sampling: SamplingSettings,
-  notify: Notify,
-  signal: AbortSignal,
-): Sampler {
-  const { temperature, topK, topP, siblingSampling } = sampling;
-  const shared = { temperature, topK, topP, siblingSampling, chat, settings, signal };
-  return "server" in backend ? vllmSampler({ ...shared, ...backend }) : localSampler({ ...shared, ...backend, notify });
 }
 
 /** Meets the other ranks, if the command has any. Waiting for them ends when the caller's signal aborts. */
@@ -114,24 +104,14 @@ async function meetRanks(
 function responding(
   opening: Opening,
   { device }: Engine,
-  backend: Backend,
+  sampler: Sampler,
   ranks: Ranks,
   hooks: Hooks,
 ): Omit<OpenModel, keyof Disposable> {
   const { settings, chat } = opening;
   function responder(sampling: SamplingSettings, own?: Hooks): Responder {
     const [notify, signal] = [(own ?? hooks).onProgress ?? silent, own?.signal ?? ranks.signal];
-    const sampler = samplerOn(backend, opening, sampling, notify, signal);
-    return {
-      sampler,
-      siblingSampling: sampling.siblingSampling,
-      chat,
-      device,
-      ranks,
-      seed: settings.seed,
-      notify,
-      signal,
-    };
+    return { sampler, sampling, chat, device, ranks, seed: settings.seed, notify, signal };
   }
   return { ranks, signal: ranks.signal, responder };
 }
@@ -140,30 +120,84 @@ async function engineFor(settings: MachineSettings, architecture: Architecture, 
   return withProvenPaths(await startEngine(settings, notify), architecture, notify);
 }
 
-/** Opens a model to sample from, for prompts as long as these. `otherModelBytes` are what reward models take. */
+/** The reward models of a command, of which only the small files have been read so far. */
+type RewardModels = Pick<Scorer, "modelFiles" | "loadModels">;
+
+const sizesOf = (models?: RewardModels): MemoryInputs["otherModels"] => (models?.modelFiles ?? []).map(declaredSizes);
+
+/** Returns a test of whether a refusal may advise changing a setting: the command must allow that, and keep its rows. */
+export function advisableSettings(
+  { command, resumed }: Spec<Exclude<TaskCommand, "score">>,
+  text: ModelText,
+  sets: readonly Prompts[],
+): (key: string) => boolean {
+  // Where long prompts are skipped at a limit that the responses' limits leave, shorter responses would let longer prompts in.
+  const isAtLimit = !text.settings.maxPromptTokens && sets.some(({ longest }) => longest >= promptLimit(text));
+  return (key) => (!resumed || rulesFor(command, key).mayChange === true) && !(isAtLimit && /^max\w+Tokens$/.test(key));
+}
+
+/**
+ * Plans from the model's config, so that a refusal comes before any weight is downloaded. It then plans again from the
+ * weight files, which may hold other types than the config says, or a head that it calls tied.
+ */
+async function fetchIfItFits<Plan>(
+  outline: ModelOutline,
+  rewardModels: RewardModels | undefined,
+  plan: (model: MemoryInputs["stored"]) => Plan,
+): Promise<[StoredModel, Plan]> {
+  plan(outline);
+  const stored = await outline.fetch();
+  const final = plan(stored);
+  await rewardModels?.loadModels();
+  return [stored, final];
+}
+
+/** Opens a model to sample from, for prompts as long as these. */
 export async function openModel(
-  { settings }: Spec<"eval" | "generate" | "loadModel">,
-  { source, chat, architecture }: ModelText,
+  spec: Spec<"eval" | "generate" | "loadModel">,
+  text: ModelText,
   prompts: Prompts,
   hooks: Hooks,
-  otherModelBytes = 0,
+  scorer?: RewardModels | number,
 ): Promise<OpenModel> {
+  const rewardModels = typeof scorer === "number" ? undefined : scorer;
+  const [{ settings }, { source, chat, architecture }] = [spec, text];
   const notify = hooks.onProgress ?? silent;
   using resources = new Resources();
   let engine: Engine;
-  let backend: Backend;
+  let sampler: Sampler;
   if (settings.useVllm) {
-    backend = await serveSource(source, settings, notify, hooks.signal);
+    sampler = vllmSampler({ ...(await serveSource(source, settings, notify, hooks.signal)), chat, settings });
+    await rewardModels?.loadModels();
     // The engine then serves only the ranks, and leaves the GPU to the server.
     engine = await startEngine({ ...settings, device: "cpu" }, notify);
   } else {
-    const stored = await findStoredModel(source, notify);
+    const outline = await outlineOf(source, notify);
     engine = await engineFor(settings, architecture, notify);
-    const memory = planSampling(engine, stored, prompts, settings, otherModelBytes);
-    backend = { memory, model: loadStoredModel(engine, stored, resources.use(new Owner())) };
+    const inputs = {
+      settings,
+      otherModels: sizesOf(rewardModels),
+      mayAdvise: advisableSettings(spec, text, [prompts]),
+    };
+    const plan = (stored: MemoryInputs["stored"], of = prompts): SamplingLimits =>
+      planSampling(engine, { ...inputs, stored, prompts: of });
+    const [stored, limits] = await fetchIfItFits(outline, rewardModels, plan);
+    // A model from `loadModel` is opened before its prompts are known, so larger ones get a plan of their own.
+    const limitsFor = (requests: readonly SampleRequest[]): SamplingLimits => {
+      const longest = largest(requests.map(({ tokens }) => tokens.length));
+      const largestView = largest([0, ...requests.flatMap(({ views = [] }) => views.map(({ count }) => count))]);
+      const isPlanned = spec.command !== "loadModel" || (longest <= prompts.longest && largestView === 0);
+      return isPlanned ? limits : plan(stored, { ...prompts, longest, largestView });
+    };
+    const model = loadStoredModel(engine, stored, resources.use(new Owner()));
+    const local = localSampler({ model, chat, settings, memory: limits });
+    sampler = {
+      sample: async (requests, shape, options) =>
+        local.sample(requests, shape, options && { ...options, memory: limitsFor(requests) }),
+    };
   }
   const ranks = await meetRanks(engine, settings, hooks, resources);
-  return resources.moveTo(responding({ settings, chat }, engine, backend, ranks, hooks));
+  return resources.moveTo(responding({ settings, chat }, engine, sampler, ranks, hooks));
 }
 
 /** A model with what training needs beside it. */
@@ -171,18 +205,39 @@ export interface TrainableModel extends OpenModel {
   memory: MemoryPlan;
   learner: Learner;
   passes: StepPasses;
-  /** Gives the sampler of a step's trees, which shares its image features with the step's passes. */
+  /** Samples the steps' trees and the evaluations, from the weights as they are. */
+  sampler: Sampler;
   treeSampler(sampling: SamplingSettings): Sampler;
-  /** Present if a vLLM server does the sampling. */
+  /** Sends the adapter to the vLLM server, if one does the sampling. */
   vllm?: AdapterSync;
 }
 
+export interface TrainingInputs extends Omit<MemoryInputs, "otherModels"> {
+  stored: ModelOutline;
+  chat: SamplerChat;
+  rewardModels?: RewardModels;
+}
+
+const memoryInputsOf = (inputs: TrainingInputs): MemoryInputs => ({
+  ...inputs,
+  otherModels: sizesOf(inputs.rewardModels),
+});
+
+/** Refuses a run that would be over its memory budget, and downloads no weights. */
+export async function checkMemory(inputs: TrainingInputs, workload: Workload, notify: Notify): Promise<void> {
+  planTraining(
+    await engineFor(inputs.settings, inputs.stored.files.architecture, notify),
+    memoryInputsOf(inputs),
+    workload,
+  );
+}
+
 export async function openTrainableModel(
-  inputs: MemoryInputs & { chat: SamplerChat },
+  inputs: TrainingInputs,
   workload: Workload,
   hooks: Hooks,
 ): Promise<TrainableModel> {
-  const { stored, lora } = inputs;
+  const { lora } = inputs;
   const settings: Settings<TrainingCommand> = inputs.settings;
   const notify = hooks.onProgress ?? silent;
   using resources = new Resources();
@@ -190,8 +245,10 @@ export async function openTrainableModel(
     "useVllm" in settings && settings.useVllm
       ? resources.use(new AdapterSync({ ...inputs, settings: settings as Settings<"train">, notify }))
       : undefined;
-  const engine = await engineFor(settings, stored.files.architecture, notify);
-  const memory = planTraining(engine, inputs, workload);
+  const engine = await engineFor(settings, inputs.stored.files.architecture, notify);
+  const plan = (stored: MemoryInputs["stored"]): MemoryPlan =>
+    planTraining(engine, { ...memoryInputsOf(inputs), stored }, workload);
+  const [stored, memory] = await fetchIfItFits(inputs.stored, inputs.rewardModels, plan);
   await vllm?.server.connect(hooks.signal);
   resources.defer(() => bridge().releaseMemory());
   const learner = createLearner(
@@ -204,20 +261,23 @@ export async function openTrainableModel(
   const { signal } = ranks;
   await vllm?.shareName(ranks);
   const passes = resources.use(new StepPasses(learner, memory, settings, { rank: ranks.rank, signal, notify }));
-  const backendFor = (local: Pick<LocalSampling, "memory" | "images">): Backend =>
-    vllm
-      ? { server: vllm.server, adapter: () => vllm.adapterOf(learner) }
-      : { ...local, model: learner.policy, featureStore: passes.featureStore };
-  const [forTrees, forEvaluation] = [
-    { memory: memory.sampling, images: passes.images },
-    { memory: memory.evaluation },
-  ].map(backendFor);
+  const shared = { chat: inputs.chat, settings };
+  const sampler = vllm
+    ? vllmSampler({ ...shared, server: vllm.server, adapter: () => vllm.adapterOf(learner) })
+    : localSampler({
+        ...shared,
+        model: learner.policy,
+        memory: memory.evaluation,
+        featureStore: passes.featureStore,
+        policyVersion: () => learner.optimizer.updates,
+      });
   return resources.moveTo({
-    ...responding(inputs, engine, must(forEvaluation), ranks, hooks),
+    ...responding(inputs, engine, sampler, ranks, hooks),
     memory,
     learner,
     passes,
     vllm,
-    treeSampler: (sampling: SamplingSettings) => samplerOn(must(forTrees), inputs, sampling, notify, signal),
+    sampler,
+    treeSampler: () => sampler,
   });
 }

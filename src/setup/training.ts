@@ -1,13 +1,13 @@
-/** All that can be worked out about a run without the engine: its prompts, its weight files, its length and its config. */
+/** Works out all that a run needs short of the engine and a download of weights: its prompts, its length and its config. */
 import { hash } from "node:crypto";
 import { existsSync } from "node:fs";
 import { resolve } from "node:path";
 import { given } from "../config/options.js";
 import type { Settings } from "../config/schema.js";
 import { locateSource, sourcesIn } from "../data/sources.js";
-import { findStoredModel, type StoredModel } from "../policy/load.js";
+import type { StoredModel } from "../policy/load.js";
 import { type LoraPlan, planLora } from "../policy/lora-plan.js";
-import type { MemoryInputs } from "../policy/memory/memory-plan.js";
+import { outlineOf } from "../policy/memory/outline.js";
 import type { Prompt, Prompts } from "../rollout/responses.js";
 import { checksumOf } from "../run/checksum.js";
 import { FORMAT_VERSION, type RunConfig } from "../run/format.js";
@@ -16,7 +16,7 @@ import type { Scorer } from "../scoring/rewards/scorer.js";
 import { must } from "../util/errors.js";
 import { type Notify, note } from "../util/events.js";
 import { encodePrompt, encodePrompts } from "./encode.js";
-import { type ModelText, readModel, wallClock } from "./model.js";
+import { advisableSettings, type ModelText, readModel, type TrainingInputs, wallClock } from "./model.js";
 import type { Spec, TrainingCommand } from "./resolve.js";
 import { cannotResume, checkSameRun } from "./resume.js";
 import { rewardChecksums } from "./reward-code.js";
@@ -28,22 +28,23 @@ import { sharedSystemPrompt } from "./system-message.js";
 export interface EvaluationPrompts {
   name: string;
   prompts: Prompts;
-  /** The numbers of its rows that the model has been trained on. */
+  /** The indices of the set's rows that the model has been trained on. */
   trained: ReadonlySet<number>;
 }
 
-export interface Training<C extends TrainingCommand = TrainingCommand> extends ModelText, MemoryInputs {
+export interface Training<C extends TrainingCommand = TrainingCommand> extends ModelText, TrainingInputs {
+  chat: ModelText["chat"];
   settings: Settings<C>;
   scorer: Scorer;
   evalSets: EvaluationPrompts[];
   /** What `sft --from-run` teaches, each with its prompt. */
   successes?: (Success & { prompt(): Prompt })[];
   steps: number;
-  /** Gives what the run's config.json is to hold. It hashes a local model's weights, which a dry run has no need of. */
+  /** Returns what the run's config.json is to hold. It is a function because hashing a local model's weights takes time. */
   config(): RunConfig;
 }
 
-/** The paths among the settings, made absolute so that the run can be resumed from any folder. */
+/** Returns the paths among the settings, made absolute so that the run can be resumed from any folder. */
 function absolutePaths(settings: Settings<"sft">): Partial<Settings<"sft">> {
   const data = sourcesIn(settings.data).map(locateSource);
   const sets = evalSources(settings.evalData).map(([name, source]) => [name, locateSource(source)] as const);
@@ -59,13 +60,11 @@ function absolutePaths(settings: Settings<"sft">): Partial<Settings<"sft">> {
 }
 
 /** A Hub model is pinned by its commit, and a local one by this checksum. */
-function checksumOfWeights({ files, weights }: StoredModel): string | undefined {
-  return files.repository.commit
-    ? undefined
-    : checksumOf(...new Set(Array.from(weights.values(), ({ path }) => path).sort()));
+function checksumOfWeights({ weights }: StoredModel): string {
+  return checksumOf(...new Set(Array.from(weights.values(), ({ path }) => path).sort()));
 }
 
-/** `checkpoint` is the folder of the one that a resumed run goes on from. */
+/** `checkpoint` is the folder of the checkpoint that a resumed run continues from. */
 export async function prepareTraining<C extends TrainingCommand>(
   spec: Spec<C | "inspect" | "plan">,
   rows: Rows,
@@ -82,7 +81,7 @@ export async function prepareTraining<C extends TrainingCommand>(
     command === "sft" && !successes && settings.badRows === "skip" ? teachableRows(chosen, notify) : chosen;
   if (command === "train" || evaluation.length > 0) await scorer.prepare(rows.tasks);
 
-  const text = await readModel(spec, rows.tasks, notify);
+  const text = await readModel(spec, rows.tasks, notify, checkpoint);
   if (!text.chat.hasTemplate) notify(note("The model has no chat template, so prompts are plain text."));
   const prompts = encodePrompts(taught, text);
   const evalSets = evaluation.map((set) => ({
@@ -95,10 +94,7 @@ export async function prepareTraining<C extends TrainingCommand>(
 
   // A checkpoint holds all that it needs of the starting adapter, which may be gone by now.
   const { files, adapter } = text.source;
-  const stored = await findStoredModel(
-    { files, adapter: checkpoint && resumed?.usePeft ? checkpoint : adapter },
-    notify,
-  );
+  const stored = await outlineOf({ files, adapter: checkpoint && resumed?.usePeft ? checkpoint : adapter }, notify);
   const isGone = checkpoint && adapter && !existsSync(adapter) && resolve(adapter) === resumed?.adapter;
   const pinned = {
     ...settings,
@@ -112,7 +108,7 @@ export async function prepareTraining<C extends TrainingCommand>(
   const evalDigests = evaluation.map(({ name, dataset }) => name + dataset.digest);
   let weights: string | undefined;
   const configOf = (lora?: LoraPlan): RunConfig => {
-    weights ??= checksumOfWeights(stored);
+    weights ??= stored.local && checksumOfWeights(stored.local);
     return {
       formatVersion: FORMAT_VERSION,
       command,
@@ -151,7 +147,8 @@ export async function prepareTraining<C extends TrainingCommand>(
     ...text,
     settings: settings as Settings<C>,
     scorer,
-    otherModelBytes: scorer.modelBytes,
+    rewardModels: scorer,
+    mayAdvise: advisableSettings(spec, text, [prompts, ...evalSets.map((set) => set.prompts)]),
     prompts,
     evalSets,
     successes: successes?.map((one) => ({ ...one, prompt: () => encodePrompt(chosen.dataset.row(one.row), text) })),

@@ -1,160 +1,182 @@
-/** The memory plan: it refuses work that cannot fit before any weight is loaded, and says how to cut up work that can. */
-import type { MachineSettings, ResponseSettings, Settings } from "../../config/schema.js";
+/**
+ * The memory plan says how to cut work up so that it stays within the budget, and refuses work that cannot. It needs only
+ * the shapes and types of the weights, so it can run before they are downloaded.
+ */
+import type { ResponseSettings, Settings } from "../../config/schema.js";
 import type { Engine } from "../../engine/runtime/engine.js";
 import { frozenBytes } from "../../model/hub/model.js";
 import { pageSizeFor } from "../../model/nn/cache.js";
 import type { TargetSequence } from "../../objective/terms.js";
+import type { SamplingLimits } from "../../rollout/demand.js";
 import { demandOfShape } from "../../rollout/demand.js";
-import type { SamplingLimits } from "../../rollout/local-sampler.js";
 import type { Prompts } from "../../rollout/responses.js";
 import type { TreeShape } from "../../rollout/sampler.js";
-import { stagesOf, treeSize } from "../../rollout/stages.js";
-import { UserError } from "../../util/errors.js";
-import { gigabytes, largest } from "../../util/numbers.js";
-import { joined, option, phrase, type Wording } from "../../util/phrase.js";
-import type { StoredModel } from "../load.js";
-import type { LoraPlan } from "../lora-plan.js";
+import { largestShape, stagesOf, treeSize } from "../../rollout/stages.js";
+import { must } from "../../util/errors.js";
+import { largest, sum } from "../../util/numbers.js";
+import { type LoraPlan, planLora } from "../lora-plan.js";
 import type { BatchLimits, MicroBatch } from "../micro-batches.js";
-
 import { countOf, Estimates } from "./estimates.js";
+import type { ModelOutline, ModelSizes } from "./outline.js";
 import { type PassSize, sizeAtMost, sizeOf, type Workload } from "./pass-size.js";
-
-export type { Workload };
+import { type Changes, type Choices, halvings, type Need, refuseIfOver, totalOf } from "./refusal.js";
 
 /** On a CPU, products of 512 rows run at full speed, and those of 256 nearly so. */
 const ENOUGH_ON_CPU = { enough: 512, enoughBelow: 256 };
 /** A sampler gains no speed from more rows than these, or from more tokens of prompts in a pass. */
 const MOST_ROWS = { cpu: 192, gpu: 1024 };
 const PREFILL_TOKENS = { cpu: 512, gpu: 8192 };
-/** Image features may take half of what the work leaves free, up to this. */
+/** Image features may take half of what the work leaves free, up to this many bytes. */
 const MOST_FEATURE_BYTES = 4e9;
+/** A reward model's pass takes no further conversation once it has this many tokens. */
+const REWARD_PASS_TOKENS = 1024;
+/** A refusal advises no values below these, since a run with less would be of little use. */
+const LEAST_ADVISED = {
+  microBatchTokens: 32,
+  maxThoughtTokens: 64,
+  maxAnswerTokens: 32,
+  maxResultTokens: 128,
+  branches: 2,
+  loraR: 4,
+};
 
-interface Need {
-  bytes: number;
-  /** What takes the memory, and the settings that would shrink it. */
-  what: string;
-  remedy: Wording;
-}
+/** The memory of sampling trees of one shape on the longest prompt, with every branch at its limit. */
+class SamplingMemory {
+  /** The tokens of the longest sequence and of the largest tree, each with its prompt. */
+  readonly pathTokens: number;
+  readonly treeTokens: number;
+  private readonly oneTree: { cachedTokens: number; rows: number };
+  /** Of the cache pages that a tree is promised, a CPU spends memory only on those that are written. */
+  private readonly residentTokens: number;
+  private readonly kind: "cpu" | "gpu";
 
-/** A GPU's default budget is of its free memory, which loaded reward models are already no part of. */
-function withRewardModels(held: Need, bytes: number, engine: Engine, { memoryGb }: MachineSettings): Need {
-  if (bytes === 0 || (engine.device !== "cpu" && !memoryGb)) return held;
-  return { ...held, bytes: held.bytes + bytes, what: `${held.what}, beside ${gigabytes(bytes)} of reward models` };
-}
-
-/** Sampling trees of one shape on the longest prompt, with every branch at its limit. */
-class Trees {
-  readonly longestPath: number;
-  private readonly one: { cachedTokens: number; rows: number };
-  /** Of the pages that a tree is promised, a CPU spends memory only on those that are written. */
-  private readonly takenTokens: number;
-
+  /** `copiedBytes` is the size of the weights that the sampler holds a second time. */
   constructor(
     private readonly bytes: Estimates,
     private readonly prompts: Prompts,
     settings: ResponseSettings,
-    private readonly shape: TreeShape = [],
+    shape: TreeShape = [],
+    private readonly copiedBytes = 0,
   ) {
     const stages = prompts.sections.map((sections) => stagesOf({ sections, agent: prompts.agent }, settings, shape));
-    this.longestPath = prompts.longest + largest(stages.map((each) => treeSize(each).pathTokens));
-    const pageSize = pageSizeFor(bytes.engine, this.longestPath);
+    this.kind = bytes.engine.device === "cpu" ? "cpu" : "gpu";
+    this.pathTokens = prompts.longest + largest(stages.map((each) => treeSize(each).pathTokens));
+    this.treeTokens = prompts.longest + largest(stages.map((each) => treeSize(each).tokens));
+    const pageSize = pageSizeFor(bytes.engine, this.pathTokens);
     const demands = stages.map((each) => demandOfShape(each, prompts.longest, pageSize));
-    this.one = {
-      cachedTokens: pageSize * largest(demands.map(({ pages }) => pages)),
-      rows: largest(demands.map(({ rows }) => rows)),
-    };
-    const tokens = prompts.longest + largest(stages.map((each) => treeSize(each).tokens));
-    const written = pageSize * (Math.ceil(tokens / pageSize) + this.one.rows - 1);
-    this.takenTokens = bytes.engine.device === "cpu" ? Math.min(written, this.one.cachedTokens) : this.one.cachedTokens;
+    const cachedTokens = pageSize * largest(demands.map(({ pages }) => pages));
+    this.oneTree = { cachedTokens, rows: largest(demands.map(({ rows }) => rows)) };
+    const written = pageSize * (Math.ceil(this.treeTokens / pageSize) + this.oneTree.rows - 1);
+    this.residentTokens = this.kind === "cpu" ? Math.min(written, cachedTokens) : cachedTokens;
   }
 
-  private limitsOf(count: number): SamplingLimits {
-    const prefillTokens = PREFILL_TOKENS[this.bytes.engine.device === "cpu" ? "cpu" : "gpu"];
-    return { cachedTokens: count * this.one.cachedTokens, rows: count * this.one.rows, prefillTokens };
+  private limitsOf(trees: number): SamplingLimits {
+    const { cachedTokens, rows } = this.oneTree;
+    return { cachedTokens: trees * cachedTokens, rows: trees * rows, prefillTokens: PREFILL_TOKENS[this.kind] };
   }
 
-  bytesOf(count: number): number {
-    const limits = this.limitsOf(count);
-    const tower = this.bytes.tower(this.prompts.largestView, "frozen");
-    const taken = { ...limits, cachedTokens: count * this.takenTokens };
-    return taken.cachedTokens * this.bytes.cacheState("token") + this.bytes.sampling(taken, this.longestPath) + tower;
+  bytesOf(trees: number): number {
+    const resident = { ...this.limitsOf(trees), cachedTokens: trees * this.residentTokens };
+    return (
+      resident.cachedTokens * this.bytes.cacheState("token") +
+      this.bytes.sampling(resident, this.pathTokens) +
+      this.bytes.tower(this.prompts.largestView, "frozen") +
+      this.copiedBytes
+    );
   }
 
-  /** How many go on at once. */
-  countWithin(spare: number): number {
-    let count = Math.max(1, Math.floor(MOST_ROWS[this.bytes.engine.device === "cpu" ? "cpu" : "gpu"] / this.one.rows));
-    while (count > 1 && this.bytesOf(count) > spare) count--;
-    return count;
+  /** Returns how many trees can be sampled at once in `spare` bytes, and at least 1. */
+  treesWithin(spare: number): number {
+    let trees = Math.max(1, Math.floor(MOST_ROWS[this.kind] / this.oneTree.rows));
+    while (trees > 1 && this.bytesOf(trees) > spare) trees--;
+    return trees;
   }
 
   limitsWithin(spare: number): SamplingLimits {
-    return this.limitsOf(this.countWithin(spare));
+    return this.limitsOf(this.treesWithin(spare));
   }
 
   get need(): Need {
-    const keys = [
-      ...(this.shape.some((count) => count > 1) ? ["thoughts", "answers"] : []),
-      ...(this.prompts.agent ? ["maxTurns", "maxResultTokens"] : []),
-      "maxThoughtTokens",
-    ];
-    const last = option(this.prompts.largestView > 0 ? "maxPixels" : "maxPromptTokens");
-    const remedy = phrase`Lower ${joined(
-      keys.map((key) => option(key)),
-      ", ",
-    )} or ${last}`;
-    return { bytes: this.bytesOf(1), what: "sampling from one prompt", remedy };
+    return { bytes: this.bytesOf(1), what: "sampling from one prompt" };
   }
 }
 
-/** Returns what the budget leaves beside `held`, having checked that each passing need fits into that. */
-function spareMemory({ engine, runtime }: Estimates, held: Need, passing: readonly Need[]): number {
-  const fixed = held.bytes + runtime;
-  for (const need of [{ ...held, bytes: 0 }, ...passing]) {
-    if (fixed + need.bytes <= engine.memoryBudget) continue;
-    throw new UserError(
-      phrase`This run needs about ${gigabytes(fixed + need.bytes)} for ${need.what}, and its memory budget is
-          ${gigabytes(engine.memoryBudget)}. ${need.remedy}, or raise ${option("memoryGb")} if there is more.`,
-      { code: "OUT_OF_MEMORY" },
-    );
-  }
-  return engine.memoryBudget - fixed;
-}
-
-/** For `eval` and `generate`. */
-export function planSampling(
-  engine: Engine,
-  stored: StoredModel,
-  prompts: Prompts,
-  settings: ResponseSettings & MachineSettings,
-  rewardModelBytes = 0,
-): SamplingLimits {
-  const bytes = new Estimates(engine, stored.files.architecture);
-  const weights = frozenBytes(engine, stored.weights) + 4 * countOf(stored.adapter?.tensors.values() ?? []);
-  const held = { bytes: weights, what: "the weights", remedy: "Use a smaller model" };
-  const trees = new Trees(bytes, prompts, settings);
-  return trees.limitsWithin(
-    spareMemory(bytes, withRewardModels(held, rewardModelBytes, engine, settings), [trees.need]),
-  );
-}
-
-export interface MemoryInputs {
-  settings: Settings<"sft">;
-  stored: StoredModel;
-  lora: LoraPlan | undefined;
+export interface SamplingInputs {
+  settings: ResponseSettings;
+  stored: ModelSizes & Pick<ModelOutline, "adapter">;
   prompts: Prompts;
+  /** The frozen models that stay loaded beside this one, such as reward models. */
+  otherModels: readonly ModelSizes[];
+  /** Names the settings that a refusal may advise to change. By default it may advise any. */
+  mayAdvise?(key: string): boolean;
+}
+
+/** What stays in memory for the whole run, and the kinds of work that take turns in the rest. */
+interface Needs {
+  held: Need[];
+  passing: Need[];
+}
+
+/** Adds the process's own size and the other models, which read sequences of up to `pathTokens`, to a model's needs. */
+function allNeeds(bytes: Estimates, { otherModels }: SamplingInputs, own: Needs, pathTokens: number): Needs {
+  // A GPU's fast paths are proven for the policy's architecture only.
+  const plain = { ...bytes.engine, flash: undefined };
+  const passes = otherModels.map(({ files }) => ({
+    bytes: new Estimates(plain, files.architecture).forward(REWARD_PASS_TOKENS + pathTokens, pathTokens),
+    what: "a reward model's pass",
+  }));
+  const weights = { bytes: sum(otherModels.map((model) => frozenBytes(plain, model.weights))), what: "reward models" };
+  return {
+    held: [...own.held, weights, { bytes: bytes.runtime, what: "the process itself" }],
+    passing: [...own.passing, ...passes],
+  };
+}
+
+function peakOf({ held, passing }: Needs): Need[] {
+  return [...held, passing.reduce((most, need) => (need.bytes > most.bytes ? need : most))];
+}
+
+const advisable = ({ mayAdvise = () => true }: SamplingInputs, choices: Choices): Choices =>
+  choices.filter((changes) => Object.keys(changes).every(mayAdvise));
+
+function shorterResponses(settings: ResponseSettings): Choices[] {
+  const keys = ["maxThoughtTokens", "maxAnswerTokens", "maxResultTokens"] as const;
+  return keys.map((key) => halvings(key, settings[key], LEAST_ADVISED[key]));
+}
+
+/** Plans sampling with no training, as in `eval`, `generate` and `loadModel`. */
+export function planSampling(engine: Engine, inputs: SamplingInputs): SamplingLimits {
+  const { settings, stored, prompts } = inputs;
+  const bytes = new Estimates(engine, stored.files.architecture);
+  const adapterBytes = countOf(stored.adapter?.tensors.values() ?? []) * (4 + fusedLoraBytes(engine));
+  const held = [{ bytes: frozenBytes(engine, stored.weights) + adapterBytes, what: "the weights" }];
+  const needsUnder = (changes: Changes): Needs & { sampling: SamplingMemory } => {
+    const sampling = new SamplingMemory(bytes, prompts, { ...settings, ...changes });
+    return { sampling, ...allNeeds(bytes, inputs, { held, passing: [sampling.need] }, sampling.pathTokens) };
+  };
+  const others = shorterResponses(settings).map((choices) => advisable(inputs, choices));
+  refuseIfOver({ peak: (changes) => peakOf(needsUnder(changes)), harmless: [], others }, engine.memoryBudget);
+  const needs = needsUnder({});
+  return needs.sampling.limitsWithin(engine.memoryBudget - totalOf(needs.held));
+}
+
+/** A sampler on stock operators holds the adapter once more, with zeros between its layers: this many bytes a parameter. */
+const fusedLoraBytes = ({ kernels }: Engine): number => (kernels ? 0 : 6);
+
+export interface MemoryInputs extends SamplingInputs {
+  settings: Settings<"sft">;
+  lora: LoraPlan | undefined;
   evalSets: readonly { prompts: Prompts }[];
-  /** Of other models that stay loaded, such as reward models. */
-  otherModelBytes: number;
 }
 
 export interface MemoryPlan {
-  /** For the steps' trees, and for the evaluations' single branches. */
+  /** The sampler's limits for the trees of a step, and for the single responses of an evaluation. */
   sampling: SamplingLimits;
   evaluation: SamplingLimits;
   microBatch: BatchLimits;
-  /** So many tokens of trunks keep their graphs while their children run. */
+  /** Shared prefixes of up to this many tokens keep their autograd graphs while their children run. */
   trunkTokens: number;
-  /** For a frozen tower's features, from step to step. */
+  /** The room in which a frozen vision tower's features are kept from step to step. */
   featureBytes: number;
   /** Whether a backward pass must compute its activations again, in the decoder or in the tower. */
   recomputes(batch: MicroBatch<TargetSequence>): boolean;
@@ -162,59 +184,140 @@ export interface MemoryPlan {
   estimate: { weights: number; peak: number; budget: number; recompute: boolean };
 }
 
-export function planTraining(engine: Engine, inputs: MemoryInputs, workload: Workload): MemoryPlan {
-  const { settings, stored, lora, prompts } = inputs;
-  const bytes = new Estimates(engine, stored.files.architecture);
-  const frozen = lora || workload.needsReference ? frozenBytes(engine, stored.weights) : 0;
-  // A trained number has a gradient and two moments, and a starting adapter a frozen copy. A sampler on stock operators
-  // has the adapter once more, with zeros between its layers.
-  const weights =
-    frozen +
-    (lora
-      ? lora.parameters * (16 + (lora.continues ? 4 : 0) + (engine.kernels ? 0 : 6))
-      : countOf(stored.weights.values()) * 16);
-  const most = settings.microBatchTokens;
-  const microBatch = { most, ...(engine.device === "cpu" ? ENOUGH_ON_CPU : { enough: most }) };
-  const trunkTokens = most - Math.min(most, microBatch.enough);
-  const worst = sizeAtMost(engine, workload, prompts.longest, settings.promptsPerStep, microBatch);
-  const tokens = Math.max(worst.tokens, Math.min(most, worst.recomputed));
-  const pass = (size: PassSize, recompute: boolean): number => bytes.pass(size, most, lora?.rank ?? 0, recompute);
-  const trees = workload.shape && new Trees(bytes, prompts, settings, workload.shape);
-  const evaluations = inputs.evalSets.map((set) => ({
-    rows: set.prompts.count,
-    trees: new Trees(bytes, set.prompts, settings),
-  }));
-  const tower = bytes.tower(prompts.largestView, settings.trainVisionTower ? "recomputed" : "frozen");
-  const remedy = lora
-    ? phrase`Lower ${option("loraR")}, use a smaller model`
-    : phrase`Train with LoRA (${option("usePeft")})`;
-  const held = { bytes: weights, what: "the weights and the optimizer", remedy };
-  const spare = spareMemory(bytes, withRewardModels(held, inputs.otherModelBytes, engine, settings), [
-    {
-      bytes: pass(worst, true),
-      what: `a pass over ${tokens} tokens`,
-      remedy: phrase`Lower ${option("microBatchTokens")}, ${option("maxThoughtTokens")} or ${option("maxPromptTokens")}`,
-    },
-    ...(trees ? [trees.need] : []),
-    { bytes: tower, what: "the vision tower", remedy: phrase`Lower ${option("maxPixels")}` },
-    ...evaluations.map((set) => set.trees.need),
-  ]);
+/** The memory of a training run under one choice of settings, whatever the budget. */
+class TrainingMemory {
+  readonly weights: number;
+  readonly microBatch: BatchLimits;
+  readonly worstPass: PassSize;
+  readonly trees: SamplingMemory | undefined;
+  readonly evaluations: { rows: number; sampling: SamplingMemory }[];
+  readonly tower: number;
+  readonly needs: Needs;
+  /** The size of the trained weights in the type of the arithmetic, when every weight is trained. */
+  private readonly copiedBytes: number;
 
-  const recompute = pass(worst, false) > spare;
-  const sampling = (set: { rows: number; trees: Trees }): number =>
-    set.trees.bytesOf(Math.min(set.rows, set.trees.countWithin(spare)));
-  const steps = trees ? [{ rows: settings.promptsPerStep, trees }] : [];
-  const passing = largest([pass(worst, recompute), ...[...steps, ...evaluations].map(sampling)]);
-  const [longest] = evaluations.map((set) => set.trees).sort((a, b) => b.longestPath - a.longestPath);
-  const single = longest ?? new Trees(bytes, prompts, settings);
+  /** `model` holds the number of the model's parameters, and their size when frozen. */
+  constructor(
+    private readonly bytes: Estimates,
+    model: { parameters: number; frozenBytes: number },
+    private readonly inputs: MemoryInputs,
+    workload: Workload,
+  ) {
+    const { engine } = bytes;
+    const { settings, lora, prompts } = inputs;
+    // A trained parameter takes 16 bytes with its gradient and two moments. A starting adapter also has a frozen copy.
+    const trained = lora
+      ? lora.parameters * (16 + (lora.continues ? 4 : 0) + fusedLoraBytes(engine))
+      : model.parameters * 16;
+    this.weights = trained + (lora || workload.needsReference ? model.frozenBytes : 0);
+    this.copiedBytes = lora || engine.kernels ? 0 : model.parameters * bytes.itemBytes;
+    const sampling = (of: Prompts, shape?: TreeShape): SamplingMemory =>
+      new SamplingMemory(bytes, of, settings, shape, this.copiedBytes);
+    this.trees = workload.shape && sampling(prompts, workload.shape);
+    this.evaluations = inputs.evalSets.map((set) => ({ rows: set.prompts.count, sampling: sampling(set.prompts) }));
+
+    const most = settings.microBatchTokens;
+    const { pathTokens, treeTokens } = this.trees ?? workload;
+    const step = { ...workload, pathTokens, treeTokens };
+    this.microBatch = { most, ...(engine.device === "cpu" ? ENOUGH_ON_CPU : { enough: most }) };
+    this.worstPass = sizeAtMost(engine, step, prompts.longest, settings.promptsPerStep, this.microBatch);
+    this.tower = bytes.tower(prompts.largestView, settings.trainVisionTower ? "recomputed" : "frozen");
+
+    const samplings = [this.trees ?? [], this.evaluations.map((set) => set.sampling)].flat();
+    const passTokens = Math.max(this.worstPass.tokens, Math.min(most, this.worstPass.recomputed));
+    const imageTokens = prompts.largestView > 0 ? settings.promptsPerStep * prompts.longest : 0;
+    const held = [
+      { bytes: this.weights, what: "the weights and the optimizer" },
+      { bytes: bytes.features(imageTokens), what: "a step's images" },
+    ];
+    const passing = [
+      { bytes: this.pass(this.worstPass, true), what: `a pass over ${passTokens} tokens` },
+      { bytes: this.tower, what: "the vision tower" },
+      ...samplings.map(({ need }) => need),
+    ];
+    const longest = largest([pathTokens, ...samplings.map((each) => each.pathTokens)]);
+    this.needs = allNeeds(bytes, inputs, { held, passing }, longest);
+  }
+
+  pass(size: PassSize, recompute: boolean): number {
+    const { bytes, inputs } = this;
+    // In bf16, autograd saves the cast copy of each trained weight.
+    const casts = recompute || bytes.itemBytes === 4 ? 0 : this.copiedBytes;
+    return casts + bytes.pass(size, this.microBatch.most, inputs.lora?.rank ?? 0, recompute);
+  }
+}
+
+/** Refuses a run that is over the budget, having searched the settings for values with which it would fit. */
+function refuseTrainingIfOver(
+  budget: number,
+  inputs: MemoryInputs,
+  workload: Workload,
+  memoryOf: (inputs: MemoryInputs, workload: Workload) => TrainingMemory,
+): void {
+  const { stored } = inputs;
+  const settings = inputs.settings as Settings<"train">;
+  // The pilot of `plan` has trees of a shape of its own, which these settings do not decide.
+  const hasOwnShape = workload.shape !== undefined && String(workload.shape) === String(largestShape(settings));
+  const lora = inputs.lora ?? must(planLora({ ...settings, usePeft: true }, stored));
+  function memoryUnder(changes: Changes): TrainingMemory {
+    const changed = { ...settings, ...changes };
+    const rank = Number(changes.loraR ?? lora.rank);
+    const ranked = changed.usePeft ? { ...lora, rank, parameters: (lora.parameters * rank) / lora.rank } : undefined;
+    const shape = hasOwnShape ? largestShape(changed) : workload.shape;
+    return memoryOf({ ...inputs, settings: changed, lora: ranked }, { ...workload, shape });
+  }
+  function fewerBranches(key: "thoughts" | "answers", limit: "autoMaxThoughts" | "autoMaxAnswers"): Choices {
+    const [name, value] = settings[key] === "auto" ? [limit, settings[limit]] : [key, settings[key]];
+    const choices = hasOwnShape ? halvings(name, value, LEAST_ADVISED.branches) : [];
+    // A setting that the trees do not use, such as `answers` under plain GRPO, would be refused if it were given.
+    return choices.filter((changes) => memoryUnder(changes).trees?.treeTokens !== memoryUnder({}).trees?.treeTokens);
+  }
+  const ranks = stored.adapter ? [] : halvings("loraR", lora.rank, LEAST_ADVISED.loraR);
+  const others = [
+    ...shorterResponses(settings),
+    fewerBranches("thoughts", "autoMaxThoughts"),
+    fewerBranches("answers", "autoMaxAnswers"),
+    inputs.lora ? ranks : [{}, ...ranks].map((changes) => ({ usePeft: true, ...changes })),
+  ];
+  const smallerPasses = halvings("microBatchTokens", settings.microBatchTokens, LEAST_ADVISED.microBatchTokens);
+  refuseIfOver(
+    {
+      peak: (changes) => peakOf(memoryUnder(changes).needs),
+      harmless: advisable(inputs, smallerPasses),
+      others: others.map((choices) => advisable(inputs, choices)),
+    },
+    budget,
+  );
+}
+
+export function planTraining(engine: Engine, inputs: MemoryInputs, workload: Workload): MemoryPlan {
+  const { settings, stored, prompts } = inputs;
   const budget = engine.memoryBudget;
+  const bytes = new Estimates(engine, stored.files.architecture);
+  const model = { parameters: countOf(stored.weights.values()), frozenBytes: frozenBytes(engine, stored.weights) };
+  const memoryOf = (of: MemoryInputs, work: Workload): TrainingMemory => new TrainingMemory(bytes, model, of, work);
+  const memory = memoryOf(inputs, workload);
+  const { weights, microBatch, worstPass, trees, evaluations, needs } = memory;
+  if (totalOf(peakOf(needs)) > budget) refuseTrainingIfOver(budget, inputs, workload, memoryOf);
+
+  const spare = budget - totalOf(needs.held);
+  const recompute = memory.pass(worstPass, false) > spare;
+  const samplings = [...(trees ? [{ rows: settings.promptsPerStep, sampling: trees }] : []), ...evaluations];
+  const passing = largest([
+    memory.pass(worstPass, recompute),
+    ...needs.passing.map((need) => need.bytes),
+    ...samplings.map(({ rows, sampling }) => sampling.bytesOf(Math.min(rows, sampling.treesWithin(spare)))),
+  ]);
+  const [longest] = evaluations.map((set) => set.sampling).sort((a, b) => b.pathTokens - a.pathTokens);
+  const single = longest ?? new SamplingMemory(bytes, prompts, settings);
+  const trunkTokens = microBatch.most - Math.min(microBatch.most, microBatch.enough);
   return {
     sampling: (trees ?? single).limitsWithin(spare),
     evaluation: single.limitsWithin(spare),
     microBatch,
     trunkTokens,
-    featureBytes: recompute ? 0 : Math.min(MOST_FEATURE_BYTES, (spare - Math.max(passing, tower)) / 2),
-    recomputes: (batch) => pass(sizeOf(engine, batch, trunkTokens), false) > spare,
+    featureBytes: recompute ? 0 : Math.min(MOST_FEATURE_BYTES, (spare - passing) / 2),
+    recomputes: (batch) => memory.pass(sizeOf(engine, batch, trunkTokens), false) > spare,
     recomputesTower: (count) => bytes.tower(count, "stored") > spare,
     estimate: { weights, peak: budget - spare + passing, budget, recompute },
   };

@@ -1,3 +1,4 @@
+/** Measures a training pass in the counts that its memory depends on. */
 import type { Engine } from "../../engine/runtime/engine.js";
 import { TILE_QUERIES, tilesOf } from "../../model/nn/attention/tiles.js";
 import { keyCount, type Layout } from "../../model/nn/layout.js";
@@ -9,20 +10,20 @@ import type { BatchLimits, MicroBatch } from "../micro-batches.js";
 /** The most that a training step can ask for. */
 export interface Workload {
   needsReference: boolean;
-  /** The trees that it samples, if it does. */
+  /** The shape of the trees that the step samples, if it samples any. */
   shape?: TreeShape;
-  /** Tokens of the longest sequence and of the largest tree, with their prompt. */
+  /** The tokens of the longest sequence and of the largest tree, with their prompt. */
   pathTokens: number;
   treeTokens: number;
 }
 
-/** Of the passes whose activations are held at one time. */
+/** The combined size of the passes whose activations are held at one time. */
 export interface PassSize {
   tokens: number;
   /** The keys that each layer gathers, and the pairs of query and key that lie under a mask. */
   keys: number;
   pairs: number;
-  /** Tokens of the trunks that they go on from, and those of them that are to be computed again. */
+  /** The tokens of the trunks that these passes continue, and how many of those tokens are computed again. */
   inherited: number;
   recomputed: number;
   /** The tokens of the longest sequence, and how many runs of tokens the forks cut a pass into. */
@@ -41,7 +42,7 @@ function sizeOfPiece(engine: Engine, { tokens, spans }: Layout): Pick<PassSize, 
   };
 }
 
-/** The batch with its largest child, and so on down. */
+/** Returns the size of a micro-batch together with its largest child, that child's largest child, and so on. */
 export function sizeOf(engine: Engine, batch: MicroBatch<TargetSequence>, trunkTokens: number): PassSize {
   const own = batch.pieces.map((piece) => sizeOfPiece(engine, piece));
   const total = (part: "tokens" | "keys" | "pairs"): number => sum(own.map((size) => size[part]));
@@ -63,7 +64,7 @@ export function sizeOf(engine: Engine, batch: MicroBatch<TargetSequence>, trunkT
   };
 }
 
-/** The same before any tree is known, for a workload with prompts of so many tokens. */
+/** Returns the largest size that a micro-batch can have, in a step of `trees` trees on prompts of `prompt` tokens. */
 export function sizeAtMost(
   engine: Engine,
   workload: Workload,
