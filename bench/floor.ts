@@ -6,7 +6,7 @@ import { RANK, type Workload } from "./workloads.js";
 
 export interface Machine {
   flops: number;
-  /** Bytes a second. */
+  /** The memory's bandwidth, in bytes a second. */
   bandwidth: number;
 }
 

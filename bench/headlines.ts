@@ -5,7 +5,7 @@ import { must } from "../dist/util/errors.js";
 import { FOLDER, modelOf, output, python, runScript, typicalStep } from "./processes.js";
 import { type Arm, ours, type RealJob, type Result, trl, WORKLOADS } from "./workloads.js";
 
-/** Little enough that every activation is recomputed. */
+/** A memory budget so small that every activation is recomputed. */
 const LOW_MEMORY_GB = 1.3;
 const HEADER = "\n| | step, s | sample | reference | update | peak, GB |\n| --- | --- | --- | --- | --- | --- |";
 

@@ -59,7 +59,7 @@ function measure(name: string, job: Job): Result {
   return JSON.parse(readFileSync(path, "utf8"));
 }
 
-/** Ranks of one thread each, on the reference workload. */
+/** Times ranks of one thread each, on the reference workload. */
 async function reportRanks(): Promise<void> {
   const { arms, ...workload } = must(WORKLOADS.reference);
   const shared = { ...workload, ...must(arms[0]), model: await modelOf(workload.shape), device, threads: 1, steps: 3 };

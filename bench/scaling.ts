@@ -8,7 +8,7 @@ import { execFileSync } from "node:child_process";
 import type { Case, Outcome } from "./random-inputs.js";
 
 const [model = "", ...asked] = process.argv.slice(2);
-/** Attention is nearly all of its work, so it shows what a real model's weights would hide. */
+/** Attention is nearly all of the tiny model's work, so it shows what a real model's weights would hide. */
 const TINY = "test/fixtures/llama/model";
 const BASE = { algorithm: "grpo-ma", thoughts: 4, answers: 4, prompts: 1, steps: 1, device: "cpu", threads: 1 };
 const LENGTHS = { promptTokens: 256, thoughtTokens: 64, answerTokens: 8 };

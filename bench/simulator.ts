@@ -13,10 +13,10 @@ const { values } = parseArgs({ options: { size: { ...text, default: "336" }, urd
 const { size, urdfs } = values;
 const settings = taskSettings.parse({ scenes: 2000, sceneSize: Number(size), urdfs });
 const TARGET_MS = 500;
-/** Fixed pixels are tried on a grid of so many a side. */
+/** Fixed pixels are tried on a grid with this many points a side. */
 const GRID = 28;
 
-/** Each has built no scene yet. */
+/** Each new simulator starts with no scene built. */
 const newTask = () => SIMULATOR_TASKS.manipulation({ ...settings, think: false, unsafeNoSandbox: false });
 let task = newTask();
 const rowsOf = (split: "train" | "test"): ManipulationRow[] =>
@@ -54,7 +54,7 @@ await time("16 pulls, building the scene included", groups, ([row, text]) =>
 );
 await time("A 336×336 picture, building the scene included", large, draw);
 
-// Garbage comes and goes, so the least of each stretch is what is kept.
+// Garbage comes and goes, so the lowest reading in each stretch shows what memory is really held.
 const kept: number[] = [];
 for (const [i, row] of train.entries()) {
   await draw(row);

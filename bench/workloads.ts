@@ -3,9 +3,9 @@
 export interface Workload {
   shape: "smollm2-135m" | "smollm2-135m-vl" | "qwen2.5-3b" | "tiny";
   prompts: number;
-  /** Of text. */
+  /** The tokens of a prompt's text. */
   promptTokens: number;
-  /** Of one square image in each prompt. */
+  /** The tokens of one square image in each prompt. */
   imageTokens?: number;
   thoughtTokens: number;
   answerTokens: number;
@@ -29,11 +29,11 @@ export type Arm = { steps: number } & (
 export type Job = Omit<Workload, "arms"> & Arm & { model: string; device: string; threads: number; ranks?: number };
 
 export interface Result {
-  /** Seconds, by phase. */
+  /** The seconds of each step, by phase. */
   steps: ({ total: number; sample: number } & Record<string, number>)[];
   peakBytes: number;
   version?: string;
-  /** Of a response, where it is not fixed. */
+  /** The mean length of a response in tokens, where that is not fixed. */
   meanLength?: number;
 }
 

@@ -24,7 +24,7 @@ const FLASH = "_flash_attention_forward";
 const notify: Notify = (event) => "message" in event && console.error(event.message);
 const output = (program: string, ...args: string[]): string => execFileSync(program, args, { encoding: "utf8" }).trim();
 
-/** Node binds symbols lazily, so a missing one would else show only when it is called on a GPU. */
+/** Node binds symbols lazily, so a missing one would otherwise show only when it is called on a GPU. */
 function load<T>(path: string): T {
   const module = { exports: {} };
   process.dlopen(module, path, constants.dlopen.RTLD_NOW);

@@ -34,7 +34,7 @@ const env = {
 };
 
 const TESTS = ["model/parity", "rollout/local-sampler", "model/nn/adamw", "objective/loss", "engine/gpu/device.slow"];
-/** Each may take its share of the time that is left. The engine is compiled in the first. */
+/** Each stage may take its share of the time that is left. The first stage also compiles the engine. */
 const STAGES = [
   { name: "doctor", share: 0.4, command: [process.execPath, "dist/cli/main.js", "doctor", "--device", device] },
   {
@@ -52,7 +52,7 @@ const STAGES = [
   },
 ];
 
-/** In a process group of its own, so that ending it also ends what it has started. */
+/** Runs a stage in a process group of its own, so that ending the stage also ends what it has started. */
 async function run([file = "", ...args]: string[], milliseconds: number): Promise<string> {
   const child = spawn(file, args, { env, stdio: ["ignore", "inherit", "inherit"], detached: true });
   const end = (): void => void (child.pid && process.kill(-child.pid, "SIGKILL"));

@@ -1,9 +1,12 @@
-/** Whether this machine can train. It needs no model and no data, and a check that fails does not stop the others. */
+/** Checks whether this machine can train. It needs no model and no data, and a check that fails does not stop the others. */
+import { createRequire } from "node:module";
+import { availableParallelism, cpus, homedir, release, type } from "node:os";
 import { parseSettings } from "../config/options.js";
 import type { Settings, SettingsInput } from "../config/schema.js";
 import { hasGpu } from "../engine/runtime/cuda.js";
 import { cudaVersionsText, DeviceUnusable, openDevice } from "../engine/runtime/device.js";
 import { type Engine, loadedLibtorch, startEngine } from "../engine/runtime/engine.js";
+import { runTool } from "../engine/runtime/tools.js";
 import { Owner } from "../engine/tensor/scope.js";
 import { randomModel } from "../model/random-model.js";
 import { withProvenPaths } from "../policy/fast-paths.js";
@@ -11,7 +14,6 @@ import { Sandbox } from "../tasks/code/sandbox.js";
 import { phraseOf } from "../util/errors.js";
 import { type Hooks, type Notify, withHooks } from "../util/events.js";
 import { gigabytes } from "../util/numbers.js";
-import { gpuFacts, redacted, systemFacts } from "./doctor/machine-facts.js";
 import { HEADS, tokenRates, trainBesideCpu } from "./doctor/trial.js";
 
 export type DoctorOptions = SettingsInput<"doctor">;
@@ -22,13 +24,38 @@ export interface Diagnosis {
   checks: { name: string; ok: boolean; detail: string }[];
 }
 
-/** The smallest models that are worth training need about this much. */
+/** The smallest models that are worth training need about this many bytes. */
 const LEAST_MEMORY = 1e9;
-/** In bf16, rounding alone gives about 0.012 and 0.03. */
+/** In bf16, rounding alone moves log-probabilities by about 0.012, and the update by about 0.03 of its norm. */
 const TOLERANCE = { float32: { logProbs: 1e-3, update: 1e-2 }, bfloat16: { logProbs: 0.05, update: 0.1 } };
 const PATH_NAMES = { wideProduct: "fp32 logits", flash: "flash attention", graphs: "CUDA graphs" } as const;
 
-/** Each check gives its detail, or throws it. */
+const SHORTEST_SECRET = 6;
+
+function systemFacts(): string {
+  const { version } = createRequire(import.meta.url)("../../package.json");
+  const processor = `${availableParallelism()} cores of ${cpus()[0]?.model ?? "an unknown processor"}`;
+  return `grpo-ma ${version}, Node ${process.versions.node}, ${type()} ${release()} ${process.arch}, ${processor}`;
+}
+
+/** Describes the GPUs. The text is empty without nvidia-smi, which a container may lack although its GPU works. */
+async function gpuFacts(): Promise<string> {
+  const query = ["--query-gpu=name,compute_cap,memory.total,driver_version", "--format=csv,noheader"];
+  const lines = (await runTool("nvidia-smi", query).catch(() => "")).trim().split("\n");
+  return [...new Set(lines)].join("; ");
+}
+
+/** Hides secrets and the home folder, since errors from the package index and the compiler can quote both. */
+export function redacted(text: string): string {
+  const secrets = Object.entries(process.env).flatMap(([name, value = ""]) =>
+    /TOKEN|KEY|SECRET|PASSWORD/i.test(name) && value.length >= SHORTEST_SECRET ? [value] : [],
+  );
+  const hidden = secrets.reduce((rest, secret) => rest.replaceAll(secret, "***"), text);
+  const home = homedir().replace(/\/+$/, "");
+  return (home ? hidden.replaceAll(home, "~") : hidden).replace(/(?<=:\/\/)[^/\s]+@/g, "***@");
+}
+
+/** Returns a check's detail if the check holds, and otherwise throws that detail with the cure. */
 function verdict(holds: boolean, detail: string, cure: string): string {
   if (holds) return detail;
   throw new Error(`${detail}. ${cure}`);

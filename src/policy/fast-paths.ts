@@ -21,7 +21,7 @@ import { phrase } from "../util/phrase.js";
 import { microBatches } from "./micro-batches.js";
 import { backwardPass } from "./passes.js";
 
-/** In bf16, two right paths differ by about 0.015 in both. A mask that is not causal gives 0.14 and 0.37. */
+/** In bf16, two correct paths differ by about 0.015 in both measures. A mask that is not causal gives 0.14 and 0.37. */
 const TOLERANCE = { logProbs: 0.05, gradient: 0.1 };
 const NAMES = { wideProduct: "fp32 logits from a bf16 product", flash: "flash attention", graphs: "CUDA graphs" };
 const VOCABULARY = { tokenizer: { encode: () => [], decode: () => "" }, stopIds: [], bannedIds: [] };
@@ -82,7 +82,7 @@ async function compare(fast: Engine, plain: Engine, heads: RandomShape): Promise
   if (!(error < TOLERANCE.gradient)) throw new Error(`the gradient is off by ${error.toPrecision(2)} of its norm`);
 }
 
-/** The engine, with those of its fast paths that hold for this architecture. */
+/** Returns the engine with only those of its fast paths that pass their check for this architecture. */
 export async function withProvenPaths(engine: Engine, architecture: Architecture, notify: Notify): Promise<Engine> {
   const keys = architecture.blocks.flatMap((block) => block.cacheStates).filter(({ per }) => per === "token");
   const [kvHeads = 1, headDim = 8] = keys[0]?.shape ?? [];

@@ -1,6 +1,7 @@
 /**
  * Cuts a step's sequences into micro-batches, in which every shared token stands once. A tree that is too large for one
- * pass becomes a trunk, such as its prompt, and children that go on from that trunk's end. No tensors here.
+ * pass becomes a trunk, such as its prompt, and children that continue from that trunk's end. A term is one sequence of the
+ * loss, with the positions that are scored.
  */
 import { type Layout, type PlacedView, positionsOf, TokenTrie } from "../model/nn/layout.js";
 import type { TargetSequence } from "../objective/terms.js";
@@ -8,31 +9,31 @@ import { must } from "../util/errors.js";
 import { range, sum } from "../util/numbers.js";
 
 export interface MicroBatch<T extends TargetSequence> {
-  /** Those whose predictions are made in its own pieces. */
+  /** The sequences whose predictions are made in this micro-batch's own pieces, and not in its children. */
   terms: T[];
-  /** A pass each. There are several only along one sequence, and each goes on from the one before. */
+  /** Each piece is one pass. There are several only along one sequence, and each continues the one before. */
   pieces: Layout[];
   /** The distinct predictions: `tokens[i]` is to follow row `rows[i]` of the pieces, counted through all of them. */
   rows: number[];
   tokens: number[];
-  /** The prediction for each position of each term, in order. */
+  /** The index into `rows` for each position of each term, in order. */
   picks: number[];
   children: MicroBatch<T>[];
 }
 
 export interface BatchLimits {
-  /** The most tokens in a pass, but that an image's view is never cut. */
+  /** The most tokens in a pass, except that an image's view is never cut. */
   most: number;
-  /** A larger pass would be no faster, so trees are parted at their forks down to this size. */
+  /** A larger pass would be no faster, so trees are split at their forks down to this size. */
   enough: number;
-  /** The same below a trunk, whose activations are held beside its child's. Default: `enough`. */
+  /** The size to split down to below a trunk, whose activations are held beside its child's. Default: `enough`. */
   enoughBelow?: number;
 }
 
 /** A shorter prefix is computed again with each part of its tree, which costs less than a pass of its own. */
 const SHORTEST_TRUNK = 16;
 
-/** The tokens from `startOf` up to `endOf` predict the term's. The last one to be scored predicts nothing. */
+/** The tokens from `startOf` up to `endOf` predict a term's scored tokens. The last scored token predicts nothing. */
 const startOf = (term: TargetSequence): number => must(term.positions[0]) - 1;
 const endOf = (term: TargetSequence): number => must(term.positions.at(-1));
 
@@ -42,7 +43,7 @@ function viewsIn({ views = [] }: TargetSequence, from: number, to: number): Plac
     .map((view) => ({ ...view, start: view.start - from }));
 }
 
-/** The view that a cut before this token would go through. */
+/** Returns the image view that a cut before the token `at` would go through, if any. */
 const viewAt = ({ views }: TargetSequence, at: number): PlacedView | undefined =>
   views?.find(({ start, count }) => start < at && at < start + count);
 
@@ -50,7 +51,7 @@ function add(trie: TokenTrie, term: TargetSequence, from: number, to = endOf(ter
   return trie.add(term.tokens.slice(from, to), viewsIn(term, from, to));
 }
 
-/** The trie's layout after the first `from` tokens of `term`, whose keys follow the layout's own. */
+/** Returns the trie's layout after the first `from` tokens of `term`, whose keys follow the layout's own. */
 function layoutAfter(trie: TokenTrie, term: TargetSequence, from: number): Layout {
   const layout = trie.layout();
   if (from === 0) return layout;
@@ -63,7 +64,7 @@ function layoutAfter(trie: TokenTrie, term: TargetSequence, from: number): Layou
   };
 }
 
-/** `rowOf` gives the row that holds a term's token. */
+/** Lists the terms' distinct predictions. `rowOf` gives the row that holds a term's token. */
 function predictions<T extends TargetSequence>(
   terms: T[],
   rowOf: (term: number, token: number) => number,
@@ -84,7 +85,7 @@ function predictions<T extends TargetSequence>(
   return found;
 }
 
-/** So that each piece's predictions lie together. */
+/** Sorts the predictions by row, so that those of each piece lie together. */
 function inOrderOfRows<Found extends Pick<MicroBatch<never>, "rows" | "tokens" | "picks">>(found: Found): Found {
   const { rows, tokens, picks } = found;
   const order = range(rows.length).sort((a, b) => must(rows[a]) - must(rows[b]));
@@ -100,7 +101,7 @@ function onePass<T extends TargetSequence>(terms: T[], from: number): MicroBatch
   return { ...predictions(terms, (t, token) => must(nodes[t]?.[token - from]).index), pieces, children: [] };
 }
 
-/** The tokens from `from` up to `cut`, which all the terms share. */
+/** Makes a trunk of the tokens from `from` up to `cut`, which all the terms share, and children of the rest. */
 function trunk<T extends TargetSequence>(terms: T[], from: number, cut: number, limits: BatchLimits): MicroBatch<T> {
   const first = must(terms[0]);
   const size = Math.ceil((cut - from) / Math.ceil((cut - from) / limits.most));
@@ -128,7 +129,7 @@ function sharesUpTo(first: TargetSequence, term: TargetSequence, from: number, c
   );
 }
 
-/** `terms` are depth first, and share their first `from` tokens. */
+/** Cuts terms into micro-batches. They must be in depth-first order, and share their first `from` tokens. */
 function batchesAfter<T extends TargetSequence>(
   terms: readonly T[],
   from: number,
@@ -138,7 +139,7 @@ function batchesAfter<T extends TargetSequence>(
   const batches: MicroBatch<T>[] = [];
   let open = { terms: [] as T[], trie: new TokenTrie() };
   for (let at = 0; at < terms.length; ) {
-    // A subtree: all that shares what comes before this term or, where that is too little, the term itself.
+    // Take the next subtree: the terms that share this term's prefix or, if that is too short, this term's own tokens.
     const first = must(terms[at]);
     const before = viewAt(first, startOf(first))?.start ?? startOf(first);
     const cut = before - from >= SHORTEST_TRUNK ? before : endOf(first);
@@ -166,7 +167,7 @@ export function microBatches<T extends TargetSequence>(trees: readonly T[][], li
   return batchesAfter(trees.flat(), 0, limits);
 }
 
-/** The batch, and then all below it. */
+/** Returns the micro-batch, followed by all its descendants. */
 export function partsOf<T extends TargetSequence>(batch: MicroBatch<T>): MicroBatch<T>[] {
   return [batch, ...batch.children.flatMap(partsOf)];
 }
@@ -175,11 +176,11 @@ export function piecesOf(batches: readonly MicroBatch<TargetSequence>[]): Layout
   return batches.flatMap(partsOf).flatMap((part) => part.pieces);
 }
 
-/** Of its own pieces. */
+/** Returns the number of tokens in this micro-batch, without those of its parent or its children. */
 export const tokensOf = ({ pieces }: MicroBatch<TargetSequence>): number =>
   sum(pieces.map(({ tokens }) => tokens.length));
 
-/** Cuts values for the terms of the batch, and then of all below it, into one list for each term. */
+/** Splits the per-token values of a micro-batch and its descendants into one list for each term. */
 export function byTerm<T extends TargetSequence>(batch: MicroBatch<T>, values: readonly number[]): [T, number[]][] {
   let at = 0;
   return partsOf(batch)

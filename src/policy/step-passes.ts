@@ -8,8 +8,7 @@ import { FeatureStore } from "../model/vision/feature-store.js";
 import { ImageFeatures } from "../model/vision/image-features.js";
 import type { TargetSequence } from "../objective/terms.js";
 import { UserError } from "../util/errors.js";
-import type { Notify } from "../util/events.js";
-import { warning } from "../util/events.js";
+import { type Notify, warning } from "../util/events.js";
 import { largest, sum } from "../util/numbers.js";
 import { option, phrase } from "../util/phrase.js";
 import { keyedInteger } from "../util/random.js";
@@ -28,9 +27,9 @@ const viewsOf = (batches: readonly MicroBatch<TargetSequence>[]): View[] =>
   piecesOf(batches).flatMap(({ views = [] }) => views);
 
 export class StepPasses implements Disposable {
-  /** Of the step under way, which clears them when it ends. Sampler, reference and policy share them. */
+  /** The image features of the current step, which clears them when it ends. Sampler, reference and policy share them. */
   readonly images: ImageFeatures;
-  /** Absent if the tower is trained. */
+  /** Keeps a frozen vision tower's features from step to step. There is none if the tower is trained. */
   readonly featureStore?: FeatureStore;
   /** Once memory has run out, the estimates are not trusted, and activations are always recomputed. */
   private hasRunOut = false;
@@ -47,7 +46,7 @@ export class StepPasses implements Disposable {
   }
 
   /**
-   * Each sequence with its log-probabilities under a frozen model with the policy's tokenizer, such as the reference.
+   * Returns each sequence with its log-probabilities under a frozen model with the policy's tokenizer, such as the reference.
    * `trees` holds each tree's sequences, depth first.
    */
   logProbsUnder<T extends TargetSequence>(
@@ -57,15 +56,20 @@ export class StepPasses implements Disposable {
   ): Promise<[T, number[]][]> {
     return this.inMicroBatches(trees, async (batches) => {
       const found: [T, number[]][] = [];
+      // The step's image features come from the starting policy's tower, so any other model computes its own.
+      using own = frozen === this.learner.reference ? undefined : new ImageFeatures(undefined, this.process.signal);
       for (const batch of batches) {
-        const features = await this.images.compute(frozen, viewsOf([batch]));
+        const features = await (own ?? this.images).compute(frozen, viewsOf([batch]));
         found.push(...byTerm(batch, await this.run(forwardPasses(frozen, batch, temperature, { features }))));
       }
       return found;
     });
   }
 
-  /** Leaves the gradient of `lossOf`, summed over the micro-batches, on the trained weights, and returns each part's tally and the tokens read. */
+  /**
+   * Leaves the gradient of `lossOf`, summed over the micro-batches, on the trained weights. Returns each micro-batch's
+   * tally, and the number of tokens that were read.
+   */
   backward<T extends TargetSequence, Tally>(
     step: number,
     trees: readonly T[][],
@@ -112,7 +116,7 @@ export class StepPasses implements Disposable {
         if (done) return value;
       }
     } finally {
-      // After an abort, this frees what the passes hold.
+      // After an abort, ending the generator frees the tensors that the passes hold.
       passes.return(undefined as Result);
     }
   }

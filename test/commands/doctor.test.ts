@@ -1,6 +1,6 @@
 import { homedir } from "node:os";
 import { expect, it, vi } from "vitest";
-import { redacted } from "../../src/commands/doctor/machine-facts.js";
+import { redacted } from "../../src/commands/doctor.js";
 import { failures } from "../support/doctor.js";
 import { cli } from "../support/runs.js";
 

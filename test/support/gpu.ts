@@ -13,7 +13,7 @@ installStandIn();
 beforeEach(() => void standIn.reset());
 
 const plain = { ...cpu, device: "cuda:0", kernels: false };
-/** In fp32, for which a test must set `standIn.takesFloat32`. */
+/** These engines compute on the stand-in in fp32, for which a test must set `standIn.takesFloat32`. */
 export const GPU_ENGINES = [
   ["the plain path", plain],
   ["flash attention with pages and graphs", { ...plain, flash: "pages", graphs: standInGraphs, wideProduct: true }],

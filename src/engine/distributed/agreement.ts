@@ -3,7 +3,7 @@ import { UserError } from "../../util/errors.js";
 import { phrase, type Wording } from "../../util/phrase.js";
 import type { Ranks } from "./ranks.js";
 
-/** Checks that every rank was given the same work. Each part of it comes with what a message calls it. */
+/** Checks that every rank was given the same work. Each part of the work has a name for the error message. */
 export async function checkAgreement(ranks: Ranks, parts: readonly [name: Wording, value: unknown][]): Promise<void> {
   const [first = [], ...others] = await ranks.gather(parts.map(([, value]) => value));
   for (const [i, other] of others.entries()) {

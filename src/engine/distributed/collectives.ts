@@ -6,21 +6,21 @@ import type { Notify } from "../../util/events.js";
 import { compileCollectives } from "../runtime/compile.js";
 import { type Engine, loadedLibtorch } from "../runtime/engine.js";
 
-/** Undefined until the work is done. Throws if it failed. */
+/** A function that returns undefined until its work is done, and throws if the work failed. */
 export type Poll<T> = () => T | undefined;
 
 export interface Collectives {
-  /** The store lasts as long as the process. `listener` is a socket that already listens, or the one address to listen on. */
+  /** Opens the store for the life of the process. `listener` is a socket that already listens, or the one address to listen on. */
   openStore(host: string, port: number, isHost: boolean, timeoutMs: number, listener?: number | string): Poll<true>;
-  /** Sets a key, then reads others. A missing one is empty. */
+  /** Sets a key, then reads others. A missing key reads as empty. */
   exchange(key: string, value: string, keys: string[]): Poll<string[]>;
   joinGloo(name: string, rank: number, size: number, address?: string): Poll<true>;
   joinNccl(name: string, device: string): Poll<true>;
-  /** Every rank must pass the same number of bytes. */
+  /** Gathers every rank's bytes. All ranks must pass the same number of them. */
   gather(bytes: Uint8Array): Poll<Buffer[]>;
-  /** For the sum that the operator grpo_ma_ranks::start_sum began. */
+  /** Polls the sum that the operator grpo_ma_ranks::start_sum began. */
   pollSum: Poll<true>;
-  /** Groups with work under way are abandoned, since closing them would wait for it. */
+  /** Leaves the groups. Those with work under way are abandoned, since closing them would wait for it. */
   leave(isIdle: boolean): void;
 }
 
@@ -40,7 +40,7 @@ export async function finished<T>(poll: Poll<T>, signal: AbortSignal): Promise<T
   }
 }
 
-/** c10d's message without its place in the source, its advice and its last full stop. */
+/** Returns c10d's message without its place in the source, its advice and its last full stop. */
 export function firstLine(error: unknown): string {
   return messageOf(error)
     .replace(/^\[[^\]]*\] /, "")

@@ -1,12 +1,14 @@
-/** Who is there: the ranks meet in the store, and then watch each other's heartbeats in it. */
+/** The ranks' rendezvous: they meet in c10d's store, and then watch each other's heartbeats in it. */
 import { createHash, randomUUID } from "node:crypto";
+import { createSocket } from "node:dgram";
+import { lookup } from "node:dns/promises";
+import { once } from "node:events";
+import { networkInterfaces } from "node:os";
 import { setTimeout as sleep } from "node:timers/promises";
-import { UserError } from "../../util/errors.js";
-import type { Notify } from "../../util/events.js";
-import { note } from "../../util/events.js";
+import { blameAsync, UserError } from "../../util/errors.js";
+import { type Notify, note } from "../../util/events.js";
 import type { RankEnvironment, StoreAddress } from "../runtime/rank-environment.js";
 import { type Collectives, finished, firstLine, type Poll } from "./collectives.js";
-import { loopbackAddress } from "./rendezvous.js";
 
 const everyRank = (size: number): number[] => Array.from({ length: size }, (_, rank) => rank);
 const named = (ranks: number[]): string => `${ranks.length > 1 ? "ranks" : "rank"} ${ranks.join(", ")}`;
@@ -15,6 +17,38 @@ const named = (ranks: number[]): string => `${ranks.length > 1 ? "ranks" : "rank
 function post(native: Collectives, { rank, size }: RankEnvironment, topic: string, value: string): Poll<string[]> {
   const key = (of: number): string => `grpo-ma/${topic}/${of}`;
   return native.exchange(key(rank), value, everyRank(size).map(key));
+}
+
+const isLoopback = (host: string): boolean => /^(localhost$|127\.[\d.]+$|::1$)/i.test(host);
+
+/** Ranks that meet on loopback share one machine, so the store listens only there. Returns undefined for other hosts. */
+function loopbackAddress(host: string): string | undefined {
+  if (!isLoopback(host)) return undefined;
+  return host.toLowerCase() === "localhost" ? "127.0.0.1" : host;
+}
+
+/**
+ * Returns the address that Gloo listens on: the one from which this machine reaches the store. Gloo's own choice, the address
+ * of the host name, is often loopback. Returns undefined where GLOO_SOCKET_IFNAME chooses.
+ */
+export async function ownAddress(place: RankEnvironment, { host, port }: StoreAddress): Promise<string | undefined> {
+  if (process.env.GLOO_SOCKET_IFNAME) return undefined;
+  if (place.localSize === place.size || isLoopback(host)) return "127.0.0.1";
+  const { address, family } = await blameAsync(`Cannot find MASTER_ADDR ${host}`, () => lookup(host));
+  if (isLoopback(address)) {
+    // Debian gives a machine's own name a loopback address.
+    const outer = Object.values(networkInterfaces()).flat();
+    return outer.find((entry) => entry?.family === `IPv${family}` && !entry.internal)?.address ?? address;
+  }
+  // Connecting a datagram socket picks a route and sends nothing.
+  const socket = createSocket(family === 6 ? "udp6" : "udp4");
+  try {
+    socket.connect(port, address);
+    await blameAsync(`Cannot reach MASTER_ADDR ${host}`, () => once(socket, "connect"));
+    return socket.address().address;
+  } finally {
+    socket.close();
+  }
 }
 
 let isStoreOpen = false;
@@ -59,15 +93,18 @@ export async function meet(
   }
 }
 
-/** Counts both time and looks, so that a job which was suspended as a whole does not blame its ranks on waking. */
+/**
+ * The time since a rank's heartbeat last changed. It also counts how often it was checked, so that a job which was
+ * suspended as a whole does not blame its ranks on waking.
+ */
 class Silence {
   private readonly since = performance.now();
-  private looks = 0;
+  private checks = 0;
 
   constructor(readonly beat = "") {}
 
   hasLasted(seconds: number, until: number): boolean {
-    return ++this.looks > 3 && until - this.since >= seconds * 1000;
+    return ++this.checks > 3 && until - this.since >= seconds * 1000;
   }
 }
 
@@ -78,7 +115,7 @@ class Silence {
 export class Heartbeat implements Disposable {
   private readonly controller = new AbortController();
   readonly signal: AbortSignal = this.controller.signal;
-  /** Set a little before the signal aborts, so that the other ranks reach it too before this one exits. */
+  /** The error that names the silent rank. The signal aborts a little later, so that the other ranks notice it too. */
   verdict?: UserError;
   private readonly periodMs: number;
   private readonly timer: NodeJS.Timeout;
@@ -111,7 +148,7 @@ export class Heartbeat implements Disposable {
     this.request = { poll, sent: performance.now(), silence: new Silence() };
   }
 
-  /** The beats may be as old as the request, if this rank has been busy since. */
+  /** Silence is measured up to the time `sent`, since the beats may be that old if this rank has been busy. */
   private hear(beats: string[], sent: number): void {
     const silent = everyRank(this.place.size).filter((rank) => {
       if (beats[rank] !== this.silences[rank]?.beat) this.silences[rank] = new Silence(beats[rank]);

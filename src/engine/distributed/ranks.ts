@@ -8,15 +8,14 @@ import { type RankEnvironment, rankEnvironment, storeAddress } from "../runtime/
 import { noGrad, Owner } from "../tensor/scope.js";
 import { concat, op, ops, type Tensor } from "../tensor/tensor.js";
 import { type Collectives, finished, firstLine, loadCollectives, type Poll } from "./collectives.js";
-import { Heartbeat, meet } from "./presence.js";
-import { ownAddress } from "./rendezvous.js";
+import { Heartbeat, meet, ownAddress } from "./presence.js";
 
 export interface Ranks extends Disposable {
   readonly rank: number;
   readonly size: number;
   /** Aborts, with a UserError, once another rank has been silent for too long. Long work between collectives checks it. */
   readonly signal: AbortSignal;
-  /** Every rank's value in rank order, as structured clones. */
+  /** Returns every rank's value in rank order, as structured clones. */
   gather<T>(value: T): Promise<T[]>;
   /** Replaces each tensor by its sum over the ranks, with the same bits on all. An Owner must hold them meanwhile. */
   sum(tensors: readonly Tensor[]): Promise<void>;
@@ -38,7 +37,7 @@ export const ALONE: Ranks = {
   [Symbol.dispose]() {},
 };
 
-/** 32 MB of fp32: large enough to hide the latency, small enough that the copy costs little memory. */
+/** Gradients are summed in buckets of 32 MB of fp32: large enough to hide the latency, small enough that the copy costs little memory. */
 const BUCKET = 2 ** 23;
 
 function bucketsOf(tensors: readonly Tensor[]): Tensor[][] {
@@ -97,7 +96,7 @@ class Group implements Ranks {
 
   sum(tensors: readonly Tensor[]): Promise<void> {
     return this.inTurn(async () => {
-      // This also holds NCCL back until all have arrived, since it waits by spinning.
+      // Comparing the shapes also holds NCCL back until all ranks have arrived, since NCCL waits by spinning.
       const layout = Buffer.from(JSON.stringify(tensors.map(({ dtype, shape }) => [dtype, shape])));
       const other = (await this.exchange("sum", layout)).findIndex((theirs) => !theirs.equals(layout));
       if (other >= 0) {

@@ -1,4 +1,4 @@
-/** Gives native/ as modules for a libtorch: the packed ones, or compiled. Each is cached under a hash of all that goes into it. */
+/** Builds native/ into modules for a libtorch, or takes prebuilt ones. Each is cached under a hash of its inputs. */
 import { createHash } from "node:crypto";
 import { copyFileSync, existsSync, mkdirSync, readdirSync, readFileSync, rmSync } from "node:fs";
 import { createRequire } from "node:module";
@@ -25,16 +25,16 @@ function compiler(): string {
 /** A Node-API module. Its files are relative to native/. */
 interface Module {
   name: string;
-  /** What messages call it. */
+  /** The module's name in messages. */
   title: string;
   files: string[];
   flags: string[];
   /** Folders of headers, beside libtorch's and Node's. */
   includes: string[];
   libraries: string[];
-  /** Headers that libtorch's own include, and that can be empty. */
+  /** Headers that libtorch's headers include but its wheel lacks. Empty files stand in for them. */
   blanks: string[];
-  /** What it takes beside a compiler. */
+  /** A sentence on what the build needs beside a compiler, for the message when it fails. */
   needs?: string;
 }
 
@@ -81,7 +81,7 @@ export function prebuiltPath(platform: Platform, id: string): string {
   return resolve(NATIVE, "../prebuilt", platform.name, `${id}.node`);
 }
 
-/** False if there is none, or if this system's C or C++ library is too old for it. */
+/** Copies the prebuilt module. Returns false if there is none, or if this system's C or C++ library is too old for it. */
 async function takePrebuilt({ platform }: Libtorch, id: string, output: string, notify: Notify): Promise<boolean> {
   if (!existsSync(prebuiltPath(platform, id))) return false;
   copyFileSync(prebuiltPath(platform, id), output);

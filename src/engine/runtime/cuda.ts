@@ -1,4 +1,4 @@
-/** What a machine has of CUDA beside the bridge. */
+/** Detects a GPU without starting the engine, and loads the module for CUDA graphs. */
 import { existsSync } from "node:fs";
 import { createRequire } from "node:module";
 import type { Notify } from "../../util/events.js";
@@ -15,7 +15,7 @@ export interface Graphs {
   release(graph: number): void;
 }
 
-/** A driver is there, and the user has not hidden every GPU. */
+/** Whether an NVIDIA driver is present, and the user has not hidden every GPU. */
 export function hasGpu(): boolean {
   const isHidden = ["", "-1"].includes(process.env.CUDA_VISIBLE_DEVICES ?? "all");
   return !isHidden && (existsSync("/dev/nvidiactl") || existsSync("/usr/lib/wsl/lib/libcuda.so"));

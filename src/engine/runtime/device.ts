@@ -8,9 +8,9 @@ import { hasGpu } from "./cuda.js";
 export interface Device {
   /** cpu, or cuda:N. */
   name: string;
-  /** What this process can count on, in bytes. */
+  /** The bytes of the device's memory that this process can count on. */
   memory: number;
-  /** Whether it has bf16 arithmetic and flash attention: from compute capability 8.0. */
+  /** Whether the device has bf16 arithmetic and flash attention, which begin with compute capability 8.0. */
   isAmpereOrLater: boolean;
 }
 
@@ -20,7 +20,7 @@ export class DeviceUnusable extends UserError {}
 const CPU_INSTEAD = phrase`To train on the CPU, pass ${option("device", "cpu")}.`;
 /** The first NVIDIA driver of each major version of CUDA. */
 const DRIVERS: Record<number, number> = { 12: 525, 13: 580 };
-/** Turing. A V100 or a P100 is older. */
+/** CUDA 13 needs compute capability 7.5 (Turing) or later, which a V100 or a P100 does not have. */
 const OLDEST_FOR_CUDA_13 = 75;
 
 const versionText = (version: number): string => `${Math.floor(version / 1000)}.${Math.floor((version % 1000) / 10)}`;
@@ -40,7 +40,7 @@ function loadCuda(): [driver: number, runtime: number] {
     return bridge().cudaVersions();
   } catch (error) {
     if (first === "cuda") throw error;
-    // It has the CPU's libtorch, or one that has already looked for CUDA and will not look again.
+    // The process has loaded the CPU's libtorch, or one that has already looked for CUDA and will not look again.
     throw new Error("this process has started the engine for the CPU. Use the GPU first, or in a new process");
   }
 }

@@ -18,17 +18,17 @@ const VERSION = "2.14.1";
 const CPU_WHEELS = /^(torch|nvidia_cuda_runtime|nvidia_cuda_cupti)-/;
 const HEADERS = /^(torch|nvidia\/\w+)\/include\//;
 const LIBRARIES = /^(torch|nvidia\/\w+)\/lib\/[^/]+\.(so[.\d]*|dylib)$/;
-/** Python's bindings, profilers, and interfaces that libtorch never loads. */
+/** The libraries that libtorch never loads: Python's bindings, profilers and some interfaces. */
 const UNUSED = /python|libshm|libnvperf|libcheckpoint|libpcsampling|libcufftw|libcusolverMg|libnvblas|\.alt\./;
 const CUDA_ONLY = /^torch\/lib\/.*(_cuda|nvshmem|nvrtc)|^nvidia\/\w+\/include\//;
 const OWN_COPY = "or set LIBTORCH to the folder of a libtorch or PyTorch 2.11 or later";
 
 export interface Libtorch {
-  /** Holds include/ and lib/. */
+  /** The folder that holds include/ and lib/. */
   folder: string;
   version: string;
   platform: Platform;
-  /** Whether it is the pinned one in our cache, which the packed modules were built for. */
+  /** Whether this is the pinned libtorch in our cache, which the packed modules were built for. */
   isPinned: boolean;
 }
 

@@ -1,18 +1,18 @@
-/** All that differs between Linux and macOS, and between processors. native/bridge/platform.h is its other half. */
+/** All that differs between Linux and macOS, and between processors. The system calls are in native/bridge/platform.h. */
 import { constants } from "node:fs";
 import { UserError } from "../../util/errors.js";
 
 export interface Platform {
-  /** Node's names, as in linux-x64. */
+  /** The system and the processor in Node's words, as in linux-x64. */
   name: string;
   arch: string;
-  /** Of a shared library. */
+  /** The file extension of a shared library. */
   extension: string;
   /** What stands for a module's own folder in its run path. */
   origin: string;
   compileFlags: string[];
   linkFlags: string[];
-  /** The kernels are compiled once for each, and chosen at run time. Every 64-bit Arm has NEON. */
+  /** The flags of each instruction set that the kernels are compiled for. One is chosen at run time. Every 64-bit Arm has NEON. */
   instructionSets: string[][];
   compilerAdvice: string;
 }
@@ -50,7 +50,7 @@ const PLATFORMS: Platform[] = [
   },
 ];
 
-/** This machine's, unless another is named. */
+/** Returns this machine's platform, unless another is named. */
 export function platformOf(name = `${process.platform}-${process.arch}`): Platform {
   const platform = PLATFORMS.find((known) => known.name === name);
   if (platform) return platform;
@@ -60,7 +60,7 @@ export function platformOf(name = `${process.platform}-${process.arch}`): Platfo
   );
 }
 
-/** `feature` is the subject of a sentence. */
+/** Throws on any system but Linux, with a message that begins with `feature`. */
 export function requireLinux(feature: string): void {
   if (process.platform !== "linux")
     throw new UserError(`${feature} needs Linux. On a Mac, run it in a Linux container.`);

@@ -1,10 +1,10 @@
-/** Where this process stands among the ranks, from torchrun's variables. Needs no engine. */
+/** Where this process stands among the ranks, from torchrun's variables. */
 import { UserError } from "../../util/errors.js";
 
 export interface RankEnvironment {
   rank: number;
   size: number;
-  /** The same among the ranks of this machine. */
+  /** This process's rank among those of its machine, and their number. */
   localRank: number;
   localSize: number;
 }
@@ -43,7 +43,7 @@ export function storeAddress(): StoreAddress {
   };
 }
 
-/** Undefined for a process that runs alone. */
+/** Returns undefined for a process that runs alone. */
 export function rankEnvironment(): RankEnvironment | undefined {
   const size = whole("WORLD_SIZE", 1, MAX_RANKS, 1);
   if (size === 1) return undefined;

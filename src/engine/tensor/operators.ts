@@ -12,7 +12,7 @@ const STOCK = `
   split_with_sizes stack sub.Scalar sub.Tensor sum sum.dim_IntList to.device to.dtype topk
   uniform_ view view.dtype where.self zeros zeros_like`;
 
-/** These have no CPU kernel. */
+/** The operators that have no CPU kernel. */
 export const CUDA_ONLY = ["_flash_attention_forward", "mm.dtype"];
 
 const OURS = `

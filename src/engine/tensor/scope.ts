@@ -1,5 +1,5 @@
-/** Lifetimes. A tensor belongs to the innermost open scope, or to an Owner; the garbage collector frees none. */
-// Users of the library get this with our types, whatever `lib` they have set.
+/** The lifetimes of tensors. A tensor belongs to the innermost open scope, or to an Owner; the garbage collector frees none. */
+// Users of the library get this reference with our types, whatever `lib` they have set.
 /// <reference lib="esnext.disposable" preserve="true" />
 import { bridge, type Handle } from "./bridge.js";
 
@@ -20,7 +20,7 @@ function release(home: Set<Owned>): void {
   home.clear();
 }
 
-/** The tensors in a value, through arrays and plain objects. */
+/** Returns the tensors in a value, looking through arrays and plain objects. */
 function tensorsIn(value: unknown): Owned[] {
   if (typeof value !== "object" || value === null) return [];
   if ("home" in value && "handle" in value) return [value as Owned];
@@ -42,13 +42,13 @@ export function free(tensor: Owned): void {
   bridge().free([tensor.handle]);
 }
 
-function within<T>(work: () => T, heir: Set<Owned> | undefined): T {
+function within<T>(work: () => T, receiver: Set<Owned> | undefined): T {
   const home = new Set<Owned>();
   open.push(home);
   try {
     const result = work();
     if (result instanceof Promise) throw new Error("A scope must be synchronous.");
-    if (heir) for (const tensor of tensorsIn(result)) if (tensor.home === home) move(tensor, heir);
+    if (receiver) for (const tensor of tensorsIn(result)) if (tensor.home === home) move(tensor, receiver);
     return result;
   } finally {
     open.pop();

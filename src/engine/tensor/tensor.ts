@@ -24,7 +24,7 @@ export function op(name: string, ...args: Argument[]): Tensor {
   return new Tensor(invoke(name, args) as number);
 }
 
-/** The same for an operator with no result or several. */
+/** Calls an operator that has no result or several, in the same way as `op`. */
 export function ops(name: string, ...args: Argument[]): Tensor[] {
   return [invoke(name, args)].flat().map((handle) => new Tensor(handle));
 }
@@ -87,7 +87,7 @@ export class Tensor implements Owned {
   sum(axis?: number): Tensor {
     return axis === undefined ? op("sum", this) : op("sum.dim_IntList", this, [axis]);
   }
-  /** `value` where `mask` is true. */
+  /** Returns a copy that holds `value` where `mask` is true. */
   maskedFill(mask: Tensor, value: number): Tensor {
     return op("masked_fill.Scalar", this, mask, value);
   }
@@ -101,11 +101,11 @@ export class Tensor implements Owned {
   narrow(axis: number, start: number, length: number): Tensor {
     return op("narrow", this, axis, start, length);
   }
-  /** The entries of the first axis at `indices`. */
+  /** Returns the entries of the first axis at `indices`. */
   indexSelect(indices: Tensor): Tensor {
     return op("index_select", this, 0, indices);
   }
-  /** For each row, its entries at that row of `indices`. */
+  /** Returns each row's entries at that row of `indices`. */
   gather(indices: Tensor): Tensor {
     return op("gather", this, -1, indices);
   }
@@ -113,7 +113,7 @@ export class Tensor implements Owned {
   to(dtype: DType): Tensor {
     return dtype === this.dtype ? this : op("to.dtype", this, dtype);
   }
-  /** A new handle, which shares memory with this one unless something changes or `copy` is set. */
+  /** Moves the tensor to a device and type. The result shares this one's memory unless either differs or `copy` is set. */
   on(device: string, dtype: DType = this.dtype, copy = false): Tensor {
     return op("to.device", this, device, dtype, false, copy);
   }
@@ -124,13 +124,13 @@ export class Tensor implements Owned {
   get requiresGrad(): boolean {
     return bridge().requiresGrad(this);
   }
-  /** The same values as a new leaf of the graph, which collects a gradient. */
+  /** Returns the same values as a new leaf of the graph, which collects a gradient. */
   leaf(): Tensor {
     const leaf = this.detach();
     bridge().trackGrad(leaf);
     return leaf;
   }
-  /** A leaf's gradient so far: zeros before any backward pass. */
+  /** Returns a leaf's gradient so far, which is zeros before any backward pass. */
   grad(): Tensor {
     return new Tensor(bridge().grad(this));
   }
@@ -165,7 +165,7 @@ export function concat(tensors: readonly Tensor[], axis = 0): Tensor {
   return op("cat", tensors, axis);
 }
 
-/** One backward pass from several outputs, each with its gradient. */
+/** Runs one backward pass from several outputs, each with its gradient. */
 export function backwardFrom(pairs: readonly [output: Tensor, gradient: Tensor][]): void {
   if (pairs.length > 0)
     bridge().backward(

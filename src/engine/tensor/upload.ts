@@ -9,11 +9,11 @@ const WORD_BYTES = 8;
 
 /** Many small arrays that go to the device in one copy, since each copy makes the host wait for the device. */
 export class Upload {
-  /** The types and shapes so far, and each constant. Work on two uploads of one signature makes the same calls. */
+  /** Lists the arrays' types and shapes, and each constant. Work on two uploads of one signature makes the same calls. */
   signature = "";
   words = 0;
   private readonly parts: { bytes: Uint8Array; word: number }[] = [];
-  /** What was sent. A recorded graph sets its own copy here. */
+  /** The arrays on the device, once they are sent. A CUDA graph puts its own copy here. */
   buffer?: Tensor;
 
   private add(values: ArrayBufferView & { length: number }, dtype: DType, shape: readonly number[]): Uploaded {
@@ -30,7 +30,7 @@ export class Upload {
     };
   }
 
-  /** As int64. They must be from 0 to 2³¹ − 1. */
+  /** Adds the values as int64. They must be from 0 to 2³¹ − 1. */
   indices(values: readonly number[], shape = [values.length]): Uploaded {
     const halves = new Int32Array(2 * values.length);
     for (let i = 0; i < values.length; i++) halves[2 * i] = values[i] as number;
@@ -59,7 +59,7 @@ export class Upload {
     return value;
   }
 
-  /** The buffer belongs to the current scope. */
+  /** Copies all the arrays to the device, into a buffer that belongs to the current scope. */
   send(device: string): void {
     const bytes = new Uint8Array(this.words * WORD_BYTES);
     for (const part of this.parts.splice(0)) bytes.set(part.bytes, part.word * WORD_BYTES);
