@@ -192,12 +192,13 @@ async function withAgents(
   settings: ResponseSettings,
   scorer: Scorer,
   resources: Resources,
+  notify: Notify,
 ): Promise<Tasks> {
   const equipped = new Set<LoadedTask>();
   const equip = async (task: LoadedTask): Promise<LoadedTask> => {
     if (equipped.has(task)) return task;
     equipped.add(task);
-    task.agent = await openAgent(task, settings, () => scorer.python);
+    task.agent = await openAgent(task, settings, () => scorer.python, notify);
     if (task.agent) resources.use(task.agent);
     return task;
   };
@@ -233,7 +234,8 @@ export async function openRows(spec: Spec, notify: Notify): Promise<Rows> {
   using resources = new Resources();
   const scorer = resources.use(new Scorer(rewardSettings.parse(settings), notify, machineSettings.parse(settings)));
   // `score` writes no prompts, so it starts no tools.
-  const tasks = "toolTimeout" in settings ? await withAgents(spec.tasks, settings, scorer, resources) : spec.tasks;
+  const tasks =
+    "toolTimeout" in settings ? await withAgents(spec.tasks, settings, scorer, resources, notify) : spec.tasks;
   const reader = resources.use(new RowReader(settings, tasks, trains(command) || command === "eval", notify));
   const chosen = await chooseRows(spec, reader, notify);
   return resources.moveTo({ ...chosen, scorer, tasks: reader.usedTasks() });
