@@ -8,7 +8,7 @@ import { messageOf, UserError } from "../util/errors.js";
 import { phrase } from "../util/phrase.js";
 import type { Drawing, ImageInput, Picture, Size } from "./picture.js";
 
-/** Twice a 48-megapixel photograph, and near Pillow's own limit. */
+/** The limit is twice a 48-megapixel photograph, and near Pillow's own limit. */
 export const MAX_IMAGE_PIXELS = 100e6;
 const FORMATS = ["jpeg", "png", "webp", "gif", "tiff", "heif"];
 
@@ -58,13 +58,13 @@ export async function withImage<T>(source: Encoded, read: (image: Sharp, size: S
   }
 }
 
-/** Reads the header only. */
+/** The size of the upright image, for which only the file's header is read. */
 export async function measureImage(source: Encoded | Drawing): Promise<Size> {
   if (typeof source === "string" || Buffer.isBuffer(source)) return withImage(source, (_, size) => size);
   return { width: source.width, height: source.height };
 }
 
-/** What is transparent becomes white, and inks become light by Pillow's plain formula. */
+/** Decodes to RGB. Transparent pixels become white, and CMYK is converted by Pillow's formula: (255 − ink)(255 − K) / 255. */
 async function decode(image: Sharp, size: Size): Promise<Picture> {
   if ((await image.metadata()).space !== "cmyk") {
     return { ...size, data: await image.flatten({ background: "white" }).toColourspace("srgb").raw().toBuffer() };

@@ -7,7 +7,7 @@ export type Box = [x1: number, y1: number, x2: number, y2: number];
 
 export const centreOf = ([x1, y1, x2, y2]: Box): Point => [(x1 + x2) / 2, (y1 + y2) / 2];
 
-/** 0 for a reversed box. */
+/** A box whose corners are reversed has an area of 0. */
 export const areaOf = ([x1, y1, x2, y2]: Box): number => Math.max(0, x2 - x1) * Math.max(0, y2 - y1);
 
 export function overlap(a: Box, b: Box): number {
@@ -34,14 +34,14 @@ export function frechet(a: readonly Point[], b: readonly Point[]): number {
   return must(above.at(-1));
 }
 
-/** Between the paths' points, in both directions. */
+/** The Hausdorff distance: the farthest that a point of either path lies from the nearest point of the other. */
 export function hausdorff(a: readonly Point[], b: readonly Point[]): number {
   const toNearest = (p: Point, path: readonly Point[]): number =>
     path.reduce((least, q) => Math.min(least, distance(p, q)), Infinity);
   return largest([...a.map((p) => toNearest(p, b)), ...b.map((q) => toNearest(q, a))]);
 }
 
-/** Points are paired in order, as far as the shorter path goes. */
+/** The root mean square distance between points, which are paired in order as far as the shorter path goes. */
 export function rmse(a: readonly Point[], b: readonly Point[]): number {
   return Math.sqrt(mean(a.slice(0, b.length).map((p, i) => distance(p, must(b[i])) ** 2)));
 }

@@ -4,14 +4,14 @@ import { must } from "../util/errors.js";
 import type { Point } from "./geometry.js";
 import type { Mark, Picture } from "./picture.js";
 
-/** Red, green and blue. */
+/** Each role's colour, as red, green and blue. */
 export const MARK_COLOURS: Readonly<Record<Mark["role"], readonly [number, number, number]>> = {
   truth: [0, 200, 255],
   answer: [255, 0, 255],
   success: [0, 220, 0],
   failure: [255, 0, 0],
 };
-/** Around every mark, so that it shows on its own colour too. */
+/** Every mark has a black rim, so that it shows on a background of its own colour too. */
 const RIM = [0, 0, 0] as const;
 
 /** The part of a segment within `margin` of the picture (Liang and Barsky), which bounds the work for any numbers. */
@@ -58,7 +58,7 @@ function cornersOf(shape: Mark["shape"], points: Point[]): Point[] {
   return shape === "path" ? points : [];
 }
 
-/** A PNG. Later marks lie on top, and a path's largest dot is its end. What is off the picture is left out. */
+/** Returns a PNG. Later marks lie on top, and a path's largest dot is its end. What is off the picture is left out. */
 export async function drawMarks({ width, height, data }: Picture, marks: Mark[]): Promise<Buffer> {
   const picture = { width, height, data: Uint8Array.from(data) };
   const radius = Math.max(1, Math.max(width, height) / 400);

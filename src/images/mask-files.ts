@@ -9,7 +9,7 @@ import { MAX_MATLAB_BYTES, type Matrix, readMatrices } from "./matlab.js";
 import type { Size } from "./picture.js";
 
 export interface MaskReading {
-  /** Of the image that the mask belongs to. */
+  /** The size of the image that the mask belongs to. */
   size: Size;
   /** The share of the brightest value that a pixel must exceed. */
   threshold: number;
@@ -36,7 +36,7 @@ function select(values: Matrix, { threshold, label }: Omit<MaskReading, "size">)
   return maskOf(values, (x, y) => values.at(x, y) > least);
 }
 
-/** UMD calls its matrix gt_label. */
+/** Reads the file's only matrix, or the one named gt_label, which is UMD's map of classes. */
 export async function readMatlabMask(source: Encoded): Promise<Matrix & { isLabels: boolean }> {
   const bytes = typeof source === "string" ? statSync(source).size : source.length;
   if (bytes > MAX_MATLAB_BYTES) throw new Error(`it is over the limit of ${MAX_MATLAB_BYTES / 1e6} MB`);
@@ -64,7 +64,7 @@ interface Brightness extends Matrix {
   hasBlack: boolean;
 }
 
-/** The largest of red, green and blue, times the opacity. A mask drawn in black on nothing has only its opacity. */
+/** A pixel's brightness is the largest of red, green and blue, times the opacity. A mask drawn in black on nothing has only its opacity. */
 function brightness(source: Encoded): Promise<Brightness> {
   return withImage(source, async (image, size) => {
     const { depth, isPalette, format } = await image.metadata();

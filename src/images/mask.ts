@@ -4,7 +4,7 @@ import { must } from "../util/errors.js";
 import type { Point } from "./geometry.js";
 import type { Size } from "./picture.js";
 
-/** It bounds a mask's memory, and the time to make it. The outline of a photographed object takes a few thousand. */
+/** This limit bounds a mask's memory, and the time to make it. The outline of a photographed object takes a few thousand. */
 export const MAX_MASK_EDGES = 4e6;
 
 export interface Mask extends Size {
@@ -26,7 +26,7 @@ export function maskOf({ width, height }: Size, isInside: (x: number, y: number)
   return { width, height, edges: Uint32Array.from(edges) };
 }
 
-/** Each list holds starts and stops in turn. Runs may be empty, and may overlap. */
+/** The union of lists of runs. Each list holds starts and stops in turn. Runs may be empty, and may overlap. */
 export function union({ width, height }: Size, lists: readonly ArrayLike<number>[]): Mask {
   const [starts, stops]: [number[], number[]] = [[], []];
   for (const list of lists) for (let i = 0; i < list.length; i++) (i % 2 ? stops : starts).push(must(list[i]));
@@ -40,7 +40,7 @@ export function union({ width, height }: Size, lists: readonly ArrayLike<number>
   return { width, height, edges: Uint32Array.from(edges) };
 }
 
-/** The first whole number from `low` to `high` that passes a test which later ones pass too; else `high`. */
+/** Bisects for the first whole number from `low` that `passes`, given that all later ones pass too. Returns `high` if none does. */
 export function firstWhere(low: number, high: number, passes: (value: number) => boolean): number {
   while (low < high) {
     const middle = Math.floor((low + high) / 2);

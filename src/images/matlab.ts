@@ -2,13 +2,13 @@
 import { inflateSync } from "node:zlib";
 import type { Size } from "./picture.js";
 
-/** Of the file, and of all that it unpacks to. */
+/** The limit on the size of a file, and on all that it unpacks to. */
 export const MAX_MATLAB_BYTES = 128e6;
 const MAX_VARIABLES = 1000;
 const [HEADER_BYTES, MATRIX, COMPRESSED, COMPLEX_FLAG] = [128, 14, 15, 0x800];
 
 type Reader = (view: DataView, at: number, isLittle: boolean) => number;
-/** By an element's type. MATLAB stores a matrix in the smallest type that holds its values, whatever its class. */
+/** The size and the reader of each numeric element type. MATLAB stores a matrix in the smallest type that holds its values, whatever its class. */
 const NUMBERS = new Map<number, [bytes: number, Reader]>([
   [1, [1, (view, at) => view.getInt8(at)]],
   [2, [1, (view, at) => view.getUint8(at)]],
@@ -49,7 +49,7 @@ function* elements(bytes: Buffer, isLittle: boolean): Generator<Element, undefin
   }
 }
 
-/** Undefined for a variable that is no real matrix of two dimensions. */
+/** Returns undefined for a variable that is not a real matrix of two dimensions. */
 function matrixOf(bytes: Buffer, isLittle: boolean): [name: string, Matrix] | undefined {
   const [flags, shape, name, values] = elements(bytes, isLittle);
   if (flags?.body.length !== 8) throw damaged();

@@ -4,7 +4,7 @@ import type { Picture, Size } from "./picture.js";
 export type Filter = "bilinear" | "bicubic" | "lanczos";
 
 const sinc = (x: number): number => (x === 0 ? 1 : Math.sin(Math.PI * x) / (Math.PI * x));
-/** Each weight is for a distance from 0 up to the reach. */
+/** Each filter's weight for a distance from 0 up to its reach, in input pixels. */
 const FILTERS: Record<Filter, { reach: number; weight(x: number): number }> = {
   bilinear: { reach: 1, weight: (x) => 1 - x },
   bicubic: { reach: 2, weight: (x) => (x < 1 ? (1.5 * x - 2.5) * x * x + 1 : (((x - 5) * x + 8) * x - 4) * -0.5) },

@@ -1,4 +1,7 @@
-/** The requests that we make of the Hub: what a file is, its bytes, and the files of a data set. */
+/**
+ * The requests that we make of the Hub: what a file is, its bytes, and the files of a data set. `@huggingface/hub` would
+ * not do here, since it neither resumes nor verifies a download, and cannot find a branch in the cache when offline.
+ */
 import { createHash, randomUUID } from "node:crypto";
 import { createReadStream, existsSync, renameSync, rmSync } from "node:fs";
 import { open } from "node:fs/promises";
@@ -22,7 +25,7 @@ export class HubUnreachable extends UserError {
 /** The Hub wants a token, or a better one. */
 export class HubRefusal extends UserError {}
 
-export interface Asking {
+export interface RequestOptions {
   notify: Notify;
   /** Whether the cache can answer instead, which is better than waiting for a rate limit. */
   isCached?: boolean;
@@ -36,7 +39,7 @@ export interface RemoteFile {
   size: number | undefined;
 }
 
-/** A path in the environment. No shell has expanded `~` or `$HOME` if it was set in a .env file or a Dockerfile. */
+/** Reads a path from the environment, and expands it. No shell has expanded `~` or `$HOME` if it was set in a .env file or a Dockerfile. */
 export function pathVariable(name: string): string | undefined {
   return process.env[name]
     ?.replace(/^~(?=\/|$)/, homedir)
@@ -67,11 +70,11 @@ function pauseAskedBy({ status, headers }: Response): number {
   return reset === undefined ? Number(headers.get("retry-after")) : Number(reset) + 1;
 }
 
-/** A failure that may pass. */
-class Setback extends Error {
+/** A failure that is worth a retry. */
+class TransientError extends Error {
   constructor(
     message: string,
-    readonly facts: { pauseSeconds?: number; madeProgress?: boolean },
+    readonly details: { pauseSeconds?: number; madeProgress?: boolean },
   ) {
     super(message);
   }
@@ -79,7 +82,7 @@ class Setback extends Error {
 
 let dispatcher: Dispatcher | undefined;
 
-/** `url` must be the Hub's. fetch drops the token when a redirect leaves that origin. */
+/** Sends a request with the token, so `url` must be the Hub's. fetch drops the token when a redirect leaves that origin. */
 async function request(url: string, init: RequestInit, more: Record<string, string> = {}): Promise<Response> {
   const { EnvHttpProxyAgent, fetch } = await import("undici");
   dispatcher ??= new EnvHttpProxyAgent({ headersTimeout: 30_000, bodyTimeout: 60_000 });
@@ -88,18 +91,18 @@ async function request(url: string, init: RequestInit, more: Record<string, stri
   const response = await fetch(url, { ...init, headers, dispatcher });
   if (response.status < 500 && ![408, 429].includes(response.status)) return response;
   await response.body?.cancel();
-  throw new Setback(`status ${response.status}`, { pauseSeconds: pauseAskedBy(response) });
+  throw new TransientError(`status ${response.status}`, { pauseSeconds: pauseAskedBy(response) });
 }
 
-async function patiently<T>(url: string, { notify, isCached }: Asking, work: () => Promise<T>): Promise<T> {
-  const factsOf = (error: Error): Setback["facts"] => (error instanceof Setback ? error.facts : {});
+async function withRetries<T>(url: string, { notify, isCached }: RequestOptions, work: () => Promise<T>): Promise<T> {
+  const detailsOf = (error: Error): TransientError["details"] => (error instanceof TransientError ? error.details : {});
   try {
     return await retry(work, {
       retries: 3,
       minTimeout: 250,
-      shouldConsumeRetry: ({ error }) => !factsOf(error).madeProgress,
+      shouldConsumeRetry: ({ error }) => !detailsOf(error).madeProgress,
       shouldRetry: async ({ error }) => {
-        const seconds = Math.min(factsOf(error).pauseSeconds || 0, MAX_PAUSE_SECONDS);
+        const seconds = Math.min(detailsOf(error).pauseSeconds || 0, MAX_PAUSE_SECONDS);
         if (seconds > 0 && isCached) return false;
         if (seconds > 0) notify(note(`The Hub is busy, and asks for a pause of ${seconds} s.`));
         await sleep(1000 * seconds);
@@ -123,9 +126,9 @@ const listing = z.object({
 });
 
 /** A data set's newest commit and its files. */
-export function listDataset(id: string, asking: Asking): Promise<{ commit: string; files: string[] }> {
+export function listDataset(id: string, options: RequestOptions): Promise<{ commit: string; files: string[] }> {
   const url = `${endpoint()}/api/datasets/${id}`;
-  return patiently(url, asking, async () => {
+  return withRetries(url, options, async () => {
     const response = await request(url, {});
     if (!response.ok) {
       throw new ([401, 403].includes(response.status) ? HubRefusal : UserError)(
@@ -137,7 +140,7 @@ export function listDataset(id: string, asking: Asking): Promise<{ commit: strin
   });
 }
 
-/** A 404 is final only if the Hub itself says that the commit has no such file; a proxy's may pass. */
+/** A 404 is final only if the Hub itself says that the commit has no such file; a proxy's 404 may be temporary. */
 export interface AbsentFile {
   isFinal: boolean;
 }
@@ -147,13 +150,13 @@ export function describeFile(
   repo: string,
   revision: string,
   name: string,
-  asking: Asking,
+  options: RequestOptions,
 ): Promise<RemoteFile | AbsentFile> {
   const first = `${endpoint()}/${repo}/resolve/${encodeURIComponent(revision)}/${name.split("/").map(encodeURIComponent).join("/")}`;
-  return patiently(first, asking, async () => {
+  return withRetries(first, options, async () => {
     let url = first;
     let response = await request(url, { method: "HEAD", redirect: "manual" });
-    // A redirect within the Hub is a renamed repository or its cache. Any other is storage, and this answer has the facts.
+    // A redirect within the Hub is a renamed repository or its cache. Any other leads to storage, and its own headers describe the file.
     for (let hops = 0; hops < 5 && response.headers.has("location"); hops++) {
       const next = new URL(response.headers.get("location") ?? "", url);
       if (next.origin !== new URL(url).origin || response.headers.has("x-linked-etag")) break;
@@ -169,7 +172,7 @@ export function describeFile(
     }
     const commit = headers.get("x-repo-commit") ?? "";
     const etag = (headers.get("x-linked-etag") ?? headers.get("etag") ?? "").replace(/^W\/|"/g, "");
-    // Both become paths in the cache.
+    // The commit and the ETag become paths in the cache, so they must be plain names.
     if (!/^[0-9a-f]{40}$/.test(commit) || !/^[\w-]+$/.test(etag)) {
       throw new UserError(`${first} did not answer as the Hub does: it gave no commit or no ETag. Check HF_ENDPOINT.`);
     }
@@ -178,7 +181,7 @@ export function describeFile(
   });
 }
 
-/** True also where the ETag is no hash, as on some mirrors. */
+/** Whether a file has the hash in its ETag. An ETag that is not a hash, as on some mirrors, matches any file. */
 async function matchesHash(path: string, size: number, etag: string): Promise<boolean> {
   if (!/^([0-9a-f]{40}|[0-9a-f]{64})$/.test(etag)) return true;
   const digest = etag.length === 40 ? createHash("sha1").update(`blob ${size}\0`) : createHash("sha256");
@@ -190,7 +193,7 @@ async function matchesHash(path: string, size: number, etag: string): Promise<bo
 export async function downloadFile(
   file: RemoteFile,
   path: string,
-  asking: Asking,
+  options: RequestOptions,
   progress: (bytes: number) => void,
 ): Promise<void> {
   const partial = `${path}.${randomUUID()}.partial`;
@@ -218,7 +221,7 @@ export async function downloadFile(
       if (error instanceof UserError) throw error;
       const madeProgress = status === 206 && received > furthest;
       furthest = Math.max(furthest, received);
-      throw new Setback(messageOf(error), { madeProgress });
+      throw new TransientError(messageOf(error), { madeProgress });
     }
     const size = received;
     received = 0;
@@ -228,7 +231,7 @@ export async function downloadFile(
   }
 
   try {
-    await patiently(file.url, asking, transfer);
+    await withRetries(file.url, options, transfer);
     renameSync(partial, path);
   } finally {
     await output.close();

@@ -11,7 +11,6 @@ import { readJson, readText, writeJson, writeText } from "../../util/files.js";
 import { isFolder } from "../../util/folders.js";
 import { makeOnce } from "../../util/once.js";
 import {
-  type Asking,
   describeFile,
   downloadFile,
   HubRefusal,
@@ -19,6 +18,7 @@ import {
   hubHome,
   listDataset,
   pathVariable,
+  type RequestOptions,
 } from "./client.js";
 
 export interface Repository {
@@ -50,7 +50,7 @@ function existing(path: string): string | undefined {
   return existsSync(path) ? path : undefined;
 }
 
-/** By renaming, so that a process which has just found the link never misses it. */
+/** Replaces the link by renaming, so that a process which has just found the link never misses it. */
 function link(target: string, path: string): void {
   const partial = `${path}.${randomUUID()}.partial`;
   symlinkSync(target, partial);
@@ -62,17 +62,23 @@ function cacheOf(kind: "models" | "datasets", id: string): string {
   return resolve(cache, `${kind}--${id.replace("/", "--")}`);
 }
 
-/** The files of one commit. `route` is the repository's place in the Hub's addresses. */
-function snapshotOf(route: string, root: string, commit: string, online: boolean, asking: Asking): Repository["find"] {
-  const { notify } = asking;
+/** Returns a function that finds the files of one commit. `route` is the repository's place in the Hub's addresses. */
+function snapshotOf(
+  route: string,
+  root: string,
+  commit: string,
+  online: boolean,
+  options: RequestOptions,
+): Repository["find"] {
+  const { notify } = options;
   return async (name) => {
     const [path, absent] = [join(root, "snapshots", commit, name), join(root, ".no_exist", commit, name)];
     if (!online || existsSync(path) || existsSync(absent)) return existing(path);
-    // A mirror's plain 404 is asked about again, and stands only while there is no answer.
+    // A file that got a mirror's plain 404 is requested again, and counts as absent only while the Hub is out of reach.
     const unconfirmed = `${absent}.unconfirmed`;
     const file = await describeFile(route, commit, name, { notify }).catch((error: unknown) => {
       if (error instanceof HubUnreachable && existsSync(unconfirmed)) return { isFinal: false };
-      if (error instanceof HubRefusal && asking.isCached) return undefined;
+      if (error instanceof HubRefusal && options.isCached) return undefined;
       throw error;
     });
     if (!file) return undefined;
@@ -93,7 +99,7 @@ function snapshotOf(route: string, root: string, commit: string, online: boolean
   };
 }
 
-/** Undefined where the cache must serve instead: offline, with the Hub out of reach, or without the token that fetched it. */
+/** Runs `ask`, or returns undefined where the cache must serve instead: offline, with the Hub out of reach, or without the token that fetched it. */
 async function askHub<T>(id: string, isCached: boolean, notify: Notify, ask: () => Promise<T>): Promise<T | undefined> {
   if (isOffline()) {
     if (isCached) return undefined;
@@ -125,7 +131,7 @@ async function openHub(id: string, revision: string, probe: string, notify: Noti
     return file.commit;
   });
   const commit = current ?? known;
-  // A pinned commit was taken from the cache unasked, so a refusal first shows on a file that is not there.
+  // A cached, pinned commit needed no request, so the Hub can first refuse access when a file is not in the cache.
   return {
     id,
     commit,
