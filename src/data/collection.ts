@@ -1,15 +1,14 @@
 /** A data set of several files, on the Hub or in a folder. It is written as NAME, NAME:SPLIT or NAME:SUBSET:SPLIT. */
 import { readdirSync } from "node:fs";
-import { join, relative, resolve } from "node:path";
+import { join, posix, relative, resolve } from "node:path";
 import { z } from "zod";
 import { type Listed, requireFile } from "../model/hub/repository.js";
-import { blame, UserError } from "../util/errors.js";
-import { note, warning } from "../util/events.js";
+import { blame, must, UserError } from "../util/errors.js";
+import { note } from "../util/events.js";
 import { parseYaml, readText } from "../util/files.js";
-import { attachmentFinder } from "./attachments.js";
 import { isDataFile, readFileRows } from "./formats/formats.js";
 import type { ReadOptions, SourceRow } from "./row.js";
-import { inOneFormat, matching, type Splits, splitsByName, withWord } from "./splits.js";
+import { inOneFormat, isTestFile, matching, type Splits, splitsByName, withWord } from "./splits.js";
 
 const globs = z.union([z.string(), z.array(z.string())]);
 const card = z.object({
@@ -56,36 +55,46 @@ function splitsOfCard(files: readonly string[], entries: NonNullable<Subset["dat
   return new Map(Array.from(patterns, ([split, paths]) => [split, matching(files, paths)]));
 }
 
-export const someOf = (names: readonly string[]): string =>
+const someOf = (names: readonly string[]): string =>
   `${names.slice(0, 5).join(", ")}${names.length > 5 ? ` and ${names.length - 5} more` : ""}`;
 
-/** One format of the files. It says what it leaves out, and warns of test data among rows to train on. */
-export function filesToRead(
+/** Reads the files of one format, and with `avoidsTests` only those whose names do not mark them as test data. */
+export async function* readFiles(
   name: string,
   files: readonly string[],
-  isTraining: boolean,
+  avoidsTests: boolean,
   { notify }: ReadOptions,
-): string[] {
-  const chosen = new Set(inOneFormat(files));
-  const others = files.filter((file) => !chosen.has(file));
+  read: (file: string) => AsyncIterable<SourceRow>,
+): AsyncGenerator<SourceRow> {
+  const tests = new Set(avoidsTests ? files.filter(isTestFile) : []);
+  const chosen = new Set(inOneFormat(files.filter((file) => !tests.has(file))));
+  if (chosen.size === 0) {
+    throw new UserError(
+      `${name} holds only test data, by the names of its files: ${someOf(files)}. To train on a file all the same, give its own path.`,
+    );
+  }
+  if (tests.size > 0) {
+    let count = 0;
+    for (const file of inOneFormat([...tests])) for await (const _ of read(file)) count++;
+    notify(
+      note(
+        `Left ${count} rows of ${name} out of training, since their files are named as test data: ${someOf([...tests])}.`,
+      ),
+    );
+  }
+  const others = files.filter((file) => !chosen.has(file) && !tests.has(file));
   if (others.length > 0) {
     notify(note(`${name} holds several formats, and only one is read. Left out: ${someOf(others)}.`));
   }
-  const heldOut = isTraining ? ["test", "validation"].flatMap((split) => withWord([...chosen], split)) : [];
-  if (heldOut.length > 0) {
-    const message = `The training rows of ${name} include ${someOf([...new Set(heldOut)])}, which may be test data.`;
-    notify(warning(message));
-  }
-  return [...chosen];
+  for (const file of chosen) yield* read(file);
 }
 
-/** The files of a split, from the data set's root. */
+/** The files of a split, from the subset's `folder`. `isListed` says that the card chose them, and not their names. */
 async function filesOf(
   dataset: Listed,
   subsetName: string | undefined,
   split: string,
-  options: ReadOptions,
-): Promise<string[]> {
+): Promise<{ folder: string; files: string[]; isListed: boolean }> {
   const { id } = dataset;
   const subset = await chooseSubset(dataset, subsetName);
   const folder = `${subset?.data_dir ?? ""}/`.replace(/\/+$/, "/").replace(/^\.?\//, "");
@@ -95,9 +104,14 @@ async function filesOf(
     .sort();
   if (inside.length === 0) throw new UserError(`${id} has no data files${folder && ` in ${folder}`}.`);
   const splits = subset?.data_files ? splitsOfCard(inside, subset.data_files) : splitsByName(inside);
-  // Beyond what `datasets` does, a split of any other name, such as `hard`, may be a word in the files' paths.
-  const isOwnWord = !subset?.data_files && !/^(train|validation|test)$/.test(split);
-  const files = splits.get(split) ?? (isOwnWord ? withWord(inside, split) : []);
+  const isListed = subset?.data_files !== undefined;
+  // Beyond what `datasets` does, a split of any other name, such as `hard`, may be a word in the files' paths, and
+  // Test.csv is test data in spite of its capital.
+  const byWord = withWord(
+    /^(validation|test)$/.test(split) ? (splits.get("train") ?? []).filter(isTestFile) : inside,
+    split,
+  );
+  const files = splits.get(split) ?? (isListed || split === "train" ? [] : byWord);
   if (files.length === 0) {
     const names = [...splits.keys()].filter((name) => splits.get(name)?.length);
     const example = `${id}:${subsetName ? `${subsetName}:` : ""}${names[0] ?? "SPLIT"}`;
@@ -105,8 +119,47 @@ async function filesOf(
       `${id} has no data files for the split "${split}". Its splits: ${names.join(", ") || "none"}. Name one, as ${example}.`,
     );
   }
-  const chosen = filesToRead(id, files, split === "train" && !subset?.data_files, options);
-  return chosen.map((file) => folder + file);
+  return { folder, files, isListed };
+}
+
+const ATTACHMENT = /\.(png|jpe?g|webp|gif|tiff?|heic|heif|avif|mat)$/i;
+const MAX_PATH_LENGTH = 1024;
+
+function pathsIn(value: unknown): string[] {
+  if (typeof value === "object" && value !== null) return Object.values(value).flatMap(pathsIn);
+  if (typeof value !== "string" || value.length > MAX_PATH_LENGTH || !ATTACHMENT.test(value.trim())) return [];
+  return [posix.normalize(value.trim().replaceAll("\\", "/"))];
+}
+
+/**
+ * Returns a function that lets a row of the data file `file` fetch the images and masks that it names. Their paths start
+ * from that file's folder, or else from the data set's root. Failing both, every file whose path ends in the row's is
+ * fetched, for the tasks that look in nearby folders.
+ */
+function attachmentFinder(dataset: Listed): (row: SourceRow, file: string) => SourceRow {
+  const byName = new Map<string, Set<string>>();
+  for (const file of dataset.files.filter((file) => ATTACHMENT.test(file))) {
+    const name = posix.basename(file);
+    byName.set(name, (byName.get(name) ?? new Set<string>()).add(file));
+  }
+  if (byName.size === 0) return (row) => row;
+  const namesakes = (path: string): Set<string> => byName.get(posix.basename(path)) ?? new Set();
+  const exists = (path: string): boolean => namesakes(path).has(path);
+
+  return (row, file) => {
+    const paths = pathsIn(row.data);
+    if (paths.length === 0) return row;
+    const own = posix.dirname(file);
+    const start = [own, "."].find((folder) => paths.some((path) => exists(posix.join(folder, path)))) ?? own;
+    const wanted = paths.flatMap((path) => {
+      const exact = posix.join(start, path);
+      return exists(exact) ? [exact] : [...namesakes(path)].filter((other) => other.endsWith(`/${path}`));
+    });
+    const fetch = async (): Promise<void> => {
+      for (const path of wanted) await requireFile(dataset, path);
+    };
+    return { ...row, folder: resolve(must(row.folder), posix.relative(own, start)), fetch };
+  };
 }
 
 /** `parts` is what follows the name: nothing, a split, or a subset and a split. A file is fetched when its turn comes. */
@@ -117,7 +170,9 @@ export async function* readCollection(
 ): AsyncGenerator<SourceRow> {
   const [split = options.split, subset] = parts.toReversed();
   const attach = attachmentFinder(dataset);
-  for (const file of await filesOf(dataset, subset, split, options)) {
+  const { folder, files, isListed } = await filesOf(dataset, subset, split);
+  yield* readFiles(dataset.id, files, split === "train" && !isListed, options, async function* (name) {
+    const file = folder + name;
     for await (const row of readFileRows(await requireFile(dataset, file), options)) yield attach(row, file);
-  }
+  });
 }

@@ -1,9 +1,10 @@
+/** Paths into a row, and the `columns` option that maps them to fields. */
 import type { JsonObject } from "../util/files.js";
 import { fieldOf, isObject, keyOf, noField } from "./row.js";
 
 const PLACEHOLDER = /\{([^{}]+)\}/g;
 
-/** A column, or a path into one, such as reward_model.ground_truth or turns.0. */
+/** The value of a column, or of a path into one, such as reward_model.ground_truth or turns.0. */
 export function valueAt(row: JsonObject, path: string): unknown {
   const step = (value: unknown, key: string): unknown =>
     isObject(value) ? fieldOf(value, key) : Array.isArray(value) ? value[Number(key)] : undefined;

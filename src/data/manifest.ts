@@ -34,7 +34,7 @@ async function* readEntry(
   for await (const row of readFileRows(file, options, folder)) if (chosen.has(index++)) yield row;
 }
 
-/** Only the manifest gives a module's path. A row can just pick among its names, so that data never chooses code to run. */
+/** Only the manifest can give a task module's path. A row can only pick among the manifest's names, so data never chooses code to run. */
 export async function* readManifest(path: string, options: ReadOptions): AsyncGenerator<SourceRow> {
   const { tasks, datasets } = parseYaml(readText(path), manifest, path);
   const plain = (name: unknown): string => String(name).trim().toLowerCase();

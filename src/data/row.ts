@@ -1,3 +1,4 @@
+/** A row as it comes from a source, before any task has checked it, and the ways to read its fields. */
 import { UserError } from "../util/errors.js";
 import type { Notify } from "../util/events.js";
 import type { JsonObject } from "../util/files.js";
@@ -11,14 +12,31 @@ export interface SourceRow {
   data: JsonObject;
   /** Where the row is, for messages: the file, and the line or the row's number. */
   place: string;
-  /** What the row's relative paths start from. Absent for a generated row. */
+  /** The folder that the row's relative paths start from. A generated row has none. */
   folder?: string;
   /** The task that a manifest gives the row: a built-in name, or a module's absolute path. */
   task?: string;
-  /** Present if `keepOriginals` asked for it, and the format says more than `data` can. */
+  /** The row with its file's own types, if `keepOriginals` is set and the format has any. */
   original?: Original;
-  /** Gets the files that the row names. */
+  /** What a spreadsheet left in the row that would be misread as data. */
+  faults?: SheetFault[];
+  /** Downloads the images and masks that the row names. */
   fetch?(): Promise<void>;
+  /** Reads the row's file again from its start. All rows of a file share one such function. */
+  reread?(): AsyncIterable<SourceRow>;
+}
+
+export interface SheetFault {
+  reason: string;
+  /** The cell at fault, which matters only to a task that uses it. Without one, the whole row is at fault. */
+  cell?: string;
+  /** Set if the cell is sound as text, and only the built-in tasks would misread it. */
+  isSoundText?: boolean;
+}
+
+/** A built-in task's row. One with an `ambiguity` is refused, unless some row of the same file settles it. */
+export interface MayBeAmbiguous {
+  ambiguity?: { reason: string; isSettledBy(other: JsonObject): boolean };
 }
 
 export interface ReadOptions {
@@ -29,7 +47,7 @@ export interface ReadOptions {
   notify: Notify;
 }
 
-/** Changes a value, in place, to what JSON can hold: an int64 is a number if that is exact and else text, and bytes are base64. */
+/** Changes a value in place to what JSON can hold. An int64 becomes a number, or text if it is too large. Bytes become base64. */
 export function plainValue(value: unknown): unknown {
   if (typeof value === "bigint") return Number.isSafeInteger(Number(value)) ? Number(value) : String(value);
   if (typeof value !== "object" || value === null) return value ?? null;
@@ -62,7 +80,7 @@ export function sourceRow(value: unknown, place: string): SourceRow {
   return { data: value, place };
 }
 
-/** A field's key: its name as written, or else in any letter case. */
+/** The row's key for a field: the name as written, or else that name in any letter case. */
 export function keyOf(row: JsonObject, name: string): string | undefined {
   if (Object.hasOwn(row, name)) return name;
   const wanted = name.toLowerCase();

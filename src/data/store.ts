@@ -8,7 +8,7 @@ import { MAX_ROW_BYTES, type SourceRow, tooLarge } from "./row.js";
 
 const HELD_BYTES = 2 ** 22;
 
-/** Rows by number. All but the newest few megabytes lie in a temporary file, so a large data set takes little memory. */
+/** Stores rows by number. All but the newest few megabytes lie in a temporary file, so a large data set takes little memory. */
 export class RowStore implements Disposable {
   private readonly starts = [0];
   private readonly hash = createHash("sha256");
@@ -16,8 +16,8 @@ export class RowStore implements Disposable {
   private held = Buffer.allocUnsafeSlow(HELD_BYTES);
   private written = 0;
   private file?: number;
-  /** Where what rows share with their neighbours changes, oldest first. */
-  private readonly runs: { from: number; folder?: string; task?: string; features?: Features }[] = [];
+  /** Stretches of rows that share a folder, a task and column types, each with the number of its first row. */
+  private readonly stretches: { from: number; folder?: string; task?: string; features?: Features }[] = [];
 
   get count(): number {
     return this.starts.length - 1;
@@ -29,9 +29,9 @@ export class RowStore implements Disposable {
   }
 
   add({ data, place, folder, task, original }: SourceRow): void {
-    const [last, features] = [this.runs.at(-1), original?.features];
+    const [last, features] = [this.stretches.at(-1), original?.features];
     if (folder !== last?.folder || task !== last?.task || features !== last?.features) {
-      this.runs.push({ from: this.count, folder, task, features });
+      this.stretches.push({ from: this.count, folder, task, features });
     }
     const text = blame(place, () => JSON.stringify(data));
     if (text.length > MAX_ROW_BYTES) throw tooLarge(place);
@@ -46,7 +46,7 @@ export class RowStore implements Disposable {
     this.starts.push(this.written + to + (tail ? this.held.write(tail, to) : 0));
   }
 
-  /** Takes back the row that was just added. The digest tells that from a row that stayed. */
+  /** Takes back the row that was just added. The digest differs from what it would be had the row stayed. */
   dropLast(): void {
     this.starts.pop();
     this.digestAlso(" dropped");
@@ -63,25 +63,25 @@ export class RowStore implements Disposable {
     if (start >= this.written) this.held.copy(record, 0, start - this.written);
     else readSync(must(this.file), record, 0, record.length, start);
     const [place = "", text = "", json] = record.toString().split("\0");
-    const { folder, task, features } = this.runAt(index) ?? {};
+    const { folder, task, features } = this.stretchAt(index) ?? {};
     return { folder, task, place, data: JSON.parse(text), original: json && features ? { json, features } : undefined };
   }
 
-  /** By bisection, since the task can change with every row of a mix. */
-  private runAt(index: number): (typeof this.runs)[number] | undefined {
-    let [low, high] = [0, this.runs.length];
+  /** Finds a row's stretch by bisection, since the task can change with every row of a mix. */
+  private stretchAt(index: number): (typeof this.stretches)[number] | undefined {
+    let [low, high] = [0, this.stretches.length];
     while (low < high) {
       const middle = (low + high) >>> 1;
-      if (must(this.runs[middle]).from <= index) low = middle + 1;
+      if (must(this.stretches[middle]).from <= index) low = middle + 1;
       else high = middle;
     }
-    return this.runs[low - 1];
+    return this.stretches[low - 1];
   }
 
   private spill(end: number): void {
     blame(`Cannot keep the rows in ${tmpdir()}; TMPDIR can name another folder`, () => {
       if (this.file === undefined) {
-        // With its name gone, the file goes when the process does, however that ends.
+        // The file is unlinked at once, so the system frees it when the process ends, however that happens.
         const path = join(tmpdir(), `grpo-ma-${randomUUID()}`);
         this.file = openSync(path, "wx+", 0o600);
         rmSync(path);

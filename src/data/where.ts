@@ -1,4 +1,4 @@
-/** --where: which rows are kept. */
+/** The `where` option, which keeps the rows whose fields have given values. */
 import { inspect } from "node:util";
 import { UserError } from "../util/errors.js";
 import type { JsonObject } from "../util/files.js";
@@ -6,9 +6,9 @@ import { option, phrase } from "../util/phrase.js";
 import { valueAt } from "./columns.js";
 
 type Value = string | number | boolean;
-/** As on the command line, or by field. */
+/** Conditions as FIELD=VALUE, or as an object with the values for each field. */
 export type Where = string | string[] | Record<string, Value | Value[]>;
-/** By field, the values of which a row must have one. */
+/** The allowed values of each field. */
 export type Conditions = Map<string, string[]>;
 
 export function conditionsOf(where: Where = []): Conditions {

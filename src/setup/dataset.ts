@@ -8,8 +8,8 @@ import { RowStore } from "../data/store.js";
 import { RowFilter } from "../data/where.js";
 import { asDrawing, measureImage } from "../images/decode.js";
 import type { Size } from "../images/picture.js";
+import { textOf } from "../model/chat/message.js";
 import type { LoadedTask } from "../scoring/loaded-task.js";
-import { textOf } from "../scoring/messages.js";
 import { strayKeys } from "../scoring/module.js";
 import type { TaskRow } from "../scoring/rewards/call.js";
 import type { PythonRow } from "../scoring/rewards/python-arguments.js";
@@ -18,26 +18,36 @@ import { note, warning } from "../util/events.js";
 import { range } from "../util/numbers.js";
 import { option, phrase } from "../util/phrase.js";
 import { type CheckedRow, checkRow, type Reading } from "./check-row.js";
-import { asBadRow, BadRow, SkippedRows, throwBadRow, UnknownFields } from "./row-faults.js";
+import {
+  Ambiguities,
+  asBadRow,
+  BadRow,
+  refuseSheetFaults,
+  SkippedRows,
+  throwBadRow,
+  UnknownFields,
+} from "./row-faults.js";
 import { DatasetKeys } from "./row-keys.js";
 
-/** About a million tokens. Tokenizing much more, only to refuse it, would take minutes and gigabytes. */
+/** This many bytes are about a million tokens. Tokenizing much more, only to refuse it, would take minutes and gigabytes. */
 export const MAX_PROMPT_BYTES = 4e6;
 
 export class Dataset implements Disposable {
   private readonly store = new RowStore();
   readonly tasks = new Set<LoadedTask>();
-  /** For each row, the bytes of its messages, which bound their tokens, and which pattern of roles they have. */
+  /** The bytes of each row's messages, which bound the number of their tokens. */
   readonly bytes: number[] = [];
+  /** A number for each row, which is equal for rows that the chat template wraps in the same text. */
   readonly patterns: number[] = [];
   private readonly patternIds = new Map<string, number>();
-  /** Empty unless the command tells rows apart. */
+  /** The rows' hashes, which are only made if the command tells rows apart. */
   readonly keys = new DatasetKeys();
-  /** Of the rows that have images. */
+  /** The sizes of the images of each row that has any. */
   readonly imageSizes = new Map<number, Size[]>();
   /** The tasks that manifests have named. */
   private readonly mixed = new Set<string>();
   private readonly unknownFields = new UnknownFields();
+  private readonly ambiguities = new Ambiguities();
 
   constructor(private readonly reading: Reading) {}
 
@@ -70,10 +80,8 @@ export class Dataset implements Disposable {
         if (this.count >= limit) break;
         await this.readRows(nameOfSource(source), () => readSource(source, { ...this.reading, split }), limit);
       }
+      this.unknownFields.check(this.reading.notify);
     });
-    for (const name of this.unknownFields.names) {
-      this.reading.notify(warning(`The task's prompt reads "${name}", which no row has.`));
-    }
   }
 
   private async readRows(
@@ -90,8 +98,8 @@ export class Dataset implements Disposable {
       if (row.fetch) await row.fetch();
       const index = this.count;
       try {
-        const looking = this.add(row);
-        if (looking) await looking;
+        const pending = this.add(row);
+        if (pending) await pending;
       } catch (error) {
         if (badRows !== "skip" || !(error instanceof BadRow)) throw error;
         if (this.count > index) this.store.dropLast();
@@ -102,8 +110,8 @@ export class Dataset implements Disposable {
     const [kept, { absent }] = [this.count - before, filter];
     for (const field of conditions.keys()) if (!absent.includes(field)) filteredFields.add(field);
     if (skipped.count > 0) {
-      if (kept === 0) throw new UserError(`${name} has no row that the task can use:${skipped.why}`);
-      const message = `${name}: skipped ${skipped.count} of ${kept + skipped.count} rows, which the task cannot use:${skipped.why}`;
+      if (kept === 0) throw new UserError(phrase`${name} has no row that the task can use:${skipped.why}`);
+      const message = phrase`${name}: skipped ${skipped.count} of ${kept + skipped.count} rows, which the task cannot use:${skipped.why}`;
       notify(warning(message));
     }
     if (kept > 0) return;
@@ -136,19 +144,23 @@ export class Dataset implements Disposable {
     return rows.map((row, i) => sourceRow(row, `generated ${split} row ${i}`));
   }
 
-  /** Returns a promise only if the row names files, which spares a million rows of text as many turns. */
+  /** Checks and stores a row. It returns a promise only if a file must be read, since a million awaits would be slow. */
   private add(row: SourceRow): Promise<void> | undefined {
     const { columns } = this.reading;
     const mapped = columns
       ? { ...row, data: asBadRow(() => blame(row.place, () => mapColumns(row.data, columns))) }
       : row;
     this.store.add(mapped);
-    // Without its folder, which may differ between ranks and from one launch to the next.
+    // The digest takes the task without its folder, which may differ between ranks and from one launch to the next.
     if (row.task !== undefined && !this.reading.tasks.named) this.store.digestAlso(` ${basename(row.task)}`);
     const checked = asBadRow(() => checkRow(mapped, this.count - 1, this.reading));
+    if (row.faults?.length) refuseSheetFaults(row.faults, checked, this.reading.keepOriginals);
     const bytes = this.promptBytes(checked);
-    if (checked.sources.length === 0 && !checked.task.check) return void this.record(row, checked, bytes);
-    return this.checkFiles(checked).then(() => this.record(row, checked, bytes), throwBadRow);
+    const settling = this.ambiguities.settle(checked, row.reread, columns);
+    if (!settling && checked.sources.length === 0 && !checked.task.check) return void this.record(row, checked, bytes);
+    return Promise.resolve(settling)
+      .then(() => this.checkFiles(checked))
+      .then(() => this.record(row, checked, bytes), throwBadRow);
   }
 
   /** With --long-prompts skip, a row over the limit keeps its number, and is left out with the other long ones. */
@@ -164,7 +176,10 @@ export class Dataset implements Disposable {
   private record({ data }: SourceRow, checked: CheckedRow, bytes: number): void {
     const { task, row, messages } = checked;
     this.tasks.add(task);
-    if (task.origin !== "built-in") this.unknownFields.see(task.task, row);
+    if (task.origin !== "built-in") {
+      this.unknownFields.see(task, row);
+      task.optionalFields.see(this, row);
+    }
     let pattern = "";
     for (const { role, tool_calls } of messages) pattern += `${role}${tool_calls?.length ?? ""} `;
     if (!this.patternIds.has(pattern)) this.patternIds.set(pattern, this.patternIds.size);

@@ -12,9 +12,9 @@ import { plainTask, rowsOf, scoresOf } from "../support/tasks.js";
 const dataOf = async (path, settings) => (await rowsOf(path, { task: plainTask, ...settings })).map((row) => row.data);
 const WANTED = [
   { question: 'Say "hi", then; stop', answer: "007" },
-  { question: "two\nlines é", answer: "1,000" },
+  { question: "two\nlines é", answer: "1,000.5" },
 ];
-const table = (d) => `question${d}answer\n"Say ""hi"", then; stop"${d}007\n"two\nlines é"${d}"1,000"\n`;
+const table = (d) => `question${d}answer\n"Say ""hi"", then; stop"${d}007\n"two\nlines é"${d}"1,000.5"\n`;
 const jsonLines = WANTED.map((row) => JSON.stringify(row)).join("\n");
 
 describe("a file as people save it gives the clean file's rows", () => {
@@ -104,6 +104,25 @@ it.each([1, 2])("reads nested Parquet across pages of version %d", async (versio
     pair: i % 9 === 0 ? null : { x: i % 2 === 0, y: (i % 13) / 2 },
   }));
   expect(await dataOf(fixture(`data/nested-${version}.parquet`))).toEqual(wanted);
+});
+
+it("gives each of Parquet's tool calls and schemas its own keys, and keeps other nulls", async () => {
+  const rows = await dataOf(fixture("data/calls.parquet"));
+  const wanted = [
+    ["weather", { city: "Oslo" }],
+    ["stock", { ticker: "ABC" }],
+    ["time", {}],
+  ];
+  expect(rows.map(({ history }) => history[0].tool_calls[0].function)).toEqual(
+    wanted.map(([name, args]) => ({ name, arguments: args })),
+  );
+  expect(rows.map(({ tools }) => Object.keys(tools[0].function.parameters.properties))).toEqual([
+    ["city"],
+    ["ticker"],
+    [],
+  ]);
+  expect(rows[0]).toMatchObject({ history: [{ content: null }], info: { level: null } });
+  expect(rows[0].exact).toEqual({ arguments: { note: null } });
 });
 
 it.each(["a.json", "a.jsonl"])("reads the NaN and Infinity that Python writes, in %s", async (name) => {

@@ -2,7 +2,7 @@
 import { readFileSync } from "node:fs";
 import { join, relative } from "node:path";
 import { describe, expect, it } from "vitest";
-import { locateSource } from "../../src/data/sources.js";
+import { locateSource, readSource } from "../../src/data/sources.js";
 import { evaluate, generate, score, sft, train } from "../../src/index.js";
 import { range } from "../../src/util/numbers.js";
 import { dataFile, file, fixture, json, lines, scratch } from "../support/files.js";
@@ -19,7 +19,7 @@ async function read(data, settings = {}) {
 const filesOf = async (data, settings) => (await read(data, settings)).rows.map((row) => row.file);
 
 describe("a folder", () => {
-  it.each(LAYOUTS)("has the splits that `datasets` finds: %#", async (layout) => {
+  it.each(LAYOUTS.toSpliced(7, 1))("has the splits that `datasets` finds: %#", async (layout) => {
     const folder = layOut(layout);
     for (const [split, files] of Object.entries(layout.splits)) {
       expect(await filesOf(split === "train" ? folder : `${folder}:${split}`)).toEqual(files);
@@ -29,10 +29,40 @@ describe("a folder", () => {
     }
   });
 
-  it("says what it leaves out, and when training rows look like test data", async () => {
+  it("says what it leaves out", async () => {
     expect((await read(layOut(LAYOUTS[3]))).messages.join()).toMatch(/Left out: data\/train-00000-of-00002.jsonl/);
-    expect((await read(layOut(LAYOUTS[7]))).messages.join()).toMatch(/include Test.csv, which may be test data/);
     await expect(read(folderOf({ "notes.txt": "" }))).rejects.toThrow("has no data files");
+  });
+
+  it("does not train on Test.csv, as `datasets` would, and has it as its test split", async () => {
+    const folder = layOut(LAYOUTS[7]);
+    const { rows, messages } = await read(folder);
+    expect([rows, messages]).toEqual([[{ file: "Train.csv" }], [expect.stringMatching(/^Left 1 rows .*: Test.csv/)]]);
+    expect(await filesOf(`${folder}:test`)).toEqual(["Test.csv"]);
+    await expect(read(folderOf({ "Test.csv": "a\n1" }))).rejects.toThrow("holds only test data");
+    expect(await filesOf(folderOf({ "train/test_cases.csv": "file\nown" }))).toEqual(["own"]);
+  });
+
+  it("of UMD is split by its category_split.txt", async () => {
+    const [photo, labels] = ["photo.jpg", "labels-compressed.mat"].map((name) =>
+      readFileSync(fixture("vision-tasks", name)),
+    );
+    const frames = ["mug_01", "mug_02"].flatMap((tool) => [
+      [`tools/${tool}/${tool}_00000001_rgb.jpg`, photo],
+      [`tools/${tool}/${tool}_00000001_label.mat`, labels],
+    ]);
+    const folder = folderOf({ ...Object.fromEntries(frames), "category_split.txt": "2 mug_01\r\n1 mug_02\r\n" });
+    async function toolsOf(source, split) {
+      const tools = new Set();
+      for await (const { data } of await readSource(source, { split, seed: 0, notify() {} }))
+        tools.add(data.image.match(/mug_\d+/)[0]);
+      return [...tools];
+    }
+    for (const source of [folder, join(folder, "tools")]) {
+      expect([await toolsOf(source, "train"), await toolsOf(source, "test")]).toEqual([["mug_02"], ["mug_01"]]);
+    }
+    expect(await toolsOf(`${folder}:test`, "train")).toEqual(["mug_01"]);
+    await expect(toolsOf(`${folder}:validation`, "test")).rejects.toThrow("none of the folder's tools");
   });
 
   it("is stored with its split, as an absolute path", () => {
@@ -54,7 +84,8 @@ it("reads every file of a glob, in order", async () => {
   const folder = layOut(LAYOUTS[2]);
   expect(await filesOf(join(folder, "data/train-*"))).toEqual(LAYOUTS[2].splits.train);
   const { rows, messages } = await read(join(folder, "**/*.{jsonl,csv}"));
-  expect([rows.length, messages.join()]).toEqual([5, expect.stringContaining("may be test data")]);
+  expect([rows.length, messages.join()]).toEqual([4, expect.stringMatching(/Left 1 rows .* test data: data.test-/)]);
+  expect(await filesOf(join(folder, "data/test-*"))).toEqual(LAYOUTS[2].splits.test);
   await expect(read(join(folder, "*.csv"))).rejects.toThrow("No data file matches");
   expect(await filesOf(file("a [1].jsonl", '{"file": "own"}'))).toEqual(["own"]);
 });
@@ -140,6 +171,13 @@ describe("--bad-rows skip", () => {
     expect((await read(data, { badRows: "skip", columns: { q: "hard" } })).rows).toHaveLength(1);
   });
 
+  it("names options in the caller's own spelling", async () => {
+    const events = [];
+    await rowsOf(dataFile(MIXED), options, (event) => events.push(event));
+    expect(events[0].message).toContain("`columns` can map them\n");
+    expect(events[0].phrase.withFlags()).toContain("--columns can map them\n");
+  });
+
   it("refuses a broken file, and one with no usable row", async () => {
     await expect(read(file("a.jsonl", '{"question": "q", "answer": 1}\n{'), options)).rejects.toThrow("line 2");
     await expect(read(dataFile([MIXED[0]]), options)).rejects.toThrow(/no row that the task can use.*"question"/s);
@@ -201,12 +239,23 @@ it("refuses a huge prompt when it reads it", async () => {
   expect((await read(data, { task: "chat", badRows: "skip" })).rows).toEqual([{ prompt: "b" }]);
 });
 
-it("names a field that the prompt reads and no row has", async () => {
-  const task = { prompt: (row) => [row.question, row.contxt, row.hint ?? ""].join(" "), rewards: {} };
+it("refuses a prompt that reads a field which no row has, unless it allows for that", async () => {
   const rows = range(200).map((i) => ({ question: "q", context: "c", ...(i === 150 && { hint: "h" }) }));
-  expect((await read(dataFile(rows), { task })).messages).toEqual([
-    `The task's prompt reads "contxt", which no row has.`,
-  ]);
+  const messagesOf = async (prompt) => (await read(rows, { task: { prompt, rewards: {} } })).messages;
+  await expect(messagesOf((row) => [row.question, row.passage].join(" "))).rejects.toThrow(
+    'reads "passage", which no row has. The fields are question, context.',
+  );
+  await expect(messagesOf((row) => row.question + (row.contxt ?? ""))).rejects.toThrow('reads "contxt", which no row');
+  expect(await messagesOf((row) => [row.question, row.hint, "contxt" in row && row.contxt].join(" "))).toEqual([]);
+  for (const prompt of [
+    (row) => row.problem ?? row.question,
+    ({ problem = "p" }) => problem,
+    (row) => (row.problem ? "a" : "b"),
+  ]) {
+    expect(await messagesOf(prompt)).toEqual([
+      `The task's prompt reads "problem", which no row has, so it does without.`,
+    ]);
+  }
 });
 
 it("holds out 7 of 100 rows for a share of 0.07", async () => {
@@ -219,39 +268,66 @@ it("holds out 7 of 100 rows for a share of 0.07", async () => {
 });
 
 describe("a spreadsheet's", () => {
-  it.each(["Total,12", "TOTAL:,", ',,\nGrand total,"1,200.50"', "Subtotal,5\nSumme,12"])(
-    "%j is left out",
+  it.each(["Total,12", "TOTAL:,", ',,\nGrand total,"1,200.50"', "Subtotal,5\nSumme,12", "Sum,12\nz,1"])(
+    "%j is refused by line",
     async (total) => {
       const data = file("a.csv", `q,a\nx,5\ny,7\n${total}\n`);
-      const { rows, messages } = await read(data);
-      expect([rows.length, messages]).toEqual([2, [expect.stringMatching(/line [45]: .* totals, and is left out/)]]);
+      await expect(read(data)).rejects.toThrow(/line [45]: this is a row of totals/);
     },
   );
 
-  it("failed formulas are pointed out", async () => {
-    expect((await read(file("a.csv", "q,a\nx,5\ny,#DIV/0!\n"))).messages.join()).toContain(
-      "line 3: #DIV/0! is a formula's error",
-    );
+  it("totals among questions are refused whatever their figures, or skipped on request", async () => {
+    const data = file("a.csv", "question,answer\nAdd 2 and 3.,5\nTotal,9\nHalve 8.,4\nTotal,99\n");
+    await expect(read(data, { task: "math" })).rejects.toThrow("line 3: this is a row of totals");
+    expect((await read(data, { task: "math", badRows: "skip" })).rows.map(({ answer }) => answer)).toEqual(["5", "4"]);
   });
 
   it("rows that only resemble totals stay", async () => {
-    expect(await read(file("a.csv", "q,a\nTotal of 2 and 3,5\ntotal,whole\n"))).toMatchObject({
-      rows: [{}, {}],
-      messages: [],
-    });
-    const { rows, messages } = await read(file("a.csv", "q,a\ntotal,5\ny,7\n"));
-    expect([rows.length, messages.join()]).toEqual([
-      2,
-      expect.stringContaining("line 2: this looks like a row of totals"),
-    ]);
+    const operations = (name, count) =>
+      range(count)
+        .map((i) => `${name},${i + 1},${i + 1}\n`)
+        .join("");
+    for (const [text, count] of [
+      [`op,a,b\n${operations("product", 100)}${operations("sum", 100)}`, 200],
+      [`op,a,b\n${operations("long division", 2)}${operations("sum", 3)}`, 5],
+      [`op,a,b\n${operations("product", 3)}${operations("sum", 1)}`, 4],
+      [`op,a,b\n${operations("sum", 3)}`, 3],
+      ["q,a\nTotal of 2 and 3,5\ntotal,whole\n", 2],
+      ["word,letters\napple,5\nfig,3\ntotal,5\n", 3],
+    ]) {
+      const { rows, messages } = await read(file("a.csv", text));
+      expect([rows.length, messages]).toEqual([count, []]);
+    }
   });
 
-  it("1.234 is ambiguous beside semicolons, unless its column has decimal points", async () => {
-    const data = file("a.csv", "q;a\nx;5\ny;1.234\n");
-    await expect(read(data)).rejects.toThrow("line 3: in a file with semicolons, 1.234 may be 1234 or a decimal");
-    for (const text of ["q;a\nx;0.5\ny;1.234\n", "q,a\nx,5\ny,1.234\n"]) {
-      expect((await read(file("a.csv", text))).rows[1].a).toBe("1.234");
-    }
-    expect((await read(file("a.csv", "q;a\ny;1,234\n"))).messages.join()).toMatch(/line 2: 1,234 .* graded as 1234/);
+  it("failed formula is refused, unless the task does not use its column", async () => {
+    const data = file("a.csv", "question,answer,share\nx,5,1\ny,7,#DIV/0!\n");
+    await expect(read(data)).rejects.toThrow("line 3: #DIV/0! is a formula's error");
+    expect((await read(data, { task: "math" })).rows).toHaveLength(2);
+    await expect(read(data, { task: "math", columns: { question: "Round {share}." } })).rejects.toThrow(
+      "line 3: #DIV/0!",
+    );
+  });
+
+  it.each(["1.234", "1,234"])(
+    "%s is ambiguous beside semicolons, unless its column has decimal points",
+    async (figure) => {
+      for (const task of [plainTask, "math"]) {
+        await expect(read(file("a.csv", `question;answer\nx;5\ny;${figure}\n`), { task })).rejects.toThrow(
+          `line 3: in a file with semicolons, ${figure} may be 1234 or a decimal. Write 1234 or 1.2340,`,
+        );
+        for (const text of [`question;answer\nx;0.5\ny;${figure}\n`, `question,answer\nx,5\ny,"${figure}"\n`]) {
+          expect((await read(file("a.csv", text), { task })).rows[1].answer).toBe(figure);
+        }
+      }
+    },
+  );
+
+  it("decimal commas reach a user's task as text, and are never graded as a list", async () => {
+    const data = file("a.csv", "question;answer\nHalve $5$.;2,5\nq;1,234\n");
+    expect((await read(data)).rows.map(({ answer }) => answer)).toEqual(["2,5", "1,234"]);
+    await expect(read(data, { task: "math" })).rejects.toThrow(
+      "line 2: in a file with semicolons, 2,5 may be a decimal",
+    );
   });
 });

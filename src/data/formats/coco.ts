@@ -33,7 +33,7 @@ function regionsOf({ segmentation, bbox: [x, y, width, height] }: Annotation): u
   return [{ x: left, y: top, width: Math.ceil(x + width) - left, height: Math.ceil(y + height) - top }];
 }
 
-/** Any one instance is a right box. A crowd is no box to find, but a point on it is on the category. */
+/** The question and its answers. Any one instance is a right box. A crowd's region counts for points, but not as a box. */
 function labelsOf(name: string, instances: Annotation[]): JsonObject | undefined {
   const boxes = instances
     .filter(({ iscrowd }) => !iscrowd)
@@ -47,7 +47,7 @@ function labelsOf(name: string, instances: Annotation[]): JsonObject | undefined
   };
 }
 
-/** In the order of the file's images, and then of each image's annotations. */
+/** Yields rows in the order of the file's images, and then of each image's annotations. */
 export function* cocoRows(parsed: unknown, path: string): Generator<SourceRow> {
   const { images, categories, annotations } = validate(cocoFile, parsed, path);
   const names = new Map(categories.map(({ id, name }) => [id, name]));

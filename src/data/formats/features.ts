@@ -6,10 +6,10 @@ import type { SchemaTree } from "hyparquet";
 import type { Node } from "jsonc-parser";
 import { must } from "../../util/errors.js";
 
-/** "json" is for values of mixed kinds, which stay as they are written. */
+/** The type "json" is for values of mixed kinds, which stay as they are written. */
 type Scalar = "null" | "bool" | "int" | "float" | "decimal" | "string" | "bytes" | "date" | "time" | "utcTime" | "json";
 export type Feature = Scalar | { list: Feature } | { fields: [string, Feature][] };
-/** By column. A file's rows share one, which is complete once the file has been read. */
+/** The type of each column. A file's rows share one map, which is complete once the file has been read. */
 export type Features = Map<string, Feature>;
 
 /** A row as its file has it. */
@@ -18,7 +18,7 @@ export interface Original {
   features: Features;
 }
 
-/** The type that holds the values of both. */
+/** The narrowest type that holds the values of both types. */
 function widen(a: Feature, b: Feature): Feature {
   if (a === b || b === "null") return a;
   if (a === "null") return b;
@@ -52,7 +52,7 @@ function featureOf(node: Node, text: string): Feature {
   }
 }
 
-/** The row at `node` of the JSON `text`. It widens `features` to hold the row's values. */
+/** Returns the row at `node` of the JSON `text`, and widens `features` to hold the row's values. */
 export function jsonOriginal(text: string, node: Node, features: Features): Original {
   for (const [name, value] of membersOf(node)) {
     features.set(name, widen(features.get(name) ?? "null", featureOf(value, text)));
@@ -68,7 +68,7 @@ const CELLS: [Scalar, RegExp][] = [
   ["bool", /^(true|false)$/i],
 ];
 
-/** A column has a type if all its cells do. A gap among integers makes them floats. */
+/** Returns a table's row, and widens `features`. A column has a type if all its cells do, and a gap makes integers floats. */
 export function tableOriginal(cells: readonly (readonly [string, string])[], features: Features): Original {
   const entries = cells.map(([name, cell]) => {
     const before = features.get(name);

@@ -1,3 +1,4 @@
+/** Reads one data file, in the format that its extension names. */
 import { dirname, resolve } from "node:path";
 import { UserError } from "../../util/errors.js";
 import type { JsonObject } from "../../util/files.js";
@@ -23,10 +24,10 @@ export function extensionOf(path: string): string {
 
 export const isDataFile = (path: string): boolean => READERS.has(extensionOf(path));
 
-/** The file of rows in a folder of images, as `datasets` lays one out. */
+/** Whether this is the file that lists the rows of an image folder, as `datasets` lays one out. */
 export const isImageIndex = (path: string): boolean => /(^|\/)metadata\.(jsonl|csv|parquet)$/.test(path);
 
-/** There, `file_name` stands for `image`, `file_names` for `images`, and `mask_file_name` for `mask`. */
+/** In the index of an image folder, `file_name` stands for `image`, `file_names` for `images`, and `mask_file_name` for `mask`. */
 function addImageFields(row: JsonObject): void {
   for (const [key, value] of Object.entries(row)) {
     const match = key.match(/^(?:(.+)_)?file_name(s?)$/);
@@ -43,9 +44,11 @@ export async function* readFileRows(
   if (!read)
     throw new UserError(`${path} must end in one of .${[...READERS.keys()].join(", .")}, with or without .gz.`);
   const isIndex = isImageIndex(path);
+  const reread = (): AsyncIterable<SourceRow> => read(path, { ...options, keepOriginals: false });
   for await (const row of read(path, options)) {
     if (isIndex) addImageFields(row.data);
     row.folder ??= folder;
+    row.reread = reread;
     yield row;
   }
 }

@@ -1,12 +1,45 @@
-import { messageOf, phraseOf, UserError } from "../../util/errors.js";
+/** JSON and JSON Lines. */
+import { createRequire } from "node:module";
+import type { Node } from "jsonc-parser";
+import { messageOf, must, phraseOf, UserError } from "../../util/errors.js";
 import { phrase } from "../../util/phrase.js";
 import { isObject, type ReadOptions, type SourceRow, sourceRow } from "../row.js";
 import { cocoRows, isCoco } from "./coco.js";
 import { type Features, jsonOriginal, membersOf } from "./features.js";
-import { faultyLine, jsonTree, strictJson } from "./json-text.js";
 import { numberedLines, wholeText } from "./text.js";
 
 type Options = Pick<ReadOptions, "keepOriginals">;
+
+/** Few runs need this parser, so it is loaded late. */
+const parser = (): typeof import("jsonc-parser") => createRequire(import.meta.url)("jsonc-parser");
+
+/** Replaces the bare NaN and Infinity that Python writes with null. */
+function strictJson(text: string): string {
+  if (!/NaN|Infinity/.test(text)) return text;
+  let isQuoted = false;
+  return text.replace(/\\.|"|NaN|-?Infinity/g, (token) => {
+    if (token === '"') isQuoted = !isQuoted;
+    return isQuoted || token.length < 3 ? token : "null";
+  });
+}
+
+/** Parses `text` into nodes that know their offsets in it. */
+const jsonTree = (text: string): Node => must(parser().parseTree(text));
+
+/** The line of the first fault, which JSON.parse does not give. */
+function faultyLine(text: string): number {
+  let first: number | undefined;
+  const onError = (_: unknown, __: number, ___: number, line: number): never => {
+    first = line;
+    throw new Error("The first fault is enough.");
+  };
+  try {
+    parser().visit(text, { onError }, { disallowComments: true });
+  } catch {
+    // The walk ends at the first fault, or where the text is nested too deeply.
+  }
+  return (first ?? 0) + 1;
+}
 
 function* rowsOfDocument(parsed: unknown, text: string, path: string, options: Options): Generator<SourceRow> {
   if (isCoco(parsed)) return yield* cocoRows(parsed, path);
@@ -31,7 +64,7 @@ async function wholeDocument(path: string): Promise<{ parsed: unknown; text: str
   }
 }
 
-/** One object a line. A file that holds one JSON document under this extension is read as that. */
+/** Reads one object from each line. A file that holds one JSON document under this extension is read as that. */
 export async function* readJsonLines(path: string, options: Options = {}): AsyncGenerator<SourceRow> {
   const features: Features = new Map();
   let isFirst = true;
@@ -53,7 +86,7 @@ export async function* readJsonLines(path: string, options: Options = {}): Async
   }
 }
 
-/** A list of rows, `{"data": [...]}`, COCO's instances, or the JSON Lines that Hugging Face's `to_json` writes. */
+/** Reads a list of rows, `{"data": [...]}`, COCO's instances, or the JSON Lines that Hugging Face's `to_json` writes. */
 export async function* readJsonFile(path: string, options: Options = {}): AsyncGenerator<SourceRow> {
   const text = strictJson(await wholeText(path));
   let parsed: unknown;
@@ -63,7 +96,7 @@ export async function* readJsonFile(path: string, options: Options = {}): AsyncG
     if (/^\s*\{[^\r\n]*\}[ \t]*[\r\n]/.test(text)) return yield* readJsonLines(path, options);
     if (text.trim() === "") return;
     throw new UserError(
-      phrase`${path} is not valid JSON, at line ${faultyLine(text)}: ${messageOf(error).replace(/\s+/g, " ")}`,
+      `${path} is not valid JSON, at line ${faultyLine(text)}: ${messageOf(error).replace(/\s+/g, " ")}`,
     );
   }
   yield* rowsOfDocument(parsed, text, path, options);

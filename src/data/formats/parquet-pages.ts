@@ -1,6 +1,7 @@
 /**
- * Reads one column of a row group a window at a time. hyparquet's own reader decodes a whole group, and PyArrow puts a
- * million rows into one. This uses hyparquet's lower-level modules, so package.json pins its version.
+ * Reads one column of a row group a window of rows at a time. hyparquet's public readers hold a column's whole chunk in
+ * memory unless the file has a page index, and PyArrow by default writes a million rows to a group, and no index. This
+ * uses hyparquet's lower-level modules, so package.json pins its version.
  */
 import type { ColumnMetaData, DecodedArray, SchemaTree } from "hyparquet";
 import { assembleColumn } from "hyparquet/src/assemble.js";
@@ -21,7 +22,7 @@ interface Page {
   data: DecodedArray;
   definitions: Uint32Array;
   repetitions: Uint32Array;
-  /** The rows that start in it. */
+  /** The number of rows that start in the page. */
   rows: number;
 }
 
@@ -41,7 +42,7 @@ class Leaf {
   /** The row at which `pages` starts. */
   firstRow = 0;
   private dictionary?: DecodedArray;
-  /** What is still to be read of the column. */
+  /** The column's bytes from `offset` to `end` are still to be read. */
   private offset: number;
   private readonly end: number;
 
@@ -54,7 +55,7 @@ class Leaf {
     this.end = this.offset + Number(metadata.total_compressed_size);
   }
 
-  /** One page at a time, since a column of images can be larger than the memory. */
+  /** Reads a single page, since a column of images can be larger than the memory. */
   private nextPage(): [body: { view: DataView; offset: number }, header: ReturnType<typeof parquetHeader>] {
     const reader = (bytes: number): { view: DataView; offset: number } => ({
       view: new DataView(this.slice(this.offset, Math.min(this.end, this.offset + bytes))),
@@ -68,7 +69,10 @@ class Leaf {
     return [body, header];
   }
 
-  /** A row may run on into the next page, so this reads until one starts beyond `end`. */
+  /**
+   * Makes `pages` hold the rows from `start` to `end`, and drops earlier pages. A row may run on into the next page, so
+   * this reads until a row starts beyond `end`.
+   */
   cover(start: number, end: number): void {
     const { metadata, schemaPath } = this;
     // Without `utf8: false`, bytes that are not text would be decoded as text.

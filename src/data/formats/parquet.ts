@@ -1,14 +1,34 @@
+/** Parquet files, read a few thousand rows at a time. */
 import { closeSync, fstatSync, openSync, readSync } from "node:fs";
 import { buffer } from "node:stream/consumers";
 import { type AsyncBuffer, parquetMetadataAsync, parquetSchema } from "hyparquet";
 import { phraseOf, UserError } from "../../util/errors.js";
 import { phrase } from "../../util/phrase.js";
-import { plainValue, type ReadOptions, type SourceRow, sourceRow } from "../row.js";
-import { parquetFeatures } from "./features.js";
+import { isObject, plainValue, type ReadOptions, type SourceRow, sourceRow } from "../row.js";
+import { type Feature, parquetFeatures } from "./features.js";
 import { openColumn, type Slice } from "./parquet-pages.js";
 import { isGzipped, openBytes } from "./text.js";
 
-/** JSON has no infinity or NaN, but Python reads their names. */
+/** The fields that hold tool calls, tool schemas and template variables, all of which the chat template writes out. */
+const FREE_FORM = new Set(["tools", "tool_calls", "functions", "function", "arguments", "chat_template_kwargs"]);
+
+/**
+ * A Parquet struct has the keys of all rows, with null where a row had none, so a call of weather(city) would gain the
+ * `ticker` of another row's call. This removes such nulls in place. A value that is stored as JSON keeps its own.
+ */
+function dropPadding(value: unknown, feature: Feature, isFreeForm: boolean): void {
+  if (typeof feature === "string") return;
+  if ("list" in feature) {
+    if (Array.isArray(value)) for (const item of value) dropPadding(item, feature.list, isFreeForm);
+  } else if (isObject(value)) {
+    for (const [name, inner] of feature.fields) {
+      if (isFreeForm && value[name] === null) delete value[name];
+      else dropPadding(value[name], inner, isFreeForm || FREE_FORM.has(name));
+    }
+  }
+}
+
+/** Writes Infinity and NaN as text, since JSON has neither and Python can read their names. */
 const spellOut = (_: string, value: unknown): unknown =>
   typeof value === "number" && !Number.isFinite(value) ? String(value) : value;
 
@@ -27,7 +47,7 @@ async function open(path: string): Promise<{ byteLength: number; slice: Slice } 
   return { byteLength, slice, [Symbol.dispose]: () => closeSync(file) };
 }
 
-/** So many rows are decoded at a time, or as many as take about so many bytes. */
+/** The most rows, and roughly the most bytes, that are decoded at a time. */
 const WINDOW = { rows: 4096, bytes: 2 ** 24 };
 
 export async function* readParquet(path: string, { keepOriginals }: ReadOptions): AsyncGenerator<SourceRow> {
@@ -36,7 +56,8 @@ export async function* readParquet(path: string, { keepOriginals }: ReadOptions)
     const metadata = await parquetMetadataAsync(file as AsyncBuffer);
     const root = parquetSchema(metadata);
     const names = root.children.map((child) => child.element.name);
-    const features = keepOriginals ? parquetFeatures(root) : undefined;
+    const features = parquetFeatures(root);
+    const rowFeature = { fields: [...features] };
     let number = 0;
     for (const group of metadata.row_groups) {
       const chunks = group.columns.flatMap((column) => column.meta_data ?? []);
@@ -59,7 +80,9 @@ export async function* readParquet(path: string, { keepOriginals }: ReadOptions)
           const row: Record<string, unknown> = {};
           for (const [column, name] of names.entries()) row[name] = plainValue(values[column]?.[i]);
           const read = sourceRow(row, `${path}, row ${number++}`);
-          yield features ? { ...read, original: { json: JSON.stringify(row, spellOut), features } } : read;
+          if (keepOriginals) read.original = { json: JSON.stringify(row, spellOut), features };
+          dropPadding(row, rowFeature, false);
+          yield read;
         }
       }
     }

@@ -3,12 +3,18 @@ import { parse } from "csv-parse/sync";
 import { blame, must, UserError } from "../../util/errors.js";
 import { MAX_ROW_BYTES, type ReadOptions, type SourceRow } from "../row.js";
 import { type Features, tableOriginal } from "./features.js";
-import { checkDecimalMarks, type Line, warnOfFormulaErrors, withoutTotals } from "./sheet-checks.js";
+import { sheetFaults } from "./sheet-faults.js";
 import { wholeText } from "./text.js";
 
 const DELIMITERS = [",", ";", "\t", "|"];
 /** How many records are looked at to find the delimiter and the header. */
 const OPENING = 200;
+
+/** A record of the table, with the number of the line on which it starts. */
+interface Line {
+  cells: string[];
+  number: number;
+}
 
 function linesOf(text: string, delimiter: string, to?: number): Line[] {
   const lines: Line[] = [];
@@ -33,10 +39,13 @@ function filled(cells: readonly string[]): number {
   return cells.filter((cell) => cell.trim() !== "").length;
 }
 
-/** The cells up to the last that holds anything. */
+/** The number of cells up to the last one that holds anything. */
 const usedWidth = (cells: readonly string[]): number => cells.findLastIndex((cell) => cell.trim() !== "") + 1;
 
-/** The first line with two names or more that is wide enough for most lines below it, which a title is not. */
+/**
+ * The header is the first line with two names or more that is wide enough for most lines below it, which a title is
+ * not. `fit` is the share of those lines that it is wide enough for.
+ */
 function findHeader(lines: readonly Line[]): { index: number; fit: number } {
   for (const [index, { cells }] of lines.slice(0, 20).entries()) {
     const below = lines.slice(index + 1);
@@ -53,7 +62,7 @@ function findDelimiter(text: string, path: string): string {
       const lines = linesOf(text, delimiter, OPENING);
       const { index, fit } = findHeader(lines);
       const isRegular = lines.slice(index).every(({ cells }) => cells.length === lines[index]?.cells.length);
-      // Names hold no other delimiter, as a line of data or a title cut at its commas would.
+      // A true header holds no other delimiter, whereas a line that was split at the wrong one does.
       const isClean = !lines[index]?.cells.some((cell) => DELIMITERS.some((other) => cell.includes(other)));
       return fit > 0 && (isClean || isRegular)
         ? [{ delimiter, rank: 4 * Number(isClean) + Number(isRegular) + fit - index / 100 }]
@@ -80,12 +89,13 @@ export async function* readTable(path: string, options: ReadOptions): AsyncGener
   const names = header.cells.slice(0, usedWidth(header.cells)).map((cell) => cell.trim());
   const twice = names.find((name, i) => name !== "" && names.indexOf(name) < i);
   if (twice) throw new UserError(`${path}, line ${header.number}: two columns are named "${twice}".`);
-  let body = lines.slice(index + 1);
+  const body = lines.slice(index + 1);
   // A table that was copied from Markdown has a fence where a title would be, and another at its end.
   if (/^\s*```/.test(text) && body.at(-1)?.cells.join("").trim() === "```") body.pop();
-  body = withoutTotals(body, path, options.notify);
-  warnOfFormulaErrors(body, path, options.notify);
-  if (delimiter === ";") checkDecimalMarks(body, path, options.notify);
+  const faultsOf = sheetFaults(
+    body.map(({ cells }) => cells),
+    delimiter,
+  );
   const features: Features = new Map();
   for (const { cells, number } of body) {
     const place = `${path}, line ${number}`;
@@ -97,6 +107,6 @@ export async function* readTable(path: string, options: ReadOptions): AsyncGener
     }
     const entries = names.map((name, i) => [name, cells[i] ?? ""] as const).filter(([name]) => name !== "");
     const original = options.keepOriginals ? tableOriginal(entries, features) : undefined;
-    yield { data: Object.fromEntries(entries), place, original };
+    yield { data: Object.fromEntries(entries), place, original, faults: faultsOf(cells) };
   }
 }
