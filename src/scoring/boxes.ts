@@ -1,6 +1,7 @@
-/** The answer that a text marks with \boxed. It takes linear time, whatever a model writes. */
+/** Finds the answer that a text marks with \boxed. It takes linear time, whatever a model writes. */
 
-const OPENING = /\\(?:boxed|fbox)\s*\{/g;
+/** A box opens with a brace, or holds one number or capital letter without braces, as in $\boxed 9$. */
+const OPENING = /\\(?:boxed|fbox)(?:\s*\{|\s*(-?\d+(?:[./,]\d+)*|(?<=\s)[A-Z])(?=[.,]?(?:[\s$]|\\[)\]]|$)))/g;
 /** What may stand between the boxes of one list. */
 const JOINER = /^(?:[\s,;$*]|\\[()[\],; ]|\\q?quad|\\text\s*\{|\}|and|or)*$/;
 
@@ -15,18 +16,21 @@ function groupEnd(text: string, from: number): number {
 }
 
 /**
- * What the last whole box holds. Boxes that only a comma, "and" or "or" parts from it are listed with it, so that
- * several solutions count as a list, and a hedge does not count as its last value.
+ * What the last box holds that is complete and not empty. Boxes that only a comma, "and" or "or" separates from it are
+ * listed with it, so that several solutions count as a list, and a hedge does not count as its last value.
  */
 export function finalBoxes(text: string): string | undefined {
   let [found, end] = [new Set<string>(), 0];
-  for (const { 0: opening, index } of text.matchAll(OPENING)) {
+  for (const { 0: opening, 1: bare, index } of text.matchAll(OPENING)) {
     if (index < end) continue;
-    const [gap, start] = [text.slice(end, index), index + opening.length];
-    end = groupEnd(text, start) + 1;
-    if (end > text.length) break;
-    if (gap.length > 100 || !JOINER.test(gap)) found = new Set();
-    found.add(text.slice(start, end - 1).trim());
+    const start = index + opening.length;
+    const next = bare ? start : groupEnd(text, start) + 1;
+    if (next > text.length) break;
+    const content = bare ?? text.slice(start, next - 1).trim();
+    if (/^[\s.…]*$/.test(content)) continue;
+    if (index - end > 100 || !JOINER.test(text.slice(end, index))) found = new Set();
+    found.add(content);
+    end = next;
   }
   return found.size > 0 ? [...found].join(", ") : undefined;
 }

@@ -1,5 +1,5 @@
 /**
- * The values of formulas, by mathjs. Rational arithmetic is exact; other real values have 80 digits, and complex ones
+ * Evaluates and compares formulas with mathjs. Rational arithmetic is exact; other real values have 80 digits, and complex ones
  * about 15. Formulas with variables are compared by their values at a few fixed points.
  */
 import { createRequire } from "node:module";
@@ -17,7 +17,7 @@ type Quantity = Fraction | BigNumber | Complex;
 /** Gives each variable a value. */
 type Point = (name: string) => Fraction;
 
-/** The most bits of an exact power, and the most factors of a factorial. */
+/** The limits on the bits of an exact power and on the factors of a factorial. */
 const [MAX_BITS, MAX_FACTORS] = [40_000, 3000];
 const EXACT = new Set(["add", "subtract", "multiply", "divide", "unaryMinus", "unaryPlus", "abs", "floor", "ceil"]);
 const CONSTANTS = new Map<string, unknown>([
@@ -34,7 +34,7 @@ const inexact = (value: Quantity): BigNumber | Complex =>
 const isWhole = (value: Quantity): value is Fraction => math.isFraction(value) && value.d === 1n;
 const size = (value: Quantity): BigNumber => math.bignumber(call("abs", inexact(value)) as BigNumber);
 
-/** n (n − 1) ⋯ (n − k + 1) */
+/** The falling factorial, n (n − 1) ⋯ (n − k + 1) */
 function falling(n: Fraction, k: Fraction): Fraction {
   if (k.s < 0 || k.n > MAX_FACTORS) throw new Error("the factorial is out of range");
   return range(Number(k.n)).reduce((product, i) => product.mul(n.sub(i)), math.fraction(1));
@@ -87,17 +87,18 @@ export function variablesOf(formula: Formula): string[] {
 }
 
 const drawn = (name: string, point: number, most: number): number => 2 + (keyedInteger(["point", point, name]) % most);
-/** Whole numbers suit factorials and (−1)ⁿ. The last points have negative values, which tell x from |x|. */
+/** The first three points are whole numbers, at which factorials and (−1)ⁿ have values. */
 const POSITIVE: Point[] = [
   ...range(3).map((i) => (name: string) => math.fraction(drawn(name, i, 30))),
   ...[9973, 1009].map((d) => (name: string) => math.fraction(drawn(name, d, 9000), d)),
 ];
+/** These points have negative values, which tell x from |x|. */
 const NEGATIVE: Point[] = [
   (name) => math.fraction(-drawn(name, 3, 90_000), 1013),
   ...range(2, 4).map((i) => (name: string) => math.fraction(drawn(name, i, 9000) - 4500, 1019)),
 ];
 
-/** The values of both, at each point where both have one. Roots and logarithms of negative numbers are left out. */
+/** The values of two formulas, at each point where both have one. Roots and logarithms of negative numbers are left out. */
 function valuePairs(a: Formula, b: Formula): [Quantity, Quantity][] {
   const isConstant = [a, b].every((formula) => variablesOf(formula).length === 0);
   return (isConstant ? POSITIVE.slice(0, 1) : [...POSITIVE, ...NEGATIVE]).flatMap((point) => {
@@ -139,7 +140,7 @@ export function signOfRatio(a: Formula, b: Formula): number | undefined {
   return Math.sign(math.isComplex(first) ? first.re : math.number(first));
 }
 
-/** A decimal stands for a rounded value only with this many places. A float holds no more digits than the most. */
+/** A decimal counts as a rounded value from 6 places on. Digits beyond the 15 that a float holds are not compared. */
 const [LEAST_PLACES, MOST_DIGITS] = [6, 15];
 
 /** Whether `decimal`, such as 0.666667, is the value of `exact` rounded. A whole number is never rounded. */

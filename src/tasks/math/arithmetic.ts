@@ -20,7 +20,7 @@ function problem(terms: readonly number[]): { question: string; answer: string }
   };
 }
 
-/** It shows the format, and is a term shorter than any problem. */
+/** The prompt's worked example. It has one term fewer than the problems, so it gives none of them away. */
 const EXAMPLE = parseNumberRow(problem([2, 3, 4]));
 
 function generate(split: "train" | "test", seed: number): ReturnType<typeof problem>[] {

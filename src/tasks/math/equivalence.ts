@@ -1,12 +1,20 @@
-/** Whether an answer means what the gold answer means. */
+/** Decides whether an answer means what the gold answer means. */
 import { must } from "../../util/errors.js";
-import { isRounding, parseFormula, sameFormula, signOfRatio, unitsDiffer, variablesOf } from "./algebra.js";
-import { reading, spelling } from "./notation.js";
+import {
+  type Formula,
+  isRounding,
+  parseFormula,
+  sameFormula,
+  signOfRatio,
+  unitsDiffer,
+  variablesOf,
+} from "./algebra.js";
+import { choiceIn, reading, spelling } from "./notation.js";
 import { parseValue, type Value } from "./values.js";
 
 export interface Verdict {
   isRight: boolean;
-  /** Whether it could be an answer to this problem: it can be read, and is no prose or hedge in place of a value. */
+  /** Whether the answer has the right form: it can be read, and is not prose or a hedge in place of a value. */
   fits: boolean;
 }
 
@@ -58,10 +66,12 @@ function sameRelation(gold: Of<"relation">, answer: Of<"relation">): boolean {
   return sign === -1 ? isMirrored : sign === 1 && isAlike;
 }
 
-/** Whether an equation gives its last side as a result. 7 = 8 gives none. */
+/** Whether an equation gives its last side as a result, as x = 8 and 2 × 4 = 8 do and 7 = 8 does not. */
 function statesResult({ items }: Of<"relation">): boolean {
   const isUnknown = (side: Value): boolean =>
-    isName(side) || (side.kind === "formula" && variablesOf(side.formula).length > 0);
+    isName(side) ||
+    (side.kind === "formula" && variablesOf(side.formula).length > 0) ||
+    (side.kind === "ratio" && side.terms.every((term) => variablesOf(parseFormula(term)).length > 0));
   return items.slice(0, -1).every((side) => isUnknown(side) || same(side, must(items.at(-1))));
 }
 
@@ -74,12 +84,31 @@ function asVector(value: Value): Value {
     : value;
 }
 
+/** Two ratios are equal if one is a multiple of the other: aᵢ / Σ|a| = bᵢ / Σ|b| for every i. */
+function sameRatio(gold: Of<"ratio">, answer: Of<"ratio">): boolean {
+  const shares = ({ terms }: Of<"ratio">): Formula[] => {
+    const total = terms.map((term) => `abs(${term})`).join("+");
+    return terms.map((term) => parseFormula(`(${term})/(${total})`));
+  };
+  const [golds, answers] = [shares(gold), shares(answer)];
+  return golds.length === answers.length && golds.every((share, i) => sameFormula(share, must(answers[i])));
+}
+
+/** A time of day equals only the same time. A gold answer in lowest terms, such as 9:16, may be a ratio as well. */
+function sameTime(gold: Of<"time">, answer: Value): boolean {
+  if (answer.kind !== "time") return gold.isInLowestTerms && gold.ratio !== undefined && same(gold.ratio, answer);
+  return String(gold.parts) === String(answer.parts) && (!gold.meridiem || gold.meridiem === answer.meridiem);
+}
+
 function same(gold: Value, answer: Value): boolean {
   if (gold.kind === "relation" && answer.kind === "relation") return sameRelation(gold, answer);
   if (isCollection(gold) && isCollection(answer)) return inAnyOrder(gold.items, answer.items);
   if (isCollection(gold) && answer.kind === "relation" && inAnyOrder(gold.items, [answer])) return true;
   if (isEquation(answer)) return statesResult(answer) && same(gold, must(answer.items.at(-1)));
   if (isEquation(gold)) return isName(gold.items[0]) && same(must(gold.items.at(-1)), answer);
+  if (gold.kind === "time") return sameTime(gold, answer);
+  if (answer.kind === "time") return answer.ratio !== undefined && same(gold, answer.ratio);
+  if (gold.kind === "ratio" && answer.kind === "ratio") return sameRatio(gold, answer);
   const [goldRegion, answerRegion] = [asRegion(gold), asRegion(answer)];
   if (goldRegion !== gold || answerRegion !== answer) return same(goldRegion, answerRegion);
   if (gold.kind === "formula" && answer.kind === "formula") {
@@ -118,11 +147,28 @@ function verdictAsRead(answer: string, gold: string, dropsUnits: boolean): Verdi
   return { isRight, fits: isRight || (!hedges && (wanted.hasWords || !given.hasWords)) };
 }
 
-/** What cannot be read as mathematics is still right if it is spelt as the gold answer is. */
+/** Grades the letter, if the gold answer is a choice such as "C" or "(C) 12". The text of "(C) 12" alone is right too. */
+function verdictOnChoice(answer: string, gold: string): Verdict | undefined {
+  const wanted = choiceIn(gold);
+  // "E. coli" and "A:B" are no choices, so a gold answer with text needs a bracket after its letter.
+  if (!wanted || (wanted.text && !spelling(gold).includes(`${wanted.letter})`))) return undefined;
+  const given = choiceIn(answer);
+  if (given) return { isRight: given.letter === wanted.letter, fits: true };
+  return wanted.text ? verdictOn(answer, wanted.text) : undefined;
+}
+
+const NUMBER_WORDS = "zero one two three four five six seven eight nine ten eleven twelve".split(" ");
+
+/** An answer that cannot be read as mathematics is still right if it is spelt as the gold answer is. */
 export function verdictOn(answer: string, gold: string): Verdict {
   const spelt = spelling(answer);
   if (spelt === "") return { isRight: false, fits: false };
-  if (spelt === spelling(gold)) return { isRight: true, fits: true };
+  const goldSpelt = spelling(gold);
+  if (spelt === goldSpelt) return { isRight: true, fits: true };
+  const choice = verdictOnChoice(answer, gold);
+  if (choice) return choice;
+  if (NUMBER_WORDS.includes(goldSpelt) && /\d/.test(spelt))
+    return verdictOn(answer, String(NUMBER_WORDS.indexOf(goldSpelt)));
   const usual = verdictAsRead(answer, gold, true);
   const literal = usual.isRight ? usual : verdictAsRead(answer, gold, false);
   return literal.isRight ? literal : usual;

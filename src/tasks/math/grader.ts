@@ -8,10 +8,10 @@ export const MAX_ANSWER_LENGTH = 1000;
 const SECONDS = 2;
 const UNREADABLE: Verdict = { isRight: false, fits: false };
 const WHOLE = /^-?\d+$/;
-// Through dist/, so that the path holds from src/ too.
+// The path goes through dist/, so that it is right when tests run this file from src/ too.
 const THREAD = new URL("../../../dist/tasks/math/grader-thread.js", import.meta.url);
 
-/** One answer at a time, so that none is timed while it waits for another. */
+/** Answers are graded one at a time, so that none is timed while it waits for another. */
 const inTurn = pLimit(1);
 let idle: Worker | undefined;
 

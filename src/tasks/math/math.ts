@@ -1,3 +1,4 @@
+/** The `math` task: its prompt, its rewards and its demonstration. */
 import { finalBoxes } from "../../scoring/boxes.js";
 import { afterThought, demonstrate, isWellFormed, lastSection, PROSE, sectionsIn } from "../../scoring/sections.js";
 import type { BuiltIn, Reward, Sample } from "../../scoring/task.js";
@@ -23,7 +24,7 @@ export function numberRewards(sections: string[]): Rewards {
 }
 
 function gradedRewards(sections: string[]): Rewards {
-  // Both rewards ask, and the answer is graded once.
+  // Both rewards need the verdict, so it is kept and the answer is graded once.
   const verdicts = new WeakMap<object, Promise<Verdict>>();
   function verdictOf(sample: Sample<MathRow>): Promise<Verdict> {
     const verdict = verdicts.get(sample) ?? grade(answerIn(sample.completion, sections), sample.row.answer);

@@ -1,4 +1,4 @@
-/** From an answer as people and models type it to plain LaTeX, with its units set aside. */
+/** Turns an answer as people and models type it into plain LaTeX, with its units set aside. */
 import { finalBoxes } from "../../scoring/boxes.js";
 
 type Rewrite = readonly [RegExp, string | ((...match: string[]) => string)];
@@ -6,12 +6,12 @@ type Rewrite = readonly [RegExp, string | ((...match: string[]) => string)];
 const rewritten = (text: string, rules: readonly Rewrite[]): string =>
   rules.reduce((current, [pattern, result]) => current.replace(pattern, result as string), text).trim();
 
-/** Stands before words that were set as text, and so are no product of variables. */
+/** A private character that marks words which were set as text, and so are not a product of variables. */
 const TEXT = "\uE000";
 const NAMES = "sqrt|pi|infty|(?:arc)?(?:sin|cos|tan)|cot|sec|csc|[sc](?:in|os)h|tanh|log|ln|exp";
 const SCALES: Record<string, number> = { hundred: 2, thousand: 3, million: 6, billion: 9, trillion: 12 };
 
-/** What changes only how an answer looks. */
+/** Rules that remove the markup which changes only how an answer looks. */
 const LOOKS: Rewrite[] = [
   [/\\\\(?:\[[\d.]+[a-z]{2}\])?/g, "\\cr "],
   [/(?<=\d)(?:\{,\}|,\\!\s*|\\,|[\u2009\u202f])(?=\d{3}(?!\d))/g, ""],
@@ -34,9 +34,28 @@ const LOOKS: Rewrite[] = [
   [new RegExp(`\\\\?%|${TEXT}?\\bpercent\\b`, "g"), "\\%"],
 ];
 
-const unwrapped = (written: string): string => rewritten(finalBoxes(written) ?? written, LOOKS);
+/** Replaces full-width characters such as ４ and fractions such as ½, and removes invisible characters. */
+export function plainCharacters(text: string): string {
+  return text
+    .replace(/[\uff01-\uff5e]/g, (wide) => wide.normalize("NFKC"))
+    .replace(/[¼-¾⅐-⅞]/g, (fraction) => `\\frac{${fraction.normalize("NFKC").replace("⁄", "}{")}}`)
+    .replace(/\p{Cf}/gu, "");
+}
 
-/** The same for answers that differ only in looks. Letter case counts for variables, and not for words. */
+const unwrapped = (written: string): string => rewritten(plainCharacters(finalBoxes(written) ?? written), LOOKS);
+
+const LABELLED = /^(?:(?:[Oo]ption|[Cc]hoice) )?(?:\( ?([A-J]) ?\)[.:]?|([A-J]) ?(?:[).:]|$))(.*)$/;
+/** After a label, this names another choice, or shows that the letter is a variable in a formula. */
+const NO_CHOICE_TEXT = /^(?:[,;/^*+=(]|(?:and|or)\b|[A-J]$)|\bor [A-J]\b|(?<!\S)\(?[A-J] ?[).:]|^[A-Z]:/;
+
+/** The letter of a multiple-choice answer such as "(C) 12", "C)" or "C: granite", and the text after it. */
+export function choiceIn(written: string): { letter: string; text: string } | undefined {
+  const [, inBrackets, bare, rest = ""] = unwrapped(written).replaceAll(TEXT, "").trim().match(LABELLED) ?? [];
+  const [letter, text] = [inBrackets ?? bare, rest.trim()];
+  return letter && !NO_CHOICE_TEXT.test(text) ? { letter, text } : undefined;
+}
+
+/** A form that is equal for answers which differ only in looks. Letter case counts for variables, and not for words. */
 export function spelling(written: string): string {
   const text = unwrapped(written).replaceAll(TEXT, "");
   const isWords = /^[\p{L} .'-]{2,}$/u.test(text) && !/^.\s*-/.test(text);
@@ -44,6 +63,7 @@ export function spelling(written: string): string {
   return (choice?.toUpperCase() ?? (isWords ? text.toLowerCase() : text)).replace(/(?<![\d ]) +| +(?![\d ])/g, "");
 }
 
+/** Writes a repeating decimal, such as 0.1\overline{6}, as a fraction. */
 function repeating(_: string, whole = "", fixed = "", period = ""): string {
   const numerator = BigInt(`${whole}${fixed}${period}`) - BigInt(`0${whole}${fixed}`);
   return `(${numerator}/${"9".repeat(period.length)}${"0".repeat(fixed.length)})`;
@@ -64,7 +84,7 @@ const SHORTHAND: Rewrite[] = [
   [/(\\[dtc]?frac)\s*(\d)\s*(\d+)/g, "$1{$2}{$3}"],
   [/(?<![\d.])(\d+) +(\d+)\/(\d+)/g, "$1\\frac{$2}{$3}"],
   [/^-?[1-9]\d{0,2}(?: \d{3})+$/, (digits) => digits.replaceAll(" ", "")],
-  // Within brackets, a comma parts the items: (1,100) is a pair.
+  // Within brackets, a comma separates the items: (1,100) is a pair.
   [
     /[([].*[)\]]|\\\{.*\\\}|(?<![\d.]|\d,)[1-9]\d{0,2}(?:,\d{3})+(?!,?\d)/g,
     (found) => (/^\d/.test(found) ? found.replaceAll(",", "") : found),
@@ -92,7 +112,7 @@ const QUALIFIER = new RegExp(
   "i",
 );
 
-/** Letters such as abc and xyz are variables. */
+/** Three letters or more are a word, unless they follow the alphabet, as the variables abc and xyz do. */
 const isWord = (letters: string): boolean =>
   letters.length > 2 && !"abcdefghijklmnopqrstuvwxyz".includes(letters.toLowerCase());
 

@@ -33,7 +33,7 @@ function unwrap(text: string): string {
   return text;
 }
 
-/** Undefined unless the whole text is one value, so an answer that hedges is no number. */
+/** Returns undefined unless the whole text is one value, so that an answer which hedges is not a number. */
 export function parseNumber(written: string): Fraction | undefined {
   if (written.length > MAX_LENGTH) return undefined;
   if (/^\d+$/.test(written)) return [BigInt(written), 1n];

@@ -1,9 +1,8 @@
-/** What an answer is: a formula, a tuple or an interval, a set, a matrix, or a relation. */
+/** Parses an answer into its structure: a formula, a tuple or an interval, a set, a matrix, a ratio, a time or a relation. */
 import { must } from "../../util/errors.js";
 import { range } from "../../util/numbers.js";
 import { type Formula, parseFormula, variablesOf } from "./algebra.js";
-import { formulaOf } from "./formula.js";
-import { type Piece, piecesOf } from "./pieces.js";
+import { formulaOf, type Piece, piecesOf } from "./latex.js";
 
 export type Value =
   /** `isName` holds for what can stand left of a result, such as x, AB or f(2). */
@@ -12,7 +11,11 @@ export type Value =
   | { kind: "tuple"; items: Value[]; brackets: string }
   /** A list has no brackets. A union's items are intervals and sets. */
   | { kind: "list" | "set" | "union"; items: Value[] }
-  /** The rows are tuples. */
+  /** A ratio has three terms or more, in mathjs's syntax. One of two terms is a formula: their quotient. */
+  | { kind: "ratio"; terms: string[] }
+  /** A time such as 3:30 has the parts [3, 30]. Unless it says a.m. or p.m., it can also be read as a `ratio`. */
+  | { kind: "time"; parts: number[]; meridiem?: string; ratio?: Value; isInLowestTerms: boolean }
+  /** A matrix's items are its rows, as tuples. */
   | { kind: "matrix"; items: Value[] }
   | { kind: "relation"; items: Value[]; signs: string[] };
 
@@ -46,7 +49,23 @@ function bracketed({ brackets, inner }: Piece & { kind: "group" }): Value | unde
   };
 }
 
-/** A factor may stand before a matrix. */
+function ratio(pieces: readonly Piece[]): Value {
+  const { parts } = split(pieces, ":");
+  return parts.length > 2 ? { kind: "ratio", terms: parts.map((part) => formulaOf(part)) } : formula(pieces);
+}
+
+const gcd = (a: number, b: number): number => (b === 0 ? a : gcd(b, a % b));
+
+function time(pieces: readonly Piece[]): Value | undefined {
+  const text = pieces.map((piece) => ("text" in piece ? piece.text : " ")).join("");
+  const [, digits, meridiem] = text.toLowerCase().match(/^(\d\d?(?::[0-5]\d){1,2})(?:([ap])\.?m\.?)?$/) ?? [];
+  if (!digits) return undefined;
+  const parts = digits.split(":").map(Number);
+  const isInLowestTerms = parts.reduce(gcd) === 1 && !/\b0/.test(digits);
+  return { kind: "time", parts, meridiem, ratio: meridiem ? undefined : ratio(pieces), isInLowestTerms };
+}
+
+/** A matrix, with each entry multiplied by the factor that stands before it, if there is one. */
 function matrix(rows: Piece[][][], factor: Piece[]): Value {
   const entry = (inner: Piece[]): Value =>
     formula(factor.length > 0 ? [...factor, { kind: "group", brackets: "()", inner }] : inner);
@@ -72,10 +91,10 @@ function structure(pieces: readonly Piece[]): Value {
   const table = last.kind === "group" && last.brackets !== "||" && last.inner.length === 1 ? last.inner[0] : last;
   if (table?.kind === "matrix") return matrix(table.rows, pieces.slice(0, -1));
   if (pieces.length === 1 && last.kind === "sign" && last.text === "∅") return { kind: "set", items: [] };
-  return (pieces.length === 1 && last.kind === "group" && bracketed(last)) || formula(pieces);
+  return (pieces.length === 1 && last.kind === "group" && bracketed(last)) || time(pieces) || ratio(pieces);
 }
 
-/** Up to this many ± signs vary each by itself. More of them, or any with a ∓, vary together. */
+/** Up to this many ± signs vary independently. More of them, or any beside a ∓, vary together. */
 const FREE_SIGNS = 3;
 
 /** Throws if the LaTeX has no value. With ± in it, the value is the list of its cases. */

@@ -53,6 +53,18 @@ x \ge 2  |  [2, \infty)  2 \le x  [2, inf)  |  (2, \infty)  x \le 2  2
 52_8  |  52_{8}  52  |  52_9  42
 \text{Evelyn}  |  Evelyn  evelyn.  \textbf{Evelyn}  |  Evenly  not Evelyn  Evelyn or Carla
 \text{(B)}  |  B  (b)  \text{B}  |  C  B, C
+3:30  |  03:30  3:30 PM  t = 3:30  |  1:10  0.1  \frac{1}{10}  3:31  7:70
+1:10  |  1/10  10:100  |  3:30
+2:3  |  10:15  \frac23  |  3:2
+3:30 pm  |  3:30 \text{ p.m.}  |  1:10 pm  3:30 am
+1:2:3  |  2:4:6  \frac12 : 1 : \frac32  10:20:30  a:b:c = 1:2:3  |  1:3:2  \frac{1}{6}  1:6  1:2:3:4  1, 2, 3  1:-2:3
+1:20:30  |  01:20:30  |  2:40:60 pm  1:30:20  \frac{1}{600}
+C  |  \boxed{\text{C: granite}}  \boxed{\textbf{(C) } 12}  \boxed{C)}  C. granite  (C) A and B  Option C  |  D: granite  (B) 12  (C) or (D)  C) D)  C: 1, D: 2  C or D  C:D  Cat  (C)^2
+\textbf{(C) } 12  |  C  (C) 12  12  |  D  13  (D) 12
+E. coli  |  e. coli  |  E
+9  |  $\boxed 9$  \boxed9  \boxed{9}. I put it in \boxed{} as asked.  ９  |  \boxed 9/2  \boxed 91  \boxed{}  \boxed{9} then \boxed 8
+1½  |  1.5  \frac32  |  5.5
+four  |  4  Four  |  5
 4:30 \text{ p.m.}  |  4:30 p.m.  |  4:30 \text{ a.m.}  2:15 \text{ p.m.}
 `;
 

@@ -4,8 +4,8 @@ import { arithmetic as arithmeticWith } from "../../../src/tasks/math/arithmetic
 import { math as mathWith } from "../../../src/tasks/math/math.js";
 import { parseMathRow } from "../../../src/tasks/math/math-rows.js";
 import { sameNumber } from "../../../src/tasks/math/number.js";
-import { lines } from "../../support/files.js";
-import { scoresOf } from "../../support/tasks.js";
+import { dataFile, lines } from "../../support/files.js";
+import { rowsOf, scoresOf } from "../../support/tasks.js";
 
 const [math, arithmetic] = [mathWith({ think: true }), arithmeticWith({ think: true })];
 async function rewardsOf({ rewards }, completion, row) {
@@ -79,12 +79,71 @@ describe("math", () => {
     expect(scores.filter(({ reward }) => reward !== 2)).toEqual([]);
   });
 
-  it("tells a list from a decimal comma by the question, or asks", () => {
-    expect(parseMathRow({ question: "Solve $x^2 = 7x - 10$.", answer: "2,5" }).answer).toBe("2,5");
-    expect(() => parseMathRow({ question: "Halve 5.", answer: "2,5" })).toThrow("write decimals with a point");
-    expect(() => parseMathRow({ question: "q", answer: " " })).toThrow("is empty");
-    for (const answer of ["#DIV/0!", "NaN", "n/a"])
-      expect(() => parseMathRow({ question: "q", answer })).toThrow("a missing value");
+  it("tells a list from a decimal comma by the question or by the file's other answers, or asks", async () => {
+    const rows = (...answers) => answers.map((answer) => ({ question: "Find the roots.", answer }));
+    const answersOf = async (data, settings) => (await rowsOf(data, settings)).map(({ row }) => row.answer);
+    expect(await answersOf([{ question: "Solve $x^2 = 7x - 10$.", answer: "2,5" }])).toEqual(["2,5"]);
+    for (const other of ["0.5", "1,2,3", "(1,2)", "3,-4"]) {
+      expect(await answersOf(dataFile(rows("14,16", other)))).toEqual(["14,16", other]);
+    }
+    for (const other of ["7", "1,000", "1.000", "2,5"]) {
+      await expect(rowsOf(dataFile(rows("14,16", other)))).rejects.toThrow(/line 1: .*write decimals with a point/);
+    }
+    await expect(rowsOf([dataFile(rows("0.5")), dataFile(rows("2,5"))])).rejects.toThrow("is ambiguous");
+    expect(await answersOf(rows("2,5", "7"), { badRows: "skip" })).toEqual(["7"]);
+    const olympiad = [["14,16"], ["0.5"]].map((gold) => ({ question: "q", gold }));
+    const scores = await scoresOf("math", olympiad, ["<answer>16, 14</answer>", "<answer>1/2</answer>"], {
+      columns: { answer: "gold" },
+    });
+    expect(scores.map(({ rewards }) => rewards.accuracy)).toEqual([1, 1]);
+  });
+
+  it.each([
+    ["is empty", [" ", "$", ".", "\\boxed{}", "\u200b", [], {}]],
+    ["a missing value", ["#DIV/0!", "NaN", "n/a"]],
+    ["as accountants write it", ["(7)", "($7.50)", "(1,234)"]],
+    ["a sign with nothing on one side", ["7-", "7−", "4+", "=7", "≈4", "\\approx 4"]],
+    [
+      "has words",
+      [
+        "about 4",
+        "About 4",
+        "4 or more",
+        "approx. 4",
+        "4 (roughly)",
+        "\\text{about } 4",
+        "it is 4",
+        "2 hours 30 minutes",
+      ],
+    ],
+    ["is a list of several", ['["15", "16"]', "['a', 'b']", [15, 16]]],
+    ["no value that can be read", ["4?", "'7", '"15"', "1'000", "1.234.567", "0.33..."]],
+    ["an unmatched brace", ["\\frac{1}{2", "4</answer>"]],
+    ["digits other than", ["٤"]],
+    ["for a date", ["2-Jan"]],
+  ])("refuses a gold answer that a right response would not match: %s", (message, answers) => {
+    for (const answer of answers)
+      expect(() => parseMathRow({ question: "q", answer }), String(answer)).toThrow(message);
+  });
+
+  it.each([
+    ["４", "4"],
+    ["\u200e－４．５", "-4.5"],
+    ['["15"]', "15"],
+    ["['15']", "15"],
+    ['["\\\\frac{1}{2}"]', "0.5"],
+    [[15], "15"],
+    ["(-7)", "-7"],
+    ["(1, 234)", "1, 234"],
+    ["4 apples", "4"],
+    ["x = 2 or x = 3", "3, 2"],
+    ["max = 4", "4"],
+    ["Player 1", "Player 1"],
+    ["\\text{June 20}", "June 20"],
+    ["3 sqrt(2)", "\\sqrt{18}"],
+  ])("reads the gold answer %j as %s", async (answer, given) => {
+    const row = parseMathRow({ question: "q", answer });
+    expect((await rewardsOf(math, `<answer>${given}</answer>`, row)).accuracy).toBe(1);
   });
 
   it("keeps the places of images, and a reply that has begun", () => {
