@@ -176,10 +176,8 @@ export class Dataset implements Disposable {
   private record({ data }: SourceRow, checked: CheckedRow, bytes: number): void {
     const { task, row, messages } = checked;
     this.tasks.add(task);
-    if (task.origin !== "built-in") {
-      this.unknownFields.see(task, row);
-      task.optionalFields.see(this, row);
-    }
+    if (task.origin !== "built-in") this.unknownFields.see(task, row);
+    task.optionalFields?.see(this, row);
     let pattern = "";
     for (const { role, tool_calls } of messages) pattern += `${role}${tool_calls?.length ?? ""} `;
     if (!this.patternIds.has(pattern)) this.patternIds.set(pattern, this.patternIds.size);
