@@ -5,6 +5,7 @@ import type { SourceSettings } from "../config/schema.js";
 import { ADAPTER_CONFIG, readAdapterConfig } from "../model/hub/adapter.js";
 import { HubUnreachable } from "../model/hub/client.js";
 import { openRepository, type Repository, requireFile } from "../model/hub/repository.js";
+import { stepOfCheckpoint } from "../run/checkpoints.js";
 import { type RunConfig, STATE_FILE } from "../run/format.js";
 import { checkpointToUse, damageInModel } from "../run/recovery.js";
 import { RunFolder } from "../run/run-folder.js";
@@ -120,7 +121,9 @@ export interface SourceRun {
 export function sourceRun(options: JsonObject): SourceRun | undefined {
   for (const name of [options.adapter, options.model]) {
     if (typeof name !== "string" || !isFolder(name)) continue;
-    const folder = new RunFolder(existsSync(join(name, STATE_FILE)) ? dirname(resolve(name)) : resolve(name));
+    const named = new RunFolder(resolve(name));
+    const isCheckpoint = stepOfCheckpoint(named.path) !== undefined && !named.config();
+    const folder = isCheckpoint ? new RunFolder(dirname(named.path)) : named;
     const config = folder.config();
     if (config) return { folder, config };
   }

@@ -1,11 +1,12 @@
 /** Adapters that lie beside a model, or that bring a tokenizer or a chat template of their own. */
-import { cpSync, mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { cpSync, readdirSync, readFileSync, rmSync } from "node:fs";
 import { dirname, join } from "node:path";
-import { describe, expect, it, onTestFinished, vi } from "vitest";
+import { gguf } from "@huggingface/gguf";
+import { describe, expect, it } from "vitest";
 import { exportModel, train } from "../../src/index.js";
 import { openChat } from "../../src/model/chat/chat.js";
 import { edited, expected, fixture, json, scratch, storedFloats } from "../support/files.js";
-import { findStored, largestGap, load, sequenceLogProbs } from "../support/models.js";
+import { findStored, largestGap, load, onHub, sequenceLogProbs } from "../support/models.js";
 import { smallRun } from "../support/runs.js";
 
 const [model, adapter] = [fixture("qwen2", "model"), fixture("qwen2", "adapter")];
@@ -18,18 +19,6 @@ function together(weights, base) {
   const folder = adapterOn(base);
   cpSync(weights, folder, { recursive: true });
   return folder;
-}
-
-function onHub(id, folder) {
-  const [cache, commit] = [scratch("hub"), "a".repeat(40)];
-  const root = join(cache, `models--${id.replace("/", "--")}`);
-  cpSync(folder, join(root, "snapshots", commit), { recursive: true });
-  mkdirSync(join(root, "refs"));
-  writeFileSync(join(root, "refs/main"), commit);
-  vi.stubEnv("HF_HUB_CACHE", cache);
-  vi.stubEnv("HF_HUB_OFFLINE", "1");
-  onTestFinished(() => void vi.unstubAllEnvs());
-  return id;
 }
 
 describe("an adapter beside a model", () => {
@@ -62,6 +51,8 @@ describe("an adapter beside a model", () => {
 
 describe("an adapter's own files", () => {
   const TEMPLATE = "{% for m in messages %}[{{ m.content }}]{% endfor %}=";
+  const stored = json(model, "tokenizer.json");
+  const freeId = Math.max(...stored.added_tokens.map(({ id }) => id), ...Object.values(stored.model.vocab)) + 1;
   const chatOf = async (source) => openChat((await findStored(source)).files, []);
   async function promptOf(source) {
     const chat = await chatOf(source);
@@ -94,11 +85,24 @@ describe("an adapter's own files", () => {
     }
   });
 
+  it.each([
+    ["added_tokens.json", (id) => JSON.stringify({ "<own>": id })],
+    [
+      "tokenizer_config.json",
+      (id) => configWith({ added_tokens_decoder: { [id]: { content: "<own>", special: false } } }),
+    ],
+  ])("add a token through %s alone, also to an export", async (name, content) => {
+    const own = adapterOn(model, { [name]: content(freeId) });
+    const { out } = await exportModel({ model: own, out: scratch("merged") });
+    for (const folder of [own, out])
+      expect((await chatOf({ model: folder })).tokenizer.encode("<own>")).toEqual([freeId]);
+    const file = (await exportModel({ model: own, format: "gguf", out: scratch("model.gguf") })).out;
+    expect((await gguf(file, { allowLocalFile: true })).metadata["tokenizer.ggml.tokens"][freeId]).toBe("<own>");
+  });
+
   it("stay with a run's checkpoints and exports, after the adapter's folder is gone", async () => {
     const tokenizer = json(model, "tokenizer.json");
-    const id =
-      Math.max(...tokenizer.added_tokens.map((token) => token.id), ...Object.values(tokenizer.model.vocab)) + 1;
-    tokenizer.added_tokens.push({ ...tokenizer.added_tokens[0], id, content: "<own>", special: false });
+    tokenizer.added_tokens.push({ ...tokenizer.added_tokens[0], id: freeId, content: "<own>", special: false });
     const own = adapterOn(model, { "chat_template.jinja": TEMPLATE, "tokenizer.json": JSON.stringify(tokenizer) });
     const options = smallRun({ model, adapter: own, resume: true });
     const whole = await train({ ...options, out: scratch("whole") });
@@ -111,7 +115,7 @@ describe("an adapter's own files", () => {
     const { out } = await exportModel({ model: next.out, out: scratch("merged") });
     for (const folder of [run.out, next.out, out]) {
       expect(await promptOf({ model: folder })).toBe("[hello]=");
-      expect((await chatOf({ model: folder })).tokenizer.encode("<own>")).toEqual([id]);
+      expect((await chatOf({ model: folder })).tokenizer.encode("<own>")).toEqual([freeId]);
     }
   });
 });
@@ -124,9 +128,9 @@ it("exports none of the paths that Transformers leaves in a model's files", asyn
   });
   const source = { model: base, adapter: adapterOn(base) };
   const folder = (await exportModel({ ...source, out: scratch("merged") })).out;
-  const gguf = (await exportModel({ ...source, format: "gguf", out: scratch("model.gguf") })).out;
+  const file = (await exportModel({ ...source, format: "gguf", out: scratch("model.gguf") })).out;
   const files = readdirSync(folder).filter((name) => name !== "README.md");
-  for (const path of [gguf, ...files.map((name) => join(folder, name))]) {
+  for (const path of [file, ...files.map((name) => join(folder, name))]) {
     const content = readFileSync(path, "latin1");
     expect(
       [origin, dirname(base), dirname(source.adapter), dirname(path)].filter((text) => content.includes(text)),

@@ -15,7 +15,7 @@ import { policyLoss } from "../../src/objective/loss.js";
 import { termsOf } from "../../src/objective/terms.js";
 import { byTerm, microBatches, piecesOf } from "../../src/policy/micro-batches.js";
 import { backwardPass, logProbsOf } from "../../src/policy/passes.js";
-import { sampleTrees } from "../../src/rollout/local-sampler.js";
+import { CallQueue } from "../../src/rollout/local-sampler.js";
 import { stagesFor } from "../../src/rollout/stages.js";
 import { paths } from "../../src/rollout/tree.js";
 import { edited, expected, fixture, json, lines, scratch, storedFloats, VISION_FAMILIES } from "../support/files.js";
@@ -148,11 +148,10 @@ describe.each(VISION_FAMILIES)("%s", (family) => {
         temperature: 1,
         topK: 0,
         topP: 1,
-        images: images,
       };
-      const grown = await sampleTrees(
-        sampler,
+      const grown = await new CallQueue(sampler).sample(
         prompts.map((prompt, i) => ({ ...prompt, stages, key: [i] })),
+        { sampling: sampler, images },
       );
       const terms = termsOf(grown, { lossType: "grpo" }, [20, 6]).map((own, i) =>
         own.map((term) => ({ ...term, views: prompts[i].views })),

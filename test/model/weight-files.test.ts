@@ -1,7 +1,7 @@
 /** The names and layouts under which weights and adapters are stored. */
-import { cpSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
+import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { expect, it, onTestFinished, vi } from "vitest";
+import { expect, it } from "vitest";
 import { exportModel, train } from "../../src/index.js";
 import { listTensors, writeTensors } from "../../src/model/hub/safetensors.js";
 import {
@@ -15,7 +15,7 @@ import {
   storedFloats,
   VISION_FAMILIES,
 } from "../support/files.js";
-import { findStored, largestGap, load, sequenceLogProbs, tensorsOf } from "../support/models.js";
+import { findStored, largestGap, load, onHub, sequenceLogProbs, tensorsOf } from "../support/models.js";
 import { contentOf, smallRun } from "../support/runs.js";
 
 const namesIn = (folder, file = "model.safetensors") => [...listTensors(join(folder, file)).keys()].sort();
@@ -138,15 +138,9 @@ it("refuses an adapter that brings a changed head", async () => {
 });
 
 it("takes an adapter on the Hub as the model, and resumes from it", async () => {
-  const [cache, commit, model] = [scratch("hub"), "a".repeat(40), fixture("qwen2", "model")];
+  const model = fixture("qwen2", "model");
   const adapter = edited(fixture("qwen2", "adapter"), { "adapter_config.json": { base_model_name_or_path: model } });
-  cpSync(adapter, join(cache, "models--org--tuned/snapshots", commit), { recursive: true });
-  mkdirSync(join(cache, "models--org--tuned/refs"));
-  writeFileSync(join(cache, "models--org--tuned/refs/main"), commit);
-  vi.stubEnv("HF_HUB_CACHE", cache);
-  vi.stubEnv("HF_HUB_OFFLINE", "1");
-  onTestFinished(() => void vi.unstubAllEnvs());
-  const options = smallRun({ model: "org/tuned", resume: true });
+  const options = smallRun({ model: onHub("org/tuned", adapter), resume: true });
   await train({ ...options, maxSteps: 1 });
   const { checkpoint, out } = await train(options);
   expect(json(out, "config.json")).toMatchObject({ model, adapter: "org/tuned" });

@@ -1,4 +1,6 @@
-import { expect, onTestFinished } from "vitest";
+import { cpSync, mkdirSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { expect, onTestFinished, vi } from "vitest";
 import { startEngine } from "../../src/engine/runtime/engine.js";
 import { Owner } from "../../src/engine/tensor/scope.js";
 import { openChat } from "../../src/model/chat/chat.js";
@@ -8,6 +10,7 @@ import { microBatches } from "../../src/policy/micro-batches.js";
 import { logProbsOf } from "../../src/policy/passes.js";
 import { silent } from "../../src/util/events.js";
 import { range } from "../../src/util/numbers.js";
+import { scratch } from "./files.js";
 
 export const device = process.env.GRPO_MA_TEST_DEVICE ?? "cpu";
 export const engine = await startEngine({ device, dtype: "float32" }, silent);
@@ -22,6 +25,19 @@ export function testOwner() {
 
 export const findStored = async (source) => findStoredModel(await openSource(source, silent), silent);
 export const load = async (source, on = engine) => loadStoredModel(on, await findStored(source), testOwner());
+
+/** Puts a folder in an offline Hub cache under this id, for the length of the test. */
+export function onHub(id, folder) {
+  const [cache, commit] = [scratch("hub"), "a".repeat(40)];
+  const root = join(cache, `models--${id.replace("/", "--")}`);
+  cpSync(folder, join(root, "snapshots", commit), { recursive: true });
+  mkdirSync(join(root, "refs"));
+  writeFileSync(join(root, "refs/main"), commit);
+  vi.stubEnv("HF_HUB_CACHE", cache);
+  vi.stubEnv("HF_HUB_OFFLINE", "1");
+  onTestFinished(() => void vi.unstubAllEnvs());
+  return id;
+}
 
 /** The tensors that a model with dense weights holds, by name. */
 export const tensorsOf = ({ weights }) =>

@@ -67,12 +67,12 @@ export function readAdapterConfig(path: string): AdapterConfig {
     for (const [key, value] of Object.entries(config)) {
       const isSet = value && (typeof value !== "object" || Object.keys(value).length > 0);
       if (isSet && !(key in understood.shape) && !HARMLESS.has(key)) {
-        throw new UserError(`${path}: the option ${key} is not supported.`);
+        throw new UserError(`${path}: the option ${key} is not supported`);
       }
     }
     return config;
   } catch (error) {
-    throw error instanceof UserError ? new UserError(phrase`${phraseOf(error)} ${MERGE_FIRST}`) : error;
+    throw error instanceof UserError ? new UserError(phrase`${phraseOf(error)}. ${MERGE_FIRST}`) : error;
   }
 }
 
