@@ -63,7 +63,7 @@ export function scoreCharts(arms: readonly ArmRuns[], metric: string): Chart[] {
   // An interval from two or three seeds can be far wider than any score, so the scores set the range.
   const scores = arms.flatMap(({ finished }) => finished.flatMap((run) => run.scores.y));
   const [low, high] = [-largest(scores.map((score) => -score)), largest(scores)];
-  const margin = 0.08 * (high - low || 1);
+  const margin = 0.08 * (high - low || Math.max(1, Math.abs(high)));
   return byStepAndTime(arms, {
     title: `Evaluation ${metric}`,
     note: "Means over seeds, with 95% intervals.",

@@ -21,7 +21,9 @@ function panel({ title, xLabel, lines, yRange }: Chart, index: number): Markup {
   const right = largest(lines.flatMap(({ x }) => x)) * 1.02 || 1;
   const [low, high] = must(yRange);
   const across = (x: number): string => ((x / right) * AREA.width).toFixed(1);
-  const down = (y: number): string => (((high - y) / (high - low)) * AREA.height).toFixed(1);
+  // Scores near the largest float can overflow, and SVG has no NaN or Infinity.
+  const down = (y: number): string =>
+    (Math.max(-1e3, Math.min(1e3, (high - y) / (high - low) || 0)) * AREA.height).toFixed(1);
   const points = ({ x, y, margins }: Line, side = 0): string[] =>
     x.map((at, i) => `${across(at)},${down(must(y[i]) + side * (margins?.[i] ?? 0))}`);
   const rows = ticks(low, high).map(

@@ -46,6 +46,7 @@ function judged(run: RunFacts): Markup {
   const forecast = new Forecast(trees, settings.promptsPerStep, settings.siblingSampling);
   const components = varianceOf(forecast);
   if (!components) return few;
+  if (!Number.isFinite(components.between + components.within)) return unknown("its rewards are too large to square");
 
   const best = advise(forecast, ratesOf(settings), settings);
   const [[low, high], saved] = [best.intervals.answers, 1 - best.noiseRatio];

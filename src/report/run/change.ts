@@ -21,10 +21,10 @@ const LEAST_WINDOW = 3;
 const differencesOf = (before: readonly number[], after: readonly number[]): number[] =>
   after.map((value, i) => value - must(before[i]));
 
-/** Student's interval for the mean of two or more values. */
+/** Student's interval for the mean. It is NaN where values near the largest float leave fewer than two finite ones. */
 function intervalOf(values: readonly number[], confidence: number): Pick<Change, "low" | "high"> {
-  const { mean: centre, margin } = must(estimate(values, confidence));
-  return { low: centre - must(margin), high: centre + must(margin) };
+  const { mean: centre = NaN, margin } = estimate(values, confidence) ?? {};
+  return { low: centre - (margin ?? NaN), high: centre + (margin ?? NaN) };
 }
 
 /**
@@ -61,7 +61,7 @@ export const direction = ({ low, high }: Change): number => Number(low > 0) - Nu
 
 /** Enough decimals, and at least three, for a change not to read as none. */
 export function digitsFor(difference: number): number {
-  return Math.abs(difference) < 1e-9 ? 3 : Math.max(3, -Math.floor(Math.log10(Math.abs(difference))));
+  return Math.abs(difference) >= 1e-9 ? Math.max(3, -Math.floor(Math.log10(Math.abs(difference)))) : 3;
 }
 
 export function changeText({ before, after, low, high }: Change): string {
