@@ -78,7 +78,7 @@ async function scoreModel<Row>(options: EvaluateOptions<Row>, hooks: WatchedHook
   const heldSettings = { ...settings, model: held.model, adapter: held.adapter };
   const text = await readModel({ ...spec, settings: heldSettings }, rows.tasks, notify);
   const prompts = encodePrompts(set, text);
-  using model = await openModel(spec, text, prompts, hooks, scorer.modelBytes);
+  using model = await openModel(spec, text, prompts, hooks, scorer);
   await checkAgreement(model.ranks, [
     [phrase`the rows of ${option("data")}`, set.dataset.digest],
     ["the choice of rows", digestOf(set.indices)],
