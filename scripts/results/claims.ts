@@ -34,7 +34,7 @@ function levelWithMany(study: Study): string {
   return judged(leads, 0, 1, 3);
 }
 
-/** Of T4A1's mean gain, since one seed's can be near 0. */
+/** T4A4's lead as a share of T4A1's mean gain over the seeds, since one seed's gain can be near 0. */
 function shareOfGain(study: Study): string {
   const gained = mean(study.paired("T4A1", "T4A4", gain));
   return gained > 0 ? cell(estimate(study.lead("T4A4", "T4A1", (run) => atEnd(run) / gained)), 2, signed) : MISSING;

@@ -18,7 +18,7 @@ if (!name || shapes.length === 0) throw new Error("Usage: measure-gradients.ts N
 const options = sharedSettings(name);
 const planned = await plan({ ...options, covarianceTrees: 0 });
 
-// Other prompts and draws than the pilot's.
+// Another seed gives other prompts and draws than the pilot had.
 const opened = await openUntrained({ ...options, seed: 1000 }, { thoughts: 32, answers: 2 });
 const { training, model } = opened;
 const owner = new Owner();

@@ -22,13 +22,13 @@ const WEIGHT_AND_BRANCHING = [
   ["Four answers, with GRPO-MA's weight", "T4A4", "MA-M1"],
 ] as const;
 
-/** Of the tasks that have such a record. */
+/** Reads the record with this suffix of each task that has one. */
 function byTask<Stored, Made>(suffix: string, make: (record: Stored) => Made): Record<string, Made> {
   const found = TASKS.map((task) => [task, readRecord<Stored>(task + suffix)] as const);
   return Object.fromEntries(found.flatMap(([task, record]) => (record ? [[task, make(record)]] : [])));
 }
 
-/** By path. A table of the page stands under a comment with its name. */
+/** Gives the content of each file by its path. A table of the page stands under a comment with its name. */
 export function resultFiles(): Record<string, string> {
   const studies = byTask("", (record: StudyRecord) => new Study(record));
   const gradients = byTask("-gradients", (record: GradientsRecord) => record);

@@ -26,12 +26,12 @@ export interface RunRecord {
   scores: [step: number, seconds: number, score: number][];
   gradientSpikes: number;
   noZeroRate: number;
-  /** Means over the steps. */
+  /** K and M, as means over the steps. */
   thoughts: number;
   answers: number;
 }
 
-/** By arm, and then by seed. */
+/** A study's runs, by arm and then by seed. */
 export type StudyRecord = Record<string, Record<string, RunRecord>>;
 
 const FOLDER = join(import.meta.dirname, "../../results");
@@ -43,7 +43,7 @@ export function readRecord<T>(name: string): T | undefined {
   return existsSync(path) ? JSON.parse(readFileSync(path, "utf8")) : undefined;
 }
 
-/** With five digits, and each list of numbers on one line. */
+/** Writes a record with five significant digits, and each list of numbers on one line. */
 export function writeRecord(name: string, record: object): void {
   const rounded = (_: string, value: unknown): unknown => (typeof value === "number" ? +value.toPrecision(5) : value);
   const text = JSON.stringify(record, rounded, 1).replace(/\[[^[\]{}"]*\]/g, (list) => list.replace(/\s/g, ""));

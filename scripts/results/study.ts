@@ -29,7 +29,7 @@ export class Study {
     return Object.values(this.record[arm] ?? {}).map(figure);
   }
 
-  /** For each seed that both arms ran. */
+  /** Gives the contrast for each seed that both arms ran. */
   paired(arm: string, other: string, contrast: (run: RunRecord, against: RunRecord) => number): number[] {
     return Object.entries(this.record[arm] ?? {}).flatMap(([seed, run]) => {
       const against = this.record[other]?.[seed];
@@ -41,7 +41,7 @@ export class Study {
     return this.paired(arm, other, (run, against) => figure(run) - figure(against));
   }
 
-  /** Of the plain shapes, such as T4A4, the one with the best mean at equal time; and how far `auto` is from it. */
+  /** Finds the fixed shape, such as T4A4, with the best mean at equal time, and says how far `auto` is from it. */
   autoAgainstBest(): string[] {
     const scoreOf = (arm: string): number => mean(this.over(arm, this.atEqualTime));
     const shapes = Object.keys(this.record).filter((arm) => /^T\d+A\d+$/.test(arm));

@@ -22,13 +22,15 @@ export interface Errors {
   formula: number;
 }
 
-/** Means over groups of thoughts, drawn from each prompt's, and over answers drawn from each thought's. */
+/** The errors are means over groups of thoughts, drawn from each prompt's, and over answers drawn from each thought's. */
 export function errorsAt(record: ValuesRecord, thoughts: number, answers: number): Errors {
   const [picks, draws] = [new Draws(["thoughts"]), new Draws(["answers"])];
   const groups = record.right
     .flatMap((counts) =>
       range(GROUPS).map(() => {
-        const shuffled = counts.map((count) => ({ count, lot: picks.uniform() })).sort((a, b) => a.lot - b.lot);
+        const shuffled = counts
+          .map((count) => ({ count, sortKey: picks.uniform() }))
+          .sort((a, b) => a.sortKey - b.sortKey);
         return shuffled.slice(0, thoughts).map(({ count }) => count / record.answers);
       }),
     )

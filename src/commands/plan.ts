@@ -1,11 +1,9 @@
-/** A pilot on the user's model and task, and the K and M that follow from it. */
+/** `plan` runs a pilot on the user's model and task, and advises K and M from it. */
 
 import { refuseIfAny } from "../config/options.js";
-import { advise, candidateOf, varianceOf } from "../objective/shape/best-shape.js";
-import { fitRates } from "../objective/shape/fit-rates.js";
+import { advise, candidateOf, noiseTimesCost, varianceOf } from "../objective/shape/best-shape.js";
 import { Forecast } from "../objective/shape/forecast.js";
-import { noiseTimesCost } from "../objective/shape/rule.js";
-import type { Branching, Rates } from "../objective/shape/work.js";
+import { type Branching, fitRates, type Rates } from "../objective/shape/work.js";
 import { type RewardGroup, rewardGroup } from "../objective/variance/components.js";
 import { covarianceDiagnostics } from "../objective/variance/covariance.js";
 import { present } from "../scoring/reward-values.js";
@@ -17,7 +15,7 @@ import { prepareTraining } from "../setup/training.js";
 import { grpoWorkload } from "../train/tree-sampling.js";
 import { UserError } from "../util/errors.js";
 import { type Hooks, type WatchedHooks, withHooks } from "../util/events.js";
-import { range, sum } from "../util/numbers.js";
+import { mean, range } from "../util/numbers.js";
 import { option, phrase } from "../util/phrase.js";
 import { Pilot } from "./plan/pilot.js";
 
@@ -26,19 +24,22 @@ export type PlanOptions<Row = AnyRow> = OptionsOf<"plan", Row>;
 type Interval = [low: number, high: number];
 
 export interface Plan {
-  /** Absent if every reward of the pilot was the same, which says nothing about K and M. */
+  /** The advised shape. There is none if every reward of the pilot was the same, which says nothing about K and M. */
   advice?: {
     thoughts: number;
     answers: number;
-    /** Its gradient's noise over that of the best tree with one answer a thought, for the same time. */
+    /**
+     * The ratio of the advised shape's gradient noise to that of the best tree with one answer a thought, for the same
+     * time.
+     */
     noiseRatio: number;
-    /** 95%, from resampling the pilot's trees. */
+    /** 95% intervals, from resampling the pilot's trees. */
     intervals: Record<"thoughts" | "answers" | "between" | "within", Interval>;
   };
   trees: number;
-  /** Of the reward: between the true values of a prompt's thoughts, and among one thought's answers. */
+  /** The variance of the reward between the true values of a prompt's thoughts, and among one thought's answers. */
   variance: { between: number; within: number };
-  /** What one more of each adds to a tree of the pilot's shape, and the budget of a whole step. */
+  /** The seconds that a prompt, a thought and an answer add to a tree of the pilot's shape, and those of a whole step. */
   seconds: { prompt: number; thought: number; answer: number; step: number };
   /**
    * The shape of the settings, a few others, and the advised one. Each has the predicted seconds of a step and, if there
@@ -47,13 +48,13 @@ export interface Plan {
   shapes?: { thoughts: number; answers: number; seconds: number; efficiency?: number }[];
   /** The settings that give `auto` this machine's costs. */
   costs?: { autoPassCost: number; autoPromptCost: number; autoRewardCost: number };
-  /** Absent if fewer than two thoughts of any prompt had answers that differ. */
+  /** The covariance diagnostics. There are none if fewer than two thoughts of any prompt had answers that differ. */
   covariance?: { rowDominance: number; diagonalEnergy: number; prompts: number };
 }
 
 /** The paper repeats each estimate of a thought's value ten times. */
 const REPEATS = 10;
-/** The paper's three. */
+/** The three shapes that the paper compares. */
 const USUAL_SHAPES: Branching[] = [
   { thoughts: 4, answers: 1 },
   { thoughts: 4, answers: 4 },
@@ -65,7 +66,7 @@ function repeatsOf(group: RewardGroup, answers: number): (number | null)[][] {
   return range(REPEATS).map((repeat) =>
     group.map((rewards) => {
       const scored = present(rewards.slice(repeat * answers, (repeat + 1) * answers));
-      return scored.length > 0 ? sum(scored) / scored.length : null;
+      return scored.length > 0 ? mean(scored) : null;
     }),
   );
 }
@@ -109,19 +110,24 @@ async function pilotPlan<Row>(options: PlanOptions<Row>, hooks: WatchedHooks): P
   const shape = { ...own, answers: Math.max(2, own.answers) };
   using rows = await openRows(spec, notify);
   const training = await prepareTraining<"train">(spec, rows, notify);
-  const workload = grpoWorkload({ ...settings, ...shape, thoughts: 2 * shape.thoughts }, training.prompts);
+  const timed = [{ thoughts: 2, answers: 1 }, shape, { thoughts: 3 * shape.thoughts, answers: 1 }];
+  // Memory is planned for a tree that has as many thoughts, and as many answers in all, as any tree of the pilot.
+  const mostAnswers = (covarianceTrees > 0 ? REPEATS : 1) * shape.answers;
+  const largest = { thoughts: 3 * shape.thoughts, answers: Math.ceil(mostAnswers / 3) };
+  const workload = grpoWorkload({ ...settings, ...largest }, training.prompts);
   using model = await openTrainableModel(training, workload, hooks);
   const pilot = new Pilot(training, model);
   const sampled = await pilot.sample("pilot", trees, shape);
   const repeated = await pilot.sample("covariance", covarianceTrees, { ...shape, answers: REPEATS * shape.answers });
   const covariance = covarianceDiagnostics(repeated.map(({ tree }) => repeatsOf(rewardGroup(tree), shape.answers)));
-  const timed = [{ thoughts: 2, answers: 1 }, shape, { thoughts: 3 * shape.thoughts, answers: 1 }];
   const rates = fitRates(await pilot.time(timed));
 
   const forecast = new Forecast(sampled, settings.promptsPerStep, settings.siblingSampling);
   const variance = varianceOf(forecast);
   if (!variance)
-    throw new UserError("The rewards abstained on nearly every answer of the pilot, so there is nothing to estimate.");
+    throw new UserError(
+      "On nearly every answer of the pilot the rewards abstained or were beyond ±1e100, so there is nothing to estimate.",
+    );
   const differs = variance.between + variance.within > 0;
   const best = differs ? advise(forecast, rates, { ...settings, budget: stepSeconds }) : undefined;
   const priced = candidateOf.bind(undefined, forecast, rates);

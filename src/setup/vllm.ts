@@ -22,7 +22,10 @@ import { cachedFolder } from "../util/folders.js";
 import { largest, mean, range } from "../util/numbers.js";
 import { option, phrase } from "../util/phrase.js";
 
-/** The most that the server's log-probabilities may differ from the trainer's, in nats a token. bf16 gives a few hundredths. */
+/**
+ * The most that the server's log-probabilities may differ from the trainer's, in nats a token. bf16 gives a few
+ * hundredths.
+ */
 const LARGEST_GAP = 0.15;
 /** A check of the server's model samples at most so many sequences, of so many tokens each. */
 const PROBE = { sequences: 16, tokens: 32 };
@@ -145,7 +148,10 @@ function asServed({ tensors }: StoredAdapter): ServedAdapter {
   return { name: `grpo-ma-${hash("sha256", `${file} ${size} ${mtimeMs}`).slice(0, 16)}`, path: dirname(file) };
 }
 
-/** Connects `eval` or `generate` to a server, so that they load no weights. The adapter stays on the server for the next evaluation. */
+/**
+ * Connects `eval` or `generate` to a server, so that they load no weights. The adapter stays on the server for the
+ * next evaluation.
+ */
 export async function serveSource(
   { files, adapter }: ModelSource,
   settings: VllmServerSettings,

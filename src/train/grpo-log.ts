@@ -8,7 +8,7 @@ import type { Mark } from "../images/picture.js";
 import { levelNames, rolloutMetrics } from "../objective/diagnostics.js";
 import type { Loss } from "../objective/loss.js";
 import { mismatchMetrics, mismatchTally } from "../objective/mismatch.js";
-import { varianceShare } from "../objective/shape/company.js";
+import { varianceShare } from "../objective/shape/shared-prefixes.js";
 import type { Term } from "../objective/terms.js";
 import { rewardGroup, varianceComponents } from "../objective/variance/components.js";
 import { byTerm, type MicroBatch } from "../policy/micro-batches.js";
@@ -60,15 +60,16 @@ function exampleOf(step: number, { prompt, tree }: PromptTree, chat: SamplerChat
   });
 }
 
-/** The lines of rollouts.jsonl and examples.jsonl. Only the rank that writes them gives `vocabulary`, and draws pictures. */
+/** The lines of rollouts.jsonl and examples.jsonl. Only the first rank writes them, so only it draws pictures. */
 export async function treeLines(
   step: number,
   sampled: readonly PromptTree[],
   numIterations: number,
-  chat?: SamplerChat,
+  chat: SamplerChat,
+  { rank }: Ranks,
 ): Promise<Omit<StepRecord, "metrics">> {
   const [first] = sampled;
-  const shows = first && chat && isShown(Math.ceil(step / numIterations));
+  const shows = first && rank === 0 && isShown(Math.ceil(step / numIterations));
   return {
     rollouts: sampled.map(({ prompt, tree }) => ({ step, row: prompt.index, frame: prompt.frame, tree })),
     examples: shows ? [await exampleOf(step, first, chat)] : [],

@@ -1,6 +1,6 @@
 /** What GRPO carries from step to step, as a checkpoint's state.json holds it. */
 import { z } from "zod";
-import { autoState } from "../objective/shape/auto.js";
+import { autoState } from "../objective/shape/chooser.js";
 
 const numbers = z.array(z.number());
 const term = z.object({
@@ -16,18 +16,20 @@ const term = z.object({
 });
 
 export const grpoState = z.object({
+  /** How many tokens the run has trained on. */
   tokens: z.number(),
-  /** Prompts taken from the data. */
+  /** How many prompts the run has taken from the data. */
   drawn: z.number(),
+  /** How many rollouts in a row have had only flat groups. */
   flatRollouts: z.number(),
   autoShape: autoState.optional(),
-  /** A rollout that still has steps to serve. */
+  /** The latest rollout, if `numIterations` has later steps train on it again. */
   rollout: z
     .object({
       terms: z.array(z.array(term)),
       /** Where each tree's prompt stands among the run's, which finds its images again. */
       prompts: numbers,
-      /** JSON has made a null of each NaN. */
+      /** JSON stores NaN as null, which is read back as NaN. */
       metrics: z.record(z.string(), z.number().catch(Number.NaN)),
     })
     .optional(),

@@ -45,6 +45,7 @@ type Trees = PromptTree<QueuedPrompt>[];
 const isFlat = ({ tree }: PromptTree): boolean => leaves(tree).every((leaf) => leaf.advantage === 0);
 
 export class Grpo implements Method {
+  private readonly settings: Settings<"train">;
   private readonly state: GrpoState;
   private readonly queue: PromptQueue;
   private readonly shapes: ShapeChooser;
@@ -52,13 +53,14 @@ export class Grpo implements Method {
   /** The trees that the latest step sampled. A step that reused a rollout has none. */
   sampled: Trees = [];
 
-  /** `progress` is what a checkpoint has stored. */
+  /** `progress` is the state that a checkpoint has stored. */
   constructor(
     private readonly inputs: GrpoInputs,
     private readonly model: TrainableModel,
     private readonly optimizer: Optimizer,
     progress: JsonObject = { tokens: 0, drawn: 0, flatRollouts: 0 },
   ) {
+    this.settings = inputs.settings;
     this.state = validate(grpoState, progress, "The checkpoint");
     this.queue = new PromptQueue(inputs.prompts, inputs.settings.seed, this.state.drawn);
     this.shapes = shapeChooser(inputs.settings, this.state);
@@ -66,38 +68,34 @@ export class Grpo implements Method {
   }
 
   async step(step: number, stopwatch: Stopwatch): Promise<StepRecord> {
-    const { state, model } = this;
-    const { settings, chat } = this.inputs;
+    const { settings, state, model } = this;
     stopwatch.expect("sample", "score", "reference");
 
-    // With --num-iterations above 1, a rollout serves several steps.
+    // Sample and score trees, unless an earlier step has left a rollout to train on again.
     this.sampled = state.rollout ? [] : await this.sampleTrees(step, stopwatch);
-    const rollout = state.rollout ?? this.rolloutOf(this.sampled);
-    const lines = await treeLines(
-      step,
-      this.sampled,
-      settings.numIterations,
-      model.ranks.rank === 0 ? chat : undefined,
-    );
+    // Make each thought and each answer a term of the loss, with its advantage and its weight.
+    const rollout = state.rollout ?? { ...this.weighedTerms(this.sampled), metrics: this.observe(this.sampled) };
+    const lines = await treeLines(step, this.sampled, settings.numIterations, this.inputs.chat, model.ranks);
     const terms = this.ownTerms(rollout);
-
+    // Compute the reference's log-probabilities, and then the gradient of the loss.
     if (settings.beta > 0) await stopwatch.time("reference", () => this.addReference(terms));
     const loss = await this.backward(step, terms);
-    const isReused = step % settings.numIterations !== 0;
-    state.rollout = isReused ? { ...rollout, terms: await this.allTerms(terms) } : undefined;
-    const mismatch = settings.useVllm ? await mismatchOverRanks(terms, settings, model.ranks) : {};
-    await model.vllm?.checkModel(mismatch[MEAN_GAP] ?? 0, terms.flat(), model);
+    const mismatch = await this.compareWithServer(terms);
+    // Each rollout serves `numIterations` steps.
+    state.rollout = step % settings.numIterations === 0 ? undefined : { ...rollout, terms: await this.allTerms(terms) };
+    // Update the weights.
     const update = await this.optimizer.step(step);
 
     return { metrics: { ...loss, ...mismatch, ...rollout.metrics, ...update, num_tokens: state.tokens }, ...lines };
   }
 
-  /** Samples a tree for each of the step's prompts. Flat groups give way to new prompts, for so many rounds. */
+  /** Chooses the shape, samples a tree for each of the step's prompts, and resamples the flat ones. */
   private async sampleTrees(step: number, stopwatch: Stopwatch): Promise<Trees> {
-    const { promptsPerStep, resampleRounds } = this.inputs.settings;
-    // K and M come from the settings, or `auto` chooses them from the earlier rollouts.
+    const { promptsPerStep, resampleRounds } = this.settings;
+    // The shape is [K, M]. It comes from the settings, or `auto` chooses it from the earlier rollouts.
     const shape = this.shapes.shape();
     let trees = await this.scoredTrees(this.queue.take(step, promptsPerStep), shape, step, stopwatch);
+    // As in DAPO, new prompts take the place of flat groups. By default there are no such rounds.
     for (let round = 0; round < resampleRounds && trees.some(isFlat); round++) {
       const kept = trees.filter((tree) => !isFlat(tree));
       const prompts = this.queue.take(step, promptsPerStep - kept.length);
@@ -107,55 +105,67 @@ export class Grpo implements Method {
     return trees;
   }
 
+  /**
+   * Gives each prompt K thoughts, each thought M answers, each answer a reward R, and every node an advantage:
+   *
+   *     thought i    (V_i − mean V) / (std V + 1e-4)     over the K thoughts, with V_i = mean_j R_ij
+   *     answer ij    (R_ij − mean R) / (std R + 1e-4)    over all K·M answers
+   */
   private async scoredTrees(
     prompts: QueuedPrompt[],
     shape: TreeShape,
     step: number,
     stopwatch: Stopwatch,
   ): Promise<Trees> {
-    // Each prompt gets K thoughts, and each thought M answers.
+    // With several ranks, each samples and scores its own part of the thoughts.
     const parts = await stopwatch.time("sample", () => this.trees.sample(prompts, shape));
-    // Each answer gets a reward.
     await stopwatch.time("score", () => this.trees.score(parts, step));
     // Waiting for the other ranks' parts counts as sampling, since that is mostly what they are still doing.
     const trees = await stopwatch.time("sample", () => this.trees.gather(parts));
-    // A thought's value is its answers' mean reward. Thoughts are compared with thoughts, and answers with answers.
-    for (const { tree } of trees) assignAdvantages(tree, this.inputs.settings);
+    for (const { tree } of trees) assignAdvantages(tree, this.settings);
     return trees;
   }
 
-  /** Makes each node a term of the loss. A term's weight is its share of the whole step, however that is divided later. */
-  private rolloutOf(sampled: Trees): Rollout {
-    const { settings, prompts, notify } = this.inputs;
-    const { state } = this;
+  /**
+   * Makes each node a term of the loss. By default, with N prompts, each token of a node has the weight
+   *
+   *     thought    1 / (N·K · its tokens)
+   *     answer     1 / (N·K·M · its tokens)
+   *
+   * These are shares of the whole step, so dividing it among micro-batches and ranks does not change the gradient.
+   */
+  private weighedTerms(sampled: Trees): Omit<Rollout, "metrics"> {
+    const { settings } = this;
     const trees = sampled.map(({ tree }) => tree);
     const tokenLimits = (i: number): number[] => limitsOf(must(sampled[i]).prompt.task, settings);
+    // A tree from earlier weights than these takes its `old` log-probabilities from the sampler.
     const terms = termsOf(trees, settings, tokenLimits, this.model.learner.optimizer.updates);
     // Without a KL term, a node with no advantage has no gradient of its own.
     const hasGradient = (term: Term): boolean => settings.beta > 0 || term.advantage !== 0;
-
-    const metrics: Metrics = {
-      ...treeMetrics(sampled, this.shapes.shape(), settings.siblingSampling),
-      ...this.shapes.learn(sampled),
-      epoch: state.drawn / prompts.count,
+    return {
+      terms: terms.map((group) => group.filter(hasGradient)),
+      prompts: sampled.map(({ prompt }) => prompt.position),
     };
-    state.flatRollouts = metrics.frac_reward_zero_std === 1 ? state.flatRollouts + 1 : 0;
-    if (state.flatRollouts === FLAT_ROLLOUTS) notify(warning(flatWarning(metrics, settings)));
-    const positions = sampled.map(({ prompt }) => prompt.position);
-    return { terms: terms.map((group) => group.filter(hasGradient)), metrics, prompts: positions };
   }
 
-  /** Gives each term the reference's log-probabilities, for the KL term. Those of a reused rollout have them already. */
+  /** Gives each term its log-probabilities under the reference, which is the policy as it stood before step 1. */
   private async addReference(terms: readonly Term[][]): Promise<void> {
+    // The terms of a reused rollout have them already.
     if (terms.flat().every((term) => term.reference)) return;
     const { passes, learner } = this.model;
-    const found = await passes.logProbsUnder(must(learner.reference), terms, this.inputs.settings.temperature);
+    const found = await passes.logProbsUnder(must(learner.reference), terms, this.settings.temperature);
     for (const [term, logProbs] of found) term.reference = logProbs;
   }
 
-  /** Leaves the gradient of the clipped objective and its KL term on the weights. A shared token is computed once. */
+  /**
+   * Leaves the gradient of the loss on the weights. With r = exp(lp − lp_old) and d = lp_ref − lp, the default loss is
+   *
+   *     Σ over tokens of  weight · ( −min(r·A, clip(r)·A) + beta·(exp(d) − d − 1) )
+   *
+   * A token that several nodes share, such as a thought's under its M answers, goes through the model once.
+   */
   private async backward(step: number, terms: readonly Term[][]): Promise<Metrics> {
-    const { settings } = this.inputs;
+    const { settings } = this;
     const { passes, ranks } = this.model;
     const depth = levelLimits(settings).length;
     const own = await passes.backward(step, terms, settings.temperature, (logProbs, batch) => {
@@ -169,14 +179,35 @@ export class Grpo implements Method {
     for (const [term, logProbs] of own.tallies.flatMap((tally) => tally.logProbs)) term.old ??= logProbs;
     const all = await ranks.gather({ tokens: own.tokens, sums: own.tallies.map((tally) => tally.sums) });
     this.state.tokens += sum(all.map(({ tokens }) => tokens));
-    return lossMetrics(
-      all.flatMap(({ sums }) => sums),
-      depth,
-      settings.beta > 0,
-    );
+    const sums = all.flatMap((share) => share.sums);
+    return lossMetrics(sums, depth, settings.beta > 0);
   }
 
-  /** Copies of the terms that this rank computes, with their images. */
+  // That is the whole method. The rest serves the logs, a vLLM server, several ranks and checkpoints.
+
+  /** Gives a new rollout's metrics, lets `auto` learn from it, and warns if the groups have long been flat. */
+  private observe(sampled: Trees): Metrics {
+    const { settings, state } = this;
+    const metrics: Metrics = {
+      ...treeMetrics(sampled, this.shapes.shape(), settings.siblingSampling),
+      ...this.shapes.learn(sampled),
+      epoch: state.drawn / this.inputs.prompts.count,
+    };
+    state.flatRollouts = metrics.frac_reward_zero_std === 1 ? state.flatRollouts + 1 : 0;
+    if (state.flatRollouts === FLAT_ROLLOUTS) this.inputs.notify(warning(flatWarning(metrics, settings)));
+    return metrics;
+  }
+
+  /** Measures the gap between a vLLM server's log-probabilities and ours, and throws if it shows another model. */
+  private async compareWithServer(terms: readonly Term[][]): Promise<Metrics> {
+    const { model } = this;
+    if (!model.vllm) return {};
+    const metrics = await mismatchOverRanks(terms, this.settings, model.ranks);
+    await model.vllm.checkModel(metrics[MEAN_GAP] ?? 0, terms.flat(), model);
+    return metrics;
+  }
+
+  /** Gives copies of the terms that this rank computes, with their images. */
   private ownTerms({ terms, prompts: positions }: Rollout): Term[][] {
     const [{ rank, size }, { prompts }] = [this.model.ranks, this.inputs];
     return terms.map((group, i) => {
@@ -186,7 +217,7 @@ export class Grpo implements Method {
     });
   }
 
-  /** Every rank's terms with their log-probabilities, so that any number of ranks can go on from a checkpoint. */
+  /** Gathers every rank's terms with their log-probabilities, so that any number of ranks can go on from a checkpoint. */
   private async allTerms(own: readonly Term[][]): Promise<Term[][]> {
     const all = await this.model.ranks.gather(own.map((group) => group.map(({ views: _, ...term }) => term)));
     return own.map((_, i) => all.flatMap((groups) => must(groups[i])).sort((a, b) => a.thought - b.thought));

@@ -55,6 +55,22 @@ describe("advantages", () => {
     expect(advantages([[1]])).toEqual([[0], [0]]);
   });
 
+  it("are finite for the largest rewards, and keep their proportions", () => {
+    const most = Number.MAX_VALUE;
+    const rewards = [
+      [most, -most],
+      [most, most],
+    ];
+    expect(advantages(rewards)).toEqual([
+      [-Math.SQRT1_2, Math.SQRT1_2].map((value) => Number(value.toFixed(4))),
+      [0.5, -1.5, 0.5, 0.5],
+    ]);
+    expect(rounded(standardise(rewards.flat(), "none").map((value) => value / 2 ** 40))).toEqual([
+      0.3333, -1, 0.3333, 0.3333,
+    ]);
+    expect(standardise([3e9, 1e9], "none")).toEqual([1e9, -1e9]);
+  });
+
   it("leave abstentions out", () => {
     expect(rounded(standardise([1, null, 0, 1], "group"))).toEqual([0.5773, 0, -1.1545, 0.5773]);
     expect(
@@ -71,7 +87,7 @@ describe("advantages", () => {
   });
 });
 
-it("reports a rollout's figures", () => {
+it("reports a rollout's metrics", () => {
   expect(
     rolloutMetrics(
       [

@@ -122,6 +122,17 @@ it("dapo gives 0.5 for lengths 1 and 3 with advantages +1 and −1, in one micro
   expect([lossOf(terms), lossOf([terms[0]]) + lossOf([terms[1]])]).toEqual([0.5, 0.5]);
 });
 
+it("takes the ratio of a stale tree from the sampler, also beside a fresh tree in one micro-batch", () => {
+  const trees = [7, 6].map((policyVersion) => ({ tokens: [9], policyVersion, children: [node(1, { advantage: 1 })] }));
+  for (const order of [trees, trees.toReversed()]) {
+    const settings = { ...BASE, beta: 0, lossType: "grpo" };
+    const terms = termsOf(order, settings, [8], 7).flat();
+    const loss = scope(() => policyLoss(tensor([-0.9, -0.9], "float32", device), terms, settings).loss.item());
+    // The sampler gave −1, so the stale tree has r = exp(0.1), and the fresh one has r = 1.
+    expect(loss).toBeCloseTo(-(Math.exp(0.1) + 1) / 2, 6);
+  }
+});
+
 describe("with thoughts and answers", () => {
   const tree = () => ({
     tokens: [9],

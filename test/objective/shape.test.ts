@@ -1,10 +1,9 @@
 import { describe, expect, it } from "vitest";
-import { autoStart, nextAuto } from "../../src/objective/shape/auto.js";
 import { advise, candidateOf, varianceOf } from "../../src/objective/shape/best-shape.js";
-import { distinctTokensOf } from "../../src/objective/shape/distinct-tokens.js";
-import { fitRates } from "../../src/objective/shape/fit-rates.js";
+import { autoStart, nextAuto } from "../../src/objective/shape/chooser.js";
 import { Forecast } from "../../src/objective/shape/forecast.js";
-import { workOf } from "../../src/objective/shape/work.js";
+import { distinctTokensOf } from "../../src/objective/shape/shared-prefixes.js";
+import { fitRates, workOf } from "../../src/objective/shape/work.js";
 import { deviation, mean, range, sum } from "../../src/util/numbers.js";
 import { keyedUniform } from "../../src/util/random.js";
 import { toyTree } from "../support/toy-trees.js";

@@ -1,5 +1,5 @@
 import { describe, expect, test } from "vitest";
-import { branchingInterval, choose, treeNoise } from "../../src/objective/shape/rule.js";
+import { branchingInterval, choose, treeNoise } from "../../src/objective/shape/best-shape.js";
 import {
   addSums,
   componentsOf,
@@ -9,9 +9,12 @@ import {
   varianceComponents,
 } from "../../src/objective/variance/components.js";
 import { covarianceDiagnostics } from "../../src/objective/variance/covariance.js";
-import { answerAdvantageVariance, thoughtAdvantageVariance } from "../../src/objective/variance/formulas.js";
+import {
+  answerAdvantageVariance,
+  simulateAdvantageVariance,
+  thoughtAdvantageVariance,
+} from "../../src/objective/variance/formulas.js";
 import { Draws } from "../../src/objective/variance/normal-draws.js";
-import { simulateAdvantageVariance } from "../../src/objective/variance/simulate.js";
 import { largest, mean, range, sum } from "../../src/util/numbers.js";
 import { drawTree, gradientError, makePolicy, trueGradient } from "../support/policies.js";
 

@@ -14,12 +14,13 @@ const chat = {
 };
 
 /** A draw follows from the branch's key and from all that its sequence has in the cache. */
-async function run(requests, size, prefillTokens, choices) {
+async function run(requests, size, prefillTokens, choices, { beforePass, leastPasses = 0 } = {}) {
   const table = new PageTable(size);
   const scheduler = new Scheduler(requests, chat, table, prefillTokens);
   const [slots, trees, passes] = [[], [], []];
-  for (let ready = scheduler.ready; ready; ready = scheduler.ready) {
-    await ready;
+  while (scheduler.ready || passes.length < leastPasses) {
+    await scheduler.ready;
+    beforePass?.(scheduler, passes.length);
     const batch = scheduler.next() ?? { slots: [], layout: { spans: [] }, drawing: [] };
     for (const { per, from, to, count } of table.takeCopies()) {
       if (per === "token") for (let i = 0; i < count; i++) slots[to + i] = slots[from + i];
@@ -57,7 +58,7 @@ const episodeOf = (path) => ({
 
 const upTo = (max) => fc.integer({ min: 1, max });
 
-it("gives each tree as if it were alone, in any cache that holds one, and takes every page back", async () => {
+it("gives each tree as if it were alone, whenever it arrives, in any cache that holds one, and takes every page back", async () => {
   const prompt = fc.array(fc.tuple(upTo(2), upTo(20)), { minLength: 1, maxLength: 3 });
   const stage = fc.record({
     branches: upTo(3),
@@ -87,6 +88,18 @@ it("gives each tree as if it were alone, in any cache that holds one, and takes 
     }
     const size = { pageSize, pages: most("pages"), sequences: most("rows") * (1 + 3 * (share % 2)) };
     expect((await run(requests, size, prefillTokens, choices)).trees).toEqual(alone);
+
+    // The same requests arrive one at each pass and share what is cached, and one of them is aborted soon after.
+    const [aborted, delay] = [share % requests.length, prefillTokens % 6];
+    const beforePass = (scheduler, pass) => {
+      scheduler.reusesPrefixes = true;
+      if (pass === aborted + delay) scheduler.abort((request) => request === requests[aborted]);
+      scheduler.add(requests.slice(pass + 1, pass + 2));
+    };
+    const arriving = await run(requests.slice(0, 1), size, prefillTokens, choices, { beforePass, leastPasses: 8 });
+    for (const [i, tree] of alone.entries()) {
+      if (i !== aborted || arriving.trees[i]) expect(arriving.trees[i]).toEqual(tree);
+    }
   };
   await fc.assert(fc.asyncProperty(...cases, upTo(9), fc.nat(8), upTo(40), fc.constantFrom(3, 40), property), {
     seed: 1,
@@ -107,4 +120,22 @@ it("reads an opening that prompts share once, and a long prompt in pieces", asyn
   const requests = [1, 2, 3].map((last, i) => single([...Array(100).fill(9), last], i, 1));
   const { passes } = await run(requests, { pageSize: 16, pages: 99, sequences: 9 }, 40, 2 ** 40);
   expect(passes.map(({ tokens }) => tokens)).toEqual([40, 40, 20, 3]);
+});
+
+it("takes an image from the cache only whole, and only if it is the same image", async () => {
+  const withImage = (key, i, length = 60) => ({
+    ...single(Array(length).fill(9), i, 5),
+    views: [{ key, start: 20, count: 30 }],
+  });
+  const prefilled = async (late) => {
+    const beforePass = (scheduler, pass) => {
+      scheduler.reusesPrefixes = true;
+      if (pass === 1) scheduler.add([late]);
+    };
+    const size = { pageSize: 16, pages: 99, sequences: 9 };
+    return (await run([withImage("a", 0)], size, 99, 2 ** 40, { beforePass })).passes[1].tokens;
+  };
+  expect(await prefilled(withImage("a", 1))).toBe(1);
+  expect(await prefilled(withImage("b", 1))).toBe(40);
+  expect(await prefilled(withImage("a", 1, 50))).toBe(30);
 });

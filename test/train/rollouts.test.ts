@@ -1,9 +1,10 @@
 import { expect, it } from "vitest";
 import { train } from "../../src/index.js";
-import { leafPaths } from "../../src/rollout/tree.js";
-import { range } from "../../src/util/numbers.js";
-import { dataFile, lines, scratch } from "../support/files.js";
-import { contentOf, letters, smallRun } from "../support/runs.js";
+import { leafPaths, paths } from "../../src/rollout/tree.js";
+import { range, sum } from "../../src/util/numbers.js";
+import { keyedUniform } from "../../src/util/random.js";
+import { dataFile, file, fixture, json, lines, scratch } from "../support/files.js";
+import { collector, contentOf, letters, smallRun } from "../support/runs.js";
 
 it("replaces flat groups with new prompts, and resumes exactly", async () => {
   const task = { ...letters, rewards: { some: (sample) => (sample.row.flat ? 0 : letters.rewards.accuracy(sample)) } };
@@ -25,4 +26,51 @@ it("trains on the length penalty, which alone tells responses of one reward apar
     expect(path.at(-1).reward).toBeCloseTo(1 + Math.min(0, (10 - sampled(path)) / 140), 12);
   }
   expect(lines(out, "metrics.jsonl")[0].grad_norm).toBeGreaterThan(0);
+});
+
+it("gives every level of every prompt the same weight in a mix of a tagged and an untagged task", async () => {
+  const untagged = file("plain.mjs", "export default { sections: [], prompt: () => 'a', rewards: { one: () => 1 } };");
+  const datasets = [fixture("letters.mjs"), untagged].map((task, i) => ({
+    task,
+    json_path: dataFile([{ question: `q${i}` }]),
+  }));
+  const data = file("mix.yaml", JSON.stringify({ datasets }));
+  // A rollout that is to be used again stands in the checkpoint, with its weights.
+  const { checkpoint } = await train(
+    smallRun({ task: undefined, data, tags: "guided", numIterations: 2, maxSteps: 1 }),
+  );
+  const totals = json(checkpoint, "state.json").progress.rollout.terms.map((terms) =>
+    range(2).map((level) => {
+      const weights = terms.filter((term) => term.level === level).map((term) => term.weight * term.positions.length);
+      return Number(sum(weights).toFixed(9));
+    }),
+  );
+  expect(totals.sort()).toEqual([
+    [0.5, 0],
+    [0.5, 0.5],
+  ]);
+});
+
+it.each(["group", "none"])("trains on rewards of ±1e308 with the scaling %s", async (scale) => {
+  const rewards = { huge: ({ completion }) => (keyedUniform([completion]) < 0.3 ? -1e308 : 1e308) };
+  const scaling = { scaleRewards: scale, scaleThoughts: scale, answers: "auto" };
+  const { out } = await train(smallRun({ task: { ...letters, rewards }, ...scaling }));
+  const nodes = lines(out, "rollouts.jsonl").flatMap(({ tree }) => paths(tree).map((path) => path.at(-1)));
+  expect(nodes.every((node) => Number.isFinite(node.advantage) && Number.isFinite(node.value ?? node.reward))).toBe(
+    true,
+  );
+  for (const line of lines(out, "metrics.jsonl")) {
+    expect(Object.keys(line).filter((name) => !Number.isFinite(line[name]))).toEqual([]);
+    expect(line.grad_norm).toBeGreaterThan(0);
+  }
+});
+
+it("logs no reward, and learns nothing, while every reward abstains", async () => {
+  const [task, hooks] = [{ ...letters, rewards: { none: () => null } }, collector()];
+  const { out } = await train(smallRun({ task, answers: "auto", beta: 0, maxSteps: 10, promptsPerStep: 1 }), hooks);
+  for (const line of lines(out, "metrics.jsonl")) {
+    expect(line).toMatchObject({ reward: null, loss: 0, grad_norm: 0, frac_reward_zero_std: 1 });
+  }
+  expect(hooks.messages.join()).toContain("Every reward abstains");
+  expect(hooks.messages.join()).not.toContain("NaN");
 });

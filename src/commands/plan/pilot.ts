@@ -1,7 +1,5 @@
-/** Sampled trees and timed steps that change no weight. */
-import type { TimedStep } from "../../objective/shape/fit-rates.js";
-import type { Branching } from "../../objective/shape/work.js";
-import { workOf } from "../../objective/shape/work.js";
+/** The pilot of `plan`, which samples trees and times steps, and changes no weight. */
+import { type Branching, type TimedStep, workOf } from "../../objective/shape/work.js";
 import type { PromptTree } from "../../rollout/responses.js";
 import type { TrainableModel } from "../../setup/model.js";
 import { Grpo, type GrpoInputs } from "../../train/grpo.js";
@@ -37,11 +35,11 @@ export class Pilot {
     return trees;
   }
 
-  /** Whole steps of each shape in turn. Each step has prompts of its own, so that none finds its images ready. */
+  /** Times whole steps of each shape in turn. Each step has prompts of its own, so that none finds its images ready. */
   async time(shapes: readonly Branching[]): Promise<TimedStep[]> {
     const { notify, settings } = this.inputs;
     const timed: TimedStep[] = [];
-    // A process's first step is slow.
+    // A process's first step is slow, so it is not timed.
     await this.step(1, must(shapes[0]), 0);
     const deadline = performance.now() + 1000 * ROUNDS.seconds;
     let rounds = 0;
@@ -51,11 +49,15 @@ export class Pilot {
         timed.push(await this.step(timed.length + 2, shape, (timed.length + 1) * settings.promptsPerStep));
     }
     notify({ type: "progress", label: "timing", done: ROUNDS.least, total: ROUNDS.least });
-    // The next few short steps are slow too, while Node compiles their code.
+    // Short steps stay slow for a few rounds, while Node compiles their code, so the first half of the extra rounds is
+    // dropped.
     return timed.slice(shapes.length * Math.floor((rounds - ROUNDS.least) / 2));
   }
 
-  /** `drawn` prompts of the run's order come before the step's. `look` is called while the weights hold its gradient. */
+  /**
+   * Times one step, on the prompts that follow the first `drawn` of the run's order. `look` is called while the weights
+   * hold its gradient.
+   */
   async step(step: number, shape: Branching, drawn: number, look?: () => void): Promise<TimedStep> {
     const { model, inputs } = this;
     const optimizer: Optimizer = {

@@ -1,12 +1,11 @@
-/** From sampled trees of one or two levels, the work and the noise of a step of any shape. */
+/** From sampled trees of one or two levels, predicts the work and the noise of a step of any shape. */
 import type { SiblingSampling } from "../../rollout/siblings.js";
 import { cached } from "../../util/cached.js";
 import { must } from "../../util/errors.js";
 import { mean, range, sum } from "../../util/numbers.js";
 import { rewardGroup, sumsOf, type VarianceShares, type VarianceSums } from "../variance/components.js";
-import { varianceShare } from "./company.js";
-import { distinctTokensOf } from "./distinct-tokens.js";
-import { type Branching, type GrownTree, responseLengths, type Work, workOf } from "./work.js";
+import { distinctTokensOf, varianceShare } from "./shared-prefixes.js";
+import { type Branching, responseLengths, type SampledTree, type Work, workOf } from "./work.js";
 
 /** The expected largest of so many draws from these values, which are in rising order. */
 function expectedLargest(sorted: readonly number[], draws: number): number {
@@ -14,7 +13,7 @@ function expectedLargest(sorted: readonly number[], draws: number): number {
   return sum(rises.map((rise, i) => rise && rise * (1 - (i / sorted.length) ** draws)));
 }
 
-const shapeOf = ({ tree: { children } }: GrownTree): Branching => ({
+const shapeOf = ({ tree: { children } }: SampledTree): Branching => ({
   thoughts: children.length,
   answers: children[0]?.children?.length || 1,
 });
@@ -29,9 +28,9 @@ export class Forecast {
   private readonly thoughtShare: (thoughts: number) => number;
   private readonly answerShare: (answers: number) => number;
 
-  /** A step has `prompts` trees. */
+  /** `prompts` is the number of trees in one step. */
   constructor(
-    private readonly trees: readonly GrownTree[],
+    private readonly trees: readonly SampledTree[],
     private readonly prompts: number,
     sampling: SiblingSampling,
   ) {

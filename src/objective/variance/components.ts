@@ -21,7 +21,7 @@ export interface VarianceShares {
 }
 export const INDEPENDENT: VarianceShares = { thoughts: 1, answers: 1 };
 
-/** All that the estimates need. The sums of several trees add up, whatever their K and M. */
+/** The sufficient statistics of the estimates. The sums of several trees add up, whatever their K and M. */
 export const varianceSums = z.object({
   /** Σ (V_i − mean V)², and its degrees of freedom. */
   spread: z.number(),
@@ -36,7 +36,7 @@ export type VarianceSums = z.output<typeof varianceSums>;
 
 export const NO_SUMS: Readonly<VarianceSums> = { spread: 0, spreadFreedom: 0, leak: 0, noise: 0, noiseFreedom: 0 };
 
-/** `decay` × `older` + `newer`. */
+/** Gives `decay` × `older` + `newer`. */
 export function addSums(older: VarianceSums, newer: VarianceSums, decay = 1): VarianceSums {
   return {
     spread: decay * older.spread + newer.spread,
@@ -50,7 +50,10 @@ export function addSums(older: VarianceSums, newer: VarianceSums, decay = 1): Va
 const squares = (values: readonly number[]): number =>
   isFlat(values) ? 0 : (values.length - 1) * deviation(values) ** 2;
 
-/** Siblings whose mean varies less than independent ones' lie further from it, which adds degrees of freedom. */
+/**
+ * Sums up the groups. Stratified siblings lie further from their mean than independent ones, so they have more
+ * degrees of freedom.
+ */
 export function sumsOf(groups: readonly RewardGroup[], shares = INDEPENDENT): VarianceSums {
   const freedom = (count: number, share: number): number => (count > 1 ? count - share : 0);
   const sums = { ...NO_SUMS };
@@ -68,7 +71,10 @@ export function sumsOf(groups: readonly RewardGroup[], shares = INDEPENDENT): Va
   return sums;
 }
 
-/** Undefined until some tree has had two scored thoughts, and some thought two scored answers. */
+/**
+ * Estimates the two variances. They are undefined until some tree has had two scored thoughts, and some thought two
+ * scored answers.
+ */
 export function componentsOf(sums: VarianceSums): Components | undefined {
   if (!(sums.spreadFreedom > 0 && sums.noiseFreedom > 0)) return undefined;
   const within = sums.noise / sums.noiseFreedom;
@@ -79,14 +85,19 @@ export function varianceComponents(groups: readonly RewardGroup[], shares = INDE
   return componentsOf(sumsOf(groups, shares));
 }
 
-interface Scored {
+interface RewardNode {
   reward?: number | null;
-  children?: readonly Scored[];
+  children?: readonly RewardNode[];
 }
 
-const rewardsUnder = (node: Scored): (number | null)[] => node.children?.flatMap(rewardsUnder) ?? [node.reward ?? null];
+/** The squares of larger rewards could overflow, so the estimates leave those out. */
+const LARGEST_REWARD = 1e100;
 
-/** In a deeper tree, a thought's answers are its leaves. */
-export function rewardGroup(tree: { children: readonly Scored[] }): RewardGroup {
+function rewardsUnder({ children, reward = null }: RewardNode): (number | null)[] {
+  return children?.flatMap(rewardsUnder) ?? [reward !== null && Math.abs(reward) > LARGEST_REWARD ? null : reward];
+}
+
+/** Gives a tree's rewards by thought. In a deeper tree, a thought's answers are its leaves. */
+export function rewardGroup(tree: { children: readonly RewardNode[] }): RewardGroup {
   return tree.children.map(rewardsUnder);
 }

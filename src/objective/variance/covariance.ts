@@ -4,15 +4,15 @@ import { mean, sum } from "../../util/numbers.js";
 import { isFlat } from "../advantages.js";
 
 export interface CovarianceDiagnostics {
-  /** Share of rows whose diagonal exceeds the sum of the other magnitudes. */
+  /** The share of rows whose diagonal exceeds the sum of the other magnitudes. */
   rowDominance: number;
   /** Σ diagonal² / Σ all entries². */
   diagonalEnergy: number;
-  /** The prompts that the means are over. */
+  /** How many prompts the means are over. */
   prompts: number;
 }
 
-/** Of the thoughts whose estimate moves, up to the factor 1/(repeats − 1), which neither diagnostic depends on. */
+/** The covariance of the thoughts whose estimate varies, without the factor 1/(repeats − 1), which no diagnostic needs. */
 function covarianceOf(repeats: readonly (readonly (number | null)[])[]): number[][] {
   const centred = (repeats[0] ?? [])
     .map((_, k) => repeats.map((values) => values[k]))
@@ -25,7 +25,7 @@ function covarianceOf(repeats: readonly (readonly (number | null)[])[]): number[
 }
 
 /**
- * Means over prompts, from estimates as [prompt][repeat][thought]. A thought whose estimate never moves, or is ever
+ * Gives means over prompts, from estimates as [prompt][repeat][thought]. A thought whose estimate never moves, or is ever
  * missing, has no covariance to judge and is left out. Undefined if no prompt has two thoughts left.
  */
 export function covarianceDiagnostics(

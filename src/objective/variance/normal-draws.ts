@@ -11,7 +11,7 @@ export class Draws {
 
   constructor(private readonly key: Key) {}
 
-  /** Uniform on (0, 1). */
+  /** Draws uniformly from (0, 1). */
   uniform(): number {
     if (this.offset === this.block.length) {
       const hash = createHash("shake128", { outputLength: BLOCK_BYTES });
@@ -22,7 +22,7 @@ export class Draws {
     return (this.block.readUInt32LE(this.offset - 4) + 0.5) / 2 ** 32;
   }
 
-  /** Box and Muller's transform. */
+  /** Draws from the standard normal distribution, by Box and Muller's transform. */
   normal(): number {
     return Math.sqrt(-2 * Math.log(this.uniform())) * Math.cos(2 * Math.PI * this.uniform());
   }
