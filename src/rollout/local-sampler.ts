@@ -17,12 +17,9 @@ import { type BatchInputs, RunningBatch } from "./running-batch.js";
 import type { SampleOptions, Sampler } from "./sampler.js";
 import type { Tree } from "./tree.js";
 
-export type { SamplingLimits };
-
-export interface LocalSampling extends Omit<BatchInputs, "notify"> {
+export interface LocalSampling extends Omit<BatchInputs, "notify" | "images"> {
   /** Gives the number of optimizer updates that the weights have had, if they are being trained. */
   policyVersion?(): number;
-  notify?: BatchInputs["notify"];
 }
 
 export const GREEDY: SamplingSettings = { temperature: 0, topK: 0, topP: 1 };
@@ -220,13 +217,13 @@ export function sampleTrees(
   inputs: LocalSampling & SamplingSettings,
   requests: readonly TreeRequest[],
 ): Promise<Tree[]> {
-  return new CallQueue(inputs).sample(requests, { sampling: inputs, notify: inputs.notify });
+  return new CallQueue(inputs).sample(requests, { sampling: inputs });
 }
 
 export function localSampler({ settings, ...inputs }: LocalSampling & { settings: ResponseSettings }): Sampler {
   const queue = new CallQueue(inputs);
   return {
-    async sample(prompts, shape, options = { sampling: inputs as unknown as SamplingSettings }) {
+    async sample(prompts, shape, options) {
       const requests = prompts.map((prompt) => treeRequest(prompt, shape, settings, inputs.chat));
       const withPrompt = (tree: Tree, i: number): PromptTree<(typeof prompts)[number]> => ({
         prompt: must(prompts[i]),
@@ -234,8 +231,7 @@ export function localSampler({ settings, ...inputs }: LocalSampling & { settings
       });
       const onTree = ({ index, tree }: { index: number; tree: Tree }): void =>
         options.onTree?.(withPrompt(tree, index));
-      const sampling = options.sampling ?? inputs; // INTERIM
-      return (await queue.sample(requests, { ...options, sampling, onTree })).map(withPrompt);
+      return (await queue.sample(requests, { ...options, onTree })).map(withPrompt);
     },
   };
 }

@@ -11,13 +11,11 @@ import { unlessAborted } from "../util/turns.js";
 import type { SamplerChat } from "./branches.js";
 import { type Prompts, type PromptTree, responsesOf, scoreTrees } from "./responses.js";
 import type { Sampler, TreeShape } from "./sampler.js";
-import type { SiblingSampling } from "./siblings.js";
 
 /** A sampler, with what it takes to get responses from it on every rank. */
 export interface Responder {
   sampler: Sampler;
-  sampling?: SamplingSettings; // INTERIM
-  siblingSampling?: SiblingSampling; // INTERIM
+  sampling: SamplingSettings;
   chat: SamplerChat;
   device: string;
   ranks: Ranks;
@@ -45,7 +43,7 @@ export async function respond<T>(
   const rankAt = (i: number): number => (prompts.count >= ranks.size ? Math.floor(i / samples) : i) % ranks.size;
   const own = range(total).filter((i) => rankAt(i) === ranks.rank);
   // Stratified responses are the branches of one tree. Each is still asked for alone, so that memory stays as planned.
-  const areSiblings = (sampling ?? responder).siblingSampling === "stratified";
+  const areSiblings = sampling.siblingSampling === "stratified";
   const results: T[] = [];
   let sampled = 0;
   notify({ type: "progress", label, done: 0, total });
@@ -56,7 +54,7 @@ export async function respond<T>(
       return areSiblings ? { ...prompt, key, only: [sample] } : { ...prompt, key: [...key, sample] };
     });
     const trees = await sampler.sample(requests, areSiblings ? [samples] : ONE_BRANCH, {
-      sampling: sampling as SamplingSettings,
+      sampling,
       signal,
       notify,
       onTree(tree) {

@@ -36,6 +36,6 @@ export interface Sampler {
   sample<P extends SampleRequest>(
     prompts: readonly P[],
     shape: TreeShape,
-    options?: SampleOptions<PromptTree<P>>,
+    options: SampleOptions<PromptTree<P>>,
   ): Promise<PromptTree<P>[]>;
 }

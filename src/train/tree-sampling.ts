@@ -6,7 +6,7 @@ import { penaliseLength } from "../objective/advantages.js";
 import type { Workload } from "../policy/memory/pass-size.js";
 import type { SamplerChat } from "../rollout/branches.js";
 import { type Prompts, type PromptTree, responsesOf, scoreTrees } from "../rollout/responses.js";
-import type { SampleRequest, Sampler, TreeShape } from "../rollout/sampler.js";
+import type { SampleRequest, TreeShape } from "../rollout/sampler.js";
 import { largestShape, limitsOf, stagesOf, treeSize } from "../rollout/stages.js";
 import type { Scorer } from "../scoring/rewards/scorer.js";
 import type { TrainableModel } from "../setup/model.js";
@@ -25,24 +25,20 @@ export interface TreeSource {
 }
 
 export class TreeSampler {
-  private readonly sampler: Sampler;
-
   constructor(
     private readonly source: TreeSource,
-    private readonly model: Pick<TrainableModel, "ranks" | "signal" | "treeSampler" | "memory" | "passes">,
-  ) {
-    this.sampler = model.treeSampler(source.settings);
-  }
+    private readonly model: Pick<TrainableModel, "ranks" | "signal" | "sampler" | "memory" | "passes">,
+  ) {}
 
   /** Samples this rank's part of each prompt's tree. A tree goes to its rewards as soon as it is whole, while others decode. */
   async sample<P extends SampleRequest>(prompts: readonly P[], shape: TreeShape): Promise<PromptTree<P>[]> {
     const { settings, scorer, chat, notify } = this.source;
-    const { ranks, signal, memory, passes } = this.model;
+    const { sampler, ranks, signal, memory, passes } = this.model;
     const shares = ownThoughts(prompts.length, must(shape[0]), ranks);
     const own = prompts
       .map((prompt, i) => ({ ...prompt, only: must(shares[i]) }))
       .filter(({ only }) => only.length > 0);
-    const trees = await this.sampler.sample(own, shape, {
+    const trees = await sampler.sample(own, shape, {
       sampling: settings,
       signal,
       notify,

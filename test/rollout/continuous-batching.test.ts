@@ -23,7 +23,7 @@ const request = (key, { tokens = SHARED, limit = 12, branches = 2, ...rest } = {
   ...rest,
 });
 
-async function setUp(family = "llama", changes = {}) {
+async function setUp(family = "llama", { failsAt, ...changes } = {}) {
   const folder = fixture(family, "model");
   const chat = { ...openChat(await openModel(folder, undefined, silent), []), stopIds: [] };
   const inputs = { model: await load({ model: folder }), chat, memory: { ...ROOMY }, ...changes };
@@ -37,6 +37,7 @@ async function setUp(family = "llama", changes = {}) {
     );
     passes.push({ tokens: layout.tokens.length, decoding, cachedTokens: slots.size(0) - cache.pageSize });
     actions.get(passes.length)?.();
+    failsAt?.(passes.length, passes.at(-1).cachedTokens);
     return stage.call(this, layout, rows, options, upload);
   });
   onTestFinished(() => spy.mockRestore());
@@ -170,4 +171,36 @@ it("holds no tensor once its last call has settled", async () => {
     await Promise.all([sample([request(0)]), during(15 * round + 3, () => sample([request(1)]))]);
     expect(bridge().liveTensors()).toBe(before);
   }
+});
+
+describe("when memory runs out", () => {
+  const runOut = () => {
+    throw new Error("CUDA out of memory");
+  };
+
+  it("starts all calls again with half as much at a time", async () => {
+    const memory = { ...ROOMY };
+    const { sample, during, expectAsAlone } = await setUp("llama", {
+      memory,
+      failsAt: (pass) => pass === 6 && runOut(),
+    });
+    const messages = [];
+    const notify = ({ message }) => messages.push(message);
+    const trees = await Promise.all([
+      sample([request(0)], { notify }),
+      during(2, () => sample([request(1)], { notify })),
+    ]);
+    expect(messages).toEqual([expect.stringContaining("Out of memory while sampling")]);
+    expect(memory).toMatchObject({ rows: 31, prefillTokens: 256 });
+    await expectAsAlone(trees.flat(), [request(0), request(1)]);
+  });
+
+  it("fails only the call whose tree cannot fit", async () => {
+    const { sample, expectAsAlone } = await setUp("llama", {
+      failsAt: (_, cachedTokens) => cachedTokens > 1000 && runOut(),
+    });
+    const [large, small] = await Promise.allSettled([sample([request(0, { limit: 900 })]), sample([request(1)])]);
+    expect(large.reason.code).toBe("OUT_OF_MEMORY");
+    await expectAsAlone(small.value, [request(1)]);
+  });
 });

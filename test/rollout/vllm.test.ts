@@ -5,6 +5,7 @@ import { describe, expect, it, vi } from "vitest";
 import { evaluate, train } from "../../src/index.js";
 import { paths } from "../../src/rollout/tree.js";
 import { LORA_RANKS, serveCommand } from "../../src/rollout/vllm/serve-command.js";
+import { VllmServer } from "../../src/rollout/vllm/vllm-server.js";
 import { dataFile, fixture, lines, scratch, storedFloats } from "../support/files.js";
 import { relativeError } from "../support/models.js";
 import { collector, contentOf, letters, ROWS, smallRun } from "../support/runs.js";
@@ -175,6 +176,22 @@ describe("a server in trouble", () => {
     const stop = new AbortController();
     const mock = await mockVllm({ fault: once(() => stop.abort(new Error("enough")) ?? "hang") });
     await expect(train(served(mock), { signal: stop.signal })).rejects.toThrow("enough");
+  });
+
+  it("gets its adapter from another call if the one that was sending it is aborted", async () => {
+    const stop = new AbortController();
+    const fault = (path) => (path.includes("lora") && !stop.signal.aborted ? (stop.abort() ?? "hang") : undefined);
+    const mock = await mockVllm({ fault });
+    using server = new VllmServer({ ...mock.options, vllmServerTimeout: 20 }, { repository: { id: "" } }, () => {});
+    const [request, adapter] = [
+      { prompt: [1], max_tokens: 2, temperature: 0 },
+      { name: "a", path: fixture("qwen2", "adapter") },
+    ];
+    const signals = [stop.signal, new AbortController().signal];
+    const [aborted, kept] = await Promise.allSettled(
+      signals.map((signal) => server.complete(request, adapter, signal)),
+    );
+    expect([aborted.status, kept.value.tokens.length]).toEqual(["rejected", 2]);
   });
 
   it.each([

@@ -1,10 +1,14 @@
 import { expect, it } from "vitest";
 import { train } from "../../src/index.js";
 import { leafPaths, paths } from "../../src/rollout/tree.js";
+import { Grpo } from "../../src/train/grpo.js";
+import { takeStep } from "../../src/train/method.js";
+import { scheduledOptimizer } from "../../src/train/schedule.js";
 import { range, sum } from "../../src/util/numbers.js";
 import { keyedUniform } from "../../src/util/random.js";
 import { dataFile, file, fixture, json, lines, scratch } from "../support/files.js";
 import { collector, contentOf, letters, smallRun } from "../support/runs.js";
+import { trainableModelOf, trainingOf } from "../support/stages.js";
 
 it("replaces flat groups with new prompts, and resumes exactly", async () => {
   const task = { ...letters, rewards: { some: (sample) => (sample.row.flat ? 0 : letters.rewards.accuracy(sample)) } };
@@ -73,4 +77,33 @@ it("logs no reward, and learns nothing, while every reward abstains", async () =
   }
   expect(hooks.messages.join()).toContain("Every reward abstains");
   expect(hooks.messages.join()).not.toContain("NaN");
+});
+
+it("trains on a tree that lags by one update as it does on a rollout that it uses again", async () => {
+  const secondStep = async (numIterations, lags) => {
+    const training = await trainingOf("train", smallRun({ numIterations, learningRate: 0.02, temperature: 0.8 }));
+    using model = await trainableModelOf(training);
+    let first = null;
+    const sample = async (...given) => {
+      first ??= await model.sampler.sample(...given);
+      return first.map(({ prompt, tree }) => ({ prompt, tree: { ...structuredClone(tree), ...lags } }));
+    };
+    const optimizer = scheduledOptimizer(model.learner.optimizer, model.ranks, training.settings, training.notify);
+    const method = new Grpo(training, { ...model, sampler: { sample } }, optimizer);
+    await takeStep(1, model, method);
+    const { loss, grad_norm, "clip_ratio/region_mean": clipped } = (await takeStep(2, model, method)).metrics;
+    return [loss, grad_norm, clipped];
+  };
+  const reused = await secondStep(2);
+  expect(reused[2]).toBeGreaterThan(0.05);
+  expect(await secondStep(1)).toEqual(reused.map((value) => expect.closeTo(value, 4)));
+  // A tree that does not name its weights counts as fresh, so nothing is clipped.
+  expect((await secondStep(1, { policyVersion: undefined }))[2]).toBe(0);
+});
+
+it("logs which weights sampled each tree, across reuse, evaluations and a resume", async () => {
+  const options = smallRun({ numIterations: 2, promptsPerStep: 1, validationSplit: 1, evalSteps: 1, resume: true });
+  await train({ ...options, maxSteps: 3 });
+  const { out } = await train({ ...options, maxSteps: 5 });
+  expect(lines(out, "rollouts.jsonl").map(({ tree }) => tree.policyVersion)).toEqual([0, 2, 4]);
 });

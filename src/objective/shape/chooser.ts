@@ -7,7 +7,7 @@ import type { ObjectiveSettings, ResponseSettings } from "../../config/schema.js
 import type { PromptTree } from "../../rollout/responses.js";
 import type { TreeShape } from "../../rollout/sampler.js";
 import type { SiblingSampling } from "../../rollout/siblings.js";
-import { largestShape, levelLimits, mostAutoResponses } from "../../rollout/stages.js";
+import { largestShape, levelLimits } from "../../rollout/stages.js";
 import { must } from "../../util/errors.js";
 import type { Metrics } from "../../util/numbers.js";
 import { addSums, componentsOf, NO_SUMS, varianceSums } from "../variance/components.js";

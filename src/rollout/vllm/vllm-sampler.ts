@@ -81,12 +81,8 @@ export function vllmSampler(inputs: VllmSampling): Sampler {
   }
 
   return {
-    async sample(
-      prompts,
-      shape,
-      { sampling, signal: stop, onTree } = { sampling: inputs as unknown as SamplingSettings },
-    ) {
-      const shared = samplingFields(sampling ?? inputs, chat); // INTERIM
+    async sample(prompts, shape, { sampling, signal: stop, onTree }) {
+      const shared = samplingFields(sampling, chat);
       if (prompts.some(({ views }) => views?.length)) throw new UserError(NO_IMAGES);
       const adapter = prompts.length > 0 ? await inputs.adapter?.() : undefined;
       const ended = new AbortController();
