@@ -214,10 +214,10 @@ const outOfMemory = (cause: unknown): UserError =>
 
 /** Samples one closed list of requests, for checks that have token ids and no task. */
 export function sampleTrees(
-  inputs: LocalSampling & SamplingSettings,
+  inputs: LocalSampling & SamplingSettings & Pick<BatchInputs, "images">,
   requests: readonly TreeRequest[],
 ): Promise<Tree[]> {
-  return new CallQueue(inputs).sample(requests, { sampling: inputs });
+  return new CallQueue(inputs).sample(requests, { sampling: inputs, images: inputs.images });
 }
 
 export function localSampler({ settings, ...inputs }: LocalSampling & { settings: ResponseSettings }): Sampler {
