@@ -14,8 +14,12 @@ export { score } from "./commands/score.js";
 export { sft } from "./commands/sft.js";
 export { train } from "./commands/train.js";
 export type { WrittenMessage } from "./model/chat/message.js";
-export { answerAdvantageVariance, thoughtAdvantageVariance } from "./objective/variance/formulas.js";
-export { type SimulationOptions, simulateAdvantageVariance } from "./objective/variance/simulate.js";
+export {
+  answerAdvantageVariance,
+  type SimulationOptions,
+  simulateAdvantageVariance,
+  thoughtAdvantageVariance,
+} from "./objective/variance/formulas.js";
 export type { Report } from "./report/write.js";
 export type { EvaluatedRow } from "./run/evaluated-rows.js";
 export type { RunResult } from "./run/run-result.js";
