@@ -29,9 +29,19 @@ def connect(id: str, name: str, folder: str, settings: dict[str, Any]) -> Any:
 
 
 def log(run: Any, point: dict[str, Any]) -> None:
-    """Each point has a fixed row of the history. A resumed run drops rows that the service has, so none is doubled."""
+    """Each point has a fixed row of the history, so the service's last row tells which points it has."""
     row = 2 * point["step"] + (point["log"] == "eval")
     run.log({**point["values"], STEP: point["step"]}, step=row, commit=True)
+
+
+def describe(run: Any) -> dict[str, Any]:
+    """Says which points a resumed run has on the service, since the client gives up on some errors without raising."""
+    if run.offline:
+        return {}
+    if not run.resumed:
+        return {"url": run.url}
+    last_row = run.step - 1
+    return {"url": run.url, "arrived": {"train": last_row // 2, "eval": (last_row - 1) // 2}}
 
 
 def main() -> None:
@@ -44,7 +54,7 @@ def main() -> None:
             try:
                 if "connect" in request:
                     run = connect(**request["connect"])
-                    reply["value"] = None if run.offline else run.url
+                    reply["value"] = describe(run)
                 elif "points" in request:
                     for point in request["points"]:
                         log(run, point)

@@ -46,7 +46,7 @@ interface Prediction {
   state?: unknown;
 }
 
-/** What a run's stored evaluations hold in place of the middle of a long text, or of the end of a long list. */
+/** What a stored evaluation may hold in place of the middle of a long text, or of the end of a long list. */
 const CUT_MARK = /\[… \d+ (characters left out …|items left out)\]/;
 
 /** Rows with images are scored so many at a time, since they may hold their bytes. */

@@ -2,7 +2,7 @@
 import { z } from "zod";
 import { messageOf } from "../../util/errors.js";
 import { validate } from "../../util/files.js";
-import type { Outcome, Point, RunDescription, Service } from "./tracker.js";
+import type { Outcome, Point, RunDescription, Service, TrackedRun } from "./tracker.js";
 
 /** The time limit of a request. It is long, since tensor work keeps this process from reading an answer that has arrived. */
 const REQUEST_MS = 120_000;
@@ -57,7 +57,7 @@ export class Mlflow implements Service {
     else if (token) this.headers.authorization = `Bearer ${token}`;
   }
 
-  async connect(id: string | undefined, signal: AbortSignal): Promise<{ id: string; url?: string }> {
+  async connect(id: string | undefined, signal: AbortSignal): Promise<TrackedRun> {
     // A run that was deleted in MLflow's UI stays deleted, and a new one gets all the points.
     const reopening = { run_id: id, status: "RUNNING" };
     const known = id && (await this.call("runs/update", reopening, signal).catch(ignoring(/active|deleted/i)));

@@ -50,6 +50,13 @@ export interface RunDescription {
   settings: Record<string, unknown>;
 }
 
+export interface TrackedRun {
+  id: string;
+  url?: string;
+  /** The last step of each log that the service says it has. It overrules what trackers.json says. */
+  arrived?: Record<Point["log"], number>;
+}
+
 /** A tracking service. Its calls come one at a time, and may fail. After a failure, `connect` comes first again. */
 export interface Service {
   readonly title: string;
@@ -58,7 +65,7 @@ export interface Service {
   /** Set if `send` only queues its points, so that none is known to have arrived until `finish` returns. */
   readonly isBuffered?: boolean;
   /** Goes on with the tracked run `id` if the service still has it, and otherwise creates a run. */
-  connect(id: string | undefined, signal: AbortSignal): Promise<{ id: string; url?: string }>;
+  connect(id: string | undefined, signal: AbortSignal): Promise<TrackedRun>;
   /** Called after each `connect` until the tracked run has a point, so that settings are never left out. */
   sendSettings?(signal: AbortSignal): Promise<void>;
   send(points: readonly Point[], signal: AbortSignal): Promise<void>;
@@ -71,7 +78,7 @@ const RETRY_MS = 30_000;
 const CLOSING_RETRIES = { retries: 5, minTimeout: 250 };
 const POINTS_PER_CALL = 20;
 
-/** A service's entry in trackers.json: the tracked run, and the last step of each log that has surely arrived. */
+/** A service's entry in trackers.json: the tracked run, and the last step of each log that has been sent. */
 const link = z.object({ id: z.string(), sent: z.object({ train: z.int(), eval: z.int() }) });
 const links = z.record(z.string(), link);
 type Link = z.output<typeof link>;
@@ -166,12 +173,12 @@ export class ServiceTracker implements Tracker {
 
   private async connect(): Promise<void> {
     const { service, giveUp } = this;
-    const { id, url } = await service.connect(this.link?.id, giveUp.signal);
+    const { id, url, arrived } = await service.connect(this.link?.id, giveUp.signal);
     const isNew = id !== this.link?.id;
     if (isNew || !this.hasConnected) this.notify(note(`Tracking in ${service.title}: ${url ?? `run ${id}`}`));
     this.hasConnected = true;
     this.deadline?.refresh();
-    if (isNew) this.store({ id, sent: { train: -1, eval: -1 } });
+    if (isNew || arrived) this.store({ id, sent: arrived ?? { train: -1, eval: -1 } });
     const { sent } = must(this.link);
     if (sent.train < 0 && sent.eval < 0) await service.sendSettings?.(giveUp.signal);
     this.connection = { queue: loggedPoints(this.run), taken: { ...sent } };

@@ -4,7 +4,7 @@ import { must } from "../../util/errors.js";
 import type { JsonObject } from "../../util/files.js";
 import { PythonScript } from "../../util/python-script.js";
 import { unlessAborted } from "../../util/turns.js";
-import type { Outcome, Point, RunDescription, Service } from "./tracker.js";
+import type { Outcome, Point, RunDescription, Service, TrackedRun } from "./tracker.js";
 
 export class Wandb implements Service {
   readonly title = "Weights & Biases";
@@ -17,12 +17,12 @@ export class Wandb implements Service {
 
   constructor(private readonly run: RunDescription) {}
 
-  async connect(known: string | undefined, signal: AbortSignal): Promise<{ id: string; url?: string }> {
+  async connect(known: string | undefined, signal: AbortSignal): Promise<TrackedRun> {
     this.disconnect();
     this.client = new PythonScript("wandb_tracker.py", { needs: "wandb" });
     const id = known ?? this.newId;
-    const url = await this.ask({ connect: { id, ...this.run } }, signal);
-    return { id, url: typeof url === "string" ? url : undefined };
+    const found = await this.ask({ connect: { id, ...this.run } }, signal);
+    return { id, ...(found as Omit<TrackedRun, "id">) };
   }
 
   async send(points: readonly Point[], signal: AbortSignal): Promise<void> {
