@@ -17,11 +17,14 @@ const has = (name) =>
 
 afterEach(() => vi.unstubAllEnvs());
 
+// The metric that ranks checkpoints is constant, so that no warning says that the model got worse.
+const metricForBestModel = "iou@0.5 (../x)";
+const task = { ...letters, metrics: () => ({ [metricForBestModel]: 0.25 }) };
+
 /** Two steps, and then a third in a second launch. */
 async function resumedRun(reportTo) {
-  const task = { ...letters, metrics: () => ({ "iou@0.5 (../x)": 0.25 }) };
   const evalData = dataFile(ROWS.map((row) => ({ ...row, question: `${row.question} again` })));
-  const options = smallRun({ task, reportTo, tags: "guided", loraR: 2, evalData, resume: true });
+  const options = smallRun({ task, reportTo, tags: "guided", loraR: 2, evalData, metricForBestModel, resume: true });
   const warnings = [];
   const onProgress = (event) => event.type === "warning" && warnings.push(event.message);
   for (const maxSteps of [2, 3]) await train({ ...options, maxSteps }, { onProgress });
@@ -70,7 +73,7 @@ it.skipIf(!has("mlflow"))("continues one run on MLflow's server", { timeout: 240
   }
 
   await ask("runs/delete", { run_id: runs[0].info.run_id });
-  await train({ task: letters, out, resume: true });
+  await train({ task, out, resume: true });
   const { runs: left } = await ask("runs/search", { experiment_ids: [experiment.experiment_id] });
   expect(left.map(({ info }) => [info.status, info.run_id === runs[0].info.run_id])).toEqual([["FINISHED", false]]);
   expect(left[0].data.params).toContainEqual({ key: "thoughts", value: "3" });
@@ -82,7 +85,7 @@ it.skipIf(!has("mlflow"))("continues one run on MLflow's server", { timeout: 240
   // A launch that finds no point sent gives the parameters again, and the server refuses those that have changed.
   const link = { id: left[0].info.run_id, sent: { train: -1, eval: -1 } };
   writeFileSync(join(out, "trackers.json"), JSON.stringify({ mlflow: link }));
-  await train({ task: letters, out, resume: true, maxSteps: 4 });
+  await train({ task, out, resume: true, maxSteps: 4 });
   expect(json(join(out, "trackers.json")).mlflow).toEqual({ id: link.id, sent: { train: 4, eval: 4 } });
 });
 

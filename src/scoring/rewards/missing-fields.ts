@@ -92,7 +92,8 @@ function kindOfRead(source: string, field: string, answer: string): "lookup" | "
   const access = `(\\.${name}\\b|\\[["']${name}["']\\])`;
   const isNamed = field !== "" && has(`\\brow(\\??\\.${name}\\b|\\[["']${name}["']\\])`);
   const isFromModel = answer.toLowerCase().includes(field.toLowerCase());
-  const isComputed = has("\\brow(\\?\\.)?\\[\\s*[^\\s\"']") && !has(`[.{,"']\\s*(?=[A-Za-z_])${name}\\b`);
+  const hasLookup = /\brow(\?\.)?\[(?!\s*["'][^"']*["']\s*\])/.test(source);
+  const isComputed = hasLookup && !has(`[.{,"']\\s*(?=[A-Za-z_])${name}\\b`);
   if (!isNamed && (isFromModel || isComputed)) return "lookup";
   if (has(`${access}\\s*(\\?\\?|\\|\\|)?=[^=]`)) return "cache";
   return has(`${access}(\\?\\.\\w+(\\(\\))?)*\\s*\\?\\?|[{,]\\s*${name}\\s*=[^=>]`) ? "default" : "plain";

@@ -37,6 +37,8 @@ it("trains on a reward model beside the task's rewards", async () => {
 });
 
 it("counts a reward model's weights in the memory plan", async () => {
+  vi.spyOn(process.memoryUsage, "rss").mockReturnValue(0);
+  onTestFinished(() => void vi.restoreAllMocks());
   const peakOf = async (changes) => {
     const inputs = await trainingOf("train", smallRun(changes), {});
     using session = await trainableModelOf(inputs);
@@ -49,7 +51,7 @@ it("counts a reward model's weights in the memory plan", async () => {
   );
   const { model, task, data } = smallRun();
   await expect(evaluate({ model, task, data, rewardFuncs: [rewardModel()], memoryGb: 0.1 })).rejects.toThrow(
-    /the weights, beside .* of reward models/,
+    /for the weights; \d+ MB for reward models/,
   );
 });
 
