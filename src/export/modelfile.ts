@@ -1,20 +1,20 @@
-/** Ollama's Modelfile. Ollama's templates are Go's, so this one is made of the text that the Jinja one puts between messages. */
+/** Writes Ollama's Modelfile. Its Go template is built from the text that the Jinja template puts between messages. */
 import { randomUUID } from "node:crypto";
 import type { Usage } from "./usage.js";
 
-/** The whole prompt for these messages. */
+/** Renders the whole prompt for some messages. */
 export type Render = (messages: { role: string; content: string }[]) => string;
 
 /** A Modelfile's parser drops characters that do not print. */
 const UNPRINTABLE = /[^\P{Z} ]|\p{C}/gu;
 
-/** An action that writes the text as it is. */
+/** A Go template action that writes the text as it is. */
 function goText(text: string): string {
   const escaped = (sign: string): string => `\\U${(sign.codePointAt(0) ?? 0).toString(16).padStart(8, "0")}`;
   return text && `{{ ${JSON.stringify(text).replace(UNPRINTABLE, escaped)} }}`;
 }
 
-/** What stands before, between and after messages of these roles. Undefined if the template refuses or moves one. */
+/** The texts before, between and after messages of these roles, or undefined if the template refuses or moves a message. */
 function framing(render: Render, roles: string[]): string[] | undefined {
   const mark = randomUUID();
   try {

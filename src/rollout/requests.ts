@@ -1,4 +1,4 @@
-/** From a prompt to the tree that a sampler is to grow on it. */
+/** Turns a prompt into a sampler's request: the stages of its tree and, for a task with an agent, its episode. */
 import type { ResponseSettings } from "../config/schema.js";
 import { must } from "../util/errors.js";
 import type { SamplerChat, TreeRequest } from "./branches.js";
@@ -18,7 +18,7 @@ export function treeRequest(
   const setting = {
     source: prompt,
     agent,
-    dialogue: must(chat.dialogue)(agent.schemas),
+    dialogue: must(chat.dialogue)(agent.schemas, prompt.templateKwargs),
     decode: (tokens: readonly number[]) => chat.tokenizer.decode(tokens),
     room: (chat.contextLength ?? Infinity) - prompt.tokens.length,
   };

@@ -1,12 +1,14 @@
-/** Conversations as data sets store them, made into messages of plain text. */
+/** Reads conversations as data sets store them: their messages, their images and their variables for the template. */
 import { z } from "zod";
-import type { Message, WrittenMessage } from "../model/chat/message.js";
-import { validate } from "../util/files.js";
+import { fieldOf } from "../data/row.js";
+import { functionOf, isRecord, type Message, type WrittenMessage } from "../model/chat/message.js";
+import { UserError } from "../util/errors.js";
+import { type JsonObject, jsonObject, validate } from "../util/files.js";
 import { sum } from "../util/numbers.js";
 
 export { textOf } from "../model/chat/message.js";
 
-/** Parquet gives every part the fields of all the others, as nulls. */
+/** A part's file may be null, since Parquet gives every part the fields of all the others. */
 const file = z.unknown().optional();
 const part = z.discriminatedUnion(
   "type",
@@ -23,6 +25,16 @@ const part = z.discriminatedUnion(
   "only text and image parts are supported",
 );
 
+/** Tables, and data sets that avoid Parquet's fixed structs, store lists and objects as JSON text. */
+function fromJsonText(value: unknown): unknown {
+  if (typeof value !== "string") return value;
+  try {
+    return JSON.parse(value.trim() || "null");
+  } catch {
+    return value;
+  }
+}
+
 const message = z
   .looseObject({
     role: z.string(),
@@ -30,14 +42,14 @@ const message = z
       (content) => (typeof content === "string" ? [{ type: "text", text: content }] : content),
       z.array(part, "expected text or a list of parts").nullish(),
     ),
-    tool_calls: z.unknown().optional(),
+    tool_calls: z.preprocess(fromJsonText, z.array(jsonObject, "expected a list of calls").nullish()),
   })
   .refine(({ content, tool_calls }) => content || tool_calls, "a message needs content or tool_calls")
   .transform(({ role, content, images, files, ...others }): Message => {
     const fields = Object.entries(others).filter(([, value]) => value !== null && value !== undefined);
     const joined: Message = { role, content: "", ...Object.fromEntries(fields) };
     if (!content) joined.hasNoContent = true;
-    // Messages that have been through here once keep their images.
+    // A message that `toMessages` has already read keeps the places of its images.
     if (Array.isArray(images) && images.every(Number.isInteger)) {
       Object.assign(joined, { images }, Array.isArray(files) && { files });
     }
@@ -56,17 +68,37 @@ const conversation = z.array(message).min(1);
 const isPlain = (message?: Partial<WrittenMessage>): boolean =>
   typeof message?.role === "string" && typeof message.content === "string" && Object.keys(message).length === 2;
 
-/** A string is the user's message. A message's content may be a list of parts, or absent beside tool calls. */
+/** Reads a prompt as messages. A string is the user's message. A message's content may be a list of parts, or absent beside tool calls. */
 export function toMessages(prompt: unknown): Message[] {
   if (typeof prompt === "string") return [{ role: "user", content: prompt }];
-  // The usual case goes past the schema, which would take seconds on a million rows.
+  // Plain messages skip the schema, which would take seconds on a million rows.
   if (Array.isArray(prompt) && prompt.length > 0 && prompt.every(isPlain)) return [...prompt];
   return validate(conversation, prompt, "the prompt must be a string or a list of messages");
 }
 
 /**
- * All of a prompt's images, in order. The row's own fill the places that name no file, or every place if there are as
- * many. The files leave the messages, which are logged.
+ * Reads a row's `chat_template_kwargs` and `tools`, as TRL does, into the row's variables for the template. Unless
+ * `isStrict`, a `tools` field that holds only words, such as names, is the task's own business and is passed over.
+ */
+export function templateKwargsOf(data: JsonObject, isStrict: boolean): JsonObject | undefined {
+  const given = fromJsonText(fieldOf(data, "chat_template_kwargs")) ?? {};
+  if (!isRecord(given)) throw new UserError('"chat_template_kwargs" must be an object, or the JSON text of one');
+  // A null is a key that Parquet has added because another row has it.
+  const { tools: inKwargs, ...kwargs } = Object.fromEntries(
+    Object.entries(given).filter(([, value]) => value !== null),
+  );
+  const tools = [fromJsonText(inKwargs ?? fieldOf(data, "tools")) ?? []].flat().map(fromJsonText);
+  if (tools.every((tool) => isRecord(tool) && typeof functionOf(tool).name === "string")) {
+    if (tools.length > 0) kwargs.tools = tools;
+  } else if (isStrict || JSON.stringify(tools).includes("{")) {
+    throw new UserError('"tools" must be a list of tool schemas, each with a name, or the JSON text of such a list');
+  }
+  return Object.keys(kwargs).length > 0 ? kwargs : undefined;
+}
+
+/**
+ * Collects a prompt's images in order. The row's own images fill the places that name no file, or every place if there
+ * are as many. The files are taken out of the messages, since messages are logged.
  */
 export function withRowImages(
   written: Message[],

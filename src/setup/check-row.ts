@@ -1,29 +1,34 @@
+/** Checks a row against its task, and makes its messages. */
 import { z } from "zod";
 import { type ReadOptions, type SourceRow, withAliases } from "../data/row.js";
 import type { Conditions } from "../data/where.js";
 import { type Encoded, locateImage } from "../images/decode.js";
 import type { Drawing, ImageInput } from "../images/picture.js";
-import { toMessages, withRowImages } from "../scoring/messages.js";
+import { checkCalls, functionOf } from "../model/chat/message.js";
+import type { LoadedTask } from "../scoring/loaded-task.js";
+import { templateKwargsOf, toMessages, withRowImages } from "../scoring/messages.js";
 import type { TaskRow } from "../scoring/rewards/call.js";
 import type { AnyRow, Task } from "../scoring/task.js";
 import type { Tasks } from "../tasks/registry.js";
 import { blame } from "../util/errors.js";
+import type { JsonObject } from "../util/files.js";
 import { missingFields } from "./row-faults.js";
 
+/** How a command reads and checks its rows. */
 export interface Reading extends Omit<ReadOptions, "split"> {
   tasks: Tasks;
   columns?: Record<string, string>;
   systemPrompt?: string;
   conditions: Conditions;
-  /** The fields of the conditions that some source has had. */
+  /** The fields named in `conditions` that at least one source has had so far. */
   filteredFields: Set<string>;
   badRows?: "refuse" | "skip";
   longPrompts?: "refuse" | "skip";
-  /** Set if the command must tell rows apart, which takes two hashes for each. */
+  /** True if the command must tell rows apart, which takes two hashes for each. */
   hasKeys: boolean;
 }
 
-/** A field that is missing would otherwise reach the model as the word "undefined". */
+/** Calls the task's `prompt`, and refuses a row whose missing field would reach the model as the word "undefined". */
 function promptOf(task: Task, row: AnyRow): unknown {
   const prompt: unknown = task.prompt(row);
   const shown = typeof prompt === "string" ? prompt : (JSON.stringify(prompt) ?? "undefined");
@@ -31,6 +36,17 @@ function promptOf(task: Task, row: AnyRow): unknown {
   const missing = missingFields(task, row);
   if (missing.length > 0) throw new Error(`the prompt reads "${missing[0]}", which the row does not have`);
   return prompt;
+}
+
+/** A task with tools runs the model's calls, so a row may offer the model only tools that the task has. */
+function checkRowTools({ agent }: LoadedTask, kwargs: JsonObject | undefined): void {
+  if (!kwargs?.tools || !agent?.schemas.length) return;
+  const runnable: unknown[] = agent.schemas.map((tool) => tool.function.name);
+  const unknown = (kwargs.tools as object[])
+    .map((tool) => functionOf(tool).name)
+    .find((name) => !runnable.includes(name));
+  if (unknown !== undefined)
+    throw new Error(`the row lists the tool "${unknown}", which the task cannot run. It has ${runnable.join(", ")}`);
 }
 
 export function checkRow(
@@ -53,7 +69,10 @@ export function checkRow(
     const ofRow = task.images?.(row) ?? [data.image ?? data.images ?? []].flat().filter((input) => input !== "");
     const { messages, inputs } = withRowImages(written, ofRow);
     const sources = inputs.map((input) => locateImage(input as ImageInput, folder));
-    return { index, place, data, row, task: loaded, messages, sources };
+    messages.forEach(checkCalls);
+    const templateKwargs = templateKwargsOf(data, loaded.name === "chat");
+    checkRowTools(loaded, templateKwargs);
+    return { index, place, data, row, task: loaded, messages, ...(templateKwargs && { templateKwargs }), sources };
   });
 }
 

@@ -1,22 +1,24 @@
-/** From checked rows to the model's input. */
+/** Encodes checked rows as the model's input, and holds them to the limit on a prompt's length. */
 
 import type { ResponseSettings } from "../config/schema.js";
 import type { Size } from "../images/picture.js";
 import type { Architecture } from "../model/architecture.js";
 import type { Chat, Message } from "../model/chat/chat.js";
+import type { Dialogue } from "../model/chat/dialogue.js";
 import { placeViews, viewsOf } from "../model/chat/images.js";
 import { textOf } from "../model/chat/message.js";
+import { TemplateFailure } from "../model/chat/template.js";
 import type { ImagePlan } from "../model/vision/vision.js";
 import type { Prompt, Prompts } from "../rollout/responses.js";
 import { levelLimits } from "../rollout/stages.js";
 import type { LoadedTask } from "../scoring/loaded-task.js";
 import type { TaskRow } from "../scoring/rewards/call.js";
-import { closing, openedIn, opening } from "../scoring/sections.js";
+import { closing, openedIn, opening, tagsOf } from "../scoring/sections.js";
 import { blame, must, UserError } from "../util/errors.js";
 import type { Notify } from "../util/events.js";
 import { warning } from "../util/events.js";
 import { largest, sum } from "../util/numbers.js";
-import { option, phrase } from "../util/phrase.js";
+import { option, phrase, type Wording } from "../util/phrase.js";
 import type { Selection } from "./dataset.js";
 
 export interface PromptContext {
@@ -46,7 +48,7 @@ function planImages(sizes: readonly Size[], { architecture, settings }: PromptCo
 export const frameSentence = ({ width, height }: Size): string =>
   `Coordinates run from the top left corner to ${width} across and ${height} down.`;
 
-/** Tells the model its frame, after the last message from the user. */
+/** Tells the model the range of its coordinates, at the end of the user's last message. */
 function withFrame(messages: readonly Message[], frame: Size): Message[] {
   const last = messages.findLast(({ role }) => role === "user");
   return messages.map((message) =>
@@ -54,29 +56,48 @@ function withFrame(messages: readonly Message[], frame: Size): Message[] {
   );
 }
 
-/** The most tokens that the sentence, or the tags around one view, can take. */
+/** The most tokens that `frameSentence`, or the tags around one view, can take. */
 const FRAME_TOKENS = 90;
 
-/** A text of up to so many characters is encoded in about a second, so its tokens are simply counted. */
+/** A text of up to this many characters is encoded in about a second, so its tokens are simply counted. */
 const QUICK_CHARACTERS = 1e6;
 
-function isFarTooLong({ messages }: TaskRow, context: PromptContext): boolean {
-  const text = messages.map(textOf).join("");
+function isFarTooLong({ messages, templateKwargs }: TaskRow, context: PromptContext): boolean {
+  const text = messages.map(textOf).join("") + (templateKwargs ? JSON.stringify(templateKwargs) : "");
   return text.length > QUICK_CHARACTERS && context.chat.tokenizer.isFarOver(text, promptLimit(context));
+}
+
+export const dialogueOf = ({ task, templateKwargs }: TaskRow, chat: Chat): Dialogue =>
+  chat.dialogue(task.agent?.schemas, templateKwargs);
+
+/** Runs work on a row's prompt. A failure is reported as the row's, unless it is in the template's own code. */
+function onRow<T>({ place }: TaskRow, work: () => T): T {
+  try {
+    return blame(place, work);
+  } catch (error) {
+    const { cause } = error as Error;
+    throw cause instanceof TemplateFailure
+      ? new UserError(`${cause.message} (while it wrote ${place})`, { cause })
+      : error;
+  }
+}
+
+function warnOfUnreadKwargs({ templateKwargs = {} }: TaskRow, { chat, notify }: PromptContext): void {
+  for (const key of chat.unreadKwargs(templateKwargs)) {
+    const source = key in templateKwargs ? "a row's chat_template_kwargs" : option("chatTemplateKwargs");
+    notify(warning(phrase`The chat template never reads "${key}" of ${source}.`));
+  }
 }
 
 export function encodePrompt(row: TaskRow, context: PromptContext): Prompt {
   const { chat, architecture } = context;
-  // Each name is removed once it is reported, so that its warning appears only once.
-  for (const key of chat.unreadKwargs.splice(0)) {
-    context.notify(warning(phrase`The chat template never reads "${key}" of ${option("chatTemplateKwargs")}.`));
-  }
+  warnOfUnreadKwargs(row, context);
   if (isFarTooLong(row, context)) throw overLimit(row, promptLimit(context));
-  return blame(row.place, () => {
+  return onRow(row, () => {
     const plans = planImages(row.images, context);
     const frame = row.task.task.coordinates ? plans[0]?.frame : undefined;
     const messages = frame ? withFrame(row.messages, frame) : row.messages;
-    const tokens = chat.prompt(messages, plans, row.task.agent?.schemas);
+    const tokens = chat.prompt(messages, plans, dialogueOf(row, chat));
     if (tokens.length === 0) throw new UserError("the prompt is empty.");
     const all = plans.flatMap((plan, i) => viewsOf(must(row.images[i]), plan, row.place));
     const views = architecture.vision && placeViews(tokens, architecture.vision.slotId, all);
@@ -97,7 +118,7 @@ export function promptLimit({ architecture, settings }: PromptContext): number {
   return settings.maxPromptTokens ?? (room > 0 ? room : architecture.contextLength);
 }
 
-export function overLimit({ place, tokens }: TaskRow & Partial<Prompt>, limit: number): UserError {
+function overLimit({ place, tokens }: TaskRow & Partial<Prompt>, limit: number): UserError {
   const size = tokens ? `${tokens.length} tokens` : `more than ${2 * limit} tokens`;
   return new UserError(
     phrase`${place}: the prompt has ${size}, over the limit of ${limit}. Raise ${option("maxPromptTokens")},
@@ -106,27 +127,45 @@ export function overLimit({ place, tokens }: TaskRow & Partial<Prompt>, limit: n
   );
 }
 
-/** Some templates, such as R1's, open a thought whatever the task asks for. */
-function warnOfOpenThought({ tokens, messages, task }: Prompt, { chat, notify }: PromptContext): void {
-  if (task.sections[0] === "think" || startedText(chat, messages, tokens, "think") === "") return;
-  notify(
-    warning(phrase`The chat template opens <think>, which the task's responses do not close. Pass
-          ${option("responseForm", "reasoning")}, without ${option("think", false)}, to train the model in its own
-          form.`),
+const OWN_FORM = phrase`Pass ${option("responseForm", "reasoning")}, without ${option("think", false)}, to use the model's
+    own form. If the template has a switch for thinking, ${option("chatTemplateKwargs")} can turn it off.`;
+
+/**
+ * Some templates, such as R1's, open a thought whatever the task asks for. The model's thought would then be scored and
+ * trained as the task's response, so that is refused. A task with no tags may want the whole completion, as in TRL, and
+ * gets a warning.
+ */
+function checkOpenThought(text: string, { task, place }: TaskRow, { chat, settings }: PromptContext): Wording[] {
+  if (!chat.hasTemplate || task.sections[0] === "think" || openedIn(text, "think") === "") return [];
+  if (settings.think !== false && tagsOf(task.sections).length === 0) return [THOUGHT_IN_COMPLETION];
+  throw new UserError(
+    phrase`The chat template opens <think> after the prompt of ${place}, and the task's responses do not close it. ${OWN_FORM}`,
+    { code: "BAD_OPTION" },
   );
 }
 
-function warnOfUnlistedTools({ task: { agent } }: Prompt, { chat, notify }: PromptContext): void {
-  if (!agent || chat.dialogue(agent.schemas).listing !== "nowhere") return;
-  notify(
-    warning(
-      "The chat template has no place for tools, so they are listed in the system message. " +
-        "The model may need a warm-up with sft before it calls them.",
-    ),
-  );
+const THOUGHT_IN_COMPLETION = phrase`The chat template opens <think>, so each completion starts with a thought. ${OWN_FORM}`;
+const UNLISTED_TOOLS =
+  "The chat template has no place for tools, so they are listed in the system message. " +
+  "The model may need a warm-up with sft before it calls them.";
+
+/**
+ * Checks the template on a row's roles and variables. `tokens` bounds what it adds to the messages of any row that has the
+ * same, with a margin for merges at their edges.
+ */
+function probeTemplate(row: TaskRow, context: PromptContext): { tokens: number; warnings: Wording[] } {
+  const { chat } = context;
+  const bare = row.messages.map((message) => ({ ...message, content: ".", images: undefined }));
+  const dialogue = onRow(row, () => dialogueOf(row, chat));
+  const text = onRow(row, () => chat.promptText(bare, dialogue));
+  const warnings = checkOpenThought(text, row, context);
+  if (dialogue.support?.listing === "nowhere") warnings.push(UNLISTED_TOOLS);
+  // Every row may have tools of its own, and encoding all of them would take minutes.
+  const size = row.templateKwargs ? Buffer.byteLength(text) : chat.tokenizer.encode(text).length;
+  return { tokens: size + 8 * bare.length + 1, warnings };
 }
 
-/** So many of the longest rows are always encoded, to learn how long prompts get. */
+/** This many of the longest rows are always encoded, to learn how long prompts get. */
 const MEASURED = 200;
 
 /**
@@ -134,10 +173,11 @@ const MEASURED = 200;
  * rows with enough bytes can be over, and encoding the others can wait. That lets a million rows start quickly.
  */
 export function encodePrompts({ dataset, indices }: Selection, context: PromptContext): Prompts {
-  const { chat, settings } = context;
+  const { settings } = context;
   const limit = promptLimit(context);
   const encode = (index: number): Prompt => encodePrompt(dataset.row(index), context);
   let largestView = 0;
+  // Each bound is the row's bytes plus its images' tokens. `added` holds the template's part, by pattern of roles.
   const bounds = Float64Array.from(indices, (index) => {
     const images = dataset.imageSizes.get(index);
     if (!images) return must(dataset.bytes[index]);
@@ -148,25 +188,30 @@ export function encodePrompts({ dataset, indices }: Selection, context: PromptCo
   });
   const sizes = bounds.toSorted();
   const measuredFrom = sizes.at(-MEASURED) ?? 0;
-  // The tokens that the template adds to each pattern of roles, with a margin for merges at the edges.
-  const framing = new Map<number, number>();
+  const added = new Map<number, number>();
   const skipped: string[] = [];
+  const warnings = new Set<Wording>();
   let [longest, measured] = [0, 0];
   const kept = indices.filter((index, at) => {
     const [bytes, pattern] = [must(bounds[at]), must(dataset.patterns[index])];
-    const mayBeOver = bytes === 0 || bytes + (framing.get(pattern) ?? Infinity) > limit;
-    if (!mayBeOver && (bytes < measuredFrom || (bytes === measuredFrom && measured++ >= MEASURED))) return true;
+    const mayBeOver = (): boolean => bytes === 0 || bytes + (added.get(pattern) ?? Infinity) > limit;
+    const isAmongLongest = (): boolean => bytes > measuredFrom || (bytes === measuredFrom && measured++ < MEASURED);
+    const isEncoded = added.has(pattern) && (mayBeOver() || isAmongLongest());
+    if (added.has(pattern) && !isEncoded) return true;
     const row = dataset.row(index);
-    if (settings.longPrompts === "skip" && isFarTooLong(row, context)) {
+    if (isFarTooLong(row, context)) {
+      if (settings.longPrompts !== "skip") throw overLimit(row, limit);
       skipped.push(row.place);
       return false;
     }
-    const prompt = encodePrompt(row, context);
-    if (!framing.has(pattern)) {
-      const bare = prompt.messages.map((message) => ({ ...message, content: ".", images: undefined }));
-      const tools = row.task.agent?.schemas;
-      framing.set(pattern, blame(prompt.place, () => chat.prompt(bare, [], tools)).length + 8 * bare.length);
+    if (!isEncoded) {
+      const probed = probeTemplate(row, context);
+      added.set(pattern, probed.tokens);
+      for (const message of probed.warnings) warnings.add(message);
+      warnOfUnreadKwargs(row, context);
+      if (row.templateKwargs && !mayBeOver() && !isAmongLongest()) return true;
     }
+    const prompt = encodePrompt(row, context);
     if (prompt.tokens.length <= limit) longest = Math.max(longest, prompt.tokens.length);
     else if (settings.longPrompts === "refuse") throw overLimit(prompt, limit);
     else skipped.push(prompt.place);
@@ -174,9 +219,7 @@ export function encodePrompts({ dataset, indices }: Selection, context: PromptCo
   });
   if (kept.length === 0)
     throw new UserError(`Every prompt is over the limit of ${limit} tokens.`, { code: "BAD_DATA" });
-  const first = encode(must(kept[0]));
-  warnOfOpenThought(first, context);
-  warnOfUnlistedTools(first, context);
+  for (const message of warnings) context.notify(warning(message));
   if (skipped.length > 0) {
     const named = `${skipped.slice(0, 5).join("; ")}${skipped.length > 5 ? "; …" : ""}`;
     context.notify(warning(`Skipped ${skipped.length} of ${indices.length} prompts, over ${limit} tokens: ${named}`));
@@ -200,7 +243,7 @@ export function encodeConversation(row: Omit<TaskRow, "data" | "row">, context: 
   return prompt;
 }
 
-/** Prompts of one task that are already encoded. */
+/** Wraps prompts of one task that are already encoded. */
 export function promptsOf(list: readonly Prompt[], { sections, agent }: LoadedTask): Prompts {
   const at = (position: number): Prompt => must(list[position]);
   return {

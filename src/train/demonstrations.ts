@@ -1,42 +1,50 @@
 /** What `sft` teaches: each row's `completion`, the task's demonstration, or a run's successes. */
 
 import type { Size } from "../images/picture.js";
-import type { ToolSchema } from "../model/chat/call-formats.js";
 import type { Chat } from "../model/chat/chat.js";
-import { type Message, quoteAll } from "../model/chat/message.js";
+import { checkCalls, type Message } from "../model/chat/message.js";
 import type { TargetSequence } from "../objective/terms.js";
 import type { Prompt } from "../rollout/responses.js";
 import { moveCoordinates } from "../scoring/coordinates.js";
 import { afterPrompt, toMessages } from "../scoring/messages.js";
 import { openedIn, opening } from "../scoring/sections.js";
+import { dialogueOf } from "../setup/encode.js";
 import type { Training } from "../setup/training.js";
 import { blame, blameAsync, must, UserError } from "../util/errors.js";
 import { range } from "../util/numbers.js";
 
 export interface Demonstrations {
   count: number;
-  /** Tokens of the longest, with its prompt. */
+  /** The number of tokens in the longest demonstration, with its prompt. */
   longest: number;
   at(position: number): Promise<TargetSequence>;
 }
 
-/** The text with its coordinates, which are in the frame `from`, as the model must write them. */
+/** Moves a text's coordinates from the frame `from` to the one in which the model writes them. */
 function inFrame(text: string, { frame }: Prompt, from: Size | undefined): string {
   return frame && from ? moveCoordinates(text, from, frame, 0) : text;
 }
 
-/** The model's turns, and in an episode the replies between them. */
+const isBlank = ({ role, content, tool_calls, reasoning_content }: Message): boolean =>
+  role === "assistant" && content.trim() === "" && !tool_calls?.length && !reasoning_content;
+
+/** The model's turns as the row or the task gives them. An episode has the replies between them too. */
 async function writtenTurns({ data, row, task, place, messages }: Prompt): Promise<Message[]> {
   const written: unknown = data.completion ?? (await blameAsync(place, () => task.task.demonstration?.(row)));
-  if (typeof written === "string") return [{ role: "assistant", content: written }];
-  if (!Array.isArray(written)) {
+  if (typeof written !== "string" && !Array.isArray(written)) {
     throw new UserError(`${place}: sft needs a "completion" string in the row, or a task with a demonstration.`);
   }
-  const all = blame(place, () => toMessages(written));
-  const turns = afterPrompt(all, messages);
-  return turns.length > 0 ? turns : all.slice(-1);
+  return blame(place, () => {
+    const all = toMessages(typeof written === "string" ? [{ role: "assistant", content: written }] : written);
+    const own = afterPrompt(all, messages);
+    const turns = own.length > 0 ? own : all.slice(-1);
+    turns.forEach(checkCalls);
+    if (turns.some(isBlank)) throw new UserError("the completion is empty, and would teach the model to say nothing.");
+    return turns;
+  });
 }
 
+/** Encodes a turn of plain text. `started` is the opening tag that the template has already written, if any. */
 function turnTokens(text: string, started: string, { task }: Prompt, chat: Chat, isGuided: boolean): number[] {
   const [tag, trimmed] = [started.trim(), text.trimStart()];
   const rest = tag && trimmed.startsWith(tag) ? trimmed.slice(tag.length).trimStart() : text;
@@ -45,10 +53,8 @@ function turnTokens(text: string, started: string, { task }: Prompt, chat: Chat,
   return pieces.flatMap((piece) => chat.tokenizer.encodeQuoted((quote) => quote(piece)));
 }
 
-const NO_TOOLS: readonly ToolSchema[] = [];
-
 /**
- * The tokens are joined as the sampler joins them, and only the model's own are taught. `from` is the frame of the
+ * Joins a prompt and its turns as the sampler would, and marks the model's own tokens as the ones to teach. `from` is the frame of the
  * coordinates in the turns.
  */
 function example(
@@ -59,7 +65,7 @@ function example(
   isGuided: boolean,
 ): TargetSequence {
   const { task, messages, place } = prompt;
-  const dialogue = chat.dialogue(task.agent?.schemas ?? NO_TOOLS);
+  const dialogue = dialogueOf(prompt, chat);
   const [tokens, positions, replies]: [number[], number[], Message[]] = [[...prompt.tokens], [], []];
   let { started } = prompt;
   for (const turn of turns) {
@@ -75,11 +81,10 @@ function example(
     }
     const shown = { ...turn, content: inFrame(turn.content, prompt, from) };
     const own = blame(place, () => {
-      // What the template writes around a call is its own markup, and what the row wrote stays text.
-      const write = (quote: (text: string) => string): string =>
-        dialogue.write(quoteAll(shown, quote) as Message, messages);
-      const isPlain = !turn.tool_calls?.length && !turn.reasoning_content;
-      return isPlain ? turnTokens(shown.content, started, prompt, chat, isGuided) : chat.tokenizer.encodeQuoted(write);
+      if (turn.tool_calls?.length || turn.reasoning_content)
+        return chat.tokenizer.encodeQuoted((quote) => dialogue.write(shown, messages, quote));
+      const isContinued = positions.length === 0 && chat.continues(messages);
+      return turnTokens(isContinued ? shown.content : dialogue.write(shown, messages), started, prompt, chat, isGuided);
     });
     for (const token of [...own, ...chat.stopIds.slice(0, 1)]) positions.push(tokens.push(token) - 1);
   }
@@ -88,7 +93,6 @@ function example(
       `${place}: prompt and completion have ${tokens.length} tokens, over the model's ${chat.contextLength}.`,
     );
   }
-  if (positions.length === 0) throw new UserError(`${place}: the completion is empty.`);
   return { tokens, views: prompt.views, positions };
 }
 
@@ -108,7 +112,7 @@ export async function demonstrationsOf({
     const prompt = success?.prompt() ?? prompts.at(position);
     if (success) {
       const turns = success.turns ?? [{ role: "assistant", content: success.text }];
-      // A node's text starts after what the template wrote.
+      // A sampled text starts after what the template wrote, so no opening tag is taken off it.
       return example(success.turns ? prompt : { ...prompt, started: "" }, turns, success.frame, chat, isGuided);
     }
     return example(prompt, await writtenTurns(prompt), prompt.images[0], chat, isGuided);

@@ -1,3 +1,5 @@
+import { execFileSync } from "node:child_process";
+import { join } from "node:path";
 import { openChat } from "../../src/model/chat/chat.js";
 import { openModel } from "../../src/model/hub/model.js";
 import { silent } from "../../src/util/events.js";
@@ -7,6 +9,12 @@ export const chatOf = async (folder, settings = {}) =>
   openChat(await openModel(folder, undefined, silent), ["<think>", "</think>"], settings);
 
 export const withTemplate = (template) => edited(fixture("qwen3", "model"), { "chat_template.jinja": template });
+
+/** The folder of the chat templates that TRL ships. */
+export function publishedFolder(): string {
+  const find = "import importlib.util as u; print(u.find_spec('trl').submodule_search_locations[0])";
+  return join(execFileSync(process.env.GRPO_MA_PYTHON, ["-c", find], { encoding: "utf8" }).trim(), "chat_templates");
+}
 
 const user = (content) => ({ role: "user", content });
 const assistant = (content) => ({ role: "assistant", content });
@@ -39,6 +47,68 @@ export const CONVERSATIONS = {
   reasoning: [history("").map((message) => (message.tool_calls ? { ...message, reasoning: "I need data." } : message))],
   "a last assistant message": [[user("a"), assistant("The answer is")]],
   "one that ends in a space": [[user("a"), assistant("The answer is ")]],
+};
+
+/** A tool with the shapes of schema that Pydantic and MCP servers write. */
+const booking = {
+  type: "function",
+  function: {
+    name: "book",
+    description: 'Books a table.\nIt\'s "free".',
+    parameters: {
+      type: "object",
+      properties: {
+        note: { type: ["string", "null"], description: "A note", default: null },
+        items: {
+          type: "array",
+          description: "Dishes",
+          items: { type: "object", properties: { Name: { type: "string" } } },
+        },
+        size: { $ref: "#/$defs/Size" },
+        when: { anyOf: [{ type: "string" }, { type: "null" }], description: "A time" },
+        seat: { type: "string", enum: ["in", "out"], description: "A seat", nullable: true },
+        tip: { type: "number", description: "A share", default: 0.00001 },
+        quiet: { type: "boolean", description: "Whether it is quiet", default: false },
+      },
+      required: ["size"],
+      $defs: { Size: { type: "string", enum: ["2", "4"] } },
+    },
+  },
+};
+const noParameters = {
+  type: "function",
+  function: { name: "now", description: "The time.", parameters: { type: "object", properties: {} } },
+};
+const booked = {
+  id: "bcdefghij",
+  type: "function",
+  function: {
+    name: "book",
+    arguments: { note: null, items: [{ Name: "it's" }], size: "2", tip: 1e-7, quiet: false, at: { a: null } },
+  },
+};
+const manyTools = { tools: [...tools, booking, noParameters] };
+
+/** More conversations with tools, for comparing the text alone. */
+export const TOOL_CONVERSATIONS = {
+  tools: [[user("hello")], { tools }],
+  "tools and a system message": [[{ role: "system", content: "Be brief." }, user("hello")], { tools }],
+  "schemas of many shapes": [[user("hello")], manyTools],
+  "tools and no thinking": [[user("hello")], { tools, enable_thinking: false }],
+  "tools and a call with null content": [history(null), { tools }],
+  "two calls, with nulls, and a further question": [
+    [
+      user("Book it if it is wet."),
+      { role: "assistant", content: "", reasoning_content: "Both.", thinking: "Both.", tool_calls: [call, booked] },
+      { role: "tool", name: "weather", tool_call_id: call.id, content: '{"sky": "rain"}' },
+      { role: "tool", name: "book", tool_call_id: booked.id, content: "done" },
+      assistant("  Booked.\n"),
+      user("Thanks."),
+    ],
+    manyTools,
+  ],
+  "white space around a thought": [[user("a"), assistant("<think>\n hm \n</think>\n\n  b"), user("c")]],
+  documents: [[user("hello")], { documents: [{ title: "T", text: "A text." }] }],
 };
 
 /** A Llama whose tokenizer.json is laid out as those converted from SentencePiece are. */

@@ -72,8 +72,8 @@ export async function scripted(task, say, { rows = [{}], model = toolModel(), ..
   }
   const [trees, order] = [[], []];
   let read = 0;
-  for (let waiting = scheduler.waiting; waiting; waiting = scheduler.waiting) {
-    await waiting;
+  for (let ready = scheduler.ready; ready; ready = scheduler.ready) {
+    await ready;
     await nextTurn();
     const batch = scheduler.next();
     read += batch?.slots.length ?? 0;

@@ -1,5 +1,4 @@
 /** The form of reasoning models: a thought in <think>, then prose. */
-import { execFileSync } from "node:child_process";
 import { readFileSync } from "node:fs";
 import { describe, expect, it } from "vitest";
 import { parseSettings } from "../../src/config/options.js";
@@ -12,6 +11,7 @@ import { responseOf } from "../../src/rollout/responses.js";
 import { stagesFor } from "../../src/rollout/stages.js";
 import { encodePrompt } from "../../src/setup/encode.js";
 import { silent } from "../../src/util/events.js";
+import { publishedFolder } from "../support/chats.js";
 import { hasSandbox } from "../support/code.js";
 import { dataFile, edited, fixture, lines } from "../support/files.js";
 import { collector, smallRun } from "../support/runs.js";
@@ -90,22 +90,17 @@ it("the recipe trains, and closes each cut thought before its answers", async ()
   }
 });
 
-it("a template that opens a thought which the task does not close gets a warning", async () => {
-  const options = { model: modelWith(OPENS_THOUGHT), task: "math", data: dataFile([ROW]), device: "cpu" };
-  for (const form of [{}, FORM]) {
-    const hooks = collector();
-    await generate({ ...options, ...form, maxThoughtTokens: 2, maxAnswerTokens: 2 }, hooks);
-    expect(hooks.messages.join().includes('`responseForm: "reasoning"`')).toBe(form !== FORM);
-  }
+it("a template that opens a thought which the task does not close is refused", async () => {
+  const limits = { maxThoughtTokens: 2, maxAnswerTokens: 2, device: "cpu" };
+  const options = { model: modelWith(OPENS_THOUGHT), task: "math", data: dataFile([ROW]), ...limits };
+  await expect(generate(options)).rejects.toThrow('`responseForm: "reasoning"`');
+  const hooks = collector();
+  await generate({ ...options, ...FORM }, hooks);
+  expect(hooks.messages.join()).not.toContain("<think>");
 });
 
 describe.runIf(process.env.GRPO_MA_PYTHON)("on the published template of", () => {
-  const FIND = "from importlib.util import find_spec; print(find_spec('trl').submodule_search_locations[0])";
-  const published = (name) =>
-    readFileSync(
-      `${execFileSync(process.env.GRPO_MA_PYTHON, ["-c", FIND], { encoding: "utf8" }).trim()}/chat_templates/${name}.jinja`,
-      "utf8",
-    );
+  const published = (name) => readFileSync(`${publishedFolder()}/${name}.jinja`, "utf8");
 
   // `first` is what the model itself writes before its thought.
   it.each([

@@ -1,5 +1,7 @@
 /** The ways in which model families write calls of tools. */
 import type { JsonObject } from "../../util/files.js";
+import { jsonOrUndefined, stringifyExact } from "./exact-json.js";
+import { isRecord } from "./message.js";
 
 /** A tool as chat templates take it. */
 export interface ToolSchema {
@@ -7,7 +9,10 @@ export interface ToolSchema {
   function: { name: string; description?: string; parameters: JsonObject; return?: JsonObject };
 }
 
-/** A call as the model wrote it. One that cannot be read has a `fault`, and its text for arguments. */
+/**
+ * A call as the model wrote it. An integer in its arguments that a number cannot hold is a bigint. A call that cannot be
+ * read has a `fault`, and its text in place of arguments.
+ */
 export interface WrittenCall {
   name: string;
   arguments: unknown;
@@ -15,44 +20,32 @@ export interface WrittenCall {
   fault?: string;
 }
 
-/** Parts a turn's text into its calls and all else. */
+/** Splits a turn's text into its calls and the content around them. */
 export type CallReader = (text: string, tools: readonly ToolSchema[]) => { content: string; calls: WrittenCall[] };
-
-const isRecord = (value: unknown): value is JsonObject =>
-  typeof value === "object" && value !== null && !Array.isArray(value);
-
-/** Undefined if the text is not JSON. */
-function parsed(text: string): unknown {
-  try {
-    return JSON.parse(text);
-  } catch {
-    return undefined;
-  }
-}
 
 const malformed = (text: string, fault: string, name = ""): WrittenCall => ({ name, arguments: text.trim(), fault });
 
 function callOf(value: unknown): WrittenCall {
   if (!isRecord(value) || typeof value.name !== "string") {
-    return malformed(JSON.stringify(value), 'it must be an object with a "name"');
+    return malformed(stringifyExact(value), 'it must be an object with a "name"');
   }
   const given = value.arguments ?? value.parameters ?? {};
   // Models that learnt from OpenAI's logs write the arguments as a string of JSON.
-  const input = typeof given === "string" ? parsed(given) : given;
-  if (!isRecord(input)) return malformed(JSON.stringify(given), "its arguments must be a JSON object", value.name);
+  const input = typeof given === "string" ? jsonOrUndefined(given) : given;
+  if (!isRecord(input)) return malformed(stringifyExact(given), "its arguments must be a JSON object", value.name);
   return { name: value.name, arguments: input, ...(typeof value.id === "string" && { id: value.id }) };
 }
 
-/** One call, or a list of them. */
+/** Reads one call, or a list of calls. */
 function jsonCalls(text: string): WrittenCall[] {
-  const value = parsed(text);
+  const value = jsonOrUndefined(text);
   if (value === undefined) return [malformed(text, "it is not valid JSON")];
   return (Array.isArray(value) && value.length > 0 ? value : [value]).map(callOf);
 }
 
 const literal = (text: string): string => text.replace(/[^\w]/g, "\\$&");
 
-/** Calls that start with `open`, and end with `close` or, if there is none, where the next one starts. */
+/** Makes a reader of calls that stand between two tags. If `close` is empty, a call ends where the next one starts. */
 function tagged(
   open: string,
   close: string,
@@ -75,21 +68,70 @@ const PYTHON_WORDS = new Map([
   ["None", "null"],
 ]);
 
-/** Values are not quoted in this format, so the schema says which of them are text. */
+/** A schema and every schema that it stands for through `$ref`, `allOf`, `anyOf` and `oneOf`. */
+function expanded(schema: unknown, root: JsonObject, found = new Set<JsonObject>()): JsonObject[] {
+  if (isRecord(schema) && !found.has(schema)) {
+    found.add(schema);
+    const step = (within: unknown, key: string): unknown =>
+      (within as JsonObject | undefined)?.[key.replaceAll("~1", "/").replaceAll("~0", "~")];
+    const target = typeof schema.$ref === "string" && schema.$ref.split("/").slice(1).reduce(step, root);
+    for (const part of [target, schema.allOf, schema.anyOf, schema.oneOf].flat()) expanded(part, root, found);
+  }
+  return [...found];
+}
+
+function typesOf(value: unknown): string[] {
+  if (typeof value === "bigint" || Number.isInteger(value)) return ["integer", "number"];
+  return [value === null ? "null" : Array.isArray(value) ? "array" : typeof value];
+}
+
+/** The values to which a schema's `const` or `enum` limits it, if it has either. */
+const choicesOf = (schema: JsonObject): unknown[] | undefined =>
+  "const" in schema ? [schema.const] : Array.isArray(schema.enum) ? schema.enum : undefined;
+
+/** Whether a schema's own type and choices allow a value. A schema that states neither allows nothing here. */
+function allows(schema: JsonObject, value: unknown): boolean {
+  if (value === null && schema.nullable) return true;
+  const type = schema.type ?? (schema.properties ? "object" : schema.items ? "array" : undefined);
+  return choicesOf(schema)?.includes(value) ?? typesOf(value).some((name) => [type].flat().includes(name));
+}
+
+/** The value that a parameter's text stands for: its JSON where the schemas allow that, or else the text if they take text. */
+function typedValue(text: string, schemas: readonly JsonObject[]): unknown {
+  const value = jsonOrUndefined(PYTHON_WORDS.get(text.trim()) ?? text);
+  if (value === undefined) return text;
+  if (typeof value !== "string" && schemas.some((schema) => allows(schema, value))) return value;
+  return schemas.some((schema) => schema.type === "string" || allows(schema, text)) ? text : value;
+}
+
+/** Types a call's parameters by its tool's schema, which may be a union of objects. */
+function typedArguments(texts: readonly [string, string][], root: JsonObject): JsonObject {
+  const schemasOf = (key: string, { properties, additionalProperties }: JsonObject): JsonObject[] =>
+    expanded((isRecord(properties) && properties[key]) || additionalProperties, root);
+  // A branch of a union is ruled out by a parameter that fits none of its schemas, such as its discriminator.
+  const fits = (branch: JsonObject): boolean =>
+    texts.every(([key, text]) => {
+      const schemas = schemasOf(key, branch);
+      return schemas.length === 0 || schemas.some((schema) => allows(schema, typedValue(text, schemas)));
+    });
+  const all = expanded(root, root).filter((branch) => branch.properties || branch.additionalProperties);
+  const fitting = all.filter(fits);
+  const entries = texts.map(([key, text]) => {
+    const schemas = (branches: JsonObject[]): JsonObject[] => branches.flatMap((branch) => schemasOf(key, branch));
+    return [key, typedValue(text, schemas(fitting).length > 0 ? schemas(fitting) : schemas(all))];
+  });
+  return Object.fromEntries(entries);
+}
+
+/** This format does not quote its values, so the tool's schema decides which of them are text. */
 function xmlCalls(body: string, tools: readonly ToolSchema[]): WrittenCall[] {
   const [, name, inside = ""] = body.trim().match(/^<function=([^>\n]+)>([\s\S]*)<\/function>$/) ?? [];
   if (!name) return [malformed(body, "it must be one <function=NAME>…</function>")];
   const pattern = /<parameter=([^>\n]+)>\n?([\s\S]*?)\n?<\/parameter>/g;
   if (inside.replace(pattern, "").trim() !== "") return [malformed(inside, "it has text outside a parameter", name)];
-  const { properties } = tools.find((tool) => tool.function.name === name)?.function.parameters ?? {};
-  const entries = Array.from(inside.matchAll(pattern), ([, key = "", text = ""]) => {
-    const field = isRecord(properties) && isRecord(properties[key]) ? properties[key] : {};
-    const types = [field, field.anyOf, field.oneOf].flat().flatMap((one) => (isRecord(one) ? one.type : []));
-    const value = parsed(PYTHON_WORDS.get(text.trim()) ?? text);
-    const isText = types.includes("string") && !(value === null && types.includes("null"));
-    return [key, isText || value === undefined ? text : value];
-  });
-  return [{ name, arguments: Object.fromEntries(entries) }];
+  const schema = tools.find((tool) => tool.function.name === name)?.function.parameters ?? {};
+  const texts = Array.from(inside.matchAll(pattern), ([, key = "", text = ""]): [string, string] => [key, text]);
+  return [{ name, arguments: typedArguments(texts, schema) }];
 }
 
 function namedCalls(body: string): WrittenCall[] {
@@ -109,8 +151,11 @@ export const CALL_FORMATS = {
   hermes: tagged("<tool_call>", "</tool_call>", jsonCalls),
   /** Qwen3.5 and Qwen3-Coder. */
   xml: tagged("<tool_call>", "</tool_call>", xmlCalls),
+  seed: tagged("<seed:tool_call>", "</seed:tool_call>", xmlCalls),
   mistralList: tagged("[TOOL_CALLS]", "", jsonCalls),
   mistralNamed: tagged("[TOOL_CALLS]", "", namedCalls),
   phi: tagged("<|tool_call|>", "<|/tool_call|>", jsonCalls),
+  /** Granite 3.1 to 3.3. */
+  granite: tagged("<|tool_call|>", "", jsonCalls),
   llama: bareJson,
 } satisfies Record<string, CallReader>;

@@ -16,6 +16,15 @@ export function parseExact(text: string): unknown {
   );
 }
 
+/** Parses as `parseExact` does, and returns undefined if the text is not JSON. */
+export function jsonOrUndefined(text: string): unknown {
+  try {
+    return parseExact(text);
+  } catch {
+    return undefined;
+  }
+}
+
 /** Writes a number as Python does, which takes to an exponent of at least two digits below 0.0001. */
 export function numberText(value: number): string {
   const isSmall = value !== 0 && Math.abs(value) < 1e-4;

@@ -5,13 +5,13 @@ import { blameAsync, must, UserError } from "../../util/errors.js";
 import { sum } from "../../util/numbers.js";
 import type { PlacedView, View } from "../nn/layout.js";
 import type { ImagePlan } from "../vision/vision.js";
-import type { Message } from "./message.js";
+import { joinedAtImages, type Message, piecesOf } from "./message.js";
 
 type Part = { type: "image" } | { type: "text"; text: string };
 
 const PLACEHOLDER = "<image>";
 
-/** Puts the images where the text says `<image>`, as verl and ms-swift do. In a row with no image, that is only text. */
+/** Puts the images where the text says `<image>`, as verl and ms-swift do. In a row with no image, the tag stays text. */
 export function withPlaceholders(messages: readonly Message[], count: number): readonly Message[] {
   if (count === 0 || messages.some(({ images }) => images?.length)) return messages;
   const split = messages.map(({ role, content }) => (role === "system" ? [content] : content.split(PLACEHOLDER)));
@@ -19,18 +19,10 @@ export function withPlaceholders(messages: readonly Message[], count: number): r
   if (found === 0) return messages;
   if (found !== count)
     throw new UserError(`the prompt has ${found} of ${PLACEHOLDER}, and the row has ${count} images`);
-  return messages.map((message, i) => {
-    const pieces = must(split[i]);
-    let end = 0;
-    const images = pieces.slice(0, -1).map(({ length }) => {
-      end += length;
-      return end;
-    });
-    return { ...message, content: pieces.join(""), images };
-  });
+  return messages.map((message, i) => ({ ...message, ...joinedAtImages(must(split[i])) }));
 }
 
-/** Messages that place no image themselves get them all before the text of the last one from the user. */
+/** If the messages place no image themselves, puts all images before the text of the user's last message. */
 export function withImages(messages: readonly Message[], count: number): readonly Message[] {
   const placed = sum(messages.map((message) => message.images?.length ?? 0));
   if (placed === count) return messages;
@@ -40,16 +32,15 @@ export function withImages(messages: readonly Message[], count: number): readonl
   return messages.map((message) => (message === last ? { ...last, images: Array(count).fill(0) } : message));
 }
 
-/** A message as the templates of vision models take it. */
-export function partsOf({ content, images = [] }: Message, quote: (text: string) => string): Part[] {
-  return [0, ...images].flatMap((from, i): Part[] => {
-    const text = quote(content.slice(from, images[i]));
-    const parts: Part[] = text === "" && images.length > 0 ? [] : [{ type: "text", text }];
+/** A message's content as the templates of vision models take it. */
+export function partsOf(message: Message): Part[] {
+  return piecesOf(message).flatMap((text, i, { length }): Part[] => {
+    const parts: Part[] = text === "" && length > 1 ? [] : [{ type: "text", text }];
     return i === 0 ? parts : [{ type: "image" }, ...parts];
   });
 }
 
-/** `place` names the row, since the image is decoded much later. */
+/** The views that `plan` cuts from an image. It is decoded only when a view is loaded, so errors name the row's `place`. */
 export function viewsOf(image: Drawing, plan: ImagePlan, place: string): View[] {
   const keys = plan.views.map((_, i) => `${i} ${image.key}`);
   const load = (): Promise<[string, Picture][]> =>

@@ -1,15 +1,16 @@
 /** A model's chat template, given the variables and functions that Transformers gives it. */
 import { randomUUID } from "node:crypto";
-import { Template } from "@huggingface/jinja";
 import { z } from "zod";
-import { blame, must, UserError } from "../../util/errors.js";
+import { messageOf, must, UserError } from "../../util/errors.js";
 import { type JsonObject, jsonObject, readJson, readText, validate } from "../../util/files.js";
 import type { ModelFiles } from "../hub/model.js";
-import { mend, PYTHON_FUNCTIONS } from "./python-jinja.js";
+import { stringifyExact } from "./exact-json.js";
+import { mapArguments } from "./message.js";
+import { compileJinja } from "./python-jinja.js";
 
 const storedTemplates = z.union([z.string(), z.array(z.object({ name: z.string(), template: z.string() }))]).nullish();
 
-/** `config` is the tokenizer's. */
+/** Finds the model's chat template in any of the places where Transformers stores one. `config` is the tokenizer's. */
 export function templateText({ companions, repository }: ModelFiles, config: JsonObject): string | undefined {
   const path = companions["chat_template.jinja"];
   const processors = companions["chat_template.json"];
@@ -18,7 +19,7 @@ export function templateText({ companions, repository }: ModelFiles, config: Jso
   return (Array.isArray(stored) ? stored.find((entry) => entry.name === "default")?.template : stored) || undefined;
 }
 
-/** Python's, in the C locale, so that a prompt does not depend on the machine's language. */
+/** Python's `strftime` in the C locale, so that a prompt does not depend on the machine's language. */
 function strftime(date: Date, format: string): string {
   const word = (options: Intl.DateTimeFormatOptions): string => date.toLocaleDateString("en-US", options);
   const fields: Record<string, string | number> = {
@@ -49,6 +50,27 @@ function withReasoningNames(message: JsonObject): JsonObject {
   return reasoning === undefined ? message : { thinking: reasoning, ...message, reasoning_content: reasoning };
 }
 
+const withContent = (turn: JsonObject): JsonObject => ({ ...turn, content: turn.content ?? "" });
+
+const withTextArguments = (turn: JsonObject): JsonObject => ({
+  ...turn,
+  tool_calls: mapArguments(turn.tool_calls as JsonObject[], (input) =>
+    typeof input === "string" ? input : stringifyExact(input),
+  ),
+});
+
+/**
+ * The forms in which a turn with tool calls is offered to a template, until one renders. Granite's template fails on a
+ * turn with no content, and DeepSeek's want the arguments as JSON text and a missing content as none.
+ */
+const CALL_FORMS: ((turn: JsonObject) => JsonObject)[] = [
+  (turn) => turn,
+  withTextArguments,
+  (turn) => ({ content: null, ...withTextArguments(turn) }),
+  withContent,
+  (turn) => withContent(withTextArguments(turn)),
+];
+
 function withMark(parts: readonly JsonObject[], mark: string): JsonObject[] {
   const last = parts.at(-1);
   return last?.type === "text"
@@ -56,39 +78,68 @@ function withMark(parts: readonly JsonObject[], mark: string): JsonObject[] {
     : [...parts, { type: "text", text: mark }];
 }
 
+/** A failure of the template's own code, as opposed to a conversation that the template refuses on purpose. */
+export class TemplateFailure extends UserError {
+  constructor(model: string, cause: unknown) {
+    super(`The chat template of ${model} cannot be rendered: ${messageOf(cause)}`, { cause, code: "BAD_MODEL" });
+  }
+}
+
+function refuse(reason: string): never {
+  throw new UserError(`the chat template refuses the conversation: ${reason}`);
+}
+
 export class ChatTemplate {
-  private readonly template: Template;
+  private readonly compiled: (variables: JsonObject) => string;
+  private readonly words: ReadonlySet<string>;
 
   constructor(
-    private readonly text: string,
+    text: string,
     private readonly variables: JsonObject,
     private readonly now: Date,
-    place: string,
+    private readonly model: string,
   ) {
-    // The library's own strftime_now reads the clock, and only the template itself may replace it.
-    const preface = "{% set strftime_now = strftime_of_run %}\n";
-    // Python's Jinja reads every kind of line end as "\n".
-    this.template = blame(`${place}'s chat template`, () => new Template(preface + text.replace(/\r\n?/g, "\n")));
-    mend(this.template.parsed);
+    this.compiled = this.guarded(() => compileJinja(text));
+    this.words = new Set(text.split(/\W+/));
+  }
+
+  private guarded<T>(work: () => T): T {
+    try {
+      return work();
+    } catch (error) {
+      throw error instanceof UserError ? error : new TemplateFailure(this.model, error);
+    }
   }
 
   reads(variable: string): boolean {
-    return this.text.split(/\W+/).includes(variable);
+    return this.words.has(variable);
   }
 
-  /** The conversation, and the opening of the assistant's next turn. */
+  /** Renders the conversation. With `opensTurn`, the opening of the assistant's next turn follows it. */
   render(messages: readonly JsonObject[], variables: JsonObject = {}, opensTurn = true): string {
-    return this.template.render({
-      ...PYTHON_FUNCTIONS,
-      ...this.variables,
-      ...variables,
-      strftime_of_run: (format: string) => strftime(this.now, format),
-      messages: messages.map(withReasoningNames),
-      add_generation_prompt: opensTurn,
+    const attempt = (shown: readonly JsonObject[]): string =>
+      this.compiled({
+        raise_exception: refuse,
+        strftime_now: (format: string) => strftime(this.now, format),
+        ...this.variables,
+        ...variables,
+        messages: shown.map(withReasoningNames),
+        add_generation_prompt: opensTurn,
+      });
+    return this.guarded(() => {
+      const failures: unknown[] = [];
+      for (const form of messages.some((message) => message.tool_calls) ? CALL_FORMS : CALL_FORMS.slice(0, 1)) {
+        try {
+          return attempt(messages.map((message) => (message.tool_calls ? form(message) : message)));
+        } catch (error) {
+          failures.push(error);
+        }
+      }
+      throw failures[0];
     });
   }
 
-  /** The conversation up to the end of its last message's text, as with Transformers' `continue_final_message`. */
+  /** Renders the conversation up to the end of its last message's text, as with Transformers' `continue_final_message`. */
   unfinished(messages: readonly JsonObject[], variables: JsonObject = {}): string {
     const last = must(messages.at(-1));
     const mark = randomUUID();

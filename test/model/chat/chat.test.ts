@@ -42,6 +42,19 @@ describe("a template's variables", () => {
   });
 });
 
+// Each text is what Python's Jinja renders.
+it.each([
+  [
+    "{{ none }} {{ true }} {{ [1, 'a', none] }} {{ {'a': false} }} {{ 0.00001 }}",
+    "None True [1, 'a', None] {'a': False} 1e-05",
+  ],
+  ["{{ ['string', 'null'] | upper }} {{ ['a', 'b'] | map('upper') | join('|') }}", "['STRING', 'NULL'] A|B"],
+  ["{% set m = {512: 'b', 0: 'a'} %}{% for k, v in m | dictsort if k <= 512 %}{{ v }}{% endfor %}{{ m[512] }}", "abb"],
+  ["{{ '\\n a \\n'.strip('\\n') }}|{{ 'x' ~ none }}|{{ {'items': 1}.items() | list | length }}", " a |xNone|1"],
+  ["{{ 0 == '' }} {{ [1] == [1] }} {{ 0 is sameas false }} {{ 1 is not in([2]) }}", "False True False True"],
+  ["{% for i in range(4) %}{{ x }}{% set x = i %}{{ i }}{% if i == 1 %}{% break %}{% endif %},{% endfor %}", "0,1"],
+])("renders %s as Python does", async (template, wanted) => expect(await rendered(template, "a")).toBe(wanted));
+
 describe("a conversation", () => {
   const turns = `{% for m in messages %}<|im_start|>{{ m.content if m.content is defined else "-" }}
 {%- if m.tool_calls %}{{ m.tool_calls | tojson }}{% endif %}<|im_end|>{% endfor %}{{ "next" if add_generation_prompt }}`;
@@ -67,12 +80,34 @@ describe("a conversation", () => {
     expect((await firstPrompt({ prompt })).started).toBe("<think>First");
   });
 
-  it("gets a warning if the template opens a thought that the task has not", async () => {
+  it("is refused if the template opens a thought that the task has not", async () => {
     const [model, hooks] = [withTemplate("{{ messages[0].content }}<think>"), collector()];
     await firstPrompt({ prompt: "a" }, { model }, hooks);
     expect(hooks.messages).toEqual([]);
-    await firstPrompt({ prompt: "a" }, { model, think: false }, hooks);
-    expect(hooks.messages).toContainEqual(expect.stringContaining('`responseForm: "reasoning"`'));
+    await expect(firstPrompt({ prompt: "a" }, { model, think: false })).rejects.toThrow(
+      /opens <think>.*`responseForm: "reasoning"`/,
+    );
+  });
+
+  it("is refused if one row's variables open a thought under `think: false`", async () => {
+    const model = withTemplate("{{ messages[0].content }}{{ '<think>' if enable_thinking }}");
+    const rows = [
+      ...Array(300).fill({ prompt: "a long one" }),
+      { prompt: "a", chat_template_kwargs: { enable_thinking: true } },
+    ];
+    await expect(firstPrompt({}, { model, think: false, data: dataFile(rows) })).rejects.toThrow(
+      /opens <think>.*line 301/,
+    );
+  });
+
+  it("is not blamed for a template that cannot be rendered", async () => {
+    const failure = firstPrompt({ prompt: "a" }, { model: withTemplate("{{ messages | unheard_of }}") });
+    await expect(failure).rejects.toMatchObject({
+      code: "BAD_MODEL",
+      message: expect.stringMatching(/^The chat template of .*unheard_of/),
+    });
+    const refusal = firstPrompt({ prompt: "a" }, { model: withTemplate("{{ raise_exception('No users.') }}") });
+    await expect(refusal).rejects.toThrow("line 1: the chat template refuses the conversation: No users.");
   });
 
   it("is refused for a message with nothing in it", () => {

@@ -7,7 +7,7 @@ import { given, parseSettings } from "../../../src/config/options.js";
 import { readRecipe, respell } from "../../../src/config/recipe.js";
 import { TRL_DEFAULTS } from "../../../src/config/trl-keys.js";
 import { toMessages } from "../../../src/scoring/messages.js";
-import { CONVERSATIONS, chatOf, sentencePieceModel, withTemplate } from "../../support/chats.js";
+import { CONVERSATIONS, chatOf, publishedFolder, sentencePieceModel, withTemplate } from "../../support/chats.js";
 import { file, fixture, supportFile } from "../../support/files.js";
 
 const python = process.env.GRPO_MA_PYTHON;
@@ -15,8 +15,7 @@ const run = (...words) => execFileSync(python, words, { encoding: "utf8", maxBuf
 const FAMILIES = /^(qwen(2|3(?!_coder))|llama3|smollm|gemma3|mistral(_v\d)?\.|phi|deepseek_r1)/;
 
 it.skipIf(!python)("gives Transformers' token ids", { timeout: 120_000 }, async () => {
-  const trl = run("-c", "import importlib.util as u; print(u.find_spec('trl').submodule_search_locations[0])").trim();
-  const folder = join(trl, "chat_templates");
+  const folder = publishedFolder();
   const published = readdirSync(folder)
     .filter((name) => FAMILIES.test(name) && !name.includes("training"))
     .map((name) => ({ name, template: readFileSync(join(folder, name), "utf8") }))

@@ -3,7 +3,7 @@ import { execFileSync } from "node:child_process";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, it } from "vitest";
-import { chatOf } from "../../support/chats.js";
+import { chatOf, publishedFolder } from "../../support/chats.js";
 import { scripted } from "../../support/episodes.js";
 import { edited, file, fixture, json, supportFile } from "../../support/files.js";
 
@@ -52,10 +52,10 @@ it.skipIf(!python)(
   "reads each template's calls, and joins turns as Transformers renders them",
   { timeout: 120_000 },
   async () => {
-    const trl = run("-c", "import importlib.util as u; print(u.find_spec('trl').submodule_search_locations[0])").trim();
+    const folder = publishedFolder();
     const [cases, ours] = [[], []];
     for (const [name, stop] of Object.entries({ ...NATIVE, ...OTHERS })) {
-      const model = modelWith(join(trl, "chat_templates"), name, stop);
+      const model = modelWith(folder, name, stop);
       const written = (await chatOf(model)).dialogue(tools).write(turn, []);
       const options = { model, think: true, algorithm: "grpo", maxTurns: 3 };
       const task = { tools: { sky }, respond: () => "Sure?" };
