@@ -6,8 +6,6 @@ import type { CacheState } from "./cache.js";
 import type { Modules } from "./modules.js";
 import type { Pass, PassInput } from "./pass.js";
 
-export type { CacheState };
-
 /** How a layer's attention differs from plain causal attention, in which a token sees all that come before it. */
 export interface AttentionPattern {
   /** The sliding window: the most keys that a token sees, its own included. */
