@@ -5,6 +5,7 @@ import { basename, dirname } from "node:path";
 import type { Settings } from "../../config/schema.js";
 import { openChat } from "../../model/chat/chat.js";
 import { ChatTemplate } from "../../model/chat/template.js";
+import { namedTokensOf } from "../../model/chat/tokenizer.js";
 import type { Decoder } from "../../model/decoder.js";
 import type { ModelFiles } from "../../model/hub/model.js";
 import { longestSequence } from "../../policy/load.js";
@@ -13,7 +14,7 @@ import type { Notify } from "../../util/events.js";
 import { note } from "../../util/events.js";
 import { writeText } from "../../util/files.js";
 import { option, phrase } from "../../util/phrase.js";
-import { bakedTemplate, namedTokensOf } from "../baked-template.js";
+import { bakedTemplate } from "../baked-template.js";
 import { modelCard } from "../model-card.js";
 import { modelfile, type Render } from "../modelfile.js";
 import type { Usage } from "../usage.js";
@@ -70,7 +71,7 @@ export function planGguf(
 
   // llama.cpp and Ollama add the BOS themselves, so they may do so only where the template has it.
   const [opener] = tokenizer.opening();
-  const sample = blame("The chat template", () => whole([{ role: "user", content: "Hello" }]));
+  const sample = whole([{ role: "user", content: "Hello" }]);
   const bos = tokenizer.encode(sample)[0] === opener ? opener : undefined;
   const render: Render = (messages) => whole(messages).slice(bos === undefined ? 0 : tokenizer.decode([bos]).length);
   const metadata = {

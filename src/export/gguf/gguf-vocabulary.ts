@@ -1,14 +1,12 @@
 /** tokenizer.json as llama.cpp's vocabulary. llama.cpp has its ways of splitting text built in, and knows each by a name. */
 import { z } from "zod";
 import type { Chat } from "../../model/chat/chat.js";
-import { asTransformersLoads } from "../../model/chat/sentencepiece.js";
-import { readTokenizerFile, type TokenizerFile } from "../../model/chat/tokenizer.js";
+import { namedTokensOf, type TokenizerFile, tokenizerFileOf } from "../../model/chat/tokenizer.js";
 import type { ModelFiles } from "../../model/hub/model.js";
 import { DEFAULT_SECTIONS, tagsOf } from "../../scoring/sections.js";
 import { must, UserError } from "../../util/errors.js";
 import { validate } from "../../util/files.js";
 import { range } from "../../util/numbers.js";
-import { namedTokensOf, tokenizerConfig } from "../baked-template.js";
 import { flag, list, type Metadata, text, u32 } from "./gguf-file.js";
 
 const KIND = { normal: 1, unknown: 2, control: 3, userDefined: 4, unused: 5, byte: 6 };
@@ -87,8 +85,7 @@ function nameFor(name: string, { added_tokens }: TokenizerFile): string {
 /** `bos` is the token that starts every prompt, if one does. */
 export function vocabularyOf(files: ModelFiles, chat: Chat, bos: number | undefined, modelName: string): Metadata {
   const place = must(files.companions["tokenizer.json"]);
-  const config = tokenizerConfig(files);
-  const file = asTransformersLoads(readTokenizerFile(place), config, files.config.model_type);
+  const file = tokenizerFileOf(files);
   const model = validate(bpe, file.model, place);
   const entries = range(files.architecture.vocabSize).map((id) => ({ token: `[PAD${id}]`, kind: KIND.unused }));
   const enter = (id: number, token: string, kind: number): void => {
