@@ -48,23 +48,28 @@ function fieldsOf(data: JsonObject): string[] {
 }
 
 interface RowKeys {
-  /** Of the row's fields as they stand in its file, and of its images. It does not depend on the task. */
+  /** The key of the row's fields as they stand in its file, and of its images. It does not depend on the task. */
   row: number;
-  /** Of its messages and images. It does not depend on the fields that the prompt leaves out. */
+  /** The key of the row's messages, tools and images. It does not depend on the fields that the prompt leaves out. */
   prompt: number;
-  /** The same without a system message of the row's own, which often lists tools or rules around one question. */
+  /** The key of the prompt without the row's own tools and system message, which often vary around one question. */
   question: number;
   images: number[];
 }
 
 /** `system` is the system message that the settings or the task give every row, and so is no part of this one. */
-function keysOf(data: JsonObject, { messages, sources }: CheckedRow, system: string | undefined): RowKeys {
+function keysOf(
+  data: JsonObject,
+  { messages, sources, templateKwargs }: CheckedRow,
+  system: string | undefined,
+): RowKeys {
   const images = sources.map(imageKey);
   const own = messages[0]?.role === "system" && messages[0].content === system ? messages.slice(1) : messages;
-  const keyOf = (some: readonly Message[]): number =>
-    keyedInteger([...some.flatMap((message) => [message.role, textOf(message)]), ...images]);
-  const prompt = keyOf(own);
-  const question = own.length > 1 && own[0]?.role === "system" ? keyOf(own.slice(1)) : prompt;
+  const keyOf = (some: readonly Message[], ...more: string[]): number =>
+    keyedInteger([...some.flatMap((message) => [message.role, textOf(message)]), ...images, ...more]);
+  const prompt = templateKwargs ? keyOf(own, JSON.stringify(templateKwargs)) : keyOf(own);
+  const hasSystem = own.length > 1 && own[0]?.role === "system";
+  const question = hasSystem || templateKwargs ? keyOf(own.slice(hasSystem ? 1 : 0)) : prompt;
   return { row: keyedInteger([...fieldsOf(data), ...images]), prompt, question, images };
 }
 
@@ -96,7 +101,7 @@ export class DatasetKeys {
     const [row, prompt, question] = [must(this.rows[index]), must(this.prompts[index]), must(this.questions[index])];
     if (this.stateful.has(index)) return [row];
     if (question === prompt) return [row, prompt];
-    // Where many rows have one user message, it is their system messages that pose the problems.
+    // Where many rows have one user message, it is their system messages or tools that pose the problems.
     this.questionsDiffer ??= new Set(this.questions).size > new Set(this.prompts).size / 2;
     return this.questionsDiffer ? [row, prompt, question] : [row, prompt];
   }

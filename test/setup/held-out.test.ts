@@ -65,20 +65,27 @@ describe("rows that are in the evaluation data too", () => {
   it("are known by their question under another system message, unless that message is what poses the problem", async () => {
     const task = {
       ...letters,
-      prompt: ({ tools, question }) => [
-        { role: "system", content: tools },
+      prompt: ({ rules, question }) => [
+        { role: "system", content: rules },
         { role: "user", content: question },
       ],
     };
-    const withTools = (rows, tools) => rows.map((row) => ({ ...row, tools }));
+    const withRules = (rows, rules) => rows.map((row) => ({ ...row, rules }));
     const [training] = await sidesOf({
       task,
-      data: withTools(numbered(4), "a, b"),
-      evalData: withTools(numbered(3, 2), "a"),
+      data: withRules(numbered(4), "a, b"),
+      evalData: withRules(numbered(3, 2), "a"),
     });
     expect(questionsOf(training)).toEqual(questionsOf(numbered(2)));
-    const posed = numbered(7).map(({ question }) => ({ tools: question, question: "Go." }));
+    const posed = numbered(7).map(({ question }) => ({ rules: question, question: "Go." }));
     expect((await sidesOf({ task, data: posed.slice(0, 4), evalData: posed.slice(3) }))[0]).toEqual(posed.slice(0, 3));
+  });
+
+  it("are known by their question under other tools, which still make another prompt for --unique", async () => {
+    const offering = (name, rows) => rows.map((row) => ({ ...row, tools: [{ type: "function", function: { name } }] }));
+    const data = [...offering("a", numbered(4)), ...offering("b", numbered(1))];
+    const [training] = await sidesOf({ data, unique: true, evalData: offering("c", numbered(3, 2)) });
+    expect(training).toEqual([data[0], data[1], data[4]]);
   });
 
   it("are left out when a glob takes their file in", async () => {
