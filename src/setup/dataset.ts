@@ -17,6 +17,7 @@ import { blame, blameAsync, must, UserError, withCode } from "../util/errors.js"
 import { note, warning } from "../util/events.js";
 import { range } from "../util/numbers.js";
 import { option, phrase } from "../util/phrase.js";
+import { keyedInteger } from "../util/random.js";
 import { type CheckedRow, checkRow, type Reading } from "./check-row.js";
 import {
   Ambiguities,
@@ -164,8 +165,8 @@ export class Dataset implements Disposable {
   }
 
   /** With --long-prompts skip, a row over the limit keeps its number, and is left out with the other long ones. */
-  private promptBytes({ messages, place }: CheckedRow): number {
-    let bytes = 0;
+  private promptBytes({ messages, place, templateKwargs }: CheckedRow): number {
+    let bytes = templateKwargs ? Buffer.byteLength(JSON.stringify(templateKwargs)) : 0;
     for (const message of messages) bytes += Buffer.byteLength(textOf(message));
     if (bytes <= MAX_PROMPT_BYTES || this.reading.longPrompts === "skip") return bytes;
     throw new BadRow(
@@ -174,11 +175,11 @@ export class Dataset implements Disposable {
   }
 
   private record({ data }: SourceRow, checked: CheckedRow, bytes: number): void {
-    const { task, row, messages } = checked;
+    const { task, row, messages, templateKwargs } = checked;
     this.tasks.add(task);
     if (task.origin !== "built-in") this.unknownFields.see(task, row);
     task.optionalFields?.see(this, row);
-    let pattern = "";
+    let pattern = `${task.name} ${templateKwargs ? keyedInteger([JSON.stringify(templateKwargs)]) : ""} `;
     for (const { role, tool_calls } of messages) pattern += `${role}${tool_calls?.length ?? ""} `;
     if (!this.patternIds.has(pattern)) this.patternIds.set(pattern, this.patternIds.size);
     this.bytes.push(bytes);

@@ -323,6 +323,17 @@ describe("a spreadsheet's", () => {
     },
   );
 
+  it("2.500 beside tabs is not graded as 2.5, unless its column has decimal points", async () => {
+    const tsv = (...answers) =>
+      file("a.tsv", `question\tanswer\n${answers.map((answer) => `q\t${answer}\n`).join("")}`);
+    await expect(read(tsv(7, "2.500"), { task: "math" })).rejects.toThrow(
+      "line 3: in a file with tabs, 2.500 may be 2500",
+    );
+    expect((await read(tsv(7, "2.500"))).rows).toHaveLength(2);
+    for (const data of [tsv(0.5, "2.500"), tsv(7, "2,500")])
+      expect((await read(data, { task: "math" })).rows).toHaveLength(2);
+  });
+
   it("decimal commas reach a user's task as text, and are never graded as a list", async () => {
     const data = file("a.csv", "question;answer\nHalve $5$.;2,5\nq;1,234\n");
     expect((await read(data)).rows.map(({ answer }) => answer)).toEqual(["2,5", "1,234"]);

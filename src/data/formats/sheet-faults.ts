@@ -58,28 +58,34 @@ const EITHER_WAY = /^[-+$€£ ]*[1-9]\d{0,2}[.,]\d{3}[%€£ ]*$/;
 
 /**
  * Semicolons separate cells in the countries where the comma is the decimal mark, so there 1.234 may be over a thousand
- * and 1,234 under two. A figure such as 0.5 in the same column shows that the file has decimal points after all.
+ * and 1,234 under two. A figure such as 0.5 in the same column shows that the file has decimal points after all. Tabs are
+ * used in every country, so with them 1.234 is in doubt, and 1,234 only in a column that has decimal commas.
  */
-function decimalMarkFaults(rows: readonly Cells[]): (cell: string, column: number) => SheetFault | undefined {
+function decimalMarkFaults(
+  rows: readonly Cells[],
+  hasTabs: boolean,
+): (cell: string, column: number) => SheetFault | undefined {
   const columnsWith = (form: RegExp): Set<number> =>
     new Set(rows.flatMap((cells) => cells.flatMap((cell, column) => (form.test(cell.trim()) ? column : []))));
   const [points, commas] = [columnsWith(WITH_POINT), columnsWith(WITH_COMMA)];
   return (cell, column) => {
     const isEitherWay = EITHER_WAY.test(cell);
     if (points.has(column) || !(isEitherWay || WITH_COMMA.test(cell))) return undefined;
+    const hasComma = cell.includes(",");
+    if (hasTabs && hasComma && !(isEitherWay && commas.has(column))) return undefined;
     const whole = cell.replace(/[.,]/, "");
     const reason = isEitherWay
       ? `${cell} may be ${whole} or a decimal. Write ${whole} or ${cell.replace(/[.,](\d{3})/, (_, digits) => `.${digits}0`)}, or save the file with commas`
       : `${cell} may be a decimal or a list; write decimals with a point, and lists with a space after the comma`;
-    const isSoundText = commas.has(column) && cell.includes(",");
-    return { cell, reason: `in a file with semicolons, ${reason}`, isSoundText };
+    const isSoundText = hasTabs || (hasComma && commas.has(column));
+    return { cell, reason: `in a file with ${hasTabs ? "tabs" : "semicolons"}, ${reason}`, isSoundText };
   };
 }
 
 /** Returns a function that gives the faults of one of `rows`. */
 export function sheetFaults(rows: readonly Cells[], delimiter: string): (cells: Cells) => SheetFault[] {
   const totals = totalsAmong(rows);
-  const decimalMarkFault = delimiter === ";" ? decimalMarkFaults(rows) : undefined;
+  const decimalMarkFault = [";", "\t"].includes(delimiter) ? decimalMarkFaults(rows, delimiter === "\t") : undefined;
   return (cells) => {
     if (totals.has(cells)) {
       return [{ reason: "this is a row of totals. Delete it, or if it is data, save the rows as JSON Lines" }];

@@ -44,7 +44,8 @@ function flawOfValue(answer: string, question: string): string | undefined {
     return "has a sign with nothing on one side of it; write the value alone, with any minus sign in front";
   }
   const isPlain = !answer.includes("\\");
-  if (HEDGE.test(latex.replace(/\\[a-z]+/gi, " ")) || (isPlain && LOOSE_WORD.test(latex))) {
+  if (HEDGE.test(latex.replace(/\\[a-z]+/gi, " "))) return "has words that make it an estimate; write the value alone";
+  if (isPlain && LOOSE_WORD.test(latex)) {
     return "has words beside its value that are no unit; write the value alone, or put a phrase in \\text{}";
   }
   return isPlain && !answer.includes("°") && STRAY_MARK.test(latex) ? "is no value that can be read" : undefined;
