@@ -160,10 +160,6 @@ export class Scheduler<R extends TreeRequest = TreeRequest> {
     return this.running.size > 0 || this.waitingQueue.length > 0 ? Promise.resolve() : undefined;
   }
 
-  get waiting(): Promise<void> | undefined {
-    return this.ready;
-  }
-
   wake(): void {
     this.pauses.wake();
   }

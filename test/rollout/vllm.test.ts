@@ -240,3 +240,9 @@ it("writes a command with a rank that vLLM takes, and the model's name as one wo
     serveCommand({ repository: { id: "/my models/it's", commit: "abc" }, loraRank: 48 }, "https://host"),
   ).toContain("vllm serve '/my models/it'\\''s' --revision abc --enable-lora --max-lora-rank 64 ");
 });
+
+it("writes a command that keeps a server on this machine off the network", () => {
+  const hostOf = (url) => serveCommand({ repository: { id: "m" } }, url).match(/--host (.*)/)?.[1];
+  const urls = ["http://localhost:8000", "http://127.0.0.1", "http://[::1]:1", "http://gpu-box:8000"];
+  expect(urls.map(hostOf)).toEqual(["localhost", "127.0.0.1", "::1", undefined]);
+});

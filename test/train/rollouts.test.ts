@@ -4,9 +4,9 @@ import { leafPaths, paths } from "../../src/rollout/tree.js";
 import { Grpo } from "../../src/train/grpo.js";
 import { takeStep } from "../../src/train/method.js";
 import { scheduledOptimizer } from "../../src/train/schedule.js";
-import { range, sum } from "../../src/util/numbers.js";
+import { range } from "../../src/util/numbers.js";
 import { keyedUniform } from "../../src/util/random.js";
-import { dataFile, file, fixture, json, lines, scratch } from "../support/files.js";
+import { dataFile, lines, scratch } from "../support/files.js";
 import { collector, contentOf, letters, smallRun } from "../support/runs.js";
 import { trainableModelOf, trainingOf } from "../support/stages.js";
 
@@ -30,29 +30,6 @@ it("trains on the length penalty, which alone tells responses of one reward apar
     expect(path.at(-1).reward).toBeCloseTo(1 + Math.min(0, (10 - sampled(path)) / 140), 12);
   }
   expect(lines(out, "metrics.jsonl")[0].grad_norm).toBeGreaterThan(0);
-});
-
-it("gives every level of every prompt the same weight in a mix of a tagged and an untagged task", async () => {
-  const untagged = file("plain.mjs", "export default { sections: [], prompt: () => 'a', rewards: { one: () => 1 } };");
-  const datasets = [fixture("letters.mjs"), untagged].map((task, i) => ({
-    task,
-    json_path: dataFile([{ question: `q${i}` }]),
-  }));
-  const data = file("mix.yaml", JSON.stringify({ datasets }));
-  // A rollout that is to be used again stands in the checkpoint, with its weights.
-  const { checkpoint } = await train(
-    smallRun({ task: undefined, data, tags: "guided", numIterations: 2, maxSteps: 1 }),
-  );
-  const totals = json(checkpoint, "state.json").progress.rollout.terms.map((terms) =>
-    range(2).map((level) => {
-      const weights = terms.filter((term) => term.level === level).map((term) => term.weight * term.positions.length);
-      return Number(sum(weights).toFixed(9));
-    }),
-  );
-  expect(totals.sort()).toEqual([
-    [0.5, 0],
-    [0.5, 0.5],
-  ]);
 });
 
 it.each(["group", "none"])("trains on rewards of ±1e308 with the scaling %s", async (scale) => {

@@ -17,7 +17,9 @@ export const shellWord = (word: string): string =>
   /^[\w./:@-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
 
 export function serveCommand({ repository, loraRank, logprobs = "processed" }: ServerNeeds, url: string): string {
-  const { port } = new URL(url);
+  const { hostname, port } = new URL(url);
+  // vLLM listens on every interface by default, and anyone who reaches it can load adapters into it.
+  const isLocal = /^(localhost|127\.[\d.]+|\[::1\])$/.test(hostname);
   return [
     loraRank && "VLLM_ALLOW_RUNTIME_LORA_UPDATING=1",
     `vllm serve ${shellWord(repository.id)}`,
@@ -25,6 +27,7 @@ export function serveCommand({ repository, loraRank, logprobs = "processed" }: S
     port && `--port ${port}`,
     loraRank && `--enable-lora --max-lora-rank ${LORA_RANKS.find((rank) => rank >= loraRank) ?? loraRank}`,
     `--logprobs-mode ${logprobs}_logprobs --generation-config vllm`,
+    isLocal && `--host ${hostname.replace(/[[\]]/g, "")}`,
   ]
     .filter(Boolean)
     .join(" ");

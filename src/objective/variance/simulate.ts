@@ -1,1 +1,0 @@
-export { type SimulationOptions, simulateAdvantageVariance } from "./formulas.js";
