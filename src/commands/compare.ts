@@ -2,6 +2,7 @@ import { readdirSync } from "node:fs";
 import { join } from "node:path";
 import { refuseIfAny } from "../config/options.js";
 import type { RewardSettings } from "../config/schema.js";
+import type { Workload } from "../policy/memory/pass-size.js";
 import type { Comparison } from "../report/comparison.js";
 import { type Report, writeReport } from "../report/write.js";
 import { FORMAT_VERSION, type RunConfig } from "../run/format.js";
@@ -9,18 +10,21 @@ import { readStudy, runPath, STUDY_FILE, type Study } from "../run/study.js";
 import type { LoadedTask } from "../scoring/loaded-task.js";
 import { functionName } from "../scoring/rewards/python.js";
 import type { AnyRow } from "../scoring/task.js";
+import { checkMemory } from "../setup/model.js";
 import { resolve, runToResume } from "../setup/resolve.js";
 import { cannotResume, checkSameRun } from "../setup/resume.js";
 import { editedCode, textOfRewards } from "../setup/reward-code.js";
 import { openRows } from "../setup/rows.js";
-import { prepareTraining } from "../setup/training.js";
+import { prepareTraining, type Training } from "../setup/training.js";
+import { demonstrationsOf } from "../train/demonstrations.js";
+import { grpoWorkload } from "../train/tree-sampling.js";
 import { blame, blameAsync, must, phraseOf, UserError } from "../util/errors.js";
 import { type Hooks, type Notify, note, silent, warning, withHooks } from "../util/events.js";
 import { writeJson } from "../util/files.js";
 import { isFolder, isVacant } from "../util/folders.js";
 import { joined, option, type Phrase, phrase } from "../util/phrase.js";
 import { type Arm, type Design, designOf } from "./compare/arms.js";
-import { type SftOptions, sft } from "./sft.js";
+import { type SftOptions, sft, sftWorkload } from "./sft.js";
 import { type TrainOptions, train } from "./train.js";
 
 /** The options of a comparison's runs. A list of values in place of one makes an arm for each value. */
@@ -80,6 +84,11 @@ function scoringOf(
   return JSON.stringify(sources);
 }
 
+async function workloadOf({ command }: Arm, training: Training): Promise<Workload> {
+  if (command === "sft") return sftWorkload(await demonstrationsOf(training as Training<"sft">));
+  return grpoWorkload((training as Training<"train">).settings, training.prompts);
+}
+
 /** Reads an arm's rows and model as its first run would, and gives the config that this run would have. */
 async function dryRunOf(
   arm: Arm,
@@ -94,6 +103,8 @@ async function dryRunOf(
     throw new UserError(phrase`a score needs ${option("evalData")} or ${option("validationSplit")}.`);
   }
   const training = await prepareTraining(spec, rows, quiet);
+  // What an arm learns from another is known only once that has run, so such an arm's memory is checked by its own runs.
+  if (!arm.learnsFrom) await checkMemory(training, await workloadOf(arm, training), quiet);
   return { config: training.config(), scoring: scoringOf(metric, rows.tasks, spec.settings) };
 }
 

@@ -223,13 +223,15 @@ const memoryInputsOf = (inputs: TrainingInputs): MemoryInputs => ({
   otherModels: sizesOf(inputs.rewardModels),
 });
 
-/** Refuses a run that would be over its memory budget, and downloads no weights. */
+/** What earlier runs leave in the process until it is collected, such as their tokenizers, for each token of a vocabulary. */
+const LEFT_OVER_BYTES = { fixed: 0.05e9, token: 1000 };
+
+/** Refuses a run that would be over its memory budget after other runs in this process. It downloads no weights. */
 export async function checkMemory(inputs: TrainingInputs, workload: Workload, notify: Notify): Promise<void> {
-  planTraining(
-    await engineFor(inputs.settings, inputs.stored.files.architecture, notify),
-    memoryInputsOf(inputs),
-    workload,
-  );
+  const { architecture } = inputs.stored.files;
+  const engine = await engineFor(inputs.settings, architecture, notify);
+  const startBytes = (engine.startBytes ?? 0) + LEFT_OVER_BYTES.fixed + LEFT_OVER_BYTES.token * architecture.vocabSize;
+  planTraining({ ...engine, startBytes }, memoryInputsOf(inputs), workload);
 }
 
 export async function openTrainableModel(

@@ -20,7 +20,7 @@ it.each([
   ["BAD_DATA", { maxPromptTokens: 2 }, 'Raise `maxPromptTokens`, or pass `longPrompts: "skip"`'],
   ["BAD_MODEL", { model: import.meta.dirname }, "config.json"],
   ["OUT_EXISTS", { out: import.meta.dirname }, "another `out`"],
-  ["OUT_OF_MEMORY", { memoryGb: 0.001 }, "`memoryGb`"],
+  ["OUT_OF_MEMORY", { memoryGb: 0.001 }, "Pass `memoryGb: "],
   ["REWARD_FAILED", { task: rewarding(() => "yes") }, "finite number"],
   ["REWARD_TIMEOUT", { task: rewarding(() => new Promise(() => {})), rewardTimeout: 0.01 }, "`rewardTimeout` sets"],
 ])("rejects with %s for %j", async (code, changes, words) => {

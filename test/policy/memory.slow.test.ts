@@ -93,9 +93,9 @@ describe("a refusal", () => {
     expect([less.code, requests]).toEqual(["OUT_OF_MEMORY", []]);
   });
 
-  it("of compare comes before any weight", async () => {
+  it("of compare's last arm comes before any weight of the first", async () => {
     const requests = await mockHub({ "org/large": LARGE });
-    const study = run({ memoryGb: 1, validationSplit: 1, seeds: [0], loraR: [4, 8] });
+    const study = run({ memoryGb: 12, validationSplit: 1, seeds: [0], loraR: [4, 2048] });
     expect([(await failureOf(compare(study))).message, requests]).toEqual([expect.stringContaining("needs about"), []]);
   });
 

@@ -10,7 +10,7 @@ import { takeStep } from "../../src/train/method.js";
 import { scheduledOptimizer } from "../../src/train/schedule.js";
 import { mean, range } from "../../src/util/numbers.js";
 import { dataFile, fixture, json, lines, scratch, storedFloats } from "../support/files.js";
-import { largestGap, load, relativeError, sequenceLogProbs } from "../support/models.js";
+import { largestGap, load, relativeError, sequenceLogProbs, tensorsOf } from "../support/models.js";
 import { collector, letters, ROWS, smallRun } from "../support/runs.js";
 import { trainableModelOf, trainingOf } from "../support/stages.js";
 
@@ -109,12 +109,14 @@ describe("training", () => {
     const long = { data: dataFile([{ question: "a b ".repeat(800) }]), loraDropout: 0.3, promptsPerStep: 1 };
     // Each run of a block in a training pass seeds its dropout, and each training run seeds LoRA's start.
     const seeds = vi.spyOn(bridge(), "seed");
+    // The plan counts the process's own memory, which here would be that of the test runner.
+    vi.spyOn(process.memoryUsage, "rss").mockReturnValue(0);
     const roomy = adapterOf(await train(smallRun(long)));
     const blocksRun = seeds.mock.calls.length - 1;
     const refusal = await train(smallRun({ ...long, memoryGb: 0.305 })).catch((error) => error.message);
-    expect(refusal).toMatch(/needs about .* for a pass over \d+ tokens.*Lower `microBatchTokens`/);
+    expect(refusal).toMatch(/needs about .* for a pass over \d+ tokens.*Pass `memoryGb: /);
     let tightest: unknown;
-    for (let memoryGb = 0.31; !tightest && memoryGb < 0.4; memoryGb += 0.004) {
+    for (let memoryGb = 0.36; !tightest && memoryGb < 0.46; memoryGb += 0.004) {
       tightest = await train(smallRun({ ...long, memoryGb })).catch(() => undefined);
     }
     expect(adapterOf(tightest)).toEqual(roomy);
@@ -138,7 +140,7 @@ describe("training", () => {
     const options = smallRun({ usePeft: false, learningRate: 1e-6, maxSteps: 1 });
     const name = "model.layers.0.mlp.up_proj.weight";
     const after = storedFloats(join((await train(options)).checkpoint, "model.safetensors"))[name];
-    expect(largestGap(after, (await load(options)).weights[name].numbers())).toBeCloseTo(1e-6, 7);
+    expect(largestGap(after, tensorsOf(await load(options))[name].numbers())).toBeCloseTo(1e-6, 7);
   });
 
   it("reuses a rollout, and then clips", async () => {
@@ -183,7 +185,7 @@ describe("training", () => {
 
   it("leaves no folder and no tensor when a run cannot start", async () => {
     const [options, live] = [smallRun({ memoryGb: 0.1 }), bridge().liveTensors()];
-    await expect(train(options)).rejects.toThrow(/weights and the optimizer.*`memoryGb`/);
+    await expect(train(options)).rejects.toThrow(/weights and the optimizer.*Pass `memoryGb: /);
     expect(existsSync(options.out)).toBe(false);
     const task = { ...letters, rewards: { broken: () => Number.NaN } };
     await expect(train(smallRun({ task }))).rejects.toThrow(/"broken" returned NaN on .*rows.jsonl, line \d/);
@@ -200,7 +202,7 @@ it("holds tensors and memory flat over 200 steps, and never touches the base wei
     scheduledOptimizer(session.learner.optimizer, session.ranks, inputs.settings),
   );
   const { policy } = session.learner;
-  const base = () => Object.values(policy.weights).map((weight) => Buffer.from(weight.bytes()).toString("base64"));
+  const base = () => Object.values(tensorsOf(policy)).map((weight) => Buffer.from(weight.bytes()).toString("base64"));
   const [before, live, resident] = [base(), new Set(), []];
   for (const step of range(300, 1)) {
     await takeStep(step, session, method);

@@ -17,7 +17,7 @@ export const machine = {
   threads: setting(whole(1).max(1024).optional(), "CPU threads (default: one for each physical core)", LOCAL),
   memoryGb: setting(
     positive.optional(),
-    "Memory budget in GB (default: 80% of the machine's memory, or of a GPU's free memory)",
+    "Most memory to use, in GB (default: 80% of the machine's memory, or of a GPU's free memory)",
     LOCAL,
   ),
 };
