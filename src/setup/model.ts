@@ -158,9 +158,8 @@ export async function openModel(
   text: ModelText,
   prompts: Prompts,
   hooks: Hooks,
-  scorer?: RewardModels | number,
+  rewardModels?: RewardModels,
 ): Promise<OpenModel> {
-  const rewardModels = typeof scorer === "number" ? undefined : scorer;
   const [{ settings }, { source, chat, architecture }] = [spec, text];
   const notify = hooks.onProgress ?? silent;
   using resources = new Resources();
@@ -193,7 +192,7 @@ export async function openModel(
     const local = localSampler({ model, chat, settings, memory: limits });
     sampler = {
       sample: async (requests, shape, options) =>
-        local.sample(requests, shape, options && { ...options, memory: limitsFor(requests) }),
+        local.sample(requests, shape, { ...options, memory: limitsFor(requests) }),
     };
   }
   const ranks = await meetRanks(engine, settings, hooks, resources);
@@ -207,7 +206,6 @@ export interface TrainableModel extends OpenModel {
   passes: StepPasses;
   /** Samples the steps' trees and the evaluations, from the weights as they are. */
   sampler: Sampler;
-  treeSampler(sampling: SamplingSettings): Sampler;
   /** Sends the adapter to the vLLM server, if one does the sampling. */
   vllm?: AdapterSync;
 }
@@ -223,14 +221,14 @@ const memoryInputsOf = (inputs: TrainingInputs): MemoryInputs => ({
   otherModels: sizesOf(inputs.rewardModels),
 });
 
-/** What earlier runs leave in the process until it is collected, such as their tokenizers, for each token of a vocabulary. */
-const LEFT_OVER_BYTES = { fixed: 0.05e9, token: 1000 };
+/** What earlier runs leave in the process: more of libtorch's code, and a larger JavaScript heap. */
+const LEFT_OVER_BYTES = 0.08e9;
 
 /** Refuses a run that would be over its memory budget after other runs in this process. It downloads no weights. */
 export async function checkMemory(inputs: TrainingInputs, workload: Workload, notify: Notify): Promise<void> {
   const { architecture } = inputs.stored.files;
   const engine = await engineFor(inputs.settings, architecture, notify);
-  const startBytes = (engine.startBytes ?? 0) + LEFT_OVER_BYTES.fixed + LEFT_OVER_BYTES.token * architecture.vocabSize;
+  const startBytes = (engine.startBytes ?? 0) + LEFT_OVER_BYTES;
   planTraining({ ...engine, startBytes }, memoryInputsOf(inputs), workload);
 }
 
@@ -280,6 +278,5 @@ export async function openTrainableModel(
     passes,
     vllm,
     sampler,
-    treeSampler: () => sampler,
   });
 }

@@ -1,5 +1,7 @@
 import { createRequire } from "node:module";
 import { availableParallelism } from "node:os";
+import { setFlagsFromString } from "node:v8";
+import { runInNewContext } from "node:vm";
 import type { MachineSettings } from "../../config/schema.js";
 import { blame, messageOf, must, phraseOf, UserError } from "../../util/errors.js";
 import type { Notify } from "../../util/events.js";
@@ -73,6 +75,16 @@ export function isOutOfMemory(error: unknown): boolean {
   );
 }
 
+/** Measures the process. Where its size matters to the budget, the garbage of earlier runs is collected first. */
+function residentBytes(budget: number): number {
+  if (process.memoryUsage.rss() > budget / 20) {
+    setFlagsFromString("--expose-gc");
+    runInNewContext("gc")();
+    bridge().releaseMemory();
+  }
+  return process.memoryUsage.rss();
+}
+
 /** Sets the engine up if this is its first use, and loads it once for the process. */
 export async function startEngine(settings: MachineSettings, notify: Notify): Promise<Engine> {
   const place = rankEnvironment() ?? { localRank: 0, localSize: 1 };
@@ -91,14 +103,14 @@ export async function startEngine(settings: MachineSettings, notify: Notify): Pr
   const memoryBudget = settings.memoryGb ? settings.memoryGb * 1e9 : 0.8 * device.memory;
   const residentLimit = device.name === "cpu" ? memoryBudget - HEAP_GROWTH_BYTES : Infinity;
   bridge().setResidentLimit(Math.floor(Math.min(residentLimit, Number.MAX_SAFE_INTEGER)));
-  bridge().releaseMemory();
+
   const hasKernels = process.env.GRPO_MA_KERNELS !== "0" && bridge().findOperator("grpo_ma::linear") >= 0;
   return {
     device: device.name,
     dtype,
     kernels: hasKernels && device.name === "cpu" && dtype === "float32",
     memoryBudget,
-    startBytes: process.memoryUsage.rss(),
+    startBytes: residentBytes(memoryBudget),
     ...(device.isAmpereOrLater && dtype === "bfloat16" && (await fastPathsOf(torch, notify))),
   };
 }
