@@ -9,6 +9,7 @@ import { range } from "../util/numbers.js";
 import { type Log, type MetricsLine, metricsLine } from "./format.js";
 import { SET_ASIDE, writePieces } from "./safe-files.js";
 
+const LF = 0x0a;
 const decoder = new TextDecoder();
 const stepLine = z.object({ step: metricsLine.shape.step });
 
@@ -37,7 +38,7 @@ export function readFigures(run: string, log: "metrics" | "eval"): Generator<Met
   return readLines(join(run, `${log}.jsonl`), metricsLine);
 }
 
-/** Yields the lines from the byte `offset` on that are complete and fit `schema`, and skips the others. */
+/** Yields the lines from the byte `offset` on that are JSON and fit `schema`, and skips the others. */
 export function* soundLines<T extends { step: number }>(
   path: string,
   schema: z.ZodType<T> = stepLine as z.ZodType as z.ZodType<T>,
@@ -51,7 +52,7 @@ export function* soundLines<T extends { step: number }>(
     } catch {
       continue;
     }
-    if (text.endsWith("\n")) yield { ...line, text, value };
+    yield { ...line, text, value };
   }
 }
 
@@ -65,6 +66,8 @@ function inOrder<T extends { step: number }>(lines: readonly T[], firstStep: num
     return true;
   });
 }
+
+const withLineFeed = (line: Buffer): Buffer => (line.at(-1) === LF ? line : Buffer.concat([line, Buffer.of(LF)]));
 
 /**
  * Leaves in a log only its sound lines up to `lastStep`, and moves all others to the end of LOG.jsonl.set-aside.
@@ -82,22 +85,24 @@ export function rewindLog(path: string, log: Log, lastStep: number, trustedBytes
   ).filter(({ step }) => step <= lastStep);
   const kept = new Set((holdsMetrics ? inOrder(lines, log === "eval" ? 0 : 1) : lines).map(({ start }) => start));
 
-  let [cut, hasGap]: [number | undefined, boolean] = [undefined, false];
+  let cut: number | undefined;
+  let [hasGap, lacksLineFeed] = [false, false];
   for (const { start, bytes } of linesFrom(path, offset)) {
-    if (kept.has(start)) hasGap ||= cut !== undefined;
-    else {
+    if (kept.has(start)) {
+      hasGap ||= cut !== undefined;
+      lacksLineFeed ||= bytes.at(-1) !== LF;
+    } else {
       cut ??= start;
-      appendFileSync(path + SET_ASIDE, bytes.at(-1) === 0x0a ? bytes : Buffer.concat([bytes, Buffer.from("\n")]));
+      appendFileSync(path + SET_ASIDE, withLineFeed(bytes));
     }
   }
-  if (cut === undefined) return false;
   // The moved lines must be on the disk before they leave the log.
-  appendFileSync(path + SET_ASIDE, "", { flush: true });
+  if (cut !== undefined) appendFileSync(path + SET_ASIDE, "", { flush: true });
   function* remaining(): Generator<Buffer> {
-    for (const { start, bytes } of linesFrom(path)) if (start < offset || kept.has(start)) yield bytes;
+    for (const { start, bytes } of linesFrom(path)) if (start < offset || kept.has(start)) yield withLineFeed(bytes);
   }
-  if (hasGap) writePieces(path, remaining());
-  else truncateSync(path, cut);
+  if (hasGap || lacksLineFeed) writePieces(path, remaining());
+  else if (cut !== undefined) truncateSync(path, cut);
   return hasGap;
 }
 
