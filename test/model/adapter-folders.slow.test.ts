@@ -100,6 +100,16 @@ describe("an adapter's own files", () => {
     expect((await gguf(file, { allowLocalFile: true })).metadata["tokenizer.ggml.tokens"][freeId]).toBe("<own>");
   });
 
+  it("list every added token in an export's config, since Transformers numbers them from that list alone", async () => {
+    const own = adapterOn(model, { "added_tokens.json": JSON.stringify({ "<own>": freeId }) });
+    const { out } = await exportModel({ model: own, out: scratch("merged") });
+    const listed = Object.entries(json(out, "tokenizer_config.json").added_tokens_decoder);
+    expect(listed.map(([id, { content }]) => [Number(id), content])).toEqual([
+      ...stored.added_tokens.map(({ id, content }) => [id, content]),
+      [freeId, "<own>"],
+    ]);
+  });
+
   it("stay with a run's checkpoints and exports, after the adapter's folder is gone", async () => {
     const tokenizer = json(model, "tokenizer.json");
     tokenizer.added_tokens.push({ ...tokenizer.added_tokens[0], id: freeId, content: "<own>", special: false });

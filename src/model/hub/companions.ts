@@ -2,13 +2,15 @@
 import { hash, randomUUID } from "node:crypto";
 import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
+import { z } from "zod";
 import { engineCache } from "../../engine/runtime/tools.js";
-import { type JsonObject, jsonObject, readJson, readText, writeText } from "../../util/files.js";
+import { type JsonObject, jsonObject, readJson, readText, writeJson } from "../../util/files.js";
 import type { Repository } from "./repository.js";
 
+const TOKENIZER_CONFIG = "tokenizer_config.json";
 const TEXT_FILES = [
   "tokenizer.json",
-  "tokenizer_config.json",
+  TOKENIZER_CONFIG,
   "special_tokens_map.json",
   "chat_template.jinja",
   "generation_config.json",
@@ -34,31 +36,53 @@ async function findAll(repository: Repository, names: readonly Name[]): Promise<
   return Object.fromEntries(found.filter(([, path]) => path));
 }
 
-function templateInConfig({ "tokenizer_config.json": path }: Companions): unknown {
-  return path && readJson(path, jsonObject).chat_template;
+const readConfig = (path: string | undefined): JsonObject => (path ? readJson(path, jsonObject) : {});
+
+/** The entries of added_tokens.json, in the form of a tokenizer config's `added_tokens_decoder`. */
+function addedTokensIn(path: string, namedTokens: JsonObject): JsonObject {
+  const special = Object.entries(namedTokens)
+    .flatMap(([key, value]) => (/_tokens?$/.test(key) ? value : []))
+    .map((token) => (token as JsonObject | null)?.content ?? token);
+  const ids = Object.entries(readJson(path, z.record(z.string(), z.int())));
+  return Object.fromEntries(ids.map(([content, id]) => [id, { content, special: special.includes(content) }]));
+}
+
+/** Writes a tokenizer config to the cache, under a name that follows from its content, and returns the path. */
+function cachedConfig(config: JsonObject): string {
+  const path = join(engineCache(), "tokenizers", `${hash("sha256", JSON.stringify(config))}.json`);
+  if (!existsSync(path)) writeJson(path, config);
+  return path;
 }
 
 /**
  * The adapter's files in place of the base model's. Transformers 4 and 5 keep one setting in different files, so a file
  * of the base is also left out where it would override what the adapter says in another.
  */
-function overlaid(base: Companions, own: Companions): Companions {
-  const kept = { ...base };
-  if (own["tokenizer_config.json"]) delete kept["special_tokens_map.json"];
-  if (own["preprocessor_config.json"]) delete kept["processor_config.json"];
-  if (own["chat_template.jinja"] || own["chat_template.json"] || templateInConfig(own)) {
-    delete kept["chat_template.jinja"];
-    delete kept["chat_template.json"];
-  } else if (own["tokenizer_config.json"] && !kept["chat_template.jinja"] && !kept["chat_template.json"]) {
-    // The adapter has no template, and replaces the file that holds the base's. That template gets a file of its own.
-    const template = templateInConfig(base);
-    if (typeof template === "string") {
-      const path = join(engineCache(), "templates", `${hash("sha256", template)}.jinja`);
-      if (!existsSync(path)) writeText(path, template);
-      kept["chat_template.jinja"] = path;
-    }
+function overlaid(base: Companions, { [ADDED_TOKENS]: addedTokens, ...own }: Companions): Companions {
+  const [baseConfig, ownConfig] = [readConfig(base[TOKENIZER_CONFIG]), readConfig(own[TOKENIZER_CONFIG])];
+  const hasTemplate = own["chat_template.jinja"] || own["chat_template.json"] || ownConfig.chat_template;
+  const overridden = [
+    own[TOKENIZER_CONFIG] && "special_tokens_map.json",
+    own["preprocessor_config.json"] && "processor_config.json",
+    ...(hasTemplate ? ["chat_template.jinja", "chat_template.json"] : []),
+  ];
+  const kept = Object.entries(base).filter(([name]) => !overridden.includes(name));
+  const companions: Companions = { ...Object.fromEntries(kept), ...own };
+
+  // The tokenizer's config must keep the base's template where the adapter has none, and must list every added token.
+  const config = own[TOKENIZER_CONFIG] ? ownConfig : baseConfig;
+  const missing: JsonObject = {};
+  if (!hasTemplate && !config.chat_template && baseConfig.chat_template)
+    missing.chat_template = baseConfig.chat_template;
+  if (addedTokens) {
+    const listed = addedTokensIn(addedTokens, { ...readConfig(companions["special_tokens_map.json"]), ...config });
+    // Transformers takes this key as the whole list, so it must also have the tokens that tokenizer.json adds.
+    const stored = (readConfig(companions["tokenizer.json"]).added_tokens ?? []) as JsonObject[];
+    const known = Object.fromEntries(stored.map(({ id, ...token }) => [id, token]));
+    missing.added_tokens_decoder = { ...listed, ...known, ...(config.added_tokens_decoder as JsonObject | undefined) };
   }
-  return { ...kept, ...own };
+  if (Object.keys(missing).length > 0) companions[TOKENIZER_CONFIG] = cachedConfig({ ...config, ...missing });
+  return companions;
 }
 
 /** `adapterFiles` has the contents of the adapter's own files, since its folder may be gone before they are saved. */
@@ -68,9 +92,11 @@ export async function findCompanions(
   hasVision: boolean,
 ): Promise<{ companions: Companions; adapterFiles: Map<string, Buffer> }> {
   const names = [...TEXT_FILES, ...(hasVision ? VISION_FILES : [])];
-  const own = adapter && adapter.id !== base.id ? await findAll(adapter, [...names, ADDED_TOKENS]) : {};
+  const companions = await findAll(base, names);
+  if (!adapter || adapter.id === base.id) return { companions, adapterFiles: new Map() };
+  const own = await findAll(adapter, [...names, ADDED_TOKENS]);
   return {
-    companions: overlaid(await findAll(base, names), own),
+    companions: overlaid(companions, own),
     adapterFiles: new Map(Object.entries(own).map(([name, path]) => [name, readFileSync(path)])),
   };
 }
