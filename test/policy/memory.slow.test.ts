@@ -108,7 +108,7 @@ describe("a refusal", () => {
     ["train", { memoryGb: 4, usePeft: false }, "usePeft"],
     ["sft", { memoryGb: 2 }, "loraR"],
     ["eval", { memoryGb: 1.45 }, "maxThoughtTokens"],
-    ["plan", { memoryGb: 8 }, "maxThoughtTokens"],
+    ["plan", { memoryGb: 8 }, "maxAnswerTokens"],
   ])("of %s with %j gives settings that fit", async (name, changes, key) => {
     const advice = await followAdvice(COMMANDS[name], changes, await mockHub({ "org/large": LARGE }));
     expect(advice).toHaveProperty(key);
