@@ -3,8 +3,8 @@ import { cpus } from "node:os";
 import { parseArgs } from "node:util";
 import { taskSettings } from "../dist/config/schema.js";
 import type { Drawing } from "../dist/images/picture.js";
-import { SIMULATOR_TASKS } from "../dist/tasks/manipulation/manipulation.js";
-import type { ManipulationRow } from "../dist/tasks/manipulation/manipulation-rows.js";
+import type { ManipulationRow } from "../dist/tasks/manipulation/manipulation.js";
+import { manipulation } from "../dist/tasks/manipulation/manipulation.js";
 import { must } from "../dist/util/errors.js";
 import { largest, mean, range } from "../dist/util/numbers.js";
 
@@ -17,7 +17,7 @@ const TARGET_MS = 500;
 const GRID = 28;
 
 /** Each new simulator starts with no scene built. */
-const newTask = () => SIMULATOR_TASKS.manipulation({ ...settings, think: false, unsafeNoSandbox: false });
+const newTask = () => manipulation({ ...settings, think: false, unsafeNoSandbox: false });
 let task = newTask();
 const rowsOf = (split: "train" | "test"): ManipulationRow[] =>
   must(task.generate)(split, 0).map((row) => must(task.read)(row, "."));

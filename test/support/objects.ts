@@ -1,9 +1,9 @@
 /** Small articulated objects, written as files. */
 import { mkdirSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
-import { readManipulationRow } from "../../src/tasks/manipulation/manipulation-rows.js";
+import { readManipulationRow } from "../../src/tasks/manipulation/manipulation.js";
 import { pull } from "../../src/tasks/manipulation/simulator/physics.js";
-import { Stage } from "../../src/tasks/manipulation/simulator/scene.js";
+import { SceneCache } from "../../src/tasks/manipulation/simulator/scene.js";
 import { scratch } from "./files.js";
 
 /** Writes files by their relative paths, and returns the folder. */
@@ -54,9 +54,9 @@ export const CUPBOARD = robot(
 export const FROM_FRONT = { position: [2.5, 0, 0], target: [0, 0, 0] };
 
 export function viewOf(fields) {
-  const [stage, row] = [new Stage(), readManipulationRow({ camera: FROM_FRONT, ...fields }, ".")];
-  stage.check(row);
-  return stage.view(row);
+  const [cache, row] = [new SceneCache(), readManipulationRow({ camera: FROM_FRONT, ...fields }, ".")];
+  cache.check(row);
+  return cache.view(row);
 }
 
 /** Where FROM_FRONT shows a point, by the pinhole formula. */

@@ -10,15 +10,16 @@ import { must } from "../../util/errors.js";
 import { type ImageRow, MAX_ITEMS } from "./rows.js";
 
 export interface AnswerKind<Value> {
-  /** How the prompt asks for it. */
+  /** The words in which the prompt asks for this kind of answer. */
   request: string;
-  /** Passes over words around the value. Undefined if there is no value, or a choice of several. */
+  /** Reads the value, and ignores words around it. Gives undefined if there is no value, or a choice of several. */
   parse(answer: string): Value | undefined;
   /** Whether the answer is that value and nothing more. */
   isBare(answer: string, value: Value): boolean;
 }
 
-const outlineOf = (answer: string): string => maskCoordinates(answer, "#").replace(/\s/g, "");
+/** The answer with each list of coordinates as "#", and with no white space: "[[1, 2], [3, 4]]" gives "[#,#]". */
+const skeletonOf = (answer: string): string => maskCoordinates(answer, "#").replace(/\s/g, "");
 
 function oneList<Value extends number[]>(length: Value["length"], request: string): AnswerKind<Value> {
   return {
@@ -27,20 +28,20 @@ function oneList<Value extends number[]>(length: Value["length"], request: strin
       const [list, ...others] = coordinateLists(answer);
       return list?.length === length && others.length === 0 ? (list as Value) : undefined;
     },
-    isBare: (answer) => outlineOf(answer) === "#",
+    isBare: (answer) => skeletonOf(answer) === "#",
   };
 }
 
 export const BOX = oneList<Box>(4, "the box as [x1, y1, x2, y2]");
-/** Null stands for no box: an empty list, or an empty answer. */
+/** A box, or null where the answer is empty or is an empty list. */
 export const BOX_OR_NONE: AnswerKind<Box | null> = {
   request: BOX.request,
   parse(answer) {
-    const outline = outlineOf(answer);
-    const isNone = outline === "" || (outline.includes("[]") && coordinateLists(answer).length === 0);
+    const skeleton = skeletonOf(answer);
+    const isNone = skeleton === "" || (skeleton.includes("[]") && coordinateLists(answer).length === 0);
     return isNone ? null : BOX.parse(answer);
   },
-  isBare: (answer) => ["", "[]", "#"].includes(outlineOf(answer)),
+  isBare: (answer) => ["", "[]", "#"].includes(skeletonOf(answer)),
 };
 export const pointOn = (target: string): AnswerKind<Point> => oneList<Point>(2, `one point on ${target} as [x, y]`);
 export const PATH: AnswerKind<Point[]> = {
@@ -50,10 +51,10 @@ export const PATH: AnswerKind<Point[]> = {
     const isPath = lists.length > 0 && lists.length <= MAX_ITEMS && lists.every((list) => list.length === 2);
     return isPath ? (lists as Point[]) : undefined;
   },
-  isBare: (answer, path) => outlineOf(answer) === `[${path.map(() => "#")}]`,
+  isBare: (answer, path) => skeletonOf(answer) === `[${path.map(() => "#")}]`,
 };
 
-/** What the last answer tag holds, whatever the rest of the response is like. */
+/** Reads the value in the last answer tag, whether or not the response is well formed. */
 export function answerOf<Value>(kind: AnswerKind<Value>, { completion }: { completion: string }): Value | undefined {
   const answer = lastSection(completion, "answer");
   return answer === undefined ? undefined : kind.parse(answer);
@@ -62,27 +63,27 @@ export function answerOf<Value>(kind: AnswerKind<Value>, { completion }: { compl
 export const listText = (values: readonly number[]): string =>
   `[${values.map((value) => Number(value.toFixed(6))).join(", ")}]`;
 
-/** Which ninth of the image a point is in. */
+/** Names the ninth of the image that a point is in, such as "top left". */
 export function placeOf([x, y]: Point, { width, height }: Size): string {
   const third = (share: number): number => Math.min(2, Math.max(0, Math.floor(3 * share)));
   return `${["top", "middle", "bottom"][third(y / height)]} ${["left", "centre", "right"][third(x / width)]}`;
 }
 
-type Lesson = Record<"think" | "answer", string>;
+type Solution = Record<"think" | "answer", string>;
 
-interface Parts<Row> {
+interface TaskParts<Row> {
   accuracy: Reward<Row>;
-  /** For a row that allows more answers than the prompt asks for. */
+  /** Gives the kind of answer for a row that allows more than the prompt asks for, such as an empty list. */
   kindFor?(row: Row): AnswerKind<unknown>;
-  /** What `sft` teaches, given the first image's size. */
-  lesson(row: Row, size: Size): Lesson | Promise<Lesson>;
+  /** Gives the thought and the answer that `sft` teaches. `size` is the first image's. */
+  solution(row: Row, size: Size): Solution | Promise<Solution>;
 }
 
-/** The part of a task that follows from the kind of its answer. */
+/** Makes a task's prompt, rewards and demonstration from the kind of its answer. */
 export function imageTask<Row extends ImageRow, Value>(
   kind: AnswerKind<Value>,
   think: boolean,
-  { accuracy, lesson, kindFor }: Parts<Row>,
+  { accuracy, solution, kindFor }: TaskParts<Row>,
 ): Task<Row> {
   const sections = think ? ["think", "answer"] : ["answer"];
   const opening = think ? "Think in <think></think>, without stating the answer. Then give" : "Give only";
@@ -99,7 +100,7 @@ export function imageTask<Row extends ImageRow, Value>(
     rewards: { format, accuracy },
     async demonstration(row) {
       const size = await measureImage(locateImage(must(row.images[0]), row.folder));
-      return demonstrate(sections, await lesson(row, size));
+      return demonstrate(sections, await solution(row, size));
     },
   };
 }

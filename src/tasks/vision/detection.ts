@@ -1,4 +1,4 @@
-/** Box the thing that the question names. */
+/** The detection task: the model draws a box around the thing that the question names. */
 import { z } from "zod";
 import { areaOf, type Box, centreOf, iou, type Point } from "../../images/geometry.js";
 import type { Mark } from "../../images/picture.js";
@@ -11,7 +11,7 @@ import { generator, plainScene } from "./generated/placement.js";
 import { boxSchema, checkLabelledSize, checkPixels, type ImageRow, labelField, readImageRow, shown } from "./rows.js";
 
 export interface DetectionRow extends ImageRow {
-  /** Any of them is right. With none, the right answer is an empty one. */
+  /** An answer may match any of these boxes. If there are none, the right answer is an empty one. */
   boxes: Box[];
 }
 
@@ -44,7 +44,7 @@ export const detection: BuiltIn<DetectionRow> = (options) => ({
   ...imageTask(BOX, options.think, {
     accuracy,
     kindFor: ({ boxes }) => (boxes.length === 0 ? BOX_OR_NONE : BOX),
-    lesson: ({ boxes: [box] }, size) => ({
+    solution: ({ boxes: [box] }, size) => ({
       think: box ? placeOf(centreOf(box), size) : "none",
       answer: listText(box ?? []),
     }),

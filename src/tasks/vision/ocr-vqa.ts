@@ -1,5 +1,6 @@
-/** Answer a question from the text in an image. */
+/** The ocr-vqa task: the model answers a question from the text in an image. */
 import { distance } from "fastest-levenshtein";
+import { lastSection } from "../../scoring/sections.js";
 import type { BuiltIn, Sample } from "../../scoring/task.js";
 import { must } from "../../util/errors.js";
 import type { JsonObject } from "../../util/files.js";
@@ -9,12 +10,12 @@ import { BRIGHT_COLOURS, generator, type SceneMaker, scatter } from "./generated
 import type { Shape } from "./generated/shapes.js";
 import { field, type ImageRow, optionalField, readImageRow, shown, structured } from "./rows.js";
 
-export interface ReadingRow extends ImageRow {
-  /** Any of them is right. */
+export interface OcrRow extends ImageRow {
+  /** A response may match any of these texts. */
   answers: string[];
 }
 
-/** Together they bound the time of one reward. */
+/** These limits bound the time that one reward takes. */
 const [MAX_ANSWERS, MAX_ANSWER_LENGTH] = [100, 2000];
 
 const TEXT: AnswerKind<string> = {
@@ -25,9 +26,9 @@ const TEXT: AnswerKind<string> = {
 
 const normalised = (text: string): string => text.toLowerCase().trim().replace(/\s+/g, " ");
 
-/** 1 − Levenshtein / the longer length, over code points; 0 below a half. */
+/** ANLS's similarity: 1 − the Levenshtein distance / the longer length, in code points, and 0 if that is below a half. */
 function similarity(answer: string, truth: string): number {
-  // A code point is at most two units, so this answer is over twice as long as the truth.
+  // A code point is at most two UTF-16 units, so this answer is over twice as long as the truth.
   if (answer.length > 4 * truth.length) return 0;
   // The library counts UTF-16 units, so each of the truth's code points gets one unit, and all others share one.
   const units = new Map(Array.from(truth, (character, i) => [character, String.fromCharCode(i + 1)]));
@@ -37,16 +38,18 @@ function similarity(answer: string, truth: string): number {
   return score < 0.5 ? 0 : score;
 }
 
-function accuracy(sample: Sample<ReadingRow>): number {
+function accuracy(sample: Sample<OcrRow>): number {
   const answer = normalised(answerOf(TEXT, sample) ?? "");
   return largest(sample.row.answers.map((truth) => similarity(answer, normalised(truth))));
 }
 
-function read(data: JsonObject, folder: string): ReadingRow {
+function read(data: JsonObject, folder: string): OcrRow {
   const row = readImageRow(data, folder);
-  // `answer` is text even where it looks like a list.
-  const value = structured(optionalField(data, ["answers"])) ?? field(data, ["answers", "answer"]);
-  if (typeof value === "string" && /^\s*\[\s*["'].*\]\s*$/s.test(value) && optionalField(data, ["answers"])) {
+  const given = field(data, ["answers", "answer"]);
+  // A table holds a list as text. In `answer`, text such as [1, 2] may be what the image says, so only quotes mark a list.
+  const isQuotedList = typeof given === "string" && /^\s*\[\s*["'].*\]\s*$/s.test(given);
+  const value = isQuotedList || optionalField(data, ["answers"]) !== undefined ? structured(given) : given;
+  if (isQuotedList && typeof value === "string") {
     throw new Error(`"answers" is not a valid list: ${shown(value)}; put commas between its items`);
   }
   const list: unknown[] = [value].flat();
@@ -57,10 +60,13 @@ function read(data: JsonObject, folder: string): ReadingRow {
   if (answers.length > MAX_ANSWERS || answers.some((one) => one.length > MAX_ANSWER_LENGTH)) {
     throw new Error(`"answers" is over the limit of ${MAX_ANSWERS} answers of ${MAX_ANSWER_LENGTH} characters`);
   }
+  if (answers.every((one) => lastSection(`<answer>${one}</answer>`, "answer") !== one)) {
+    throw new Error(`no response could match ${shown(value)}, since it holds an answer tag`);
+  }
   return { ...row, answers };
 }
 
-/** Signs of different colours, each with a number of three or four digits. */
+/** Makes a scene of signs in different colours, each with a number of three or four digits. */
 const signScene: SceneMaker = (random, size) => {
   // A digit is 3 × 5 dots, with one dot of space around it.
   const dot = Math.floor(size / 40);
@@ -84,10 +90,10 @@ const signScene: SceneMaker = (random, size) => {
   };
 };
 
-export const ocrVqa: BuiltIn<ReadingRow> = (options) => ({
+export const ocrVqa: BuiltIn<OcrRow> = (options) => ({
   ...imageTask(TEXT, options.think, {
     accuracy,
-    lesson: ({ answers }) => ({ think: "find the text and read it", answer: must(answers[0]) }),
+    solution: ({ answers }) => ({ think: "find the text and read it", answer: must(answers[0]) }),
   }),
   read,
   metrics: (samples) => ({ anls: mean(samples.map(accuracy)) }),

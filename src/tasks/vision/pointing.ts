@@ -1,4 +1,4 @@
-/** Point at a region: at the part that an action needs (affordance), or at the thing that meets a need (demand). */
+/** The pointing tasks: the model points at the part that an action needs (affordance) or at what meets a need (demand). */
 
 import { contains } from "../../images/mask.js";
 import type { Mark } from "../../images/picture.js";
@@ -26,7 +26,7 @@ function pointing(name: string, target: string, makeScene: SceneMaker): BuiltIn<
           const point = answerOf(kind, sample);
           return point !== undefined && contains(await maskFor(sample.row.mask, must(sample.images[0])), point);
         },
-        async lesson(row: PointingRow, size) {
+        async solution(row: PointingRow, size) {
           const point = innerPoint(await maskFor(row.mask, size));
           return { think: placeOf(point, size), answer: listText(point) };
         },

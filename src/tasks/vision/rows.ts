@@ -14,9 +14,9 @@ import { sceneDrawing, sceneSchema } from "./generated/shapes.js";
 
 export interface ImageRow {
   question: string;
-  /** Positions refer to the first. */
+  /** Coordinates refer to the first of these images. */
   images: ImageInput[];
-  /** What relative paths start from. */
+  /** The folder that the row's relative paths start from. */
   folder: string;
   /** The size of image that the labels were made for, where the data states it. */
   labelledSize?: Size;
@@ -25,7 +25,7 @@ export interface ImageRow {
 export const shown = (value: unknown): string =>
   inspect(value, { maxStringLength: 60, maxArrayLength: 6, breakLength: Infinity, compact: true });
 
-/** The first of these fields that is filled in. A table has an empty cell where JSON has no field. */
+/** Gives the first of these fields that is filled in. An empty cell of a table counts as a missing field. */
 export function optionalField(row: JsonObject, names: readonly string[]): unknown {
   for (const name of names) {
     const value = fieldOf(row, name) ?? "";
@@ -45,20 +45,20 @@ function plain({ source, text, items, fields }: Literal): unknown {
   return text ?? items?.map(plain) ?? (/\d/.test(source) ? Number(source) : null);
 }
 
-/** A list or an object that a table holds as text, in JSON or as Python prints it. Anything else comes back as it is. */
+/** Parses a list or an object that a table holds as text, in JSON or as Python prints it. Other values are unchanged. */
 export function structured(value: unknown): unknown {
   if (typeof value !== "string" || !/^\s*([[{]|\(.*,)/.test(value)) return value;
   for (const parse of [JSON.parse, (text: string) => plain(parsePythonLiteral(text))]) {
     try {
       return parse(value);
     } catch {
-      // It may be a path or an answer that starts with a bracket. Where it is not, the field's own check says so.
+      // The text may be a path or an answer that starts with a bracket. If it is not, the field's own check refuses it.
     }
   }
   return value;
 }
 
-/** A generated scene, a file's bytes, or else what the row holds. */
+/** Turns a generated scene into a drawing, and base64 text into bytes. Other values are unchanged. */
 export function imageInput(value: unknown): ImageInput {
   if (typeof value === "string" && BASE64_FILE.test(value)) return { bytes: value };
   if (!isObject(value) || !("shapes" in value)) return value as ImageInput;
@@ -68,7 +68,7 @@ export function imageInput(value: unknown): ImageInput {
 const isPath = (input: unknown): input is string => typeof input === "string" && !input.startsWith("data:");
 const cocoSchema = z.object({ split: z.string(), width: z.number().nullish(), height: z.number().nullish() });
 
-/** Public data sets name their images from a folder that lies near the file of labels. */
+/** Finds the folder that holds an image. Public data sets keep images in one of a few places near the file of labels. */
 function imageFolder(image: unknown, folder: string, split: string | undefined): string {
   if (!isPath(image)) return folder;
   const nearby =
@@ -103,11 +103,11 @@ export function checkLabelledSize({ labelledSize }: ImageRow, size: Size): void 
 
 const MAX_COORDINATE = 1e9;
 const coordinate = z.number().min(-MAX_COORDINATE).max(MAX_COORDINATE);
-/** For long lists, where a schema would keep a complaint about every item. */
+/** Checks a long list of coordinates. A Zod schema would build an error for every bad item. */
 export const isNumbers = (value: unknown): value is number[] =>
   Array.isArray(value) && value.every((one) => typeof one === "number" && Math.abs(one) <= MAX_COORDINATE);
 
-/** Of the boxes or points in a label or an answer. It bounds the time of one reward. */
+/** The most boxes or points in a label or an answer, which bounds the time that one reward takes. */
 export const MAX_ITEMS = 1000;
 
 export function labelField(row: JsonObject, names: readonly [string, ...string[]]): unknown {
@@ -118,7 +118,7 @@ export function labelField(row: JsonObject, names: readonly [string, ...string[]
 }
 
 export const pointSchema = z.tuple([coordinate, coordinate]);
-/** Two corners, or ShareRobot's corner and size. */
+/** A box as two corners, or as a corner and a size, which is how ShareRobot writes it. */
 export const boxSchema = z.union([
   z.tuple([coordinate, coordinate, coordinate, coordinate]),
   z

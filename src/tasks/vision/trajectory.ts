@@ -1,4 +1,4 @@
-/** Give the path that carries an instruction out. */
+/** The trajectory task: the model gives the path that carries out an instruction. */
 import { z } from "zod";
 import { centreOf, distance, frechet, hausdorff, type Point, rmse } from "../../images/geometry.js";
 import type { Mark } from "../../images/picture.js";
@@ -18,7 +18,7 @@ type Measure = (a: Point[], b: Point[]) => number;
 const endpoint: Measure = (a, b) => distance(must(a.at(-1)), must(b.at(-1)));
 const startpoint: Measure = (a, b) => distance(must(a[0]), must(b[0]));
 
-/** Each distance d, on x / width and y / height, earns exp(−d / scale). */
+/** The reward's terms. Each distance d is measured on x / width and y / height, and earns exp(−d / scale). */
 const TERMS: [Measure, scale: number][] = [
   [frechet, 0.1],
   [hausdorff, 0.1],
@@ -62,7 +62,7 @@ function metrics(samples: Sample<TrajectoryRow>[]): Record<string, number> {
 export const trajectory: BuiltIn<TrajectoryRow> = (options) => ({
   ...imageTask<TrajectoryRow, Point[]>(PATH, options.think, {
     accuracy: (sample) => closeness(sample, options.trajectoryStart),
-    lesson: ({ path }, size) => ({
+    solution: ({ path }, size) => ({
       think: `${placeOf(must(path[0]), size)} to ${placeOf(must(path.at(-1)), size)}`,
       answer: `[${path.map(listText).join(", ")}]`,
     }),

@@ -4,15 +4,14 @@ import { describe, expect, it } from "vitest";
 import { parseSettings } from "../../../src/config/options.js";
 import { readRecipe } from "../../../src/config/recipe.js";
 import { score } from "../../../src/index.js";
-import { SIMULATOR_TASKS } from "../../../src/tasks/manipulation/manipulation.js";
+import { manipulation } from "../../../src/tasks/manipulation/manipulation.js";
 import { KINDS, SEEN_KINDS } from "../../../src/tasks/manipulation/objects/kinds.js";
 import { mean, range } from "../../../src/util/numbers.js";
 import { dataFile, scratch } from "../../support/files.js";
 import { CUPBOARD, FROM_FRONT, pixelOf, pullAt, single, slab, tree, urdfFile, viewOf } from "../../support/objects.js";
 import { rowsOf, scoresOf } from "../../support/tasks.js";
 
-const taskWith = (options = {}) =>
-  SIMULATOR_TASKS.manipulation({ think: true, scenes: 70, sceneSize: 112, ...options });
+const taskWith = (options = {}) => manipulation({ think: true, scenes: 70, sceneSize: 112, ...options });
 const said = (answer) => `<think>The door.</think><answer>${answer}</answer>`;
 const [DOOR, FRAME] = [
   [0.02, 0.1, -0.1],
@@ -109,6 +108,8 @@ describe("the manipulation task", () => {
     [{ urdf: "gone.urdf" }, /line 1: .*gone.urdf: there is no such file/],
     [{ urdf: undefined }, /no "urdf"/],
     [{ camera: undefined }, /no "camera"/],
+    [{ camera: { ...FROM_FRONT, target: [5, 0, 0] } }, /no pull that was tried succeeds/],
+    [{ camera: { ...FROM_FRONT, position: [-2.5, 0, 0] } }, /no pull that was tried succeeds/],
     [{ camera: { ...FROM_FRONT, fovy: 40 } }, /fovy/],
     [{ camera: { ...FROM_FRONT, fov: 0.6 } }, /camera.fov/],
     [{ camera: { position: [1, 1, 1], target: [1, 1, 1] } }, /must differ/],

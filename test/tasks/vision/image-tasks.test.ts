@@ -9,14 +9,18 @@ import { affordanceRows } from "../../../src/data/formats/affordance-folders.js"
 import { drawMarks, MARK_COLOURS } from "../../../src/images/marks.js";
 import { score } from "../../../src/index.js";
 import { moveCoordinates } from "../../../src/scoring/coordinates.js";
+import { detection } from "../../../src/tasks/vision/detection.js";
 import { sceneDrawing } from "../../../src/tasks/vision/generated/shapes.js";
-import { IMAGE_TASKS } from "../../../src/tasks/vision/image-tasks.js";
+import { ocrVqa } from "../../../src/tasks/vision/ocr-vqa.js";
+import { affordance, demand } from "../../../src/tasks/vision/pointing.js";
+import { trajectory } from "../../../src/tasks/vision/trajectory.js";
 import { mean, range } from "../../../src/util/numbers.js";
 import { dataFile, file, scratch } from "../../support/files.js";
 import { scoresOf } from "../../support/tasks.js";
 import { CASES, checked, DEFAULTS, SIZE, saying, stored, withImage } from "../../support/vision-tasks.js";
 
 const DATA = process.env.GRPO_MA_TEST_DATA;
+const IMAGE_TASKS = { detection, affordance, demand, trajectory, "ocr-vqa": ocrVqa };
 const NAMES = Object.keys(IMAGE_TASKS);
 const LABELS = {
   detection: { answer: [10, 10, 30, 20] },
@@ -200,9 +204,20 @@ describe("rows", () => {
     ["ocr-vqa", { answers: [] }, /some text/],
     ["ocr-vqa", { answers: null }, /"answers" is null/],
     ["ocr-vqa", { answers: "['a' 'b']" }, /commas between/],
+    ["ocr-vqa", { answer: "['a' 'b']" }, /commas between/],
+    ["ocr-vqa", { answer: "<answer>15</answer>" }, /no response could match/],
     ["ocr-vqa", { answers: ["a".repeat(2001)] }, /over the limit/],
   ])("of %s are refused with the cause (%#)", async (task, labels, message) => {
     await expect(checked(task, labels)).rejects.toThrow(message);
+  });
+
+  it("of ocr-vqa may hold a list of texts in `answer`, where other brackets are text", async () => {
+    const cases = [
+      { truth: '["15"]', answer: "15" },
+      { truth: "['a', 'b']", answer: "b" },
+      { truth: "[1, 2]", answer: "[1, 2]" },
+    ];
+    expect(accuracies(await scoredCases("ocr-vqa", cases))).toEqual([1, 1, 1]);
   });
 
   it("come from a table whose lists are text, and mix tasks", async () => {

@@ -1,4 +1,4 @@
-/** Draws scenes of the URDF objects in a folder. */
+/** Generates random scenes of the URDF objects in a folder. */
 import { readdirSync } from "node:fs";
 import { basename, dirname, join, relative, resolve } from "node:path";
 import { z } from "zod";
@@ -6,12 +6,12 @@ import { blame, must, UserError } from "../../../util/errors.js";
 import { readJson } from "../../../util/files.js";
 import { largest, range } from "../../../util/numbers.js";
 import { type Articulated, type Part, scaled, withJoints } from "../simulator/object.js";
-import type { Stage } from "../simulator/scene.js";
+import type { SceneCache } from "../simulator/scene.js";
 import { plus, times, type Vector } from "../simulator/vectors.js";
 import { fileSize } from "../urdf/meshes.js";
-import { Dice } from "./dice.js";
 import { OBJECT_SIZE } from "./kinds.js";
-import { bestDraw, drawViewpoint, promise, rounded, type Split, type Viewpoint } from "./scene-generator.js";
+import { Rng } from "./rng.js";
+import { bestDraw, drawViewpoint, pullablePixels, rounded, type SceneRow, type Split } from "./scene-generator.js";
 
 /** The categories of PartNet-Mobility that ManipLLM tests on and does not train on. */
 const PARTNET_UNSEEN = "Faucet Kettle Oven Phone Scissors Stapler Table Toilet USB WashingMachine Window".split(" ");
@@ -23,7 +23,7 @@ interface Category {
   urdfs: string[];
 }
 
-/** Hidden files are left out, and so are the changed copies that tools leave beside a mobility.urdf. */
+/** Lists a folder's URDFs, without hidden files or the changed copies that tools leave beside a mobility.urdf. */
 function urdfsIn(folder: string): string[] {
   const names = blame(`Cannot read the folder ${folder}`, () =>
     readdirSync(folder, { recursive: true, encoding: "utf8" }),
@@ -60,12 +60,12 @@ function objectsFor(split: Split, { isSeen, urdfs }: Category): string[] {
 }
 
 /** Half of the joints stay where they start; the rest go up to halfway to their farther limit. */
-function drawJoints(dice: Dice, parts: readonly Part[]): Record<string, number> {
-  const moved = parts.filter(({ mimic }) => !mimic && dice.chance(0.5));
+function drawJoints(rng: Rng, parts: readonly Part[]): Record<string, number> {
+  const moved = parts.filter(({ mimic }) => !mimic && rng.chance(0.5));
   return Object.fromEntries(
     moved.map(({ name, value, limits: [lower, upper] = [0, Math.PI] }) => {
       const travel = upper - value >= value - lower ? upper - value : lower - value;
-      return [name, Math.min(upper, Math.max(lower, rounded(value + dice.between(0, 0.5) * travel)))];
+      return [name, Math.min(upper, Math.max(lower, rounded(value + rng.between(0, 0.5) * travel)))];
     }),
   );
 }
@@ -75,18 +75,18 @@ function facingOf(object: Articulated, target: Vector): number {
   const sides = [1, 0, 0.5, 1.5].map((turns) => turns * Math.PI);
   const scores = sides.map((azimuth, i) => {
     const position = plus(target, times([Math.cos(azimuth), Math.sin(azimuth), 0.5], 4.5));
-    return promise(object, { position, target }) * (i === 0 ? 1.5 : 1);
+    return pullablePixels(object, { position, target }) * (i === 0 ? 1.5 : 1);
   });
   return must(sides[scores.indexOf(largest(scores))]);
 }
 
-/** Scenes of one object, less those in which nothing promises to move. */
-function scenesOf(stage: Stage, urdf: string, split: Split, dice: Dice, count: number): object[] {
-  const [{ parts, shapes }, { centre, across }] = [stage.object(urdf), stage.outline(urdf)];
+/** Makes up to `count` scenes of one object. Those that show nothing to pull are dropped. */
+function scenesOf(cache: SceneCache, urdf: string, split: Split, rng: Rng, count: number): SceneRow[] {
+  const [{ parts, shapes }, { centre, across }] = [cache.object(urdf), cache.summary(urdf)];
   const scale = Number((OBJECT_SIZE / across).toPrecision(4));
   const target = times(centre, scale);
-  const draw = (facing: number): [{ camera: Viewpoint }, Articulated] => {
-    const row = { urdf, scale, joints: drawJoints(dice, parts), camera: drawViewpoint(dice, split, target, facing) };
+  const draw = (facing: number): [SceneRow, Articulated] => {
+    const row = { urdf, scale, joints: drawJoints(rng, parts), camera: drawViewpoint(rng, split, target, facing) };
     return [row, scaled({ parts: withJoints(parts, row.joints), shapes }, scale)];
   };
   return blame(urdf, () => {
@@ -98,14 +98,14 @@ function scenesOf(stage: Stage, urdf: string, split: Split, dice: Dice, count: n
   });
 }
 
-/** Each category is as likely as any other. An object that never shows anything to pull is left out. */
-export function folderScenes(stage: Stage, folder: string, split: Split, seed: number, count: number): object[] {
-  const dice = new Dice(["folder scenes", split, split === "train" ? seed : 0]);
+/** Makes `count` scenes, with each category equally likely. An object that never shows anything to pull is left out. */
+export function folderScenes(cache: SceneCache, folder: string, split: Split, seed: number, count: number): SceneRow[] {
+  const rng = new Rng(["folder scenes", split, split === "train" ? seed : 0]);
   let categories = categoriesIn(resolve(folder)).map((category) => ({
     ...category,
     urdfs: objectsFor(split, category),
   }));
-  const rows: { order: number; row: object }[] = [];
+  const rows: { order: number; row: SceneRow }[] = [];
   const useful = new Set<string>();
   while (rows.length < count) {
     categories = categories.filter(({ urdfs }) => urdfs.length > 0);
@@ -114,8 +114,8 @@ export function folderScenes(stage: Stage, folder: string, split: Split, seed: n
     // Scenes are made object by object, so that each file is read once, and are shuffled afterwards.
     const shares = new Map<string, [Category, number]>();
     for (let i = rows.length; i < count; i++) {
-      const category = dice.pick(categories);
-      const urdf = dice.pick(category.urdfs);
+      const category = rng.pick(categories);
+      const urdf = rng.pick(category.urdfs);
       shares.set(urdf, [category, (shares.get(urdf)?.[1] ?? 0) + 1]);
     }
     for (const [urdf, [category, share]] of shares) {
@@ -123,8 +123,8 @@ export function folderScenes(stage: Stage, folder: string, split: Split, seed: n
         category: category.name,
         ...(split === "test" && { split: category.isSeen ? "seen" : "unseen" }),
       };
-      for (const scene of scenesOf(stage, urdf, split, dice, share)) {
-        rows.push({ order: dice.between(0, 1), row: { ...scene, ...labels } });
+      for (const scene of scenesOf(cache, urdf, split, rng, share)) {
+        rows.push({ order: rng.between(0, 1), row: { ...scene, ...labels } });
         useful.add(urdf);
       }
       if (!useful.has(urdf)) category.urdfs = category.urdfs.filter((other) => other !== urdf);

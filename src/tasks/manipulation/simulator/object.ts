@@ -20,9 +20,9 @@ import {
 export const BASE = -1;
 
 export interface Shape {
-  /** Nine numbers each, in either winding. */
+  /** Each triangle is nine numbers, with its corners in either order. */
   triangles: Float32Array;
-  /** In the frame of its part. */
+  /** The shape's pose in the frame of its part. */
   pose: Pose;
   /** Red, green and blue, from 0 to 1. */
   colour: Vector;
@@ -33,14 +33,14 @@ export interface Part {
   /** The name of its joint. */
   name: string;
   parent: number;
-  /** In the parent's frame, with the joint at 0. */
+  /** The part's pose in its parent's frame, with the joint at 0. */
   origin: Pose;
   slides: boolean;
-  /** A unit vector in the part's own frame. */
+  /** The joint's axis, as a unit vector in the part's own frame. */
   axis: Vector;
-  /** Absent for a joint that turns without end. */
+  /** A joint that turns without end has no limits. */
   limits?: readonly [lower: number, upper: number];
-  /** Where the joint stands. */
+  /** The joint's angle in radians, or its travel if it slides. */
   value: number;
   /** The joint's value is `offset + multiplier ×` that of another part, which mimics none. */
   mimic?: { part: number; multiplier: number; offset: number };

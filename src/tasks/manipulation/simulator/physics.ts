@@ -9,27 +9,27 @@ import type { Touch } from "./view.js";
 const PULL_LENGTH = 0.4;
 const STIFFNESS = 500;
 const [STEPS, STEP_SECONDS] = [250, 0.002];
-/** ManipLLM's rule of success. */
+/** By ManipLLM's rule, a pull succeeds if the joint's motion and the cosine between pull and travel are above these. */
 export const LEAST_MOTION = 0.03;
 const LEAST_COSINE = 0.3;
 
-/** Steps of this length follow the spring stably on a lever of up to 2 / (0.002 √(500 / 0.1)) = 14. */
+/** The largest size of an object. The simulation is stable on a lever of up to 2 / (0.002 √(500 / 0.1)) = 14. */
 export const MAX_REACH = 10;
 
-export interface Outcome {
+export interface PullResult {
   success: boolean;
   /** How far the touched part's joint went, in radians or units of length. */
   motion: number;
-  /** Between the touched point's travel and the pull; 0 if it stayed. */
+  /** The cosine between the touched point's travel and the pull, or 0 if the point did not move. */
   cosine: number;
 }
 
-const STILL: Outcome = { success: false, motion: 0, cosine: 0 };
+const STILL: PullResult = { success: false, motion: 0, cosine: 0 };
 
-/** MuJoCo's default limits give way by about LEAST_MOTION under this pull. */
+/** Stiff settings for joint limits, since MuJoCo's default ones give way by about LEAST_MOTION under this pull. */
 const HARD = { ref: `${2 * STEP_SECONDS} 1`, imp: "0.999 0.9999 0.001" };
 
-/** Holds numbers only: a joint is named by its index. */
+/** Writes MuJoCo's model of the parts. Joints are named by index, so that no text of the user's enters the XML. */
 function mjcf(parts: readonly Part[]): string {
   const children = (parent: number): string =>
     parts.map((part, i) => (part.parent === parent ? body(part, i) : "")).join("");
@@ -57,7 +57,7 @@ function mjcf(parts: readonly Part[]): string {
 
 let loading: Promise<MainModule> | undefined;
 
-/** MuJoCo's objects live outside JavaScript's heap, and are freed by hand. */
+/** The latest compiled models. MuJoCo's objects live outside JavaScript's heap, and are freed by hand. */
 const compiled = new LRUCache<readonly Part[], { model: MjModel; data: MjData }>({
   max: 16,
   dispose({ model, data }) {
@@ -89,7 +89,11 @@ function simulate(mujoco: MainModule, parts: readonly Part[], touch: Touch): { e
     mujoco.mj_step1(model, data);
     const lever: Vector = [coordinate(0), coordinate(1), coordinate(2)];
     const point = plus(vectorAt(xpos, 3 * body), lever);
-    if (step > STEPS) return { end: point, value: qpos[touch.part] as number };
+    if (step > STEPS) {
+      // MuJoCo starts again from time 0 when its numbers blow up, and the part would seem not to have moved.
+      if (data.time < (STEPS - 0.5) * STEP_SECONDS) throw new Error("the simulation of the pull became unstable");
+      return { end: point, value: qpos[touch.part] as number };
+    }
     const target = plus(touch.point, times(touch.normal, (PULL_LENGTH * step) / STEPS));
     const force = times(minus(target, point), STIFFNESS);
     wrench.set(force, 6 * body);
@@ -98,8 +102,8 @@ function simulate(mujoco: MainModule, parts: readonly Part[], touch: Touch): { e
   }
 }
 
-/** Draws the touched point along its starting normal by a spring. */
-export async function pull(parts: readonly Part[], touch: Touch | undefined): Promise<Outcome> {
+/** Pulls the touched point along its starting normal by a spring, and judges the result. */
+export async function pull(parts: readonly Part[], touch: Touch | undefined): Promise<PullResult> {
   const part = touch && parts[touch.part];
   if (!part) return STILL;
   loading ??= import("@mujoco/mujoco").then(({ default: load }) => load());

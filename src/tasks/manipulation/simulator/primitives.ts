@@ -33,6 +33,6 @@ const halfCircle: Profile = range(RINGS + 1).map((ring) => {
 });
 
 export const BOX = lathe(prism(Math.SQRT1_2), 4, Math.PI / 4);
-/** Along z. */
+/** The cylinder's axis is z. */
 export const CYLINDER = lathe(prism(0.5), 24);
 export const SPHERE = lathe(halfCircle, 24);

@@ -1,15 +1,15 @@
 /** Finds the nearest triangle on the ray through each pixel's centre. */
 import { cross, dot, type Vector } from "./vectors.js";
 
-/** Times that triangles may cover the picture, which bounds the time that a mesh can take. Furniture needs about 5. */
+/** How many times over triangles may cover the picture, which bounds the time that a mesh takes. Furniture needs about 5. */
 const MAX_LAYERS = 1000;
-/** Of two faces in one plane the first stays in front, whatever the rounding. */
+/** A face must be nearer by this factor to hide another, so that rounding does not decide between two in one plane. */
 const NEARER = 1 + 1e-6;
 
 export class Raster {
-  /** By pixel, row by row: the id of the triangle, or -1. */
+  /** For each pixel, row by row, the id of the triangle that it shows, or -1. */
   readonly ids: Int32Array;
-  /** By pixel: 1 / z, or 0. */
+  /** For each pixel, the inverse depth 1 / z of what it shows, or 0. */
   readonly nearness: Float32Array;
   private budget: number;
 
@@ -32,8 +32,8 @@ export class Raster {
   }
 
   /**
-   * Takes corners in the camera's frame. A ray d meets the triangle where d·(b×c), d·(c×a) and d·(a×b) all have the
-   * sign of V = a·(b×c), and there 1 / z is their sum over V. That needs no clipping for corners behind the camera.
+   * Draws a triangle whose corners are in the camera's frame. A ray d meets it where d·(b×c), d·(c×a) and d·(a×b) all have
+   * the sign of V = a·(b×c), and there 1 / z is their sum over V. That needs no clipping for corners behind the camera.
    */
   add(id: number, a: Vector, b: Vector, c: Vector): void {
     const { size, ids, nearness } = this;

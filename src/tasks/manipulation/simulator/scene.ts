@@ -4,11 +4,10 @@ import { blame, UserError } from "../../../util/errors.js";
 import { largest, sum } from "../../../util/numbers.js";
 import { type Kind, makeObject } from "../objects/kinds.js";
 import { readUrdf } from "../urdf/urdf.js";
-import type { Camera } from "./camera.js";
 import { type Articulated, type Bounds, boundsOf, type Part, partPoses, scaled, withJoints } from "./object.js";
 import { MAX_REACH } from "./physics.js";
 import { length, minus } from "./vectors.js";
-import { View } from "./view.js";
+import { type Camera, View } from "./view.js";
 
 export interface Scene {
   /** A URDF's absolute path, or a generated object. */
@@ -16,7 +15,7 @@ export interface Scene {
   camera: Camera;
   /** The picture's side, in pixels. */
   size: number;
-  /** Start values by name, before scaling. */
+  /** The values at which joints start, by name and before scaling. */
   joints: Record<string, number>;
   scale: number;
 }
@@ -30,8 +29,8 @@ const bytesOf = ({ shapes }: Articulated): number => sum(shapes.map(({ triangles
 
 const CACHE_BYTES = 200e6;
 
-/** Builds scenes, and keeps the latest: a step draws each of its scenes and then pulls on it many times. */
-export class Stage {
+/** Builds scenes, and caches the latest ones, since a step draws each of its scenes and then pulls on it many times. */
+export class SceneCache {
   private readonly files = new LRUCache<string, Articulated>({
     max: 256,
     maxSize: CACHE_BYTES,
@@ -43,7 +42,7 @@ export class Stage {
     sizeCalculation: ({ size, object }) => 8 * size * size + bytesOf(object),
   });
   /** What checking a row needs to know of each file, so that rows in any order read it only once. */
-  private readonly outlines = new Map<string, Bounds & { parts: Part[] }>();
+  private readonly summaries = new Map<string, Bounds & { parts: Part[] }>();
 
   object(source: Scene["source"]): Articulated {
     if (typeof source !== "string") return makeObject(source.kind, source.number);
@@ -52,20 +51,20 @@ export class Stage {
     return object;
   }
 
-  outline(source: Scene["source"]): Bounds & { parts: Part[] } {
-    const known = typeof source === "string" && this.outlines.get(source);
+  summary(source: Scene["source"]): Bounds & { parts: Part[] } {
+    const known = typeof source === "string" && this.summaries.get(source);
     if (known) return known;
     const object = this.object(source);
-    const outline = { ...boundsOf(object), parts: object.parts };
-    if (!(outline.across > 1e-6)) throw new UserError(`${nameOf(source)}: its shapes have no size`);
-    if (typeof source === "string") this.outlines.set(source, outline);
-    return outline;
+    const summary = { ...boundsOf(object), parts: object.parts };
+    if (!(summary.across > 1e-6)) throw new UserError(`${nameOf(source)}: its shapes have no size`);
+    if (typeof source === "string") this.summaries.set(source, summary);
+    return summary;
   }
 
   check({ source, joints, scale }: Scene): void {
     // A generated object that the row leaves as it is need not be built.
     if (typeof source !== "string" && scale === 1 && Object.keys(joints).length === 0) return;
-    const { centre, across, parts } = this.outline(source);
+    const { centre, across, parts } = this.summary(source);
     blame(nameOf(source), () => {
       const offsets = partPoses(withJoints(parts, joints)).map(({ at }) => length(minus(at, centre)));
       const reach = scale * (largest(offsets) + across);

@@ -6,10 +6,10 @@ import { LEAST_MOTION, pull } from "./physics.js";
 import { cross, dot, length, mapDirection, minus } from "./vectors.js";
 import type { View } from "./view.js";
 
-/** Well above the rule's own cosine, since a hinged part turns away from the pull as it moves. */
+/** A promising pixel's cosine is well above the one that success needs, since a hinged part turns away from the pull as it moves. */
 const SAFE_COSINE = 0.6;
 const SAFE_LEVER = 0.02;
-/** For each of the two rounds of a search. */
+/** The most pulls that are simulated in each of the two rounds of a search. */
 const MAX_TRIALS = 100;
 
 export interface Pixel {
@@ -17,7 +17,7 @@ export interface Pixel {
   y: number;
 }
 
-/** The pixels on moving parts. A promising one's joint is free to carry it nearly along its normal. */
+/** Lists the pixels on moving parts. A pixel is promising if its joint is free to carry it nearly along its normal. */
 export function movingPixels(view: View): (Pixel & { isPromising: boolean })[] {
   const { parts } = view.object;
   const poses = partPoses(parts);
@@ -56,8 +56,8 @@ function eroded(region: readonly Pixel[], size: number): Pixel[] {
 }
 
 /**
- * A pixel whose pull has succeeded, or undefined if none was found. It is drawn from the promising pixels, leaving out
- * those at their edge as far as some remain, and failing that from all that show a moving part.
+ * Finds a pixel whose pull succeeds in the simulator, or gives undefined. It first tries promising pixels away from the
+ * edge of their region, and then any that show a moving part.
  */
 export async function findPull(view: View, key: string): Promise<Pixel | undefined> {
   const moving = movingPixels(view);

@@ -5,7 +5,7 @@
 
 export type Vector = readonly [x: number, y: number, z: number];
 
-/** Where the three unit vectors go, and where the origin goes. */
+/** An affine map, given by where it takes the three unit vectors and the origin. */
 export interface Pose {
   x: Vector;
   y: Vector;
@@ -40,7 +40,7 @@ export function stretch([x, y, z]: Vector, at = ORIGIN): Pose {
   return { x: [x, 0, 0], y: [0, y, 0], z: [0, 0, z], at };
 }
 
-/** Rodrigues' formula, about a unit axis. */
+/** A rotation about a unit axis, by Rodrigues' formula. */
 export function rotation(axis: Vector, angle: number): Pose {
   const [cos, sin] = [Math.cos(angle), Math.sin(angle)];
   const turned = (v: Vector): Vector =>
@@ -58,7 +58,7 @@ export function mapDirection({ x, y, z }: Pose, v: Vector): Vector {
 
 export const mapPoint = (pose: Pose, point: Vector): Vector => plus(mapDirection(pose, point), pose.at);
 
-/** The last pose acts first. */
+/** Composes poses as functions are composed, so the last one acts first. */
 export function compose(...poses: Pose[]): Pose {
   return poses.reduce((outer, { x, y, z, at }) => ({
     x: mapDirection(outer, x),
@@ -68,7 +68,7 @@ export function compose(...poses: Pose[]): Pose {
   }));
 }
 
-/** For a pose whose axes are orthonormal. */
+/** Inverts a pose whose axes are orthonormal. */
 export function inverse({ x, y, z, at }: Pose): Pose {
   const row = (i: 0 | 1 | 2): Vector => [x[i], y[i], z[i]];
   return { x: row(0), y: row(1), z: row(2), at: [-dot(x, at), -dot(y, at), -dot(z, at)] };

@@ -1,8 +1,7 @@
-/** What a camera sees of an object. The picture and the pick read one raster, so they cannot disagree. */
+/** What a camera sees of an object. The picture and `touch` read the same raster, so they cannot disagree. */
 
 import type { Picture } from "../../../images/picture.js";
 import { must } from "../../../util/errors.js";
-import { type Camera, cameraPose, focalLength } from "./camera.js";
 import { type Articulated, placedShapes, type Shape } from "./object.js";
 import { Raster } from "./raster.js";
 import {
@@ -10,15 +9,42 @@ import {
   cross,
   dot,
   inverse,
+  length,
   mapDirection,
   mapPoint,
   minus,
   type Pose,
+  rotation,
   times,
   unit,
   type Vector,
   vectorAt,
+  Y,
+  Z,
 } from "./vectors.js";
+
+/** A pinhole camera, with square pixels and a square picture. */
+export interface Camera {
+  position: Vector;
+  target: Vector;
+  /** The vertical field of view, in degrees. */
+  fov: number;
+  /** Radians by which the camera is turned clockwise about its line of sight, as seen from behind it. */
+  roll: number;
+}
+
+/** Gives the camera's frame: x runs to the picture's right, y down it, and z along the line of sight. */
+export function cameraPose({ position, target, roll }: Camera): Pose {
+  const z = unit(minus(target, position));
+  // A camera that looks straight up or down has +y at the top.
+  const x = unit(cross(z, length(cross(z, Z)) > 1e-9 ? Z : Y));
+  return compose({ x, y: cross(z, x), z, at: position }, rotation(Z, roll));
+}
+
+/** The focal length in pixels, for a picture with this side. */
+function focalLength({ fov }: Camera, size: number): number {
+  return size / 2 / Math.tan((fov * Math.PI) / 360);
+}
 
 /** Where a pixel's ray meets the object, in the world. */
 export interface Touch {
@@ -31,22 +57,22 @@ export interface Touch {
 /** A triangle that some pixel shows. */
 interface Face {
   shape: Shape;
-  /** In the camera's frame. */
+  /** The unit normal, in the camera's frame. */
   normal: Vector;
   colour: Vector;
 }
 
 const BACKGROUND = 245;
-/** Toward a lamp above the camera and to its left. */
+/** The direction to the lamp, which is above the camera and to its left. */
 const LAMP = unit([-0.45, -0.6, -0.65]);
 const [AMBIENT, DIFFUSE] = [0.45, 0.55];
-/** The light that reaches a pixel beside a nearer shape. It shows gaps that are narrower than a pixel. */
+/** The share of light that reaches a pixel beside a nearer shape. The shading shows gaps that are narrower than a pixel. */
 const CREVICE = 0.55;
 
 export class View {
   private readonly raster: Raster;
   private readonly eye: Pose;
-  /** With poses in the camera's frame. `first` is the id of the first triangle. */
+  /** The shapes, with their poses in the camera's frame. `first` is the id of a shape's first triangle. */
   private readonly shapes: (Shape & { first: number })[] = [];
   private readonly faces = new Map<number, Face>();
 
@@ -82,7 +108,7 @@ export class View {
     return face;
   }
 
-  /** Pixel (i, j) holds the positions from i to i + 1 and from j to j + 1. Undefined for a miss. */
+  /** Finds what the pixel (⌊x⌋, ⌊y⌋) shows, or gives undefined if that is not the object. */
   touch(x: number, y: number): Touch | undefined {
     const { raster, size, eye } = this;
     if (!(x >= 0 && x < size && y >= 0 && y < size)) return undefined;

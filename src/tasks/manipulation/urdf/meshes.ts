@@ -11,7 +11,7 @@ import { blame, messageOf } from "../../../util/errors.js";
 import { type Vector, vectorAt } from "../simulator/vectors.js";
 
 export const MAX_TRIANGLES = 1e6;
-/** For all the files of one object. */
+/** The most bytes in all the mesh files of one object. */
 const MAX_BYTES = 100e6;
 const LARGEST = 1e9;
 const DECIMAL = /^[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?$/i;
@@ -38,7 +38,7 @@ export const asColour = (values: number[]): Vector =>
     0,
   );
 
-/** Reading a pipe or a device might never end, so only a plain file counts. */
+/** Gives a plain file's size, and undefined for anything else, since reading a pipe or a device might never end. */
 export function fileSize(path: string): number | undefined {
   try {
     const stats = statSync(path);
@@ -74,7 +74,7 @@ function threeNumbers(rest: string): number[] {
   return numbers;
 }
 
-/** A binary file may start with "solid" too, so its length decides. */
+/** Reads a binary or a text STL. A binary file may start with "solid" too, so its length decides which it is. */
 function readStl(bytes: Buffer): Float32Array {
   const count = bytes.length >= 84 ? bytes.readUInt32LE(80) : Number.NaN;
   if (bytes.length >= 84 + 50 * count && count > 0) {
@@ -96,7 +96,7 @@ function readStl(bytes: Buffer): Float32Array {
   return Float32Array.from(corners);
 }
 
-/** Reads the meshes of one object: each file once, and within one limit. */
+/** Reads the meshes of one object. Each file is read once, and all share one limit on bytes. */
 export class MeshReader {
   private bytesLeft = MAX_BYTES;
   private readonly meshes = new Map<string, Patch[]>();
@@ -124,7 +124,7 @@ export class MeshReader {
     return size > 0 ? readFileSync(path) : Buffer.alloc(0);
   }
 
-  /** Meshes are often copied without their MTL files, so one that is missing holds no colours. */
+  /** Reads an MTL file. A missing one gives no colours and no error, since meshes are often copied without theirs. */
   private coloursIn(path: string): Map<string, Vector> {
     const known = this.libraries.get(path);
     if (known) return known;
@@ -145,7 +145,7 @@ export class MeshReader {
     return colours;
   }
 
-  /** Objects and groups are merged, and a polygon becomes a fan of triangles. */
+  /** Reads an OBJ file. Its objects and groups are merged, and a polygon becomes a fan of triangles. */
   private readObj(bytes: Buffer, folder: string): Patch[] {
     const vertices: number[] = [];
     const byMaterial = new Map<string, number[]>();

@@ -56,7 +56,7 @@ function parse(written: string): Element {
   return root;
 }
 
-/** The <robot> element. */
+/** Reads a URDF file, and gives its <robot> element. */
 export function readRobot(path: string): Element {
   const size = fileSize(path);
   if (size === undefined) throw new UserError(`${path}: there is no such file`);
@@ -81,7 +81,7 @@ export function textOf(element: Element, attribute: string): string {
   return text;
 }
 
-/** With no `fallback`, the attribute is required. */
+/** Reads an attribute of `count` numbers. It is required unless there is a `fallback`. */
 export function numbersOf(
   element: Element | undefined,
   attribute: string,
@@ -106,7 +106,7 @@ export function vectorOf(element: Element | undefined, attribute: string, fallba
   return vectorAt(numbersOf(element, attribute, 3, fallback), 0);
 }
 
-/** Roll, pitch and yaw turn about the fixed axes x, y and z, in that order. */
+/** Reads an element's <origin>. Roll, pitch and yaw turn about the fixed axes x, y and z, in that order. */
 export function originOf(parent: Element): Pose {
   const origin = childOf(parent, "origin");
   if (!origin) return IDENTITY;

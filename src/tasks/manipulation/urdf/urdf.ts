@@ -1,15 +1,28 @@
-/** Reads a URDF's links and joints. Links that are fixed to each other become one part; masses are not read. */
-import { dirname } from "node:path";
+/** Reads a URDF's links, joints and shapes. Links that are fixed to each other become one part; masses are not read. */
+import { dirname, join, resolve } from "node:path";
+import { fileURLToPath } from "node:url";
 import { blame, must } from "../../../util/errors.js";
-import { type Articulated, BASE, motionOf, type Part } from "../simulator/object.js";
-import { compose, IDENTITY, length, type Pose, unit, X } from "../simulator/vectors.js";
-import { shown } from "./meshes.js";
-import { LinkShapes } from "./urdf-shapes.js";
-import { childOf, childrenOf, type Element, numberOf, originOf, readRobot, textOf, vectorOf } from "./urdf-xml.js";
+import { type Articulated, BASE, motionOf, type Part, type Shape } from "../simulator/object.js";
+import { BOX, CYLINDER, SPHERE } from "../simulator/primitives.js";
+import { compose, IDENTITY, length, type Pose, stretch, unit, type Vector, X } from "../simulator/vectors.js";
+import { asColour, fileSize, MAX_TRIANGLES, MeshReader, type Patch, shown, tooManyTriangles } from "./meshes.js";
+import {
+  childOf,
+  childrenOf,
+  type Element,
+  numberOf,
+  numbersOf,
+  originOf,
+  readRobot,
+  textOf,
+  vectorOf,
+} from "./urdf-xml.js";
 
+const GREY: Vector = [0.7, 0.7, 0.7];
+const MAX_SHAPES = 10_000;
 const MAX_LINKS = 1000;
 const MAX_PARTS = 200;
-/** Movable joints between the base and a part. */
+/** The most movable joints between the base and a part. */
 const MAX_DEPTH = 32;
 
 interface Joint {
@@ -42,7 +55,7 @@ function jointsOf(robot: Element, links: Map<string, Element>): Joint[] {
   });
 }
 
-/** Checks that the links form one tree. */
+/** Checks that the links form one tree, and gives its root. */
 function rootOf(links: readonly string[], joints: readonly Joint[]): string {
   const above = new Map<string, Joint>();
   for (const joint of joints) {
@@ -66,7 +79,7 @@ function rootOf(links: readonly string[], joints: readonly Joint[]): string {
   return root;
 }
 
-/** Undefined for a fixed joint. A joint starts at 0, or at the limit that is nearest to it. */
+/** Reads how a joint moves, or gives undefined for a fixed one. A joint starts at 0, or at the limit nearest to 0. */
 function freedomOf(joint: Element): Pick<Part, "slides" | "axis" | "limits" | "value"> | undefined {
   const type = textOf(joint, "type").toLowerCase();
   if (type === "fixed") return undefined;
@@ -92,6 +105,85 @@ function mimicOf(part: Part, parts: readonly Part[], mimics: Map<string, Element
   if (index < 0 || mimics.get(leader))
     throw new Error(`it mimics ${shown(leader)}, which is no joint that moves by itself`);
   return { part: index, multiplier: numberOf(element, "multiplier", 1), offset: numberOf(element, "offset", 0) };
+}
+
+function foldersAbove(folder: string): string[] {
+  return dirname(folder) === folder ? [folder] : [folder, ...foldersAbove(dirname(folder))];
+}
+
+/** Finds a mesh's file. A package is looked for in each folder from the URDF's own up, and then taken to be one of them. */
+function locateMesh(written: string, folder: string): string {
+  const name = written.replaceAll("\\", "/");
+  const [, pack, rest = ""] = /^package:\/\/([^/]*)(.*)/s.exec(name) ?? [];
+  if (/^https?:\/\//i.test(name)) throw new Error(`the mesh ${shown(written)} is a URL; download it and give its path`);
+  const places =
+    pack === undefined
+      ? [resolve(folder, name.startsWith("file:///") ? fileURLToPath(name) : name.replace(/^file:\/\//, ""))]
+      : [pack, ""].flatMap((inner) => foldersAbove(folder).map((above) => join(above, inner, rest)));
+  const path = places.find((place) => fileSize(place) !== undefined);
+  if (!path) throw new Error(`the mesh ${shown(written)} is missing`);
+  return path;
+}
+
+function ownColour(material: Element | undefined): Vector | undefined {
+  const colour = childOf(material, "color");
+  return colour && asColour(numbersOf(colour, "rgba", 4));
+}
+
+/** Collects the shapes of a URDF's links. */
+class LinkShapes {
+  readonly all: Shape[] = [];
+  private triangles = 0;
+  private readonly meshes = new MeshReader();
+  private readonly named = new Map<string | null, Vector>();
+
+  /** Relative paths of meshes start from `folder`. */
+  constructor(
+    robot: Element,
+    private readonly folder: string,
+  ) {
+    const visuals = childrenOf(robot, "link").flatMap((link) => childrenOf(link, "visual"));
+    for (const material of [robot, ...visuals].flatMap((parent) => childrenOf(parent, "material"))) {
+      const [name, colour] = [material.getAttribute("name"), ownColour(material)];
+      if (name && colour && !this.named.has(name)) this.named.set(name, colour);
+    }
+  }
+
+  /** Adds a link's visual shapes, or its collision shapes if it has none. `pose` is the link's, in its part. */
+  add(link: Element, part: number, pose: Pose): void {
+    for (const element of childrenOf(link, childOf(link, "visual") ? "visual" : "collision")) {
+      const material = childOf(element, "material");
+      const stated = material && (ownColour(material) ?? this.named.get(material.getAttribute("name")));
+      const [patches, size] = this.geometryOf(element);
+      const placed = compose(pose, originOf(element), stretch(size));
+      for (const { triangles, colour } of patches) {
+        this.all.push({ triangles, part, pose: placed, colour: stated ?? colour ?? GREY });
+        this.triangles += triangles.length / 9;
+      }
+      if (this.triangles > MAX_TRIANGLES) throw tooManyTriangles();
+      if (this.all.length > MAX_SHAPES) throw new Error(`the object is over the limit of ${MAX_SHAPES} shapes`);
+    }
+  }
+
+  private geometryOf(element: Element): [patches: Patch[], size: Vector] {
+    const geometry = childOf(childOf(element, "geometry"));
+    const diameter = (): number => 2 * numberOf(geometry, "radius");
+    switch (geometry?.tagName) {
+      case "box":
+        return [[{ triangles: BOX }], vectorOf(geometry, "size")];
+      case "cylinder":
+        return [[{ triangles: CYLINDER }], [diameter(), diameter(), numberOf(geometry, "length")]];
+      case "sphere":
+        return [[{ triangles: SPHERE }], [diameter(), diameter(), diameter()]];
+      case "mesh":
+        return [
+          this.meshes.read(locateMesh(textOf(geometry, "filename"), this.folder)),
+          vectorOf(geometry, "scale", [1, 1, 1]),
+        ];
+      default:
+        throw new Error(`<${element.tagName}> on line ${element.lineNumber} has no box, cylinder, sphere or mesh`);
+    }
+  }
 }
 
 function assemble(robot: Element, folder: string): Articulated {

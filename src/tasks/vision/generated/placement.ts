@@ -1,4 +1,4 @@
-/** What the scene generators share: fast seeded draws, placement, and the line between training and test scenes. */
+/** What the scene generators share: fast seeded draws, placement, and the split into training and test scenes. */
 
 import { type Box, overlap } from "../../../images/geometry.js";
 import type { Task, TaskOptions } from "../../../scoring/task.js";
@@ -10,8 +10,8 @@ import type { Scene, Shape } from "./shapes.js";
 const TEST_SCENES = 300;
 export const BRIGHT_COLOURS = ["red", "green", "blue", "yellow"] as const;
 
-/** Marsaglia's xorshift128. A scene takes about a hundred draws, too many to hash each one. */
-class Stream extends Random {
+/** Marsaglia's xorshift128 generator. A scene takes about a hundred draws, too many to hash each one. */
+class Xorshift extends Random {
   private state: [number, number, number, number];
 
   constructor(key: Key) {
@@ -37,7 +37,7 @@ export interface SceneRow {
 
 export type SceneMaker = (random: Random, size: number) => SceneRow;
 
-/** It depends on the picture alone, so no seed and no question brings a test picture into training. */
+/** The split depends on the picture alone, so no seed and no question brings a test picture into training. */
 const isTestScene = ({ shapes }: Scene): boolean => sum(shapes.map(({ box }) => box[0] + box[1])) % 7 === 0;
 
 export function generator(
@@ -47,7 +47,7 @@ export function generator(
 ): NonNullable<Task["generate"]> {
   return (split, seed) => {
     const isTest = split === "test";
-    const random = new Stream([name, split, isTest ? 0 : seed]);
+    const random = new Xorshift([name, split, isTest ? 0 : seed]);
     const rows: SceneRow[] = [];
     while (rows.length < (isTest ? TEST_SCENES : scenes)) {
       const row = make(random, sceneSize);
@@ -57,7 +57,7 @@ export function generator(
   };
 }
 
-/** Two or three boxes that do not touch. `extent` draws the width and height of one. */
+/** Places two or three boxes that do not touch. `extent` gives a random width and height for each. */
 export function scatter(random: Random, size: number, extent: () => [number, number]): Box[] {
   const count = random.integer(2, 3);
   const gap = Math.ceil(size / 56);
@@ -75,7 +75,7 @@ export function scatter(random: Random, size: number, extent: () => [number, num
   return boxes;
 }
 
-/** Squares of a quarter to two fifths of the picture's side. Their sides are even, so their centres are whole. */
+/** Places squares of a quarter to two fifths of the picture's side. Their sides are even, so their centres are integers. */
 export function scatterSquares(random: Random, size: number): Box[] {
   return scatter(random, size, () => {
     const side = 2 * random.integer(Math.ceil(size / 8), Math.floor(size / 5));
@@ -86,7 +86,7 @@ export function scatterSquares(random: Random, size: number): Box[] {
 const KINDS = { circle: "ellipse", square: "rectangle", triangle: "triangle" } as const;
 const KIND_NAMES = Object.keys(KINDS) as (keyof typeof KINDS)[];
 
-/** Circles, squares and triangles, each in its own colour, with names such as "the red circle". */
+/** Makes a scene of circles, squares and triangles, each in its own colour, with names such as "the red circle". */
 export function plainScene(random: Random, size: number): { image: Scene; things: { name: string; box: Box }[] } {
   const colours = random.shuffled(BRIGHT_COLOURS);
   const things = scatterSquares(random, size).map((box, i) => {

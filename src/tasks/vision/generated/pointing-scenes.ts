@@ -14,7 +14,7 @@ function placed([kind, ...eighths]: Part, colour: Colour, [x, y, right]: Box): S
   return { kind, colour, box: box as Box };
 }
 
-/** Two or three of the items, each once, with a square for each. */
+/** Chooses two or three different items, and places a square for each. */
 function layOut<Item>(items: readonly Item[], random: Random, size: number): [Item, Box][] {
   const chosen = random.shuffled(items);
   return scatterSquares(random, size).map((box, i) => [must(chosen[i]), box]);
@@ -83,7 +83,7 @@ const THINGS: { needs: string[]; parts: [Colour, Part][] }[] = [
   },
 ];
 
-/** An apple, a bottle, a lamp or a chair. The question gives the need and never the name. */
+/** Makes a scene from an apple, a bottle, a lamp and a chair. The question gives a need, and never the thing's name. */
 export const needScene: SceneMaker = (random, size) => {
   const things = layOut(THINGS, random, size).map(([{ needs, parts }, box]) => ({
     needs,

@@ -19,7 +19,7 @@ const MAX_SIZE = 4096;
 const colour = z.enum(Object.keys(COLOURS) as Colour[]);
 const pixel = z.int().min(0).max(MAX_SIZE);
 const shape = z.object({
-  /** Each touches all four sides of its box. A triangle points up. */
+  /** Every kind of shape touches all four sides of its box. A triangle points up. */
   kind: z.enum(["rectangle", "ellipse", "triangle", ..."0123456789"]),
   colour,
   box: z.tuple([pixel, pixel, pixel, pixel]),
@@ -38,8 +38,8 @@ const DIGITS = [
   "### ### ### ### ..# ### ### ..# ### ###",
 ];
 
-/** The stretches [from, to) that a shape covers in one row of its box. */
-function stretches(kind: string, row: number, width: number, height: number): [number, number][] {
+/** The ranges [from, to) of pixels that a shape covers in one row of its box. */
+function spansOf(kind: string, row: number, width: number, height: number): [number, number][] {
   const centred = (share: number): [number, number][] => {
     const inset = Math.min(Math.round((width * (1 - share)) / 2), Math.ceil(width / 2) - 1);
     return [[inset, width - inset]];
@@ -58,7 +58,7 @@ function draw({ size, background, shapes }: Scene): Picture {
     const [x1, y1, x2, y2] = box;
     const paint = Buffer.alloc(3 * size, Buffer.from(COLOURS[colour]));
     for (let y = y1; y < Math.min(y2, size); y++) {
-      for (const [from, to] of stretches(kind, y - y1, x2 - x1, y2 - y1)) {
+      for (const [from, to] of spansOf(kind, y - y1, x2 - x1, y2 - y1)) {
         const count = Math.min(x1 + to, size) - (x1 + from);
         if (count > 0) paint.copy(data, 3 * (y * size + x1 + from), 0, 3 * count);
       }

@@ -1,12 +1,12 @@
-/** COCO's polygons and run lengths, as the pixels' numbers at which a mask starts and stops. */
+/** Turns COCO's polygons and run lengths into edges: the indices, down the columns, at which a mask starts and stops. */
 
 import { checkEdges, firstWhere } from "../../../images/mask.js";
 import type { Size } from "../../../images/picture.js";
 import { must } from "../../../util/errors.js";
 
 /**
- * Each character is 48 + five bits of a signed number, lowest first, + 32 if more follow. From the fourth on, a number
- * is the change from the count two before it.
+ * Decodes COCO's compressed counts. Each character is 48 + five bits of a signed number, lowest first, + 32 if more bits
+ * follow. From the fourth number on, each is the change from the count two before it.
  */
 function unpack(text: string): number[] {
   const counts: number[] = [];
@@ -24,7 +24,7 @@ function unpack(text: string): number[] {
   return counts;
 }
 
-/** The counts go down the columns, and the first is of background. */
+/** Gives the edges of run lengths. The runs go down the columns, and the first run is background. */
 export function runEdges(counts: string | readonly number[], { width, height }: Size): number[] {
   let total = 0;
   checkEdges(typeof counts === "string" ? 0 : counts.length);
@@ -56,7 +56,7 @@ function crossing(x: number, x1: number, y1: number, x2: number, y2: number): nu
   return y1 + firstWhere(1, y2 - y1, (t) => snap(x1 + slope * t) > x === slope > 0) - 1;
 }
 
-/** A polygon is x, y, x, y. `used` counts the edges that the rest of its mask has. */
+/** Gives the edges of a polygon, which is listed as x, y, x, y. `used` is how many edges the rest of its mask has. */
 export function polygonEdges(polygon: readonly number[], { width, height }: Size, used = 0): Uint32Array {
   const fine = (i: number): number => snap(FINE * must(polygon[i % polygon.length]));
   const columnsOf = (i: number): [from: number, to: number] => {

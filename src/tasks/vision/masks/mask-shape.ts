@@ -6,7 +6,7 @@ import { must } from "../../../util/errors.js";
 import { mean } from "../../../util/numbers.js";
 
 interface Grid {
-  /** Row by row: 1 inside the mask. The border cells are all 0. */
+  /** The cells row by row, with 1 inside the mask and 0 outside. The border cells are all 0. */
   cells: Uint16Array;
   columns: number;
   /** The pixel at a cell's top left, which the cell stands for. */
@@ -52,7 +52,7 @@ export function innerPoint(mask: Mask): Point {
   return [x + 0.5, y + 0.5];
 }
 
-/** Closed paths around the mask's parts and holes. */
+/** Traces closed paths around the mask's parts and holes. */
 export function outlines(mask: Mask): Point[][] {
   const { cells, columns, cornerOf } = sample(mask, 512);
   // A corner has the number of the cell below and to its right. Sides run clockwise around the inside.

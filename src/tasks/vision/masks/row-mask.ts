@@ -22,7 +22,7 @@ type Region =
 /** The mask is the union of its regions. */
 export type MaskSource = Region[];
 
-/** Each is a whole image to decode. */
+/** The most files in one mask. Each is a whole image to decode. */
 const MAX_FILES = 64;
 const MAX_REGIONS = 10000;
 const runs = z.object({
@@ -30,7 +30,7 @@ const runs = z.object({
   counts: z.union([z.string(), z.custom<number[]>(isNumbers)]),
 });
 
-/** Other data has `label` and `affordance` for other things, so only a MATLAB mask reads them. */
+/** Gives the class that a row picks from a mask. Only UMD's MATLAB masks use `label` or `affordance` for that. */
 function labelOf(data: JsonObject, file: Encoded): number | undefined {
   const value = optionalField(data, isMatlab(file) ? ["mask_label", "label", "affordance"] : ["mask_label"]);
   if (value === undefined) return undefined;
@@ -82,7 +82,7 @@ export function readMaskSource(data: JsonObject, folder: string): MaskSource {
   return regions;
 }
 
-/** A photograph's mask takes hundreds of megabytes while it is decoded. */
+/** Few masks are decoded at once, since a photograph's takes hundreds of megabytes meanwhile. */
 const decoding = pLimit(2);
 
 async function edgesOf(region: Region, size: Size, threshold: number, used: number): Promise<ArrayLike<number>> {
@@ -96,7 +96,7 @@ async function edgesOf(region: Region, size: Size, threshold: number, used: numb
   return maskOf(size, (x, y) => must(data[3 * (y * size.width + x)]) > 0).edges;
 }
 
-/** Never an empty mask, which no answer could hit. */
+/** Loads a mask. It refuses an empty one, which no answer could hit. */
 export async function loadMask(source: MaskSource, size: Size, threshold: number): Promise<Mask> {
   const lists: ArrayLike<number>[] = [];
   let used = 0;
@@ -113,7 +113,7 @@ export async function loadMask(source: MaskSource, size: Size, threshold: number
   throw new Error(`the mask holds no pixel of the image${label}`);
 }
 
-/** A row's responses are scored together, so a few masks are enough to load each once. */
+/** Makes a `loadMask` with a cache. A row's responses are scored together, so a small cache loads each mask only once. */
 export function maskLoader(threshold: number): (source: MaskSource, size: Size) => Promise<Mask> {
   const recent = new LRUCache<MaskSource, Promise<Mask>, Size>({
     max: 16,

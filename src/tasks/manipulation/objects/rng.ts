@@ -1,7 +1,7 @@
 import { type Key, keyedInteger } from "../../../util/random.js";
 
-/** Many cheap draws under one key, which is hashed once: each draw mixes a counter, as MurmurHash3 ends. */
-export class Dice {
+/** A cheap random number generator. Its key is hashed once, and each draw passes a counter through MurmurHash3's finalizer. */
+export class Rng {
   private counter: number;
   private readonly salt: number;
 
@@ -10,7 +10,7 @@ export class Dice {
     [this.counter, this.salt] = [seed | 0, Math.floor(seed / 2 ** 32)];
   }
 
-  /** Uniform on [low, high). */
+  /** Draws uniformly from [low, high). */
   between(low: number, high: number): number {
     this.counter = (this.counter + 0x9e3779b9) | 0;
     let bits = Math.imul(this.counter ^ (this.counter >>> 16), 0x85ebca6b) ^ this.salt;
