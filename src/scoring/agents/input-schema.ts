@@ -24,6 +24,8 @@ function describeIssues(issues: readonly Issue[]): string {
   return issues.map((issue) => [pathOf(issue), issue.message].filter(Boolean).join(": ")).join("; ");
 }
 
+const NO_ARGUMENTS = { type: "object", properties: {} };
+
 const mapValues = (object: JsonObject, change: (value: unknown, key: string) => unknown): JsonObject =>
   Object.fromEntries(Object.entries(object).map(([key, value]) => [key, change(value, key)]));
 
@@ -45,23 +47,35 @@ function withNulls(schema: unknown): unknown {
   return rest.type && !rest.enum && !("const" in rest) ? { ...rest, nullable } : { anyOf: [rest, { type: "null" }] };
 }
 
+type PatternReader = (pattern: string) => Pick<RegExp, "test" | "toString">;
+
 /**
  * Patterns are often written for Python, Rust or Go, which allow escapes such as `\_` that JavaScript's Unicode mode does
- * not. A pattern that JavaScript cannot read, or would misread, is left for the tool to check.
+ * not. The older mode takes those, but it would misread `\p{L}`, `\Z` or `[[:alpha:]]`, so a pattern with one is refused.
  */
-function lenientRegExp(pattern: string): RegExp {
-  const needsUnicode = /\\[^dDwWsSbBfnrtvx\W\d_]|\[:/.test(pattern);
-  for (const flags of needsUnicode ? ["u"] : ["u", ""]) {
-    try {
-      return new RegExp(pattern, flags);
-    } catch {}
+const readPattern: PatternReader = (pattern) => {
+  try {
+    return new RegExp(pattern, "u");
+  } catch (error) {
+    if (/\\[^dDwWsSbBfnrtvx\W\d_]|\[:/.test(pattern)) throw error;
+    return new RegExp(pattern);
   }
-  return /(?:)/;
-}
+};
+
+/** Leaves to the server a pattern that JavaScript cannot read, and text beyond ASCII, which Python's `\w` takes. */
+const readServerPattern: PatternReader = (pattern) => {
+  try {
+    const regExp = readPattern(pattern);
+    if (!/\\[wdb]/.test(pattern)) return regExp;
+    return { test: (text) => regExp.test(text) || /\P{ASCII}/u.test(text), toString: () => pattern };
+  } catch {
+    return /(?:)/;
+  }
+};
 
 /** Reads a schema as draft 2020-12, or as draft 7 if it is valid only as that, as a tuple written with `items` is. */
-async function fromJsonSchema(schema: JsonObject): Promise<InputSchema> {
-  const regExp = Object.assign(lenientRegExp, { code: "lenientRegExp" });
+async function fromJsonSchema(schema: JsonObject, reader = readPattern): Promise<InputSchema> {
+  const regExp = Object.assign((pattern: string) => reader(pattern), { code: reader.name });
   const options = { strict: false, allErrors: true, validateFormats: false, code: { regExp } };
   const checked = withNulls(shown(schema)) as JsonObject;
   const latest = new (await import("ajv/dist/2020.js")).Ajv2020(options);
@@ -77,11 +91,9 @@ async function fromJsonSchema(schema: JsonObject): Promise<InputSchema> {
 }
 
 /** An MCP server checks each call itself, so a schema that Ajv cannot compile is only shown to the model. */
-export function serverSchemaOf(schema: unknown): Promise<InputSchema> {
-  return inputSchemaOf(schema).catch(() => ({
-    parameters: shown(schema as JsonObject),
-    check: async (input) => input,
-  }));
+export function serverSchemaOf(schema: Untyped = NO_ARGUMENTS): Promise<InputSchema> {
+  const unchecked: InputSchema = { parameters: shown(schema), check: async (input) => input };
+  return fromJsonSchema(schema, readServerPattern).catch(() => unchecked);
 }
 
 function standardCheck(schema: Untyped): Check {
@@ -116,7 +128,7 @@ async function fromSdkSchema({ jsonSchema, validate }: Untyped): Promise<InputSc
   };
 }
 
-export async function inputSchemaOf(schema: Untyped = { type: "object", properties: {} }): Promise<InputSchema> {
+export async function inputSchemaOf(schema: Untyped = NO_ARGUMENTS): Promise<InputSchema> {
   if (schema?.["~standard"]) return fromStandardSchema(schema);
   if (typeof schema === "function") return inputSchemaOf(schema());
   if (schema?.[Symbol.for("vercel.ai.schema")]) return fromSdkSchema(schema);
