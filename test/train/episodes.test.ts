@@ -102,14 +102,18 @@ it("sft teaches a written episode's own turns alone, in the template's form", as
     /not write calls/,
   );
 
-  const { tokenizer, prompt } = await chatOf(model);
+  const { tokenizer, prompt, dialogue } = await chatOf(model);
   const parameters = {
     type: "object",
     properties: { a: { type: "number" }, b: { type: "number" } },
     required: ["a", "b"],
   };
   const pieces = [
-    prompt([{ role: "user", content: "Sum?" }], [], [{ function: { name: "add", description: "", parameters } }]),
+    prompt(
+      [{ role: "user", content: "Sum?" }],
+      [],
+      dialogue([{ function: { name: "add", description: "", parameters } }]),
+    ),
     tokenizer.encode('<tool_call>\n{"name": "add", "arguments": {"a": 1, "b": 2}}\n</tool_call><|im_end|>'),
     tokenizer.encode("\n<|im_start|>tool\n3<|im_end|>\n<|im_start|>assistant\n"),
     tokenizer.encode("It is 3.<|im_end|>"),

@@ -47,7 +47,8 @@ function withNulls(schema: unknown): unknown {
   return rest.type && !rest.enum && !("const" in rest) ? { ...rest, nullable } : { anyOf: [rest, { type: "null" }] };
 }
 
-type PatternReader = (pattern: string) => Pick<RegExp, "test" | "toString">;
+/** Ajv tells patterns apart by their `toString`. */
+type PatternReader = (pattern: string) => { test(text: string): boolean; toString(): string };
 
 /**
  * Patterns are often written for Python, Rust or Go, which allow escapes such as `\_` that JavaScript's Unicode mode does

@@ -5,7 +5,7 @@ import { z } from "zod";
 import type { ResponseSettings } from "../../config/schema.js";
 import { stringifyExact } from "../../model/chat/exact-json.js";
 import { blame, blameAsync, UserError } from "../../util/errors.js";
-import { type Notify, silent } from "../../util/events.js";
+import type { Notify } from "../../util/events.js";
 import { readJson, validate } from "../../util/files.js";
 import type { LoadedTask } from "../loaded-task.js";
 import { callable } from "../module.js";
@@ -61,7 +61,7 @@ export async function openAgent(
   { task, name, origin }: LoadedTask,
   settings: AgentSettings,
   python: () => PythonProcess,
-  notify: Notify = silent,
+  notify: Notify,
 ): Promise<Agent | undefined> {
   const { toolsContext } = validate(agentShape, task, origin === "module" ? name : "The task");
   const ending = new AbortController();

@@ -265,3 +265,16 @@ it("keeps a server's links and structured errors, and cuts a result of 11 MB", a
   const [, kept, cut] = texts.at(-1).match(/^(x+)\[… (\d+) characters cut\]$/);
   expect(kept.length + Number(cut)).toBe(11e6);
 });
+
+it("hands a large integer to each kind of tool exactly, and records it so", async () => {
+  const big = "12345678901234567891";
+  const written = (name) => `<tool_call>{"name": "${name}", "arguments": {"a": ${big}, "b": 1}}</tool_call>`;
+  const execute = ({ a, b }) => `${a} ${typeof b}`;
+  const integers = { type: "object", properties: { a: { type: "integer", minimum: 0 } } };
+  const tools = { zod: { ...add, execute }, json: { inputSchema: integers, execute } };
+  const task = { tools, ...plainServer({ name: "echo", inputSchema: integers }) };
+  const { texts, tree } = await run(task, ["zod", "json", "add", "echo"].map(written), python("add"));
+  const exact = `{"a": ${big}, "b": 1}`;
+  expect(texts).toEqual([`${big} number`, `${big} number`, "12345678901234567892", expect.stringContaining(exact)]);
+  expect(tree.children[0].messages[0].tool_calls[0].function.arguments).toBe(exact);
+});
