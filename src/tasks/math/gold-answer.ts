@@ -12,9 +12,9 @@ const LIST_AS_TEXT = /^\[\s*(["']).*\1\s*\]$/s;
 const HEDGE =
   /\b(?:about|approx(?:imately)?|around|roughly|nearly|almost|circa|ca|maybe|over|under|up to|at (?:least|most)|(?:more|less|fewer) than|or (?:so|more|less|fewer))\b|\dish\b/i;
 /** A word in lower case that stands by itself, and so is neither a function nor the name before an equals sign. */
-const LOOSE_WORD = /(?<![^\s(])(?!(?:mod|and|abc|xyz)\b)(?:is|[a-z]{3,})(?=$|[\s:;)])(?!\s*=)/;
-/** Marks that spoil a number in plain text, as in 4?, '7, 1'000, 1_000, 1.234.567 and 0.33... */
-const STRAY_MARK = /[?"“”#@]|^['’]|\d['’_]\d{3}|\d\.\d*\.|…/;
+const LOOSE_WORD = /(?<![^\s(])(?!(?:mod|and|abc|xyz)\b)(?:is|to|[a-z]{3,})(?=$|[\s:;)])(?!\s*=)/;
+/** Marks that spoil a number in plain text, as in 4?, 4个, '7, 1'000, 1_000, 1.234.567 and 0.33... */
+const STRAY_MARK = /[?"“”`#@\p{Lo}]|(?<![\w)'’])['’]|[a-z]['’][a-z]|\d['’_]\d{3}|\d\.\d*\.|…/u;
 /** A spreadsheet turns 1/2 into the date 2-Jan. */
 const DAY_OF_MONTH = /^\d\d?-(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)$/i;
 
@@ -33,14 +33,14 @@ function hasUnmatchedBrace(latex: string): boolean {
 
 /** Why only a copy of `answer`, which holds a digit, would be graded as right, and its value would not. */
 function flawOfValue(answer: string, question: string): string | undefined {
-  const bracketed = answer.match(/^\((?![+-])(.*)\)$/)?.[1]?.trim() ?? "";
+  const bracketed = answer.match(/^[$€£]? ?\((?![+-])(.*)\) ?[%€£]?$/)?.[1]?.trim() ?? "";
   const isPair = bracketed.includes(",") && isLatex(question);
   if (parseNumber(bracketed) && !bracketed.includes("/") && !isPair) {
     return `may be ${bracketed}, or -${bracketed} as accountants write it; write it without brackets`;
   }
   if (DAY_OF_MONTH.test(answer)) return "looks like a fraction that a spreadsheet took for a date";
   const { latex } = reading(answer, true);
-  if (/(?<![\^_])[-+*/=^]$|^(?:[=*/^≈]|\\approx|\\sim\b)/.test(latex)) {
+  if (/(?<![\^_])[-+*/=^;]$|^(?:[=*/^≈≤≥]|[<>](?!.*>$)|\\approx|\\sim\b)/.test(latex)) {
     return "has a sign with nothing on one side of it; write the value alone, with any minus sign in front";
   }
   const isPlain = !answer.includes("\\");

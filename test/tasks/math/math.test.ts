@@ -101,8 +101,8 @@ describe("math", () => {
   it.each([
     ["is empty", [" ", "$", ".", "\\boxed{}", "\u200b", [], {}]],
     ["a missing value", ["#DIV/0!", "NaN", "n/a"]],
-    ["as accountants write it", ["(7)", "($7.50)", "(1,234)"]],
-    ["a sign with nothing on one side", ["7-", "7−", "4+", "=7", "≈4", "\\approx 4"]],
+    ["as accountants write it", ["(7)", "($7.50)", "(1,234)", "$(7)"]],
+    ["a sign with nothing on one side", ["7-", "7−", "4+", "=7", "15,", "<4", "≈4", "\\approx 4"]],
     [
       "has words",
       [
@@ -113,11 +113,15 @@ describe("math", () => {
         "4 (roughly)",
         "\\text{about } 4",
         "it is 4",
+        "3 to 4",
         "2 hours 30 minutes",
       ],
     ],
     ["is a list of several", ['["15", "16"]', "['a', 'b']", [15, 16]]],
-    ["no value that can be read", ["4?", "'7", '"15"', "1'000", "1.234.567", "0.33..."]],
+    [
+      "no value that can be read",
+      ["4?", "约4", "`15`", "{'answer': 15}", "'7", '"15"', "1'000", "1.234.567", "0.33..."],
+    ],
     ["an unmatched brace", ["\\frac{1}{2", "4</answer>"]],
     ["digits other than", ["٤"]],
     ["for a date", ["2-Jan"]],
@@ -138,6 +142,8 @@ describe("math", () => {
     ["4 apples", "4"],
     ["x = 2 or x = 3", "3, 2"],
     ["max = 4", "4"],
+    ["f'(x) = 2", "f'(x)=2"],
+    ["<1, 2>", "<1,2>"],
     ["Player 1", "Player 1"],
     ["\\text{June 20}", "June 20"],
     ["3 sqrt(2)", "\\sqrt{18}"],
