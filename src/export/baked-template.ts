@@ -1,7 +1,7 @@
 /** A chat template with the run's system prompt and variables as its defaults, so that every client applies them. */
 import type { Chat } from "../model/chat/chat.js";
 import { templateText } from "../model/chat/template.js";
-import { namedTokensOf, tokenizerConfig } from "../model/chat/tokenizer.js";
+import { tokenizerConfig } from "../model/chat/tokenizer.js";
 import type { ModelFiles } from "../model/hub/model.js";
 import type { Usage } from "./usage.js";
 
@@ -20,8 +20,6 @@ function literal(value: unknown): string {
   const entries = Object.entries(value).map(([key, item]) => `${literal(key)}: ${literal(item)}`);
   return `{ ${entries.join(", ")} }`;
 }
-
-export { namedTokensOf, tokenizerConfig };
 
 /** A template that writes what the trainer sends to a model with no template: the messages, joined by blank lines. */
 function plainTemplate({ tokenizer }: Chat): string {

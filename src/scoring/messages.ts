@@ -76,9 +76,15 @@ export function toMessages(prompt: unknown): Message[] {
   return validate(conversation, prompt, "the prompt must be a string or a list of messages");
 }
 
+/** A schema has OpenAI's form, or is a bare function with a name and a description or parameters. */
+function isToolSchema(tool: unknown): boolean {
+  if (!isRecord(tool) || typeof functionOf(tool).name !== "string") return false;
+  return ["function", "description", "parameters"].some((key) => key in tool);
+}
+
 /**
  * Reads a row's `chat_template_kwargs` and `tools`, as TRL does, into the row's variables for the template. Unless
- * `isStrict`, a `tools` field that holds only words, such as names, is the task's own business and is passed over.
+ * `isStrict`, a `tools` field with nothing like a schema in it, such as a list of names, is an ordinary field.
  */
 export function templateKwargsOf(data: JsonObject, isStrict: boolean): JsonObject | undefined {
   const given = fromJsonText(fieldOf(data, "chat_template_kwargs")) ?? {};
@@ -88,9 +94,9 @@ export function templateKwargsOf(data: JsonObject, isStrict: boolean): JsonObjec
     Object.entries(given).filter(([, value]) => value !== null),
   );
   const tools = [fromJsonText(inKwargs ?? fieldOf(data, "tools")) ?? []].flat().map(fromJsonText);
-  if (tools.every((tool) => isRecord(tool) && typeof functionOf(tool).name === "string")) {
+  if (tools.every(isToolSchema)) {
     if (tools.length > 0) kwargs.tools = tools;
-  } else if (isStrict || JSON.stringify(tools).includes("{")) {
+  } else if (isStrict || /\{.*(function|parameters)/.test(JSON.stringify(tools))) {
     throw new UserError('"tools" must be a list of tool schemas, each with a name, or the JSON text of such a list');
   }
   return Object.keys(kwargs).length > 0 ? kwargs : undefined;

@@ -77,7 +77,7 @@ function onRow<T>({ place }: TaskRow, work: () => T): T {
   } catch (error) {
     const { cause } = error as Error;
     throw cause instanceof TemplateFailure
-      ? new UserError(`${cause.message} (while it wrote ${place})`, { cause })
+      ? new UserError(`${cause.message} (first met on ${place})`, { cause })
       : error;
   }
 }

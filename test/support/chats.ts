@@ -3,17 +3,38 @@ import { join } from "node:path";
 import { openChat } from "../../src/model/chat/chat.js";
 import { openModel } from "../../src/model/hub/model.js";
 import { silent } from "../../src/util/events.js";
-import { edited, fixture } from "./files.js";
+import { edited, file, fixture, json, supportFile } from "./files.js";
+
+/** The time that templates see, here and in chat_peer.py. */
+export const NOW = new Date(2025, 2, 4, 5, 6);
 
 export const chatOf = async (folder, settings = {}) =>
-  openChat(await openModel(folder, undefined, silent), ["<think>", "</think>"], settings);
+  openChat(await openModel(folder, undefined, silent), ["<think>", "</think>"], { now: NOW, ...settings });
 
 export const withTemplate = (template) => edited(fixture("qwen3", "model"), { "chat_template.jinja": template });
+
+/** A model that lists only <|endoftext|> as its EOS, as Qwen's base models do, though its template writes <|im_end|>. */
+export function baseModel(template?: string): string {
+  const stored = (name: string) => json(fixture("qwen3/model", name));
+  const eos_token_id = stored("tokenizer.json").added_tokens.find(({ content }) => content === "<|endoftext|>").id;
+  return edited(fixture("qwen3/model"), {
+    "tokenizer_config.json": JSON.stringify({ ...stored("tokenizer_config.json"), eos_token: "<|endoftext|>" }),
+    "config.json": JSON.stringify({ ...stored("config.json"), eos_token_id }),
+    "generation_config.json": JSON.stringify({ eos_token_id }),
+    ...(template && { "chat_template.jinja": template }),
+  });
+}
 
 /** The folder of the chat templates that TRL ships. */
 export function publishedFolder(): string {
   const find = "import importlib.util as u; print(u.find_spec('trl').submodule_search_locations[0])";
   return join(execFileSync(process.env.GRPO_MA_PYTHON, ["-c", find], { encoding: "utf8" }).trim(), "chat_templates");
+}
+
+/** What `apply_chat_template` gives for each case of a model, a template's path, messages and variables. */
+export function transformersPrompts(cases: object[]): (number[] | string | null)[] {
+  const words = [supportFile("chat_peer.py"), file("cases.json", JSON.stringify(cases))];
+  return JSON.parse(execFileSync(process.env.GRPO_MA_PYTHON, words, { encoding: "utf8", maxBuffer: 1e9 }));
 }
 
 const user = (content) => ({ role: "user", content });

@@ -8,6 +8,7 @@ import { option, phrase } from "../../util/phrase.js";
 import { CALL_FORMATS, type CallReader, type ToolSchema } from "./call-formats.js";
 import { stringifyExact } from "./exact-json.js";
 import { functionOf, type Message, type Quote, quoteAll, quoteMessage, type ToolCall } from "./message.js";
+import { TemplateFailure } from "./template.js";
 import type { Tokenizer } from "./tokenizer.js";
 
 /** What a dialogue needs of a chat. */
@@ -155,7 +156,7 @@ export class Dialogue {
     this.support = probed.get(chat) ?? probeTools(chat);
     probed.set(chat, this.support);
     if (runnable.length > 0 && !this.support.reader)
-      throw new UserError(`The chat template writes calls of tools in an unknown form: ${this.support.sample}`);
+      throw new TemplateFailure(`The chat template writes calls of tools in an unknown form: ${this.support.sample}`);
   }
 
   /** The variables that the template gets for this conversation, beside those of the run. */
@@ -229,7 +230,9 @@ export class Dialogue {
       return text.slice(Math.min(...ends));
     };
     if (!render(replies.map((reply) => ({ ...reply, content: RESULT_MARK }))).includes(RESULT_MARK)) {
-      throw new UserError("The chat template does not end a turn with a stop token and then show the reply to it.");
+      throw new TemplateFailure(
+        "The chat template does not end a turn with a stop token and then show the reply to it.",
+      );
     }
     // A piece's tokens depend on what precedes it, so the stop token is encoded too, and then dropped.
     const tokens = tokenizer.encodeQuoted((quote) => render(quoteAll(replies, quote)), "markup");

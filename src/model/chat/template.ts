@@ -78,10 +78,10 @@ function withMark(parts: readonly JsonObject[], mark: string): JsonObject[] {
     : [...parts, { type: "text", text: mark }];
 }
 
-/** A failure of the template's own code, as opposed to a conversation that the template refuses on purpose. */
+/** A fault of the template itself, as opposed to a conversation that the template refuses on purpose. */
 export class TemplateFailure extends UserError {
-  constructor(model: string, cause: unknown) {
-    super(`The chat template of ${model} cannot be rendered: ${messageOf(cause)}`, { cause, code: "BAD_MODEL" });
+  constructor(message: string, cause?: unknown) {
+    super(message, { cause, code: "BAD_MODEL" });
   }
 }
 
@@ -107,7 +107,8 @@ export class ChatTemplate {
     try {
       return work();
     } catch (error) {
-      throw error instanceof UserError ? error : new TemplateFailure(this.model, error);
+      if (error instanceof UserError) throw error;
+      throw new TemplateFailure(`The chat template of ${this.model} cannot be rendered: ${messageOf(error)}`, error);
     }
   }
 

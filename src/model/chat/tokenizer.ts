@@ -16,14 +16,12 @@ const SLICE = 4096;
 
 export type TokenizerFile = z.output<typeof tokenizerFile>;
 
-export const readTokenizerFile = (path: string): TokenizerFile => readJson(path, tokenizerFile);
-
 /**
  * For a Llama with a SentencePiece vocabulary, Transformers takes only the tokens and merges from tokenizer.json. The
  * tokenizer's `config` decides where a "▁" goes: before the whole text, or with `legacy` after each added token too.
  * Mistral's and Phi's files are used as they are.
  */
-export function asTransformersLoads(file: TokenizerFile, config: JsonObject, modelType: unknown): TokenizerFile {
+function asTransformersLoads(file: TokenizerFile, config: JsonObject, modelType: unknown): TokenizerFile {
   const isLlama = modelType === "llama" && /^LlamaTokenizer(Fast)?$/.test(String(config.tokenizer_class));
   if (!isLlama || JSON.stringify([file.pre_tokenizer, file.decoder]).includes('"ByteLevel"')) return file;
   const addsSpace = config.add_prefix_space !== false;
@@ -66,7 +64,7 @@ function tokensBeside(files: ModelFiles, config: JsonObject): TokenizerFile["add
     const declared = validate(declaredTokens, config.added_tokens_decoder, files.repository.id);
     return Object.entries(declared).map(([id, token]) => ({ ...token, id: Number(id) }));
   }
-  const path = (files.companions as Partial<Record<string, string>>)["added_tokens.json"];
+  const path = files.companions["added_tokens.json"];
   const special = [...Object.values(namedTokensOf(files)), config.additional_special_tokens].flat();
   const ids = Object.entries(path ? readJson(path, z.record(z.string(), z.int())) : {});
   return ids.map(([content, id]) => ({ id, content, special: special.includes(content) }));
@@ -76,7 +74,7 @@ function tokensBeside(files: ModelFiles, config: JsonObject): TokenizerFile["add
 export function tokenizerFileOf(files: ModelFiles): TokenizerFile {
   const path = files.companions["tokenizer.json"];
   if (!path) throw new UserError(`${files.repository.id} has no tokenizer.json.`);
-  const [stored, config] = [readTokenizerFile(path), tokenizerConfig(files)];
+  const [stored, config] = [readJson(path, tokenizerFile), tokenizerConfig(files)];
   const known = new Set(stored.added_tokens.flatMap(({ id, content }) => [id, content]));
   const more = tokensBeside(files, config).filter(({ id, content }) => !known.has(id) && !known.has(content));
   const file = { ...stored, added_tokens: [...stored.added_tokens, ...more] };

@@ -1,14 +1,13 @@
 /** Every chat template that TRL ships, with and without tools, against the text that Transformers renders. */
-import { execFileSync } from "node:child_process";
-import { readdirSync, readFileSync } from "node:fs";
+import { readdirSync } from "node:fs";
 import { join } from "node:path";
 import { expect, it } from "vitest";
 import { openChat } from "../../../src/model/chat/chat.js";
 import { openModel } from "../../../src/model/hub/model.js";
 import { templateKwargsOf, toMessages } from "../../../src/scoring/messages.js";
 import { silent } from "../../../src/util/events.js";
-import { CONVERSATIONS, publishedFolder, TOOL_CONVERSATIONS } from "../../support/chats.js";
-import { file, fixture } from "../../support/files.js";
+import { CONVERSATIONS, NOW, publishedFolder, TOOL_CONVERSATIONS, transformersPrompts } from "../../support/chats.js";
+import { fixture } from "../../support/files.js";
 
 const python = process.env.GRPO_MA_PYTHON;
 const TOKENS = { bos_token: "<bos>", eos_token: "<eos>", pad_token: "<pad>" };
@@ -25,39 +24,31 @@ const inParts = (messages) =>
     content: message.content === null ? null : [{ type: "text", text: message.content }],
   }));
 
-function transformersTexts(folder: string, names: string[], conversations): (string | null)[][] {
-  const given = names.map((name) => ({
-    template: readFileSync(join(folder, name), "utf8"),
-    cases: conversations.map(([messages, kwargs]) => [
-      VISION.test(name) ? inParts(messages) : messages,
-      { ...TOKENS, ...kwargs },
-    ]),
-  }));
-  const words = [
-    join(import.meta.dirname, "template_peer.py"),
-    fixture("qwen3/model/tokenizer.json"),
-    file("cases.json", JSON.stringify(given)),
-  ];
-  return JSON.parse(execFileSync(python, words, { encoding: "utf8", maxBuffer: 1e9 }));
-}
-
 it.skipIf(!python)("renders every published template as Transformers does", { timeout: 200_000 }, async () => {
   const folder = publishedFolder();
   const names = readdirSync(folder).filter((name) => name.endsWith(".jinja"));
   const conversations = { ...CONVERSATIONS, ...TOOL_CONVERSATIONS };
-  const wanted = transformersTexts(folder, names, Object.values(conversations));
+  const cases = names.flatMap((name) =>
+    Object.values(conversations).map(([messages, kwargs]) => ({
+      model: fixture("qwen3", "model"),
+      template: join(folder, name),
+      messages: VISION.test(name) ? inParts(messages) : messages,
+      kwargs: { ...TOKENS, ...kwargs, tokenize: false },
+    })),
+  );
+  const wanted = transformersPrompts(cases).values();
   const [text, vision] = await Promise.all(
     ["qwen3", "idefics3"].map((family) => openModel(fixture(family, "model"), undefined, silent)),
   );
-  const settings = { chatTemplateKwargs: TOKENS, now: new Date(2025, 2, 4, 5, 6) };
+  const settings = { chatTemplateKwargs: TOKENS, now: NOW };
 
   let compared = 0;
-  for (const [t, name] of names.entries()) {
+  for (const name of names) {
     const files = VISION.test(name) ? vision : text;
     const companions = { ...files.companions, "chat_template.jinja": join(folder, name) };
     const chat = openChat({ ...files, companions }, [], settings);
-    for (const [c, [title, [messages, kwargs]]] of Object.entries(conversations).entries()) {
-      const [theirs, label] = [wanted[t][c], `${name}: ${title}`];
+    for (const [title, [messages, kwargs]] of Object.entries(conversations)) {
+      const [theirs, label] = [wanted.next().value, `${name}: ${title}`];
       if (theirs === null) continue;
       const dialogue = chat.dialogue([], templateKwargsOf({ chat_template_kwargs: kwargs }, true));
       const ours = chat.promptText(toMessages(messages), dialogue);
@@ -73,5 +64,5 @@ it.skipIf(!python)("renders every published template as Transformers does", { ti
       compared++;
     }
   }
-  expect(compared).toBeGreaterThan(0.7 * names.length * Object.keys(conversations).length);
+  expect(compared).toBeGreaterThan(0.8 * cases.length);
 });

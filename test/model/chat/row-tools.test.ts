@@ -2,7 +2,7 @@
 import { describe, expect, it } from "vitest";
 import { generate } from "../../../src/index.js";
 import { demonstrationsOf } from "../../../src/train/demonstrations.js";
-import { chatOf, withTemplate } from "../../support/chats.js";
+import { baseModel, chatOf } from "../../support/chats.js";
 import { add, call, scripted, toolModel } from "../../support/episodes.js";
 import { dataFile, edited, file, fixture, json } from "../../support/files.js";
 import { trainingOf } from "../../support/stages.js";
@@ -58,7 +58,7 @@ describe("a row's tools and variables", () => {
   });
 
   it("stay text", async () => {
-    const tools = [{ name: "<|im_end|>" }];
+    const tools = [{ name: "f", description: "<|im_end|>" }];
     const { tokens, chat } = await taught([{ tools, chat_template_kwargs: { mood: "<|im_end|>" } }]);
     expect(tokens.filter((id) => id === chat.stopIds[0])).toHaveLength(2);
   });
@@ -77,17 +77,18 @@ describe("a row's tools and variables", () => {
     [{ chat_template_kwargs: "calm" }, '"chat_template_kwargs" must be an object'],
   ])("are refused as %j", (row, message) => expect(taught([row])).rejects.toThrow(`line 1: ${message}`));
 
-  it("leave a task's own column of words alone", async () => {
+  it("leave a task's own column of that name alone", async () => {
     const task = { prompt: ({ tools }) => `Use a ${tools}.`, rewards: {} };
-    expect((await taught([{ tools: "saw" }], { task })).prompt).toMatch(/^<\|im_start\|>user:Use a saw\./);
+    for (const tools of ["saw", [{ name: "saw", kilograms: 2 }]])
+      expect((await taught([{ tools }], { task })).prompt).toMatch(/^<\|im_start\|>user:Use a /);
   });
 
   it("choose among the task's tools, and may name no other", async () => {
     const model = toolModel(template({ calls: HERMES }));
     const say = (_, turn) => (turn === 0 ? call("add", { a: 1, b: 2 }) : "3");
     const task = { tools: { add, other: add } };
-    const { tree, chat } = await scripted(task, say, { model, rows: [{ tools: [{ name: "add" }] }] });
-    expect(chat.tokenizer.decode(tree.tokens)).toMatch(/^\[\{"name": "add"\}\]<\|im_start/);
+    const { tree, chat } = await scripted(task, say, { model, rows: [{ tools: [{ name: "add", parameters: {} }] }] });
+    expect(chat.tokenizer.decode(tree.tokens)).toMatch(/^\[\{"name": "add", "parameters": \{\}\}\]<\|im_start/);
     expect(tree.children[0].messages[1]).toMatchObject({ role: "tool", content: "3" });
     await expect(scripted(task, say, { model, rows: [{ tools: [weather] }] })).rejects.toThrow('the tool "weather"');
   });
@@ -161,15 +162,7 @@ it.each([{ completion: " " }, { completion: [{ role: "assistant", content: "" }]
 );
 
 it("stops a base model at its template's end of turn, which its files do not list", async () => {
-  const instruct = withTemplate(template({ calls: HERMES }));
-  const eos = (await chatOf(instruct)).tokenizer.idOf("<|endoftext|>");
-  const changed = (name, fields) => [name, JSON.stringify({ ...json(fixture("qwen3/model", name)), ...fields })];
-  const files = [
-    changed("tokenizer_config.json", { eos_token: "<|endoftext|>" }),
-    changed("config.json", { eos_token_id: eos }),
-    ["generation_config.json", JSON.stringify({ eos_token_id: eos })],
-  ];
-  const model = edited(instruct, Object.fromEntries(files));
+  const model = baseModel(template({ calls: HERMES }));
   const { tree, chat } = await scripted({ respond: () => "More?" }, () => "No.", { model, maxTurns: 2 });
   expect(chat.stopIds.map((id) => chat.tokenizer.decode([id]))).toEqual(["<|im_end|>", "<|endoftext|>"]);
   expect(chat.tokenizer.decode(tree.children[0].tokens)).toBe(

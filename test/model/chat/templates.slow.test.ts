@@ -7,8 +7,15 @@ import { given, parseSettings } from "../../../src/config/options.js";
 import { readRecipe, respell } from "../../../src/config/recipe.js";
 import { TRL_DEFAULTS } from "../../../src/config/trl-keys.js";
 import { toMessages } from "../../../src/scoring/messages.js";
-import { CONVERSATIONS, chatOf, publishedFolder, sentencePieceModel, withTemplate } from "../../support/chats.js";
-import { file, fixture, supportFile } from "../../support/files.js";
+import {
+  CONVERSATIONS,
+  chatOf,
+  publishedFolder,
+  sentencePieceModel,
+  transformersPrompts,
+  withTemplate,
+} from "../../support/chats.js";
+import { file, fixture } from "../../support/files.js";
 
 const python = process.env.GRPO_MA_PYTHON;
 const run = (...words) => execFileSync(python, words, { encoding: "utf8", maxBuffer: 1e9 });
@@ -18,8 +25,12 @@ it.skipIf(!python)("gives Transformers' token ids", { timeout: 120_000 }, async 
   const folder = publishedFolder();
   const published = readdirSync(folder)
     .filter((name) => FAMILIES.test(name) && !name.includes("training"))
-    .map((name) => ({ name, template: readFileSync(join(folder, name), "utf8") }))
-    .map((source) => ({ ...source, model: fixture("qwen3", "model"), ours: withTemplate(source.template) }));
+    .map((name) => ({ name, template: join(folder, name) }))
+    .map((source) => ({
+      ...source,
+      model: fixture("qwen3", "model"),
+      ours: withTemplate(readFileSync(source.template, "utf8")),
+    }));
   const pieces = [{}, { legacy: false }, { legacy: true }, { legacy: false, add_prefix_space: false }].map(
     (config) => ({
       name: JSON.stringify(config),
@@ -29,7 +40,7 @@ it.skipIf(!python)("gives Transformers' token ids", { timeout: 120_000 }, async 
   const cases = [...published, ...pieces].flatMap((source) =>
     Object.entries(CONVERSATIONS).map(([title, [messages, kwargs = {}]]) => ({ ...source, title, messages, kwargs })),
   );
-  const wanted = JSON.parse(run(supportFile("chat_peer.py"), file("cases.json", JSON.stringify(cases))));
+  const wanted = transformersPrompts(cases);
   expect(wanted.filter(Boolean).length).toBeGreaterThan(0.8 * cases.length);
   for (const [i, { name, title, model, ours = model, messages, kwargs }] of cases.entries()) {
     if (!wanted[i]) continue;

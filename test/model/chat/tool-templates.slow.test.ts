@@ -3,9 +3,9 @@ import { execFileSync } from "node:child_process";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, it } from "vitest";
-import { chatOf, publishedFolder } from "../../support/chats.js";
+import { chatOf, publishedFolder, transformersPrompts } from "../../support/chats.js";
 import { scripted } from "../../support/episodes.js";
-import { edited, file, fixture, json, supportFile } from "../../support/files.js";
+import { edited, file, fixture, json } from "../../support/files.js";
 
 const python = process.env.GRPO_MA_PYTHON;
 const run = (...words) => execFileSync(python, words, { encoding: "utf8", maxBuffer: 1e9 });
@@ -72,7 +72,7 @@ it.skipIf(!python)(
       cases.push({ model, messages, kwargs: { tools } });
       ours.push([name, text.slice(0, text.indexOf("Wet.")), chat]);
     }
-    const wanted = JSON.parse(run(supportFile("chat_peer.py"), file("cases.json", JSON.stringify(cases))));
+    const wanted = transformersPrompts(cases);
     for (const [i, [name, text, chat]] of ours.entries()) {
       // Qwen3's template drops the empty thought of a call once a result follows, and the sampler keeps what was written.
       const kept = name === "qwen3" ? text.replace("<think>\n\n</think>\n\n", "") : text;

@@ -1,1 +1,0 @@
-export { asTransformersLoads } from "./tokenizer.js";
