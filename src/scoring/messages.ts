@@ -6,8 +6,6 @@ import { UserError } from "../util/errors.js";
 import { type JsonObject, jsonObject, validate } from "../util/files.js";
 import { sum } from "../util/numbers.js";
 
-export { textOf } from "../model/chat/message.js";
-
 /** A part's file may be null, since Parquet gives every part the fields of all the others. */
 const file = z.unknown().optional();
 const part = z.discriminatedUnion(

@@ -58,25 +58,16 @@ const declaredTokens = z.record(
   z.looseObject({ content: z.string(), special: z.boolean().default(false) }),
 );
 
-/** The tokens that the tokenizer's other files add. An adapter can add some without a tokenizer.json of its own. */
-function tokensBeside(files: ModelFiles, config: JsonObject): TokenizerFile["added_tokens"] {
-  if (config.added_tokens_decoder) {
-    const declared = validate(declaredTokens, config.added_tokens_decoder, files.repository.id);
-    return Object.entries(declared).map(([id, token]) => ({ ...token, id: Number(id) }));
-  }
-  const path = files.companions["added_tokens.json"];
-  const special = [...Object.values(namedTokensOf(files)), config.additional_special_tokens].flat();
-  const ids = Object.entries(path ? readJson(path, z.record(z.string(), z.int())) : {});
-  return ids.map(([content, id]) => ({ id, content, special: special.includes(content) }));
-}
-
-/** The model's tokenizer.json, as Transformers has it once the tokenizer's other files are applied. */
+/** The model's tokenizer.json, as Transformers has it once the config is applied. An adapter's config may add tokens. */
 export function tokenizerFileOf(files: ModelFiles): TokenizerFile {
   const path = files.companions["tokenizer.json"];
   if (!path) throw new UserError(`${files.repository.id} has no tokenizer.json.`);
   const [stored, config] = [readJson(path, tokenizerFile), tokenizerConfig(files)];
   const known = new Set(stored.added_tokens.flatMap(({ id, content }) => [id, content]));
-  const more = tokensBeside(files, config).filter(({ id, content }) => !known.has(id) && !known.has(content));
+  const declared = validate(declaredTokens, config.added_tokens_decoder ?? {}, files.repository.id);
+  const more = Object.entries(declared)
+    .map(([id, token]) => ({ ...token, id: Number(id) }))
+    .filter(({ id, content }) => !known.has(id) && !known.has(content));
   const file = { ...stored, added_tokens: [...stored.added_tokens, ...more] };
   return asTransformersLoads(file, config, files.config.model_type);
 }
