@@ -109,10 +109,6 @@ export class Scorer implements Disposable {
     return this.process;
   }
 
-  get modelBytes(): number {
-    return 0;
-  }
-
   /** The reward models that `prepare` has opened, for the memory plan. */
   get modelFiles(): ModelFiles[] {
     return Array.from(this.models.values(), ({ files }) => files);

@@ -39,8 +39,10 @@ it("trains on a reward model beside the task's rewards", async () => {
 it("counts a reward model's weights in the memory plan", async () => {
   vi.spyOn(process.memoryUsage, "rss").mockReturnValue(0);
   onTestFinished(() => void vi.restoreAllMocks());
+  // With trees this large, the policy's own work sets the peak, and not the reward model's forward pass.
+  const large = { thoughts: 64, answers: 16, maxThoughtTokens: 768, maxAnswerTokens: 256 };
   const peakOf = async (changes) => {
-    const inputs = await trainingOf("train", smallRun(changes), {});
+    const inputs = await trainingOf("train", smallRun({ ...large, ...changes }), {});
     using session = await trainableModelOf(inputs);
     return session.memory.estimate.peak;
   };
