@@ -2,8 +2,8 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 
-const ORDER = `util images config engine model data run scoring tasks rollout objective policy setup report export train
-  commands index cli`.split(/\s+/);
+const ORDER = `util images config engine model data run scoring tasks rollout objective policy serve setup report export
+  train commands index cli`.split(/\s+/);
 
 /** @param {string} path relative to src/ @returns {number} */
 const layerOf = (path) => ORDER.indexOf(path.split(/[/.]/)[0]);

@@ -11,6 +11,7 @@ export { loadModel } from "./commands/load-model.js";
 export { plan } from "./commands/plan.js";
 export { report } from "./commands/report.js";
 export { score } from "./commands/score.js";
+export { serve } from "./commands/serve.js";
 export { sft } from "./commands/sft.js";
 export { train } from "./commands/train.js";
 export type { WrittenMessage } from "./model/chat/message.js";

@@ -11,6 +11,7 @@ import { inspect } from "../commands/inspect.js";
 import { plan } from "../commands/plan.js";
 import { report } from "../commands/report.js";
 import { score } from "../commands/score.js";
+import { type ServeOptions, serve } from "../commands/serve.js";
 import { sft } from "../commands/sft.js";
 import { train } from "../commands/train.js";
 import type { Command } from "../config/schema.js";
@@ -66,10 +67,9 @@ function define<Result>(
   if (ON_RANKS.includes(name)) {
     command.optionsGroup("Machine:").option("--nproc <n>", "Processes to start on this machine", processCount);
   }
-  command
-    .optionsGroup(COMMON_GROUP)
-    .option("--json", "Print the result as JSON")
-    .helpOption("-h, --help", "Show this help");
+  command.optionsGroup(COMMON_GROUP);
+  if (name !== "serve") command.option("--json", "Print the result as JSON");
+  command.helpOption("-h, --help", "Show this help");
   command.action(async (_: unknown, { json, nproc = 1 }: JsonObject) => {
     if (nproc !== 1) process.exit(await launch(Number(nproc), [...process.argv.slice(2), "--nproc", "1"]));
     const ranks = rankEnvironment();
@@ -90,6 +90,13 @@ function define<Result>(
       ranks?.rank ? [] : json ? [JSON.stringify(result)] : toText(result, options),
     );
   });
+}
+
+/** A server has nothing to save, so a signal simply ends the process. */
+async function serveUntilStopped(options: ServeOptions, hooks: Hooks): Promise<never> {
+  const { baseURL } = await serve(options, hooks);
+  process.stdout.write(`${baseURL}\n`);
+  return new Promise(() => {});
 }
 
 program
@@ -117,6 +124,7 @@ define("plan", "Recommend K and M from a pilot", plan, planText);
 define("compare", "Run named arms over several seeds, and tabulate them", compare, reportText);
 define("report", "Write the HTML report of a run or a comparison", report, reportText);
 define("export", "Write a Hugging Face model with the adapter merged in", exportModel, exportText);
+define("serve", "Answer requests of OpenAI's Chat Completions API", serveUntilStopped, () => []);
 define("doctor", "Check that this machine can train", doctor, diagnosisText, ({ ok }) => !ok);
 
 try {

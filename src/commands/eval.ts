@@ -7,13 +7,12 @@ import { rankEnvironment } from "../engine/runtime/rank-environment.js";
 import { GREEDY } from "../rollout/local-sampler.js";
 import { scoredResponses } from "../rollout/respond.js";
 import { type EvaluatedRow, writeEvaluatedRows } from "../run/evaluated-rows.js";
-import { holdCheckpoints } from "../run/recovery.js";
 import { setAside } from "../run/safe-files.js";
 import { passRate, taskMetrics } from "../scoring/metrics.js";
 import type { AnyRow, OptionsOf } from "../scoring/task.js";
 import { encodePrompts } from "../setup/encode.js";
 import { digestOf } from "../setup/held-out.js";
-import { openModel, readModel } from "../setup/model.js";
+import { openModel, readHeldModel } from "../setup/model.js";
 import { resolve } from "../setup/resolve.js";
 import { openRows } from "../setup/rows.js";
 import { evaluatedRows } from "../train/evaluation.js";
@@ -74,9 +73,7 @@ async function scoreModel<Row>(options: EvaluateOptions<Row>, hooks: WatchedHook
   await scorer.prepare(rows.tasks);
   if (settings.pictures && set.dataset.imageSizes.size === 0)
     refuseIfAny([phrase`${option("pictures")} needs rows with images.`]);
-  using held = holdCheckpoints(settings, notify);
-  const heldSettings = { ...settings, model: held.model, adapter: held.adapter };
-  const text = await readModel({ ...spec, settings: heldSettings }, rows.tasks, notify);
+  using text = await readHeldModel(spec, rows.tasks, notify);
   const prompts = encodePrompts(set, text);
   using model = await openModel(spec, text, prompts, hooks, scorer);
   await checkAgreement(model.ranks, [

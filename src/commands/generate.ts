@@ -7,7 +7,7 @@ import { type Prompts, responseOf } from "../rollout/responses.js";
 import { leafPaths } from "../rollout/tree.js";
 import type { AnyRow, Message, OptionsOf } from "../scoring/task.js";
 import { encodeConversation, encodePrompts, type PromptContext, promptsOf } from "../setup/encode.js";
-import { openModel, readModel } from "../setup/model.js";
+import { openModel, readHeldModel } from "../setup/model.js";
 import { resolve, type Spec } from "../setup/resolve.js";
 import { openRows } from "../setup/rows.js";
 import { defaultSystemPrompt } from "../setup/system-message.js";
@@ -54,7 +54,7 @@ async function sampleResponses<Row>(options: GenerateOptions<Row>, hooks: Watche
     Promise.all(paths.map(async (path) => asDrawing(path, await measureImage(path)))),
   );
   using rows = await openRows(spec, notify);
-  const text = await readModel(spec, rows.tasks, notify);
+  using text = await readHeldModel(spec, rows.tasks, notify);
   const prompts = rows.main ? encodePrompts(rows.main, text) : oneMessage(spec, must(settings.prompt), images, text);
   using model = await openModel(spec, text, prompts, hooks);
   const groups = await respond(model.responder(settings), prompts, settings.samples, "generate", (trees) =>

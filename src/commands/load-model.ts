@@ -11,7 +11,7 @@ import { toMessages, withRowImages } from "../scoring/messages.js";
 import type { TaskRow } from "../scoring/rewards/call.js";
 import type { AnyRow, OptionsOf } from "../scoring/task.js";
 import { encodeConversation, promptLimit, promptsOf } from "../setup/encode.js";
-import { openModel, readModel } from "../setup/model.js";
+import { openModel, PLANNED_TOKENS, readHeldModel } from "../setup/model.js";
 import { resolve } from "../setup/resolve.js";
 import { openRows } from "../setup/rows.js";
 import { defaultSystemPrompt } from "../setup/system-message.js";
@@ -34,9 +34,6 @@ export interface Model extends Disposable {
   /** Frees the weights, as `using` does. Calls that are under way reject. */
   dispose(): void;
 }
-
-/** The memory plan needs a prompt's length before there is one. Longer prompts are sampled fewer at a time. */
-const PLANNED_TOKENS = 512;
 
 async function conversationOf(
   input: unknown,
@@ -61,7 +58,7 @@ async function open<Row>(options: LoadModelOptions<Row>, hooks: WatchedHooks): P
   const settings = { ...spec.settings, systemPrompt: defaultSystemPrompt(spec) };
   using resources = new Resources();
   const rows = resources.use(await openRows(spec, hooks.onProgress));
-  const text = await readModel(spec, rows.tasks, hooks.onProgress);
+  using text = await readHeldModel(spec, rows.tasks, hooks.onProgress);
   const planned = { ...promptsOf([], task), longest: Math.min(PLANNED_TOKENS, promptLimit(text)) };
   const model = resources.use(await openModel(spec, text, planned, hooks));
   const held = resources.moveTo({});

@@ -3,8 +3,9 @@ import { z } from "zod";
 import { imageTasks, pixels, prompts, rowArray, rowChoice, rows } from "./settings/data-settings.js";
 import { machine, microBatches, ranks, vllmServer, vllmTraining } from "./settings/machine-settings.js";
 import { exporting, lora, source } from "./settings/model-settings.js";
-import { form, responses, rewards, sampling, siblings } from "./settings/response-settings.js";
+import { episodes, form, responses, rewards, sampling, siblings } from "./settings/response-settings.js";
 import { evalCommand, evalRows, evaluation, fromRun, run } from "./settings/run-settings.js";
+import { listening } from "./settings/serve-settings.js";
 import { fromZero, off, oneOrMore, positive, setting, text, whole } from "./settings/setting.js";
 import { MOST_SAMPLES, objective, optimizer, shape } from "./settings/training-settings.js";
 
@@ -61,6 +62,20 @@ const generate = z.object({
   ...vllmServer,
 });
 
+const loadModel = generate.omit({
+  prompt: true,
+  image: true,
+  data: true,
+  columns: true,
+  where: true,
+  badRows: true,
+  evalRows: true,
+  samples: true,
+});
+
+const keysOf = <Shape extends object>(shape: Shape): Record<keyof Shape, true> =>
+  Object.fromEntries(Object.keys(shape).map((key) => [key, true])) as Record<keyof Shape, true>;
+
 export const schemas = {
   train,
   inspect: train.partial({ out: true }),
@@ -102,16 +117,10 @@ export const schemas = {
     ...vllmServer,
   }),
   generate,
-  loadModel: generate.omit({
-    prompt: true,
-    image: true,
-    data: true,
-    columns: true,
-    where: true,
-    badRows: true,
-    evalRows: true,
-    samples: true,
-  }),
+  loadModel,
+  serve: loadModel
+    .omit({ ...keysOf(episodes), ...keysOf(siblings), ...keysOf(vllmServer), seed: true, longPrompts: true })
+    .extend(listening),
   score: z.object({
     ...taskRows,
     seed: responses.seed,

@@ -1,5 +1,6 @@
 /** The bookkeeping of sampling: where a branch ends, forks or has a tag written for it. It handles no tensors. */
 
+import type { SamplingSettings } from "../config/schema.js";
 import type { Chat } from "../model/chat/chat.js";
 import type { Tokenizer } from "../model/chat/tokenizer.js";
 import type { Sequence } from "../model/nn/layout.js";
@@ -26,7 +27,12 @@ export interface TreeRequest extends Sequence {
   only?: readonly number[];
   /** Starts the episode of a response that has several turns. */
   startEpisode?(): Episode;
+  /** Gets each drawn token but the end of a turn, with the nodes down to its own. Returning true ends that response. */
+  onToken?(path: readonly TreeNode[], draw: Draw): boolean;
 }
+
+/** `topLogprobs` is how many of the likeliest tokens each draw lists. Only the local sampler lists any. */
+export type DrawSettings = SamplingSettings & { topLogprobs?: number };
 
 /** A node that is still being sampled. */
 export interface Branch {
@@ -49,6 +55,8 @@ export interface Draw {
   token: number;
   logprob: number;
   entropy: number;
+  /** The likeliest tokens, best first, if they were asked for. */
+  top?: { token: number; logprob: number }[];
   /** For stratified sampling: the branch's `prefixSiblings` after this token. */
   prefixSiblings?: readonly number[];
 }
@@ -73,12 +81,15 @@ function withEpisodes(siblings: Branch[], parent: Episode | undefined): Branch[]
 
 /** Grows one tree from the tokens that a sampler draws for its branches. */
 export class TreeBuilder {
+  private onToken: TreeRequest["onToken"];
+
   constructor(
     readonly stages: readonly Stage[],
     private readonly chat: SamplerChat,
   ) {}
 
   start(request: TreeRequest): Continuation & { tree: Tree } {
+    this.onToken = request.onToken;
     const tree: Tree = { tokens: request.tokens, children: [] };
     const opening = this.openingOf(0, request.started);
     const own = this.fork(tree, { key: request.key, above: [] }, 0, opening, request.only);
@@ -87,7 +98,8 @@ export class TreeBuilder {
   }
 
   /** Adds a drawn token to its branch. */
-  append(branch: Branch, { token, logprob, entropy, prefixSiblings }: Draw): Continuation {
+  append(branch: Branch, draw: Draw): Continuation {
+    const { token, logprob, entropy, prefixSiblings } = draw;
     const { node } = branch;
     const { tokenizer, stopIds } = this.chat;
     const stage = must(this.stages[branch.stage]);
@@ -99,6 +111,11 @@ export class TreeBuilder {
     if (stopIds.includes(token)) {
       node.text = tokenizer.decode(node.tokens.slice(0, -1));
       node.finish = "eos";
+      return this.endTurn(branch);
+    }
+    if (this.onToken?.([...branch.above, node], draw)) {
+      node.text = tokenizer.decode(node.tokens);
+      node.finish = "length";
       return this.endTurn(branch);
     }
     const afterEnd = this.textAfterEnd(branch, stage);

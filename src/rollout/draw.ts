@@ -7,7 +7,7 @@ import type { Decoder } from "../model/decoder.js";
 import type { Head } from "../model/nn/head.js";
 import { must } from "../util/errors.js";
 import { largest, range } from "../util/numbers.js";
-import type { Branch, Draw } from "./branches.js";
+import type { Branch, Draw, DrawSettings } from "./branches.js";
 import { uniformsFor } from "./siblings.js";
 
 /** Sets the log-weights outside the top-k, and then those outside the top-p, to −∞. */
@@ -36,14 +36,15 @@ function invert(logWeights: Tensor, uniforms: Tensor): Tensor {
  */
 export function stageDraws(
   uniforms: readonly (readonly number[])[],
-  settings: SamplingSettings,
+  settings: DrawSettings,
   upload: Upload,
 ): (head: Head, hidden: Tensor, banned: Tensor) => Draw[][] {
   const most = largest(uniforms.map((row) => row.length));
+  const listed = settings.topLogprobs ?? 0;
   const padded = uniforms.flatMap((row) => range(most).map((i) => row[i] ?? 0));
   const uploaded = upload.float64(padded, [uniforms.length, most]);
 
-  /** Each row of the result holds the drawn tokens, their log-probabilities, and the negated entropy. */
+  /** Each row of the result holds the drawn tokens, their log-probabilities, the negated entropy, and any top list. */
   function draw(logProbs: Tensor, points: Tensor, banned: Tensor): Tensor {
     const allowed = banned.count > 0 ? op("index_fill.int_Scalar", logProbs, 1, banned, -Infinity) : logProbs;
     const ids =
@@ -51,6 +52,7 @@ export function stageDraws(
         ? op("expand", op("argmax", allowed, -1, true), [-1, most])
         : invert(truncate(allowed, settings), points);
     const columns = [ids, logProbs.gather(ids), logProbs.exp().mul(logProbs).sum(-1).reshape(-1, 1)];
+    if (listed > 0) columns.push(...ops("topk", allowed, listed, -1));
     return concat(
       columns.map((column) => column.to("float64")),
       1,
@@ -63,8 +65,10 @@ export function stageDraws(
       return concat(head.eachChunk(rows, (cut) => draw(head.distribution(cut(rows)), cut(points), banned))).numbers();
     });
     return uniforms.map((row, r) => {
-      const at = (column: number): number => must(values[r * (2 * most + 1) + column]);
-      return row.map((_, i) => ({ token: at(i), logprob: at(most + i), entropy: -at(2 * most) }));
+      const at = (column: number): number => must(values[r * (2 * most + 1 + 2 * listed) + column]);
+      const top = range(listed, 2 * most + 1).map((column) => ({ token: at(column + listed), logprob: at(column) }));
+      const shared = { entropy: -at(2 * most), ...(listed > 0 && { top }) };
+      return row.map((_, i) => ({ token: at(i), logprob: at(most + i), ...shared }));
     });
   };
 }
@@ -75,14 +79,15 @@ export function stageDraws(
  */
 export function stageBatchDraws(
   drawing: readonly (readonly Branch[])[],
-  settingsOf: (branch: Branch) => SamplingSettings,
+  settingsOf: (branch: Branch) => DrawSettings,
   upload: Upload,
 ): (model: Decoder, hidden: Tensor, banned: Tensor) => Draw[][] {
-  const groups = new Map<string, { settings: SamplingSettings; byRow: Map<number, Branch[]> }>();
+  const groups = new Map<string, { settings: DrawSettings; byRow: Map<number, Branch[]> }>();
   for (const [row, branches] of drawing.entries()) {
     for (const branch of branches) {
       const settings = settingsOf(branch);
-      const name = `${settings.temperature} ${settings.topK} ${settings.topP} ${settings.siblingSampling}`;
+      const { temperature, topK, topP, siblingSampling, topLogprobs } = settings;
+      const name = `${temperature} ${topK} ${topP} ${siblingSampling} ${topLogprobs}`;
       if (!groups.has(name)) groups.set(name, { settings, byRow: new Map() });
       const { byRow } = must(groups.get(name));
       if (!byRow.get(row)?.push(branch)) byRow.set(row, [branch]);

@@ -12,7 +12,7 @@ export function treeRequest(
   settings: ResponseSettings,
   chat: SamplerChat,
 ): TreeRequest {
-  const request = { ...prompt, stages: stagesOf(prompt.task, settings, shape) };
+  const request = { ...prompt, stages: prompt.stages ?? stagesOf(prompt.task, settings, shape) };
   const { agent } = prompt.task;
   if (!agent) return request;
   const setting = {

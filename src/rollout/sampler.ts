@@ -1,24 +1,27 @@
 /** All that training, evaluation and `generate` know of sampling. */
-import type { SamplingSettings } from "../config/schema.js";
 import type { ImageFeatures } from "../model/vision/image-features.js";
 import type { Notify } from "../util/events.js";
 import type { Key } from "../util/random.js";
+import type { DrawSettings, TreeRequest } from "./branches.js";
 import type { SamplingLimits } from "./demand.js";
 import type { Prompt, PromptTree } from "./responses.js";
+import type { Stage } from "./stages.js";
 
 /** How many nodes lie under each node of the level above: [K, M] in the paper. A level that is left out has one. */
 export type TreeShape = readonly number[];
 
-export interface SampleRequest extends Prompt {
+export interface SampleRequest extends Prompt, Pick<TreeRequest, "onToken"> {
   /** The key fixes every draw, so that a tree does not depend on what is sampled beside it. */
   key: Key;
   /** Which of the root's children to sample, if not all. The tree then has these alone. */
   only?: readonly number[];
+  /** These take the place of the stages that the settings and the shape would give. */
+  stages?: readonly Stage[];
 }
 
 /** The settings of one call of `sample`. They have no effect on other calls that are under way. */
 export interface SampleOptions<Result> {
-  sampling: SamplingSettings;
+  sampling: DrawSettings;
   /** Aborting rejects the call with the signal's reason, and frees what its trees hold. */
   signal?: AbortSignal;
   notify?: Notify;

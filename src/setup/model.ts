@@ -21,10 +21,13 @@ import { localSampler } from "../rollout/local-sampler.js";
 import type { Responder } from "../rollout/respond.js";
 import type { Prompts } from "../rollout/responses.js";
 import type { SampleRequest, Sampler } from "../rollout/sampler.js";
+import { stagesOf, treeSize } from "../rollout/stages.js";
 import { refuseStrata, vllmSampler } from "../rollout/vllm/vllm-sampler.js";
+import { holdCheckpoints } from "../run/recovery.js";
 import type { LoadedTask } from "../scoring/loaded-task.js";
 import type { Scorer } from "../scoring/rewards/scorer.js";
 import { tagsOf } from "../scoring/sections.js";
+import { must } from "../util/errors.js";
 import { type Hooks, type Notify, silent } from "../util/events.js";
 import { largest } from "../util/numbers.js";
 import { Resources } from "../util/resources.js";
@@ -64,6 +67,17 @@ export async function readModel(
     { ...settings, now },
   );
   return { source, now, chat, architecture: source.files.architecture, settings, notify };
+}
+
+/** Reads a model to sample from. Until the result is disposed, a run that is still training cannot remove its checkpoint. */
+export async function readHeldModel(
+  spec: Spec<"eval" | "generate" | "loadModel">,
+  tasks: readonly LoadedTask[],
+  notify: Notify,
+): Promise<ModelText & Disposable> {
+  using resources = new Resources();
+  const { model, adapter } = resources.use(holdCheckpoints(spec.settings, notify));
+  return resources.moveTo(await readModel({ ...spec, settings: { ...spec.settings, model, adapter } }, tasks, notify));
 }
 
 export interface OpenModel extends Disposable {
@@ -152,6 +166,42 @@ async function fetchIfItFits<Plan>(
   return [stored, final];
 }
 
+/** `loadModel` and `serve` plan their memory before they have a prompt, for one of this many tokens. */
+export const PLANNED_TOKENS = 512;
+
+interface Planned {
+  settings: ResponseSettings;
+  prompts: Prompts;
+  limits: SamplingLimits;
+  plan(prompts: Prompts): SamplingLimits;
+}
+
+/**
+ * Plans again for requests that are larger than planned, which throws if one cannot fit. Only calls with the same limits
+ * are decoded together, so lowered limits hold for every call until the sampler is idle.
+ */
+function replanning(sampler: Sampler, { settings, prompts, limits: first, plan }: Planned): Sampler {
+  const response = treeSize(
+    stagesOf({ sections: must(prompts.sections[0]), agent: prompts.agent }, settings),
+  ).pathTokens;
+  let [limits, calls] = [first, 0];
+  return {
+    async sample(requests, shape, options) {
+      const extraOf = ({ stages }: SampleRequest): number => (stages ? treeSize(stages).pathTokens - response : 0);
+      const longest = largest(requests.map((request) => request.tokens.length + Math.max(0, extraOf(request))));
+      const largestView = largest([0, ...requests.flatMap(({ views = [] }) => views.map(({ count }) => count))]);
+      const own = longest > prompts.longest || largestView > 0 ? plan({ ...prompts, longest, largestView }) : first;
+      if (calls++ === 0) limits = first;
+      if (own.cachedTokens < limits.cachedTokens || own.rows < limits.rows) {
+        const cachedTokens = Math.min(own.cachedTokens, limits.cachedTokens);
+        // The rows fall to a power of two, so that ever longer prompts seldom have to wait for a new batch.
+        limits = { ...own, cachedTokens, rows: 2 ** Math.floor(Math.log2(Math.min(own.rows, limits.rows))) };
+      }
+      return sampler.sample(requests, shape, { ...options, memory: limits }).finally(() => calls--);
+    },
+  };
+}
+
 /** Opens a model to sample from, for prompts as long as these. */
 export async function openModel(
   spec: Spec<"eval" | "generate" | "loadModel">,
@@ -181,19 +231,10 @@ export async function openModel(
     const plan = (stored: MemoryInputs["stored"], of = prompts): SamplingLimits =>
       planSampling(engine, { ...inputs, stored, prompts: of });
     const [stored, limits] = await fetchIfItFits(outline, rewardModels, plan);
-    // A model from `loadModel` is opened before its prompts are known, so larger ones get a plan of their own.
-    const limitsFor = (requests: readonly SampleRequest[]): SamplingLimits => {
-      const longest = largest(requests.map(({ tokens }) => tokens.length));
-      const largestView = largest([0, ...requests.flatMap(({ views = [] }) => views.map(({ count }) => count))]);
-      const isPlanned = spec.command !== "loadModel" || (longest <= prompts.longest && largestView === 0);
-      return isPlanned ? limits : plan(stored, { ...prompts, longest, largestView });
-    };
     const model = loadStoredModel(engine, stored, resources.use(new Owner()));
     const local = localSampler({ model, chat, settings, memory: limits });
-    sampler = {
-      sample: async (requests, shape, options) =>
-        local.sample(requests, shape, { ...options, memory: limitsFor(requests) }),
-    };
+    const planned = { prompts, limits, settings, plan: (larger: Prompts) => plan(stored, larger) };
+    sampler = spec.command === "loadModel" ? replanning(local, planned) : local;
   }
   const ranks = await meetRanks(engine, settings, hooks, resources);
   return resources.moveTo(responding({ settings, chat }, engine, sampler, ranks, hooks));
