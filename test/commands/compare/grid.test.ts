@@ -15,7 +15,7 @@ it("makes an arm of each combination, with no arms written", () => {
 
 it("expands each arm by the lists that reach it, and pairs a pupil with its teacher", () => {
   const arms = { A: {}, B: { learningRate: 3, data: [["a"], ["a", "b"]] }, S: { command: "sft", fromRun: "A" } };
-  expect(armsOf({ learningRate: [1, 2], arms }).map(({ name, teacher }) => [name, teacher])).toEqual([
+  expect(armsOf({ learningRate: [1, 2], arms }).map(({ name, learnsFrom }) => [name, learnsFrom])).toEqual([
     ["A learning_rate=1", undefined],
     ["A learning_rate=2", undefined],
     ["B data=a", undefined],
