@@ -26,6 +26,8 @@ export const evaluatedRow = z.object({
   messages: z.array(z.object({ role: z.string(), content: z.string() })),
   /** An episode's messages after the prompt. */
   turns: z.array(turnMessage).optional(),
+  /** What an episode left of the task's environment. */
+  state: z.unknown().optional(),
   completion: z.string(),
   answer: z.string(),
   reward: z.number().nullable(),
@@ -49,6 +51,9 @@ const jsonOf = (root: unknown, isAbridged: boolean): string =>
     return storable(this[key], value, isAbridged);
   });
 
+/** A row's fields as a run stores them, without the ends of long texts and lists. */
+export const abridged = (data: EvaluatedRow["data"]): EvaluatedRow["data"] => JSON.parse(jsonOf(data, true));
+
 /**
  * Writes every row, with its prompt and response whole. Rows are made one at a time, since they may hold images. A run
  * passes `abridgesData`, because it would otherwise copy the large fields of its data at every evaluation.
@@ -61,7 +66,7 @@ export function writeEvaluatedRows(
   function* lines(): Generator<string> {
     for (const make of rows) {
       const row = make();
-      yield `${jsonOf(abridgesData ? { ...row, data: JSON.parse(jsonOf(row.data, true)) } : row, false)}\n`;
+      yield `${jsonOf(abridgesData ? { ...row, data: abridged(row.data) } : row, false)}\n`;
     }
   }
   writePieces(path, lines());

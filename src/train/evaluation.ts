@@ -3,6 +3,7 @@
 import { type Responder, scoredResponses } from "../rollout/respond.js";
 import type { EvaluatedRow } from "../run/evaluated-rows.js";
 import { type ScoredSample, taskMetrics } from "../scoring/metrics.js";
+import type { TaskRow } from "../scoring/rewards/call.js";
 import type { Scorer } from "../scoring/rewards/scorer.js";
 import type { EvaluationPrompts } from "../setup/training.js";
 import { note } from "../util/events.js";
@@ -15,15 +16,16 @@ export function evaluatedRows(
   { isSampled = false } = {},
 ): (() => EvaluatedRow)[] {
   return groups.flatMap((group, position) =>
-    group.map(({ sample: { completion, answer, reward, rewards, messages: all = [] } }, sample) => () => {
-      const { index: row, place, data, messages, task } = prompts.row(position);
+    group.map(({ sample: { completion, answer, reward, rewards, messages: all = [], state } }, sample) => () => {
+      const { index: row, place, data, messages, task } = prompts.at(position);
       const which = {
         ...(set && { set }),
         row,
         ...(isSampled && { sample }),
         ...(trained.has(row) && { trained: true as const }),
       };
-      const episode = task.agent && { turns: all.slice(messages.length).map((turn) => ({ ...turn })) };
+      const turns = all.slice(messages.length).map((turn) => ({ ...turn }));
+      const episode = task.agent && { turns, ...(state !== undefined && { state }) };
       return { ...which, place, data, messages, ...episode, completion, answer, reward, rewards };
     }),
   );
@@ -33,6 +35,8 @@ export interface RunEvaluation {
   /** The line of eval.jsonl. */
   line: Metrics;
   rows: (() => EvaluatedRow)[];
+  /** For each of `rows`, its scored response and a way to read its images. */
+  responses: (ScoredSample & { source(): TaskRow })[];
 }
 
 /** Scores the greedy response to each row of each set. The first set's metrics also stand under their plain names. */
@@ -44,11 +48,14 @@ export async function evaluateSets(
 ): Promise<RunEvaluation> {
   const line: Metrics = {};
   let rows: RunEvaluation["rows"] = [];
+  const responses: RunEvaluation["responses"] = [];
   for (const [i, set] of sets.entries()) {
     const { name, prompts, trained } = set;
     const groups = await scoredResponses(greedy, prompts, scorer, 1, "eval");
     const metrics = taskMetrics(groups.flat());
     rows = rows.concat(evaluatedRows(set, groups));
+    for (const [position, group] of groups.entries())
+      responses.push(...group.map((scored) => ({ ...scored, source: () => prompts.row(position) })));
     if (i === 0) Object.assign(line, metrics);
     if (name) for (const [metric, value] of Object.entries(metrics)) line[`${name}/${metric}`] = value;
     const shown = Object.entries(metrics).map(
@@ -60,5 +67,5 @@ export async function evaluateSets(
     greedy.notify(note(`Step ${step}, on ${prompts.count} ${which}${seen}: ${shown.join(", ")}`));
   }
   // The step stands first, and a metric of that name does not replace it.
-  return { line: Object.assign({ step }, line, { step }), rows };
+  return { line: Object.assign({ step }, line, { step }), rows, responses };
 }
