@@ -23,6 +23,8 @@ export interface Term extends TargetSequence {
   old?: number[];
   /** A vLLM server's log-probabilities, if it sampled the node with the same weights that give `old`. */
   sampled?: number[];
+  /** The same from the local sampler. They are compared with `old`, and the loss does not use them. */
+  decoded?: number[];
 }
 
 type Reduction = Pick<ObjectiveSettings, "lossType" | "maskTruncatedCompletions"> &
@@ -83,7 +85,7 @@ function termOf(tree: Tree, path: readonly TreeNode[], settings: Reduction, isSt
     advantage,
     weight: 0,
     // The weights that sampled a stale tree are gone, so only the sampler's log-probabilities can stand for them.
-    ...(isStale ? { old: sampled } : settings.useVllm && { sampled }),
+    ...(isStale ? { old: sampled } : settings.useVllm ? { sampled } : { decoded: sampled }),
   };
 }
 

@@ -1,5 +1,6 @@
 /** The trees that the local sampler decodes together, with their cache. It lasts until the last of them is whole. */
 import type { SamplingSettings } from "../config/schema.js";
+import { isOutOfMemory } from "../engine/runtime/engine.js";
 import { noGrad, Owner, scope } from "../engine/tensor/scope.js";
 import { op, type Tensor } from "../engine/tensor/tensor.js";
 import { Upload } from "../engine/tensor/upload.js";
@@ -126,7 +127,8 @@ export class RunningBatch<R extends TreeRequest & { sampling: SamplingSettings }
     this.graphs = undefined;
     if (engine.graphs && !architecture.blocks.some((block) => block.isDynamic)) {
       this.graphs = new DecodeGraphs(engine.graphs, (error) => {
-        engine.graphs = undefined;
+        // A later batch may have the room that this one lacks.
+        if (!isOutOfMemory(error)) engine.graphs = undefined;
         this.inputs.notify(warning(phrase`Decoding without CUDA graphs, since recording failed: ${phraseOf(error)}`));
       });
     }
