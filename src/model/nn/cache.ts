@@ -2,7 +2,7 @@ import type { Engine } from "../../engine/runtime/engine.js";
 import { Owner, scope } from "../../engine/tensor/scope.js";
 import { op, type Tensor, zeros } from "../../engine/tensor/tensor.js";
 import { must } from "../../util/errors.js";
-import type { Copy, PageTable } from "./pages.js";
+import { type CacheSize, type Copy, PageTable } from "./pages.js";
 
 /**
  * A state that a layer passes from a node of the tree to its children, such as keys or a recurrent state. A training
@@ -35,6 +35,14 @@ export function pageSizeFor({ flash }: Engine, longestPath: number): number {
   return flash === "stretches" ? FLASH_PAGE * Math.ceil(longestPath / FLASH_PAGE) : flash ? FLASH_PAGE : PAGE;
 }
 
+/**
+ * The most pages that are in use at once. A tree is promised a page for each of its nodes, but where a page holds a whole
+ * sequence, each sequence has only one.
+ */
+export function pagesInUse({ flash }: Engine, { pages, sequences }: Omit<CacheSize, "pageSize">): number {
+  return flash === "stretches" ? Math.min(pages, sequences) : pages;
+}
+
 /** The sampler's KV cache and recurrent states. Its tensors never move, so that a recorded graph can use them. */
 export class Cache implements Disposable {
   readonly pageSize: number;
@@ -50,9 +58,10 @@ export class Cache implements Disposable {
   constructor(
     engine: Engine,
     cacheStates: readonly CacheState[],
-    { size, poolRows }: PageTable,
+    { size }: PageTable,
     readonly longestPath: number,
   ) {
+    const { poolRows } = new PageTable({ ...size, pages: pagesInUse(engine, size) });
     this.pageSize = size.pageSize;
     const kindOf = ({ per, shape, dtype }: CacheState): string => `${per} ${shape} ${dtype}`;
     this.owner.keep(() =>

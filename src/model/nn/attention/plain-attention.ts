@@ -93,7 +93,10 @@ function attendLargeTile(
       const byHead = (x: Tensor): Tensor => x.reshape(x.size(0), kvHeads, -1, q.size(2)).permute(1, 2, 0, 3);
       const keys = [k, v].map((x) => {
         const own = rows ? x.indexSelect(rows) : x.narrow(0, must(tileKeys(tile)[0]).start, tile.count);
-        return op("expand", byHead(own), [-1, heads / kvHeads, -1, -1]);
+        const shared = op("expand", byHead(own), [-1, heads / kvHeads, -1, -1]);
+        // Before libtorch 2.14, CUDA's kernel gives a last block of one query the first query's row of the mask, if heads
+        // share their keys in memory and no gradient is taken. A copy gives each head keys of its own.
+        return mask && engine.device !== "cpu" && !q.requiresGrad ? shared.on(engine.device, x.dtype, true) : shared;
       });
       return op(
         "scaled_dot_product_attention",
