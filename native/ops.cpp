@@ -1,4 +1,5 @@
-// Registers the CPU kernels as differentiable operators, grpo_ma::*, where the processor can run them.
+// Registers the CPU kernels as differentiable operators, grpo_ma::*, where the processor can run them, and the
+// operators on quantised matrices that need no kernels as grpo_ma_stock::*.
 #include <ATen/Parallel.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_like.h>
@@ -10,6 +11,7 @@
 #include <numeric>
 
 #include "kernels/kernels.h"
+#include "quantized.h"
 
 namespace {
 
@@ -68,6 +70,7 @@ struct Operand {
 
   Operand(const Tensor& t)
       : rows(t.size(0)), columns(t.size(1)), matrix{t.const_data_ptr(), columns, 1, t.scalar_type() == at::kBFloat16} {}
+  Operand(int64_t rows, int64_t columns, const kernels::Matrix& matrix) : rows(rows), columns(columns), matrix(matrix) {}
 };
 
 Operand transposed(Operand m) {
@@ -85,34 +88,49 @@ Tensor product(const Operand& a, const Operand& b, float alpha = 1, const Tensor
 // Returns a function that recomputes a node's result from what the node saves anyway, or none if that is not cheap.
 std::function<Tensor()> remakerOf(Node* node);
 
-// x·wᵀ + scale·(x·aᵀ)·bᵀ
+// The product of x and a quantised matrix, or that matrix's transpose.
+Tensor quantizedProduct(const Tensor& x, const quantized::Matrix& w, bool isTransposed) {
+  TORCH_CHECK(w.codes.is_cpu(), "expected codes on the CPU");
+  const kernels::Quantization quantization{in(w.scales), w.levels.defined() ? in(w.levels) : nullptr, w.blockSize()};
+  const Operand matrix(w.rows, w.columns, {w.codes.const_data_ptr(), w.columns, 1, false, &quantization});
+  return product(x, isTransposed ? transposed(matrix) : matrix);
+}
+
+// x·wᵀ + scale·(x·aᵀ)·bᵀ. With `scales`, w holds the codes of a quantised matrix that has `rows` rows.
 struct Linear : Function<Linear> {
-  static Tensor forward(AutogradContext* ctx, Tensor x, Tensor w, MaybeTensor a, MaybeTensor b, double scale) {
+  static Tensor forward(AutogradContext* ctx, Tensor x, Tensor w, MaybeTensor a, MaybeTensor b, double scale,
+                        MaybeTensor scales, MaybeTensor givenLevels, int64_t rows) {
     TORCH_CHECK(a.has_value() == b.has_value(), "LoRA needs both of its matrices");
     const bool savesInput = ctx && (w.requires_grad() || a) && !remakerOf(x.grad_fn().get());
-    x = checked(x, {x.size(0), w.size(1)});
-    w = checkedWeight(w);
-    Tensor y = product(x, transposed(w)), low;
+    const Tensor levels = givenLevels.value_or(Tensor());
+    x = checked(x, {x.size(0), (scales ? x : w).size(1)});
+    if (!scales) w = checkedWeight(w);
+    Tensor y = scales ? quantizedProduct(x, {w, *scales, levels, rows, x.size(1)}, true) : product(x, transposed(w)), low;
     if (a) {
-      a = checked(*a, {a->size(0), w.size(1)});
-      b = checked(*b, {w.size(0), a->size(0)});
+      a = checked(*a, {a->size(0), x.size(1)});
+      b = checked(*b, {y.size(1), a->size(0)});
       low = product(x, transposed(*a));
       product(low, transposed(*b), scale, y);
     }
-    save(ctx, {savesInput ? x : Tensor(), w, a.value_or(Tensor()), b.value_or(Tensor()), low}, scale);
+    save(ctx, {savesInput ? x : Tensor(), w, a.value_or(Tensor()), b.value_or(Tensor()), low,
+               scales.value_or(Tensor()), levels}, scale);
+    if (ctx && scales) ctx->saved_data["columns"] = x.size(1);
     return y;
   }
 
   static Tensors backward(AutogradContext* ctx, Tensors grads) {
     const auto saved = ctx->get_saved_variables();
-    const Tensor &w = saved[1], &a = saved[2], &b = saved[3], &low = saved[4];
+    const Tensor &w = saved[1], &a = saved[2], &b = saved[3], &low = saved[4], &scales = saved[5], &levels = saved[6];
     // The node that made x runs after this one, so it still holds what it saved.
     const auto remake = remakerOf(torch::autograd::get_current_node()->next_edge(0).function.get());
     const Tensor x = remake && (a.defined() || ctx->needs_input_grad(1)) ? remake() : saved[0];
     const Tensor dy = grads[0].contiguous();
     const float scale = ctx->saved_data["number"].toDouble();
     Tensor dx, dw, da, db;
-    if (ctx->needs_input_grad(0)) dx = product(dy, w);
+    if (ctx->needs_input_grad(0)) {
+      dx = scales.defined() ? quantizedProduct(dy, {w, scales, levels, dy.size(1), ctx->saved_data["columns"].toInt()}, false)
+                            : product(dy, w);
+    }
     if (ctx->needs_input_grad(1)) dw = product(transposed(dy), x);
     if (a.defined()) {
       const Tensor dLow = product(dy, b, scale);
@@ -120,7 +138,7 @@ struct Linear : Function<Linear> {
       da = product(transposed(dLow), x);
       db = product(transposed(dy), low, scale);
     }
-    return {dx, dw, da, db, {}};
+    return {dx, dw, da, db, {}, {}, {}, {}};
   }
 };
 
@@ -378,11 +396,26 @@ struct DeltaRule : Function<DeltaRule> {
 
 }  // namespace
 
+TORCH_LIBRARY(grpo_ma_stock, m) {
+  using T = const Tensor&;
+  m.def("quantize", quantized::quantize);
+  m.def("dequantize", [](T codes, T scales, const MaybeTensor& levels, int64_t rows, int64_t columns) {
+    return quantized::Matrix(codes, scales, levels.value_or(Tensor()), rows, columns).dense();
+  });
+  m.def("quantized_linear", [](T x, T codes, T scales, const MaybeTensor& levels, int64_t rows) {
+    return quantized::Product::apply(x, codes, scales, levels, rows);
+  });
+}
+
 TORCH_LIBRARY(grpo_ma, m) {
   if (!cpu) return;
   using T = const Tensor&;
   m.def("linear", [](T x, T w, const MaybeTensor& a, const MaybeTensor& b, double scale) {
-    return run<Linear>(x, w, a, b, scale);
+    return run<Linear>(x, w, a, b, scale, MaybeTensor(), MaybeTensor(), int64_t(0));
+  });
+  m.def("quantized_linear", [](T x, T codes, T scales, const MaybeTensor& levels, int64_t rows, const MaybeTensor& a,
+                               const MaybeTensor& b, double scale) {
+    return run<Linear>(x, codes, a, b, scale, MaybeTensor(scales), levels, rows);
   });
   m.def("attend", [](T q, T k, T v, T spans, T ranges, const MaybeTensor& bounds, std::optional<double> scale) {
     return run<Attend>(q, k, v, spans, ranges, bounds, scale);

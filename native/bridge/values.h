@@ -80,7 +80,8 @@ auto toVector(Napi::Value value, Convert convert) {
 
 inline constexpr std::pair<const char*, at::ScalarType> DTYPES[] = {
     {"float32", at::kFloat}, {"float64", at::kDouble}, {"float16", at::kHalf}, {"bfloat16", at::kBFloat16},
-    {"int32", at::kInt},     {"int64", at::kLong},     {"bool", at::kBool}};
+    {"int32", at::kInt},     {"int64", at::kLong},     {"bool", at::kBool},    {"uint8", at::kByte},
+    {"int8", at::kChar},     {"float8_e4m3fn", at::kFloat8_e4m3fn}};
 
 inline at::ScalarType toDType(Napi::Value value) {
   const std::string wanted = toString(value);

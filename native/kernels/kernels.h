@@ -5,14 +5,22 @@
 
 namespace kernels {
 
-// A read-only matrix of fp32 or bf16. One of its two strides is 1.
+// How the codes of a quantised matrix stand for its values. native/quantized.h describes the two layouts.
+struct Quantization {
+  const float* scales;
+  const float* levels;  // null for 8-bit codes
+  int64_t blockSize;
+};
+
+// A read-only matrix of fp32, bf16 or codes. One of its two strides is 1.
 struct Matrix {
   const void* data;
   int64_t rowStride, colStride;
   bool bf16 = false;
+  const Quantization* quantization = nullptr;
 };
 
-// out[m, n] = (add ? out : 0) + alpha · a[m, k] · b[k, n], summed in fp32. Only b may be bf16.
+// out[m, n] = (add ? out : 0) + alpha · a[m, k] · b[k, n], summed in fp32. Only b may be bf16 or quantised.
 struct Product {
   int64_t m, n, k;
   Matrix a, b;

@@ -1,10 +1,11 @@
-// Matrix products that read bf16 weights where they lie, so that no fp32 or pre-packed copy is ever held.
+// Matrix products that read bf16 or quantised weights where they lie, so that no fp32 or pre-packed copy is ever held.
 // Few rows (decoding) stream the weights once as dot products; many rows widen a cache-sized block at a time.
 #pragma once
 #include <omp.h>
 
 #include "kernels.h"
 #include "simd.h"
+#include "unpack.h"
 
 namespace kernels {
 namespace {
@@ -19,7 +20,7 @@ constexpr int64_t THREADED_WORK = 16 * 1024;
 
 // Few rows: out[i, j] is the dot product of row i of a and row j of the stored b.
 
-template <int ROWS, class T>
+template <int ROWS, class T, size_t FETCHED>
 [[gnu::always_inline]] inline void dotTile(const Product& p, int64_t i0, int64_t j, int64_t columns, const char* ahead,
                                            int64_t pace) {
   const int64_t aStride = p.a.rowStride, depth = p.k;
@@ -31,7 +32,7 @@ template <int ROWS, class T>
   Vec totals[GROUPS * LANES] = {};
   for (int64_t k = 0; k < depth; k += LANES, ahead += pace) {
 #pragma GCC unroll 4
-    for (size_t line = 0; line < DOT_COLUMNS * LANES * sizeof(T); line += 64) __builtin_prefetch(ahead + line);
+    for (size_t line = 0; line < DOT_COLUMNS * LANES * FETCHED; line += 64) __builtin_prefetch(ahead + line);
     Vec w[DOT_COLUMNS];
 #pragma GCC unroll 4
     for (int c = 0; c < DOT_COLUMNS; c++) w[c] = load(b[c] + k);
@@ -56,6 +57,16 @@ template <int ROWS, class T>
   }
 }
 
+// FETCHED is the most bytes that a prefetched weight takes.
+template <class T, size_t FETCHED = sizeof(T)>
+[[gnu::always_inline]] inline void dotTiles(const Product& p, int64_t j, int64_t columns, const char* ahead, int64_t pace) {
+  int64_t i = 0;
+  for (; i + 4 <= p.m; i += 4, ahead += p.k / LANES * pace) dotTile<4, T, FETCHED>(p, i, j, columns, ahead, pace);
+  if (p.m - i == 3) dotTile<3, T, FETCHED>(p, i, j, columns, ahead, pace);
+  if (p.m - i == 2) dotTile<2, T, FETCHED>(p, i, j, columns, ahead, pace);
+  if (p.m - i == 1) dotTile<1, T, FETCHED>(p, i, j, columns, ahead, pace);
+}
+
 template <class T>
 void dots(const Product p, int64_t from, int64_t to) {
   // Each tile of these columns prefetches a share of the next columns' weights, so that memory never waits for arithmetic.
@@ -63,11 +74,23 @@ void dots(const Product p, int64_t from, int64_t to) {
   for (int64_t j = from; j < to; j += DOT_COLUMNS) {
     const int64_t columns = least(DOT_COLUMNS, to - j);
     const char* ahead = static_cast<const char*>(p.b.data) + (j + DOT_COLUMNS) * p.b.colStride * sizeof(T) + 2048;
-    int64_t i = 0;
-    for (; i + 4 <= p.m; i += 4, ahead += p.k / LANES * pace) dotTile<4, T>(p, i, j, columns, ahead, pace);
-    if (p.m - i == 3) dotTile<3, T>(p, i, j, columns, ahead, pace);
-    if (p.m - i == 2) dotTile<2, T>(p, i, j, columns, ahead, pace);
-    if (p.m - i == 1) dotTile<1, T>(p, i, j, columns, ahead, pace);
+    dotTiles<T>(p, j, columns, ahead, pace);
+  }
+}
+
+// Unpacks the few rows of the stored b that a tile reads, once for all rows of a, and prefetches the next ones' codes.
+void quantizedDots(const Product& p, int64_t from, int64_t to) {
+  static thread_local Scratch scratch;
+  const int64_t stride = p.k + 16;  // rows a power of 2 apart would share their sets in the cache
+  float* rows = scratch.floats(DOT_COLUMNS * stride);
+  Product dense = p;
+  dense.b = {rows, 1, stride};
+  const int64_t pace = divideUp(codeAt(p.b, DOT_COLUMNS * LANES) - codeAt(p.b, 0), divideUp(p.m, DOT_ROWS));
+  for (int64_t j = from; j < to; j += DOT_COLUMNS) {
+    const int64_t columns = least(DOT_COLUMNS, to - j);
+    for (int64_t c = 0; c < columns; c++) unpack(p.b, (j + c) * p.b.colStride, p.k, rows + c * stride);
+    dense.out = p.out + j;
+    dotTiles<float, 1>(dense, 0, columns, codeAt(p.b, (j + DOT_COLUMNS) * p.b.colStride) + 2048, pace);
   }
 }
 
@@ -157,6 +180,26 @@ void pack(const Matrix& matrix, int64_t k0, int64_t depth, int64_t j0, int64_t c
   }
 }
 
+// Packs a quantised b, through a dense copy of one panel at a time.
+void packQuantized(const Matrix& b, int64_t k0, int64_t depth, int64_t j0, int64_t columns, float* panels) {
+  static thread_local Scratch scratch;
+  constexpr int64_t WIDTH = 64;  // a multiple of PANEL and of CODE_GROUP
+  float* dense = scratch.floats(WIDTH * (BLOCK_DEPTH + 16));
+  const bool runsAcross = b.colStride == 1;
+  for (int64_t j = 0; j < columns; j += WIDTH) {
+    const int64_t width = least(WIDTH, columns - j), first = k0 * b.rowStride + (j0 + j) * b.colStride;
+    const int64_t runs = runsAcross ? depth : width, length = runsAcross ? width : depth;
+    const int64_t step = runsAcross ? b.rowStride : b.colStride, stride = runsAcross ? WIDTH : BLOCK_DEPTH + 16;
+    for (int64_t run = 0; run < runs; run++) {
+      const char *next = codeAt(b, first + (run + 8) * step), *last = codeAt(b, first + (run + 8) * step + length);
+      for (; next < last; next += 64) __builtin_prefetch(next);
+      __builtin_prefetch(b.quantization->scales + (first + (run + 8) * step) / b.quantization->blockSize);
+      unpack(b, first + run * step, length, dense + run * stride);
+    }
+    pack<float>(runsAcross ? Matrix{dense, stride, 1} : Matrix{dense, 1, stride}, 0, depth, 0, width, panels + j * depth);
+  }
+}
+
 int64_t blockDepth(const Product& p) { return divideUp(divideUp(p.k, divideUp(p.k, BLOCK_DEPTH)), 16) * 16; }
 int64_t blockColumns(const Product& p) { return least(BLOCK_FLOATS / blockDepth(p) / PANEL, 512 / PANEL) * PANEL; }
 
@@ -166,10 +209,11 @@ void block(const Product& p, int64_t rowFrom, int64_t rowTo, int64_t from, int64
   float* strip = panels + BLOCK_FLOATS;
   const int64_t step = blockDepth(p);
   // With one strip of a, each value of b is used once, so packing it would not pay.
-  const bool inPlace = rowTo - rowFrom <= TILE_ROWS && !p.b.bf16 && p.b.colStride == 1 && (to - from) % LANES == 0;
+  const bool isFloat = !p.b.bf16 && !p.b.quantization;
+  const bool inPlace = rowTo - rowFrom <= TILE_ROWS && isFloat && p.b.colStride == 1 && (to - from) % LANES == 0;
   for (int64_t k = 0; k < p.k; k += step) {
     const int64_t depth = least(step, p.k - k);
-    if (!inPlace) (p.b.bf16 ? pack<Bf16> : pack<float>)(p.b, k, depth, from, to - from, panels);
+    if (!inPlace) (isFloat ? pack<float> : p.b.bf16 ? pack<Bf16> : packQuantized)(p.b, k, depth, from, to - from, panels);
     for (int64_t i = rowFrom; i < rowTo; i += TILE_ROWS) {
       const int64_t rows = least(TILE_ROWS, rowTo - i);
       const float* a = static_cast<const float*>(p.a.data) + i * p.a.rowStride + k * p.a.colStride;
@@ -195,7 +239,10 @@ bool suitsDots(const Product& p) {
   return p.m <= FEW_ROWS && p.a.colStride == 1 && p.b.rowStride == 1 && p.k % LANES == 0;
 }
 
-void dots(const Product& p, int64_t from, int64_t to) { p.b.bf16 ? dots<Bf16>(p, from, to) : dots<float>(p, from, to); }
+void dots(const Product& p, int64_t from, int64_t to) {
+  if (p.b.quantization) return quantizedDots(p, from, to);
+  p.b.bf16 ? dots<Bf16>(p, from, to) : dots<float>(p, from, to);
+}
 
 void multiplyOnThisThread(const Product& p) {
   if (suitsDots(p)) return dots(p, 0, p.n);

@@ -8,6 +8,8 @@
 
 #if defined(__x86_64__)
 #include <immintrin.h>
+#else
+#include <arm_neon.h>
 #endif
 
 namespace kernels {
@@ -45,6 +47,7 @@ inline void store(float* p, Vec x) { std::memcpy(p, &x, sizeof x); }
 // Loads and stores that are given `left` touch only that many lanes, and the others read as 0.
 #if defined(__AVX512F__)
 inline Vec load(const Bf16* p) { return (Vec)((Ints)_mm512_cvtepu16_epi32(_mm256_loadu_si256((const __m256i*)p)) << 16); }
+inline Vec load(const int8_t* p) { return _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(_mm_loadu_si128((const __m128i*)p))); }
 inline Vec loadFirst(const float* p, int64_t left) { return _mm512_maskz_loadu_ps((1u << left) - 1, p); }
 inline void storeFirst(float* p, Vec x, int64_t left) { _mm512_mask_storeu_ps(p, (1u << left) - 1, x); }
 #else
@@ -53,6 +56,7 @@ inline void storeFirst(float* p, Vec x, int64_t left) {
 }
 #if defined(__AVX2__)
 inline Vec load(const Bf16* p) { return (Vec)((Ints)_mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i*)p)) << 16); }
+inline Vec load(const int8_t* p) { return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadl_epi64((const __m128i*)p))); }
 inline Vec loadFirst(const float* p, int64_t left) {
   return _mm256_maskload_ps(p, (__m256i)(Ints{0, 1, 2, 3, 4, 5, 6, 7} < int32_t(left)));
 }
@@ -61,6 +65,11 @@ inline Vec load(const Bf16* p) {
   Bf16 __attribute__((vector_size(2 * LANES))) halves;
   std::memcpy(&halves, p, sizeof halves);
   return (Vec)(__builtin_convertvector(halves, Ints) << 16);
+}
+inline Vec load(const int8_t* p) {
+  uint32_t four;
+  std::memcpy(&four, p, sizeof four);
+  return vcvtq_f32_s32(vmovl_s16(vget_low_s16(vmovl_s8(vcreate_s8(four)))));
 }
 inline Vec loadFirst(const float* p, int64_t left) {
   Vec x{};
@@ -72,6 +81,79 @@ inline Vec loadFirst(const float* p, int64_t left) {
 
 inline Vec load(const float* p, int64_t left) { return left >= LANES ? load(p) : loadFirst(p, left); }
 inline void store(float* p, Vec x, int64_t left) { left >= LANES ? store(p, x) : storeFirst(p, x, left); }
+
+// The 16 values that a 4-bit code can stand for, held in registers. `expand` reads CODE_GROUP codes, two to a byte with
+// the first in the high half, and writes level · scale for each.
+constexpr int CODE_GROUP = 32;
+#if defined(__AVX512F__)
+struct Levels {
+  Vec table;
+  explicit Levels(const float* levels) : table(load(levels)) {}
+
+  void expand(const uint8_t* codes, float scale, float* out) const {
+    const Ints words = (Ints)_mm512_broadcast_i32x4(_mm_loadu_si128((const __m128i*)codes));
+    const Ints word{0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 1, 1, 1, 1, 1, 1};
+    const Ints shifts{4, 0, 12, 8, 20, 16, 28, 24, 4, 0, 12, 8, 20, 16, 28, 24};
+    for (int half = 0; half < 2; half++) {
+      // A permutation reads only the low four bits of each index, so the other codes need no masking.
+      const Ints indices = (Ints)_mm512_permutexvar_epi32((__m512i)(word + 2 * half), (__m512i)words) >> shifts;
+      store(out + half * LANES, _mm512_permutexvar_ps((__m512i)indices, table * scale));
+    }
+  }
+};
+#elif defined(__AVX2__)
+// AVX2 looks up 16 entries only among bytes, so each of a level's four bytes has a table of its own.
+struct Levels {
+  __m256i tables[4];
+  explicit Levels(const float* levels) {
+    const __m256i byByte = _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15));
+    __m256i fours[4];
+    for (int i = 0; i < 4; i++) {
+      fours[i] = _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i*)levels + i)), byByte);
+    }
+    const __m256i a = _mm256_unpacklo_epi32(fours[0], fours[1]), b = _mm256_unpacklo_epi32(fours[2], fours[3]);
+    const __m256i c = _mm256_unpackhi_epi32(fours[0], fours[1]), d = _mm256_unpackhi_epi32(fours[2], fours[3]);
+    tables[0] = _mm256_unpacklo_epi64(a, b), tables[1] = _mm256_unpackhi_epi64(a, b);
+    tables[2] = _mm256_unpacklo_epi64(c, d), tables[3] = _mm256_unpackhi_epi64(c, d);
+  }
+
+  void expand(const uint8_t* codes, float scale, float* out) const {
+    // Interleaving works within each half of a register, so this order of bytes makes the values come out in theirs.
+    const __m256i order = _mm256_setr_epi8(0, -1, 1, -1, 4, -1, 5, -1, 8, -1, 9, -1, 12, -1, 13, -1,
+                                           2, -1, 3, -1, 6, -1, 7, -1, 10, -1, 11, -1, 14, -1, 15, -1);
+    const __m256i pairs = _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i*)codes)), order);
+    const __m256i indices = (_mm256_srli_epi16(pairs, 4) | _mm256_slli_epi16(pairs, 8)) & _mm256_set1_epi8(15);
+    __m256i bytes[4];
+    for (int i = 0; i < 4; i++) bytes[i] = _mm256_shuffle_epi8(tables[i], indices);
+    const __m256i lows[] = {_mm256_unpacklo_epi8(bytes[0], bytes[1]), _mm256_unpackhi_epi8(bytes[0], bytes[1])};
+    const __m256i highs[] = {_mm256_unpacklo_epi8(bytes[2], bytes[3]), _mm256_unpackhi_epi8(bytes[2], bytes[3])};
+    for (int half = 0; half < 2; half++) {
+      store(out + 2 * half * LANES, (Vec)_mm256_unpacklo_epi16(lows[half], highs[half]) * scale);
+      store(out + (2 * half + 1) * LANES, (Vec)_mm256_unpackhi_epi16(lows[half], highs[half]) * scale);
+    }
+  }
+};
+#else
+// The load parts the levels into four tables, one for each of a level's bytes.
+struct Levels {
+  uint8x16x4_t tables;
+  explicit Levels(const float* levels) : tables(vld4q_u8(reinterpret_cast<const uint8_t*>(levels))) {}
+
+  void expand(const uint8_t* codes, float scale, float* out) const {
+    const uint8x16_t pairs = vld1q_u8(codes);
+    const uint8x16x2_t indices = vzipq_u8(vshrq_n_u8(pairs, 4), vandq_u8(pairs, vdupq_n_u8(15)));
+    for (int half = 0; half < 2; half++) {
+      uint8x16_t bytes[4];
+      for (int i = 0; i < 4; i++) bytes[i] = vqtbl1q_u8(tables.val[i], indices.val[half]);
+      const uint8x16x2_t lows = vzipq_u8(bytes[0], bytes[1]), highs = vzipq_u8(bytes[2], bytes[3]);
+      for (int i = 0; i < 2; i++) {
+        const uint16x8x2_t values = vzipq_u16(vreinterpretq_u16_u8(lows.val[i]), vreinterpretq_u16_u8(highs.val[i]));
+        for (int v = 0; v < 2; v++) store(out + (4 * half + 2 * i + v) * LANES, (Vec)values.val[v] * scale);
+      }
+    }
+  }
+};
+#endif
 
 // Makes the compiler load a value once, and not again for each product that uses it.
 inline void keepInRegister(Vec& x) {

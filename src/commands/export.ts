@@ -1,17 +1,19 @@
 import { dirname, resolve } from "node:path";
-import { parseSettings } from "../config/options.js";
+import { given, parseSettings } from "../config/options.js";
 import type { SettingsInput } from "../config/schema.js";
 import { startEngine } from "../engine/runtime/engine.js";
 import { Owner } from "../engine/tensor/scope.js";
 import { planFolder } from "../export/model-folder.js";
 import { usageOf } from "../export/usage.js";
 import { findStoredModel, loadStoredModel, openSource } from "../policy/load.js";
+import { sourceRun } from "../policy/source.js";
 import { stepOfCheckpoint } from "../run/checkpoints.js";
 import { holdCheckpoints } from "../run/recovery.js";
 import { RunFolder } from "../run/run-folder.js";
 import { type Worsening, worseningAt, worseningText } from "../run/run-result.js";
 import { UserError } from "../util/errors.js";
 import { type Hooks, type Notify, silent, warning, withHooks } from "../util/events.js";
+import type { JsonObject } from "../util/files.js";
 import { isVacant } from "../util/folders.js";
 import { option, phrase } from "../util/phrase.js";
 
@@ -37,7 +39,9 @@ function worseningOf({ folder, step }: { folder: RunFolder; step: number }, noti
 /** Writes a Hugging Face model folder or a GGUF file, with the adapter merged in, and returns its path. */
 export function exportModel(options: ExportOptions, hooks: Hooks = {}): Promise<Exported> {
   return withHooks(hooks, async ({ onProgress: notify = silent }) => {
-    const settings = parseSettings("export", options);
+    // The adapter is merged into the values that it was trained on.
+    const { loadIn4bit, loadIn8bit }: JsonObject = sourceRun(options)?.config ?? {};
+    const settings = parseSettings("export", { loadIn4bit, loadIn8bit, ...given(options) });
     if (!isVacant(settings.out))
       throw new UserError(phrase`${settings.out} already exists. Choose another ${option("out")}.`, {
         code: "OUT_EXISTS",

@@ -3,7 +3,7 @@ import { isDeepStrictEqual } from "node:util";
 import { camelCase, snakeCase } from "change-case";
 import { type Notify, note, silent, warning } from "../util/events.js";
 import { type JsonObject, jsonObject, parseYaml, readText } from "../util/files.js";
-import type { Wording } from "../util/phrase.js";
+import { recipeKey, type Wording } from "../util/phrase.js";
 import { given, problemsOf, refuseIfAny, schemaOf, settingNames, suggestion, takes } from "./options.js";
 import { type Command, schemas } from "./schema.js";
 import { isTrlKey, RENAMED, TRANSLATED } from "./trl-keys.js";
@@ -25,7 +25,7 @@ export function respell(settings: JsonObject): { values: JsonObject; trl: JsonOb
       values[key] = (fits ? value : unquoted(value)) ?? undefined;
     } else if (isTrlKey(snake)) trl[snake] = value ?? undefined;
     else {
-      const spelled = /[a-z][A-Z]/.test(written) ? known : known.map((name) => snakeCase(name));
+      const spelled = /[a-z][A-Z]/.test(written) ? known : known.map(recipeKey);
       problems.push(
         `unknown setting "${written}".${suggestion(written, [...spelled, ...RENAMED.keys(), ...TRANSLATED])}`,
       );
@@ -60,7 +60,7 @@ function noteUnused(values: JsonObject, command: Command, path: string, notify: 
     isDeepStrictEqual(takenBy(command, { ...values, [key]: undefined }), taken),
   );
   if (unused.length === 0) return;
-  const message = `${command} does not use these settings of ${path}: ${unused.map((key) => snakeCase(key)).join(", ")}.`;
+  const message = `${command} does not use these settings of ${path}: ${unused.map(recipeKey).join(", ")}.`;
   notify(unused.every((key) => schemaOf("train", key)) ? note(message) : warning(message));
 }
 

@@ -16,7 +16,7 @@ export const TRANSLATED = `num_generations max_completion_length max_prompt_leng
   gradient_accumulation_steps generation_batch_size num_processes warmup_ratio bf16 torch_dtype use_cpu no_cuda
   dataset_config dataset_config_name dataset_train_split dataset_test_split dataset_prompt_column eval_strategy
   evaluation_strategy resume_from_checkpoint vllm_mode vllm_server_host vllm_server_port
-  max_tool_calling_iterations`.split(/\s+/);
+  max_tool_calling_iterations bnb_4bit_quant_type`.split(/\s+/);
 
 /** Keys that do not change what is learned, by the reason that they are not needed. */
 export const HARMLESS: [reason: string, keys: RegExp][] = [
@@ -39,7 +39,11 @@ export const HARMLESS: [reason: string, keys: RegExp][] = [
   ],
   [
     "sampling and arithmetic are the trainer's own",
-    /^(vllm_(?!(structured_outputs|guided_decoding)_regex|mode$|server_(host|port)$)\w+|(use_)?transformers_\w+|attn_implementation|use_liger\w*|liger_kernel_config|torch_compile\w*|tf32|fp16|cast_lm_head_to_fp32|trust_remote_code|full_determinism|disable_dropout|lora_task_type|bnb_4bit_\w+|use_bnb_nested_quant)$/,
+    /^(vllm_(?!(structured_outputs|guided_decoding)_regex|mode$|server_(host|port)$)\w+|(use_)?transformers_\w+|attn_implementation|use_liger\w*|liger_kernel_config|torch_compile\w*|tf32|fp16|cast_lm_head_to_fp32|trust_remote_code|full_determinism|disable_dropout|lora_task_type)$/,
+  ],
+  [
+    "4-bit weights keep their scales in fp32, and compute in dtype",
+    /^(bnb_4bit_(compute_dtype|quant_storage|use_double_quant)|use_bnb_nested_quant)$/,
   ],
   [
     "each rank holds the whole model",
@@ -57,7 +61,6 @@ export const HARMLESS: [reason: string, keys: RegExp][] = [
 
 /** Features that are missing here: the values that leave each off, as JSON, and what to do about any other. */
 export const MISSING: [keys: string, off: RegExp, advice: string][] = [
-  ["load_in_4bit load_in_8bit", /^false$/, "Weights are not quantised here."],
   ["use_dora use_rslora lora_modules_to_save lora_target_parameters", /^(false|\[\])$/, "Only plain LoRA is trained."],
   ["optim", /adamw/, "The optimizer is AdamW."],
   ["optim_args optim_target_modules", /^(""|\[\])$/, "The optimizer is AdamW."],

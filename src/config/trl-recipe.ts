@@ -50,6 +50,7 @@ export class Translation {
     this.batch();
     this.data();
     this.training();
+    this.quantization();
     this.vllm();
     this.others();
   }
@@ -208,6 +209,14 @@ export class Translation {
       this.derive("With cispo, epsilon_high", { cispoCap: epsilonHigh });
       delete this.values.epsilonHigh;
     }
+  }
+
+  private quantization(): void {
+    if (!this.setting("loadIn4bit")) return;
+    this.read(
+      "bnb_4bit_quant_type",
+      z.literal("nf4", "Weights are quantised to nf4. A checkpoint saved in fp4 is read too"),
+    );
   }
 
   /** TRL runs vLLM within the trainer unless it is told of a server. Our own sampler takes that place. */

@@ -132,10 +132,12 @@ export function modelCard(name: string, files: ModelFiles, usage: Usage, dtype: 
     ? `${code(base)}${revision ? ` at revision ${code(revision)}` : ""}`
     : `the local model ${code(basename(base))}`;
   const made = run ? `trained for ${run.step} steps with ${method} by grpo-ma` : "exported by grpo-ma";
+  const bits = files.quantization?.method === "bitsandbytes" ? files.quantization.bits : files.loadInBits;
+  const rounded = bits ? ` The base model's linear layers were quantised to ${bits} bits first.` : "";
   const parts = [
     `---\n${stringify(metadata)}---`,
     `# ${code(name)}`,
-    `This is ${origin}, ${made}, with weights in ${dtype}. The base model's licence applies to it.`,
+    `This is ${origin}, ${made}, with weights in ${dtype}.${rounded} The base model's licence applies to it.`,
     "## How to prompt it",
     ...prompting(usage),
     "## How to run it",

@@ -37,7 +37,7 @@ export function isSystemPromptFromRows(prompts: Prompts, { systemPrompt }: { sys
   const [first] = messages;
   if (first?.role !== "system" || [systemPrompt, task.task.system].includes(first.content)) return false;
   try {
-    const [head] = [task.task.prompt(altered(row) as typeof row)].flat() as { content?: unknown }[];
+    const [head] = [task.task.prompt?.(altered(row) as typeof row)].flat() as { content?: unknown }[];
     return head?.content !== first.content;
   } catch {
     return true;

@@ -16,9 +16,10 @@ import {
 } from "../model/hub/model.js";
 import { openRepository } from "../model/hub/repository.js";
 import { levelLimits } from "../rollout/stages.js";
-import { must, withCode } from "../util/errors.js";
+import { must, UserError, withCode } from "../util/errors.js";
 import type { Notify } from "../util/events.js";
 import { sum } from "../util/numbers.js";
+import { option, phrase, type Wording } from "../util/phrase.js";
 import { resolveSource } from "./source.js";
 
 export interface ModelSource {
@@ -38,15 +39,43 @@ export function longestSequence(settings: Partial<ResponseSettings>): number {
   return (settings.maxPromptTokens ?? 1) + response;
 }
 
+type LoadSettings = SourceSettings & Partial<ResponseSettings> & { useVllm?: boolean; usePeft?: boolean };
+
+/** Returns the bits to quantise the model to as it is read, having refused the settings that cannot go with quantisation. */
+function bitsToLoadIn(settings: LoadSettings, { quantization, repository }: ModelFiles): 4 | 8 | undefined {
+  const { loadIn4bit, loadIn8bit, useVllm, usePeft } = settings;
+  const bits = loadIn4bit ? 4 : loadIn8bit ? 8 : undefined;
+  const [asked, undone] = [option(`loadIn${bits}bit`), option(`loadIn${bits}bit`, false)];
+  const refuse = (why: Wording): never => {
+    throw new UserError(why, { code: "BAD_OPTION" });
+  };
+  if (loadIn4bit && loadIn8bit) {
+    refuse(phrase`${asked} and ${option("loadIn8bit")} are both set. A run's model inherits the run's, so turn one off,
+        as with ${undone}.`);
+  }
+  if (useVllm && quantization) {
+    refuse(phrase`${option("useVllm")} does not take a quantised checkpoint such as ${repository.id}, since the server
+        would not compute with the trainer's values. Sample in this process.`);
+  }
+  if (useVllm && bits) {
+    refuse(phrase`With ${asked}, a vLLM server would not have this model's weights. Leave out ${option("useVllm")}, or
+        pass ${undone} for the unquantised ones. A quantised run's export has the weights that it was trained with.`);
+  }
+  if (bits && usePeft === false)
+    refuse(
+      phrase`Quantised weights stay frozen, so ${asked} needs LoRA, and does not take ${option("usePeft", false)}.`,
+    );
+  if (quantization?.method !== "bitsandbytes") return bits;
+  if (bits && bits !== quantization.bits)
+    refuse(phrase`${repository.id} is stored in ${quantization.bits} bits, and keeps its own values. Pass ${undone}.`);
+  return undefined;
+}
+
 /**
  * Fetches the small files only. `checkpoint` is the one that a resumed run goes on from. It holds all that the run needs
  * of its starting adapter, which may be gone by now.
  */
-export function openSource(
-  settings: SourceSettings & Partial<ResponseSettings>,
-  notify: Notify,
-  checkpoint?: string,
-): Promise<ModelSource> {
+export function openSource(settings: LoadSettings, notify: Notify, checkpoint?: string): Promise<ModelSource> {
   return withCode("BAD_MODEL", async () => {
     const { repository, adapter } = await resolveSource(settings, notify);
     const own =
@@ -57,7 +86,7 @@ export function openSource(
       longestSequence: longestSequence(settings),
       adapter: own,
     });
-    return { files, adapter };
+    return { files: { ...files, loadInBits: bitsToLoadIn(settings, files) }, adapter };
   });
 }
 

@@ -11,7 +11,7 @@ import { checkpointToUse, damageInModel } from "../run/recovery.js";
 import { RunFolder } from "../run/run-folder.js";
 import { phraseOf, UserError } from "../util/errors.js";
 import { type Notify, note } from "../util/events.js";
-import { type JsonObject, jsonObject, readJson } from "../util/files.js";
+import type { JsonObject } from "../util/files.js";
 import { isFolder } from "../util/folders.js";
 import { option, phrase } from "../util/phrase.js";
 
@@ -70,18 +70,11 @@ async function baseOfAdapter(own: Repository, revision: string | undefined, noti
   // A local base model may have moved with the run's project, and the run's config says where it is now.
   const moved = isAbsolute(base) ? sourceRun({ model: own.id })?.config.model : undefined;
   const id = typeof moved === "string" && isFolder(moved) ? moved : base;
-  const repository = await openRepository(id, revision ?? config.revision ?? undefined, MODEL_CONFIG, notify).catch(
-    (error: unknown) => {
-      if (!isMissing(error)) throw error;
-      throw new UserError(phrase`${own.id} is an adapter, and its base model cannot be opened: ${phraseOf(error)} Give
+  return openRepository(id, revision ?? config.revision ?? undefined, MODEL_CONFIG, notify).catch((error: unknown) => {
+    if (!isMissing(error)) throw error;
+    throw new UserError(phrase`${own.id} is an adapter, and its base model cannot be opened: ${phraseOf(error)} Give
           the base model ${apart}`);
-    },
-  );
-  if (readJson(await requireFile(repository, MODEL_CONFIG), jsonObject).quantization_config) {
-    throw new UserError(phrase`${own.id} is an adapter for ${base}, whose quantised weights are not supported. Give the
-        unquantised model that it was made from ${apart}`);
-  }
-  return repository;
+  });
 }
 
 /**

@@ -14,10 +14,16 @@ export interface NamedOption {
 
 const valueText = (value: unknown): string => (typeof value === "string" ? value : JSON.stringify(value));
 
-export const flagName = (key: string): string => `--${kebabCase(key)}`;
+/** A number belongs to the word before it, as in adam-beta1, but a count of bits is a word, as in load-in-4bit. */
+const hyphenated = (key: string): string => kebabCase(key).replace(/(?<=[a-z])\d+bit$/, "-$&");
+
+export const flagName = (key: string): string => `--${hyphenated(key)}`;
+
+/** An option's name as a recipe spells it. */
+export const recipeKey = (key: string): string => hyphenated(key).replaceAll("-", "_");
 
 function asFlag({ key, value }: NamedOption): string {
-  if (value === false) return `--no-${kebabCase(key)}`;
+  if (value === false) return `--no-${hyphenated(key)}`;
   if (value === undefined || value === true) return flagName(key);
   const text = Array.isArray(value) ? value.map(valueText).join(",") : valueText(value);
   return `${flagName(key)} ${typeof value === "string" && /\s/.test(text) ? JSON.stringify(text) : text}`;

@@ -49,6 +49,7 @@ scale_rewards: false
 use_peft: true
 lora_target_modules: all-linear
 load_in_4bit: false
+use_bnb_nested_quant: true
 push_to_hub: true
 hub_model_id: mine
 logging_steps: 1
@@ -79,7 +80,14 @@ describe("a TRL recipe", () => {
       rewardFuncs: ["trl.rewards:think_format_reward", "my_lib.rewards:short", "rewards.py:right"],
     });
     expect([settings.maxSteps, settings.loraTargetModules]).toEqual([undefined, undefined]);
-    for (const word of ["push_to_hub", "attn_implementation", "save_strategy", "load_in_4bit", "comet_ml", "beta: 0"]) {
+    for (const word of [
+      "push_to_hub",
+      "attn_implementation",
+      "save_strategy",
+      "use_bnb_nested_quant",
+      "comet_ml",
+      "beta: 0",
+    ]) {
       expect(said).toContain(word);
     }
   });
@@ -106,7 +114,7 @@ describe("a TRL recipe", () => {
   });
 
   it("has all its problems listed at once, with those of the flags", () => {
-    const text = `load_in_4bit: true\nmin_p: 0.1\nloss_type: bnpo\nlerning_rate: 1\nzzz: 1\nnum_generations: many
+    const text = `load_in_4bit: true\nbnb_4bit_quant_type: fp4\nmin_p: 0.1\nloss_type: bnpo\nlerning_rate: 1\nzzz: 1\nnum_generations: many
 reward_funcs: [accuracy, format]\npush_to_hub: true`;
     const lines = [
       /^The settings have 8 problems:$/,
@@ -114,7 +122,7 @@ reward_funcs: [accuracy, format]\npush_to_hub: true`;
       /unknown setting "zzz".$/,
       /where to find accuracy, format/,
       /num_generations cannot be many/,
-      /load_in_4bit: true is not supported/,
+      /bnb_4bit_quant_type cannot be fp4/,
       /min_p: 0.1 is not supported/,
       /`lossType` cannot be 'bnpo'/,
       /`beta` cannot be -1/,

@@ -83,16 +83,9 @@ describe("an adapter is refused for", () => {
     );
   });
 
-  it.each([
-    [
-      "in 4 bits",
-      () => edited(model, { "config.json": { quantization_config: { load_in_4bit: true } } }),
-      /unquantised model/,
-    ],
-    ["that is gone", () => "/no/such/model", /base model cannot be opened/],
-  ])("a base %s, with a way on that works", async (_, base, message) => {
-    const own = edited(adapter, { "adapter_config.json": { base_model_name_or_path: base() } });
-    await expectRefusal({ model: own }, message);
+  it("a base that is gone, with a way on that works", async () => {
+    const own = edited(adapter, { "adapter_config.json": { base_model_name_or_path: "/no/such/model" } });
+    await expectRefusal({ model: own }, /base model cannot be opened/);
     await expectRefusal({ model: own }, `as \`model\`, with \`adapter: "${own}"\``);
     expect((await load({ model, adapter: own })).adapter.rank).toBe(json(adapter, "adapter_config.json").r);
   });

@@ -2,7 +2,7 @@
 import { spawnSync } from "node:child_process";
 import { hash } from "node:crypto";
 import { once } from "node:events";
-import { existsSync, readFileSync, writeFileSync } from "node:fs";
+import { appendFileSync, existsSync, readFileSync, writeFileSync } from "node:fs";
 import { createServer } from "node:http";
 import { join } from "node:path";
 import { pathToFileURL } from "node:url";
@@ -87,7 +87,7 @@ describe("a refusal", () => {
 
   it.each(Object.keys(COMMANDS))("of %s comes before any weight, and gives the least budget", async (name) => {
     const requests = await mockHub({ "org/large": LARGE });
-    const advice = await followAdvice(COMMANDS[name], { memoryGb: 1 }, requests);
+    const advice = await followAdvice(COMMANDS[name], { memoryGb: 0.6 }, requests);
     expect(Object.keys(advice)).toEqual(["memoryGb"]);
     const less = await failureOf(COMMANDS[name]({ memoryGb: advice.memoryGb - 0.04 }));
     expect([less.code, requests]).toEqual(["OUT_OF_MEMORY", []]);
@@ -108,6 +108,9 @@ describe("a refusal", () => {
     ["train", { memoryGb: 4, usePeft: false }, "usePeft"],
     ["sft", { memoryGb: 2 }, "loraR"],
     ["eval", { memoryGb: 1.45 }, "maxThoughtTokens"],
+    ["train", { memoryGb: 1 }, "loadIn8bit"],
+    ["train", { memoryGb: 0.85, usePeft: false }, "loadIn4bit"],
+    ["eval", { memoryGb: 0.8, loadIn8bit: true }, "loadIn4bit"],
     ["plan", { memoryGb: 8 }, "maxAnswerTokens"],
   ])("of %s with %j gives settings that fit", async (name, changes, key) => {
     const advice = await followAdvice(COMMANDS[name], changes, await mockHub({ "org/large": LARGE }));
@@ -117,8 +120,19 @@ describe("a refusal", () => {
 
   it("goes by the type that the config names", async () => {
     const requests = await mockHub({ "org/large": LARGE, "org/wide": { ...LARGE, dtype: "float32" } });
-    const leastFor = async (model) => (await followAdvice(COMMANDS.eval, { model, memoryGb: 1 }, requests)).memoryGb;
+    const leastFor = async (model) => (await followAdvice(COMMANDS.eval, { model, memoryGb: 0.6 }, requests)).memoryGb;
     expect((await leastFor("org/wide")) - (await leastFor("org/large"))).toBeCloseTo(0.81, 1);
+  });
+
+  it("counts quantised weights, whether they are asked for or published", async () => {
+    const published = { ...LARGE, quantization_config: { quant_method: "bitsandbytes", load_in_4bit: true } };
+    const requests = await mockHub({ "org/large": LARGE, "org/packed": published });
+    const leastFor = async (changes) =>
+      (await followAdvice(COMMANDS.eval, { ...changes, memoryGb: 0.6 }, requests)).memoryGb;
+    const packed = await leastFor({ loadIn4bit: true });
+    // A parameter takes 4.5 bits in place of 16.
+    expect((await leastFor({})) - packed).toBeCloseTo((0.403 * 11.5) / 8, 1);
+    expect(await leastFor({ model: "org/packed" })).toBe(packed);
   });
 
   it.each(["train", "eval"])("of %s counts a reward model before its weights are downloaded", async (name) => {
@@ -172,10 +186,11 @@ async function randomModel(size) {
   );
   const text = Buffer.from(JSON.stringify(header));
   const parts = [Buffer.from(BigUint64Array.of(BigInt(text.length)).buffer), text];
-  writeFileSync(
-    join(folder, "model.safetensors"),
-    Buffer.concat([...parts, Buffer.alloc(end, Buffer.from(values.buffer))]),
-  );
+  const path = join(folder, "model.safetensors");
+  writeFileSync(path, Buffer.concat(parts));
+  // The file is written in pieces, since a child's peak of memory starts at the size of the process that started it.
+  const piece = Buffer.alloc(1000 * values.byteLength, Buffer.from(values.buffer));
+  for (let at = 0; at < end; at += piece.length) appendFileSync(path, piece.subarray(0, end - at));
   return folder;
 }
 
@@ -199,14 +214,21 @@ describe("the peak of resident memory", () => {
     expect(Number(stdout), stderr).toSatisfy((peak) => peak > 0.4e9 && peak < 0.7e9);
   });
 
-  it("stays under the least budget that a refusal advises, over steps, evaluations and checkpoints", async () => {
-    const data = dataFile(ROWS.map((row) => ({ ...row, question: `${row.question} ${"a b ".repeat(100)}` })));
-    const changes = { model: await randomModel(sized(256, 16)), data, validationSplit: 2, loraR: 16 };
-    const args = smallCommand(changes).words.slice(2);
-    const [, least] = cli([...args, "--memory-gb", 0.1]).stderr.match(/Pass --memory-gb ([\d.]+)/);
-    const report = "data:text/javascript,process.on('exit',()=>console.error('peak:'+process.resourceUsage().maxRSS))";
-    const { status, stderr } = cli([...args, "--memory-gb", least], { NODE_OPTIONS: `--import=${report}` });
-    expect(status, stderr).toBe(0);
-    expect(1024 * Number(stderr.match(/peak:(\d+)/)[1])).toBeLessThan(least * 1e9);
-  });
+  it.each([
+    ["dense", sized(256, 16), 100, {}],
+    ["4-bit", sized(1024, 8), 1, { loadIn4bit: true, maxSteps: 1, promptsPerStep: 1 }],
+  ])(
+    "stays under the least budget that a refusal advises, over steps, evaluations and checkpoints, with %s weights",
+    async (_, size, words, more) => {
+      const data = dataFile(ROWS.map((row) => ({ ...row, question: `${row.question} ${"a b ".repeat(words)}` })));
+      const changes = { model: await randomModel(size), data, validationSplit: 2, loraR: 16, ...more };
+      const args = smallCommand(changes).words.slice(2);
+      const [, least] = cli([...args, "--memory-gb", 0.1]).stderr.match(/Pass --memory-gb ([\d.]+)/);
+      const report =
+        "data:text/javascript,process.on('exit',()=>console.error('peak:'+process.resourceUsage().maxRSS))";
+      const { status, stderr } = cli([...args, "--memory-gb", least], { NODE_OPTIONS: `--import=${report}` });
+      expect(status, stderr).toBe(0);
+      expect(1024 * Number(stderr.match(/peak:(\d+)/)[1])).toBeLessThan(least * 1e9);
+    },
+  );
 });

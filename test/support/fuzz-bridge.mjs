@@ -15,7 +15,18 @@ import { Random } from "../../dist/util/random.js";
 const [seed, rounds, ...chosen] = process.argv.slice(2);
 await startEngine({ device: "cpu", dtype: "auto" }, () => {});
 
-const DTYPES = ["float32", "float64", "float16", "bfloat16", "int32", "int64", "bool"];
+const DTYPES = [
+  "float32",
+  "float64",
+  "float16",
+  "bfloat16",
+  "int32",
+  "int64",
+  "bool",
+  "uint8",
+  "int8",
+  "float8_e4m3fn",
+];
 const WHOLES = [0, 1, 2, 3, -1, -2, 64, -1e9, 2 ** 41, -(2 ** 53), 2 ** 53];
 const NUMBERS = [...WHOLES, 0.5, 1e-8, 1e300, Number.NaN, Infinity, -Infinity];
 let random;
@@ -32,7 +43,10 @@ const resized = (shape) =>
 function anyTensor(shape, dtype) {
   const value = mostly(
     () => pick([0, 1]),
-    () => pick(dtype.startsWith("int") ? [2, -1, -1e9, 1e9] : [-1, 6e4, Number.NaN, Infinity]),
+    () =>
+      pick(
+        dtype.includes("8") ? [2, 127] : dtype.startsWith("int") ? [2, -1, -1e9, 1e9] : [-1, 6e4, Number.NaN, Infinity],
+      ),
   );
   const made = mostly(
     () => op("full", shape, value, dtype),
@@ -152,6 +166,10 @@ const floats = (...shapes) => shapes.map((shape) => anyTensor(shape, "float32"))
 const lists = (...shapes) => floats(...shapes).map((each) => [each.detach()]);
 const indexed = () => [...floats([3, 4]), 0, anyTensor([2], "int64"), ...floats([2, 4])];
 const deltaRule = () => [...floats([3, 14], [3, 2], [3, 2], [1, 2, 4, 3]), ints(0, 3, 0), 1e-6];
+const packed = () =>
+  oneIn(2)
+    ? [anyTensor([3, 16], "uint8"), ...floats([3], [16]), 9]
+    : [anyTensor([9, 8], "int8"), ...floats([9]), null, 9];
 /** Chance alone would seldom make these fit. */
 const EXAMPLES = {
   "grpo_ma::attend": () => [...floats([2, 2, 8], [2, 1, 8], [2, 1, 8]), ints(0, 2, 0, 1), ints(0, 2)],
@@ -160,6 +178,10 @@ const EXAMPLES = {
   "grpo_ma::delta_rule": deltaRule,
   "grpo_ma::delta_rule_": deltaRule,
   "grpo_ma::linear": () => [...floats([3, 8], [9, 8], [2, 8], [9, 2]), 2],
+  "grpo_ma::quantized_linear": () => [...floats([3, 8]), ...packed(), ...floats([2, 8], [9, 2]), 2],
+  "grpo_ma_stock::dequantize": () => [...packed(), 8],
+  "grpo_ma_stock::quantize": () => floats([3, 8], [16]),
+  "grpo_ma_stock::quantized_linear": () => [...floats([3, 8]), ...packed()],
   scaled_dot_product_attention: () => {
     const [q, k, v, mask] = [2, 1, 1]
       .map((heads) => pick([heads, 2, 2]))

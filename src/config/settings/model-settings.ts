@@ -9,6 +9,8 @@ export const source = {
   model: setting(text, "Hub id, model folder, checkpoint or run folder", PATH),
   revision: setting(text.optional(), "Branch, tag or commit of a Hub model (default: main)"),
   adapter: setting(text.optional(), "PEFT LoRA adapter, checkpoint or run folder to start from", PATH),
+  loadIn4bit: setting(off, "Quantise the frozen weights to NF4 as they are read (QLoRA)", { inherit: ["form"] }),
+  loadIn8bit: setting(off, "Quantise the frozen weights to int8 as they are read", { inherit: ["form"] }),
 };
 
 export const lora = {

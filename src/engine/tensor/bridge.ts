@@ -1,6 +1,7 @@
 import { OPERATORS } from "./operators.js";
 
-export type DType = "float32" | "float64" | "float16" | "bfloat16" | "int32" | "int64" | "bool";
+export type DType =
+  "float32" | "float64" | "float16" | "bfloat16" | "int32" | "int64" | "bool" | "uint8" | "int8" | "float8_e4m3fn";
 
 export interface Handle {
   readonly handle: number;

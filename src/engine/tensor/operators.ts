@@ -17,6 +17,7 @@ export const CUDA_ONLY = ["_flash_attention_forward", "mm.dtype"];
 
 const OURS = `
   grpo_ma::attend grpo_ma::chosen_log_probs grpo_ma::convolve grpo_ma::delta_rule grpo_ma::delta_rule_ grpo_ma::geglu
-  grpo_ma::linear grpo_ma::rms_norm grpo_ma::rotate grpo_ma::swiglu grpo_ma_ranks::start_sum`;
+  grpo_ma::linear grpo_ma::rms_norm grpo_ma::rotate grpo_ma::swiglu grpo_ma_ranks::start_sum
+  grpo_ma::quantized_linear grpo_ma_stock::dequantize grpo_ma_stock::quantize grpo_ma_stock::quantized_linear`;
 
 export const OPERATORS: ReadonlySet<string> = new Set([...`${STOCK}${OURS}`.trim().split(/\s+/), ...CUDA_ONLY]);

@@ -12,7 +12,10 @@ import type { Decoder } from "../decoder.js";
 import { familyOf } from "../families/families.js";
 import { denseWeight, tensorBytes } from "../nn/linear.js";
 import type { Weights } from "../nn/modules.js";
+import { type Packing, packedBytes } from "../nn/quantized.js";
 import { type Companions, editedConfig, findCompanions, writeCompanions } from "./companions.js";
+import { quantizedTo, readQuantized } from "./quantize.js";
+import { quantizationIn, type StoredQuantization, withQuantizedJoined } from "./quantized-files.js";
 import { openRepository, type Repository, requireFile } from "./repository.js";
 import {
   checkTensors,
@@ -34,6 +37,10 @@ export interface ModelFiles {
   config: JsonObject;
   configText: string;
   architecture: Architecture;
+  /** How the weight files are quantised, if they are. */
+  quantization?: StoredQuantization;
+  /** The bits to which linear layers are quantised as they are read. */
+  loadInBits?: 4 | 8;
   /** Where an adapter has its own tokenizer, template or processor, these are the adapter's. */
   companions: Companions;
   /** The contents of the companions that are the adapter's own, by name. Checkpoints that continue it keep them. */
@@ -53,6 +60,11 @@ function imageProcessorConfig(companions: Companions, id: string): JsonObject {
   return readJson(own, jsonObject);
 }
 
+function unquantized({ quantization_config, ...config }: JsonObject): JsonObject {
+  const text = config.text_config as JsonObject | undefined;
+  return text?.quantization_config ? { ...config, text_config: unquantized(text) } : config;
+}
+
 export async function openModel(id: string, revision: string | undefined, notify: Notify): Promise<ModelFiles> {
   return modelIn(await openRepository(id, revision, "config.json", notify));
 }
@@ -66,13 +78,15 @@ export async function modelIn(
   const path = await requireFile(repository, "config.json");
   const config = readJson(path, jsonObject);
   const family = familyOf(config, `${id}/config.json`);
+  const quantization = quantizationIn(config, `${id}/config.json`);
   const { companions, adapterFiles } = await findCompanions(repository, adapter, Boolean(config.vision_config));
   const processor = config.vision_config ? imageProcessorConfig(companions, id) : {};
   return {
     repository,
     config,
     configText: readText(path),
-    architecture: family(config, `${id}/config.json`, { processor, longestSequence }),
+    architecture: family(unquantized(config), `${id}/config.json`, { processor, longestSequence }),
+    quantization,
     companions,
     adapterFiles,
   };
@@ -98,35 +112,40 @@ async function weightFiles(repository: Repository): Promise<string[]> {
 export interface WeightSpec extends Pick<StoredTensor, "dtype" | "shape"> {
   /** Whether it becomes a `LinearWeight`. */
   isLinear: boolean;
+  /** Present if it is held quantised. */
+  packing?: Packing;
 }
 
 export type StoredWeights = ReadonlyMap<string, StoredTensor & WeightSpec>;
 
 /** The weights that config.json promises, for planning memory before any is downloaded. */
-export function expectedWeights({ config, architecture }: ModelFiles): Map<string, WeightSpec> {
+export function expectedWeights(files: ModelFiles): ReadonlyMap<string, WeightSpec> {
+  const { config, architecture, quantization, loadInBits } = files;
   const named = [config, config.text_config as JsonObject | undefined].map((part) => part?.dtype ?? part?.torch_dtype);
   // Every stored type but bf16 is held in the type of the arithmetic, so fp32 stands for all of those. A config that
   // names no type gets the smaller size, so that no model which fits is refused.
   const dtype = (named.find(Boolean) ?? "bfloat16") === "bfloat16" ? "bfloat16" : "float32";
-  return new Map(
-    Array.from(weightShapes(architecture), ([name, shape]) => [
-      name,
-      { dtype, shape: [...shape], isLinear: isLinearWeight(architecture, name) },
-    ]),
-  );
+  const specs = Array.from(weightShapes(architecture), ([name, shape]): [string, WeightSpec] => {
+    const isLinear = isLinearWeight(architecture, name);
+    return [name, { dtype: isLinear && quantization ? "float32" : dtype, shape: [...shape], isLinear }];
+  });
+  return quantizedTo(quantization?.method === "bitsandbytes" ? quantization.bits : loadInBits, new Map(specs));
 }
 
 /** Fetches the weight files, and lists their tensors under the names that they are stored with. */
 export async function listWeights(repository: Repository): Promise<[string, StoredTensor][]> {
   const listed = (await weightFiles(repository)).flatMap((path) => [...listTensors(path)]);
-  return listed.flatMap(([name, entry]) => unstacked(name, entry));
+  const config = readJson(await requireFile(repository, "config.json"), jsonObject);
+  const joined = withQuantizedJoined(listed, quantizationIn(config, `${repository.id}/config.json`));
+  return joined.flatMap(([name, entry]) => unstacked(name, entry));
 }
 
 /**
  * The stored weights, checked to be exactly the architecture's. As in Transformers, a tied head may be stored under
  * either name or both, and one that differs from the embedding is a weight of its own.
  */
-export async function findWeights({ repository, architecture, listed }: ModelFiles): Promise<StoredWeights> {
+export async function findWeights(files: ModelFiles): Promise<StoredWeights> {
+  const { repository, architecture, listed, loadInBits } = files;
   const { embedding, rename, unused } = architecture;
   const stored = new Map<string, StoredTensor>();
   for (const [storedName, entry] of listed ?? (await listWeights(repository))) {
@@ -143,9 +162,11 @@ export async function findWeights({ repository, architecture, listed }: ModelFil
     if (!table || sameValues(table, head)) stored.delete(HEAD);
   }
   checkTensors(stored, weightShapes(stored.has(HEAD) ? { ...architecture, head: HEAD } : architecture), repository.id);
-  return new Map(
-    Array.from(stored, ([name, entry]) => [name, { ...entry, isLinear: isLinearWeight(architecture, name) }]),
-  );
+  const specs = Array.from(stored, ([name, entry]) => {
+    const isLinear = isLinearWeight(architecture, name);
+    return [name, { ...entry, isLinear, packing: isLinear ? entry.packed?.packing : undefined }] as const;
+  });
+  return quantizedTo(loadInBits, new Map(specs));
 }
 
 /** Our kernels read bf16 matrices as they are; stock operators need the type of the arithmetic. */
@@ -157,7 +178,9 @@ export function frozenType(engine: Engine, { dtype, shape }: Pick<StoredTensor, 
 export function frozenBytes(engine: Engine, weights: ReadonlyMap<string, WeightSpec>): number {
   return sum(
     Array.from(weights.values(), (spec) =>
-      tensorBytes({ count: countOf(spec.shape), dtype: frozenType(engine, spec) }),
+      spec.packing
+        ? packedBytes(spec.shape, spec.packing)
+        : tensorBytes({ count: countOf(spec.shape), dtype: frozenType(engine, spec) }),
     ),
   );
 }
@@ -166,6 +189,7 @@ export function frozenBytes(engine: Engine, weights: ReadonlyMap<string, WeightS
 export function loadWeights(engine: Engine, stored: StoredWeights): Weights {
   return Object.fromEntries(
     Array.from(stored, ([name, entry]) => {
+      if (entry.packing) return [name, readQuantized(name, entry, entry.packing, engine.device)];
       const tensor = readTensor(name, entry, frozenType(engine, entry), engine.device);
       return [name, entry.isLinear ? denseWeight(tensor) : tensor];
     }),
@@ -192,13 +216,13 @@ function untied(config: JsonObject): JsonObject {
   return { ...config, tie_word_embeddings: false, ...(text?.tie_word_embeddings ? { text_config: untied(text) } : {}) };
 }
 
-/** Writes a folder that Transformers loads, with the adapter, if there is one, merged in. */
+/** Writes a folder of dense weights that Transformers loads, with the adapter, if there is one, merged in. */
 export function writeModel(folder: string, files: ModelFiles, model: Decoder, dtype: "float32" | "bfloat16"): void {
   writeWeights(join(folder, WEIGHTS_FILE), files, model, dtype);
   const hasOwnHead = model.architecture.head === HEAD;
   // Transformers 4 reads torch_dtype, and 5 reads dtype.
   const change = (config: JsonObject): JsonObject => ({
-    ...(hasOwnHead ? untied(config) : config),
+    ...unquantized(hasOwnHead ? untied(config) : config),
     dtype,
     torch_dtype: dtype,
   });

@@ -6,13 +6,19 @@ import { noGrad, scope } from "../../engine/tensor/scope.js";
 import { fromBytes, op, type Tensor } from "../../engine/tensor/tensor.js";
 import { blame, UserError } from "../../util/errors.js";
 import { jsonObject, validate } from "../../util/files.js";
+import type { Packed, Packing } from "../nn/quantized.js";
 
 const TYPES = {
   F64: { dtype: "float64", bytes: 8 },
   F32: { dtype: "float32", bytes: 4 },
   F16: { dtype: "float16", bytes: 2 },
   BF16: { dtype: "bfloat16", bytes: 2 },
+  // The types of one byte hold the codes of quantised weights.
+  U8: { dtype: "uint8", bytes: 1 },
+  I8: { dtype: "int8", bytes: 1 },
+  F8_E4M3: { dtype: "float8_e4m3fn", bytes: 1 },
 } as const;
+const TYPE_NAMES = Object.keys(TYPES) as (keyof typeof TYPES)[];
 /** This leaves room for 100,000 tensors. The format allows 100 MB, but that much JSON can exhaust the heap. */
 const MAX_HEADER_BYTES = 16e6;
 /** Tensors pass through JavaScript in pieces of this many numbers, since its buffers are freed late. */
@@ -21,7 +27,7 @@ const COMPARED_PIECE = 2 ** 18;
 
 const offset = z.int().min(0);
 const headerEntry = z.object({
-  dtype: z.enum(["F64", "F32", "F16", "BF16"], "only F64, F32, F16 and BF16 weights are supported"),
+  dtype: z.enum(TYPE_NAMES, `only ${TYPE_NAMES.join(", ")} weights are supported`),
   shape: z.array(z.unknown()).max(8, { abort: true }).pipe(z.array(offset)),
   data_offsets: z.tuple([offset, offset]),
 });
@@ -32,6 +38,10 @@ export interface StoredTensor {
   shape: number[];
   start: number;
   itemBytes: number;
+  /** Present if the tensor is stored as codes. It returns `count` values in fp32, from number `at` on. */
+  decode?(at: number, count: number): Tensor;
+  /** Present if those codes can be computed with as they are. */
+  packed?: { packing: Packing; read(): Packed };
 }
 
 function withFile<T>(path: string, mode: "r" | "w", work: (file: number) => T): T {
@@ -87,23 +97,31 @@ export function listTensors(path: string): Map<string, StoredTensor> {
 
 const buffer = Buffer.allocUnsafeSlow(8 * PIECE);
 
-/** Fills `target`, converting to its type and device. A weight that is not finite counts as damage. */
-export function readInto(target: Tensor, name: string, stored: StoredTensor): Tensor {
-  withFile(stored.path, "r", (file) => {
-    for (let at = 0; at < target.count; at += PIECE) {
-      const count = Math.min(PIECE, target.count - at);
-      const bytes = buffer.subarray(0, count * stored.itemBytes);
-      const read = readSync(file, bytes, 0, bytes.length, stored.start + at * stored.itemBytes);
-      if (read !== bytes.length) throw new UserError(`${stored.path} changed while it was being read.`);
-      noGrad(() => {
-        const piece = fromBytes(bytes, [count], stored.dtype);
-        if (!Number.isFinite(piece.sum().item()) && op("all", op("isfinite", piece)).item() === 0) {
-          throw new UserError(`${stored.path} is damaged: ${name} holds values that are not finite.`);
-        }
-        op("copy_", op("view", target, [-1]).narrow(0, at, count), piece);
-      });
-    }
+const holdsBareCodes = ({ itemBytes, decode }: StoredTensor): boolean => itemBytes === 1 && !decode;
+
+function storedPiece({ path, start, itemBytes, dtype }: StoredTensor, at: number, count: number): Tensor {
+  const bytes = buffer.subarray(0, count * itemBytes);
+  const read = withFile(path, "r", (file) => readSync(file, bytes, 0, bytes.length, start + at * itemBytes));
+  if (read !== bytes.length) throw new UserError(`${path} changed while it was being read.`);
+  return fromBytes(bytes, [count], dtype);
+}
+
+/** Reads `count` values, at most about `PIECE`, from number `at` on. A value that is not finite counts as damage. */
+export function readPiece(name: string, stored: StoredTensor, at: number, count: number): Tensor {
+  return noGrad(() => {
+    const piece = stored.decode?.(at, count) ?? storedPiece(stored, at, count);
+    if (holdsBareCodes(stored) || Number.isFinite(piece.sum().item()) || op("all", op("isfinite", piece)).item() === 1)
+      return piece;
+    throw new UserError(`${stored.path} is damaged: ${name} holds values that are not finite.`);
   });
+}
+
+/** Fills `target`, converting to its type and device. */
+export function readInto(target: Tensor, name: string, stored: StoredTensor): Tensor {
+  for (let at = 0; at < target.count; at += PIECE) {
+    const count = Math.min(PIECE, target.count - at);
+    noGrad(() => void op("copy_", op("view", target, [-1]).narrow(0, at, count), readPiece(name, stored, at, count)));
+  }
   return target;
 }
 
@@ -117,6 +135,12 @@ export function checkTensors(
   expected: ReadonlyMap<string, readonly number[]>,
   place: string,
 ): void {
+  for (const [name, entry] of stored) {
+    if (holdsBareCodes(entry))
+      throw new UserError(
+        `${entry.path}: ${name} holds codes of ${entry.dtype}, in no quantised format that is supported.`,
+      );
+  }
   for (const [name, { path, shape }] of stored) {
     const wanted = expected.get(name);
     if (!wanted) throw new UserError(`${path}: the weight ${name} matches nothing in the model.`);
@@ -182,7 +206,7 @@ function valuesIn({ buffer }: Uint8Array, { dtype }: StoredTensor): Float32Array
   return new Float32Array(new Uint32Array(halves).map((bits) => bits << 16).buffer);
 }
 
-function bytesAt({ path, start, itemBytes }: StoredTensor, at: number, count: number): Uint8Array {
+export function bytesAt({ path, start, itemBytes }: StoredTensor, at: number, count: number): Uint8Array {
   const bytes = new Uint8Array(count * itemBytes);
   withFile(path, "r", (file) => readSync(file, bytes, 0, bytes.length, start + at * itemBytes));
   return bytes;
@@ -193,7 +217,7 @@ function bytesAt({ path, start, itemBytes }: StoredTensor, at: number, count: nu
  * different types count as the same if they differ by no more than rounding to 16 bits does.
  */
 export function sameValues(a: StoredTensor, b: StoredTensor): boolean {
-  if (String(a.shape) !== String(b.shape)) return false;
+  if (String(a.shape) !== String(b.shape) || a.decode || b.decode) return false;
   const total = countOf(a.shape);
   for (let at = 0; at < total; at += COMPARED_PIECE) {
     const count = Math.min(COMPARED_PIECE, total - at);

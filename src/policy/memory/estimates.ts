@@ -1,5 +1,6 @@
 import { type Engine, HEAP_GROWTH_BYTES } from "../../engine/runtime/engine.js";
 import type { Architecture } from "../../model/architecture.js";
+import type { WeightSpec } from "../../model/hub/model.js";
 import { TILE_QUERIES } from "../../model/nn/attention/tiles.js";
 import type { CacheState } from "../../model/nn/cache.js";
 import { chunkTokens } from "../../model/nn/head.js";
@@ -22,6 +23,16 @@ const STATE_COPIES = 3;
 
 export function countOf(tensors: Iterable<{ shape: readonly number[] }>): number {
   return sum(Array.from(tensors, ({ shape }) => shape.reduce((product, size) => product * size, 1)));
+}
+
+/**
+ * Returns the bytes in which stock operators make one quantised layer dense for its product. That takes 6 bytes a value,
+ * and 2 more are left for holes in the heap. CUDA graphs keep as much again in a pool of their own.
+ */
+export function dequantizingBytes(engine: Engine, weights: Iterable<WeightSpec>): number {
+  if (engine.kernels) return 0;
+  const values = Array.from(weights, (spec) => (spec.packing ? countOf([spec]) : 0));
+  return (engine.graphs ? 16 : 8) * largest([0, ...values]);
 }
 
 /** Estimates the bytes that each kind of work takes beside the weights. */

@@ -5,6 +5,7 @@
 import type { ResponseSettings, Settings } from "../../config/schema.js";
 import type { Engine } from "../../engine/runtime/engine.js";
 import { frozenBytes } from "../../model/hub/model.js";
+import { quantizedTo } from "../../model/hub/quantize.js";
 import { pageSizeFor } from "../../model/nn/cache.js";
 import type { TargetSequence } from "../../objective/terms.js";
 import type { SamplingLimits } from "../../rollout/demand.js";
@@ -16,7 +17,7 @@ import { must } from "../../util/errors.js";
 import { largest, sum } from "../../util/numbers.js";
 import { type LoraPlan, planLora } from "../lora-plan.js";
 import type { BatchLimits, MicroBatch } from "../micro-batches.js";
-import { countOf, Estimates } from "./estimates.js";
+import { countOf, dequantizingBytes, Estimates } from "./estimates.js";
 import type { ModelOutline, ModelSizes } from "./outline.js";
 import { type PassSize, sizeAtMost, sizeOf, type Workload } from "./pass-size.js";
 import { type Changes, type Choices, halvings, type Need, refuseIfOver, totalOf } from "./refusal.js";
@@ -117,6 +118,31 @@ interface Needs {
   passing: Need[];
 }
 
+const bytesToHold = (engine: Engine, weights: ModelSizes["weights"]): number =>
+  frozenBytes(engine, weights) + dequantizingBytes(engine, weights.values());
+
+/** Returns a function that gives the bytes of the frozen weights, under changes that may quantise them. */
+function frozenBytesUnder(engine: Engine, { weights }: ModelSizes): (changes: Changes) => number {
+  // A mixture of experts has tens of thousands of weights, and a search for advice asks hundreds of times.
+  const known = new Map<number | undefined, number>();
+  return ({ loadIn4bit, loadIn8bit }) => {
+    const bits = loadIn4bit ? 4 : loadIn8bit ? 8 : undefined;
+    if (!known.has(bits)) known.set(bits, bytesToHold(engine, quantizedTo(bits, weights)));
+    return must(known.get(bits));
+  };
+}
+
+/** The ways to hold a model's frozen weights in fewer bits. */
+function fewerBits({ stored: { files }, settings }: SamplingInputs): Choices {
+  if (
+    files.quantization?.method === "bitsandbytes" ||
+    files.loadInBits === 4 ||
+    ("useVllm" in settings && settings.useVllm)
+  )
+    return [];
+  return files.loadInBits ? [{ loadIn8bit: false, loadIn4bit: true }] : [{ loadIn8bit: true }, { loadIn4bit: true }];
+}
+
 /** Adds the process's own size and the other models, which read sequences of up to `pathTokens`, to a model's needs. */
 function allNeeds(bytes: Estimates, { otherModels }: SamplingInputs, own: Needs, pathTokens: number): Needs {
   // A GPU's fast paths are proven for the policy's architecture only.
@@ -125,7 +151,7 @@ function allNeeds(bytes: Estimates, { otherModels }: SamplingInputs, own: Needs,
     bytes: new Estimates(plain, files.architecture).forward(REWARD_PASS_TOKENS + pathTokens, pathTokens),
     what: "a reward model's pass",
   }));
-  const weights = { bytes: sum(otherModels.map((model) => frozenBytes(plain, model.weights))), what: "reward models" };
+  const weights = { bytes: sum(otherModels.map((model) => bytesToHold(plain, model.weights))), what: "reward models" };
   return {
     held: [...own.held, weights, { bytes: bytes.runtime, what: "the process itself" }],
     passing: [...own.passing, ...passes],
@@ -149,12 +175,13 @@ export function planSampling(engine: Engine, inputs: SamplingInputs): SamplingLi
   const { settings, stored, prompts } = inputs;
   const bytes = new Estimates(engine, stored.files.architecture);
   const adapterBytes = countOf(stored.adapter?.tensors.values() ?? []) * (4 + fusedLoraBytes(engine));
-  const held = [{ bytes: frozenBytes(engine, stored.weights) + adapterBytes, what: "the weights" }];
+  const frozen = frozenBytesUnder(engine, stored);
   const needsUnder = (changes: Changes): Needs & { sampling: SamplingMemory } => {
+    const held = [{ bytes: frozen(changes) + adapterBytes, what: "the weights" }];
     const sampling = new SamplingMemory(bytes, prompts, { ...settings, ...changes });
     return { sampling, ...allNeeds(bytes, inputs, { held, passing: [sampling.need] }, sampling.pathTokens) };
   };
-  const others = shorterResponses(settings).map((choices) => advisable(inputs, choices));
+  const others = [fewerBits(inputs), ...shorterResponses(settings)].map((choices) => advisable(inputs, choices));
   refuseIfOver({ peak: (changes) => peakOf(needsUnder(changes)), harmless: [], others }, engine.memoryBudget);
   const needs = needsUnder({});
   return needs.sampling.limitsWithin(engine.memoryBudget - totalOf(needs.held));
@@ -252,7 +279,7 @@ function refuseTrainingIfOver(
   budget: number,
   inputs: MemoryInputs,
   workload: Workload,
-  memoryOf: (inputs: MemoryInputs, workload: Workload) => TrainingMemory,
+  memoryOf: (inputs: MemoryInputs, workload: Workload, changes: Changes) => TrainingMemory,
 ): void {
   const { stored } = inputs;
   const settings = inputs.settings as Settings<"train">;
@@ -264,7 +291,7 @@ function refuseTrainingIfOver(
     const rank = Number(changes.loraR ?? lora.rank);
     const ranked = changed.usePeft ? { ...lora, rank, parameters: (lora.parameters * rank) / lora.rank } : undefined;
     const shape = hasOwnShape ? largestShape(changed) : workload.shape;
-    return memoryOf({ ...inputs, settings: changed, lora: ranked }, { ...workload, shape });
+    return memoryOf({ ...inputs, settings: changed, lora: ranked }, { ...workload, shape }, changes);
   }
   function fewerBranches(key: "thoughts" | "answers", limit: "autoMaxThoughts" | "autoMaxAnswers"): Choices {
     const [name, value] = settings[key] === "auto" ? [limit, settings[limit]] : [key, settings[key]];
@@ -274,6 +301,7 @@ function refuseTrainingIfOver(
   }
   const ranks = stored.adapter ? [] : halvings("loraR", lora.rank, LEAST_ADVISED.loraR);
   const others = [
+    fewerBits(inputs).map((changes) => (inputs.lora ? changes : { usePeft: true, ...changes })),
     ...shorterResponses(settings),
     fewerBranches("thoughts", "autoMaxThoughts"),
     fewerBranches("answers", "autoMaxAnswers"),
@@ -294,8 +322,9 @@ export function planTraining(engine: Engine, inputs: MemoryInputs, workload: Wor
   const { settings, stored, prompts } = inputs;
   const budget = engine.memoryBudget;
   const bytes = new Estimates(engine, stored.files.architecture);
-  const model = { parameters: countOf(stored.weights.values()), frozenBytes: frozenBytes(engine, stored.weights) };
-  const memoryOf = (of: MemoryInputs, work: Workload): TrainingMemory => new TrainingMemory(bytes, model, of, work);
+  const [parameters, frozen] = [countOf(stored.weights.values()), frozenBytesUnder(engine, stored)];
+  const memoryOf = (of: MemoryInputs, work: Workload, changes: Changes = {}): TrainingMemory =>
+    new TrainingMemory(bytes, { parameters, frozenBytes: frozen(changes) }, of, work);
   const memory = memoryOf(inputs, workload);
   const { weights, microBatch, worstPass, trees, evaluations, needs } = memory;
   if (totalOf(peakOf(needs)) > budget) refuseTrainingIfOver(budget, inputs, workload, memoryOf);
