@@ -6,7 +6,7 @@ import type { ResponseSettings, Settings } from "../../config/schema.js";
 import type { Engine } from "../../engine/runtime/engine.js";
 import { frozenBytes } from "../../model/hub/model.js";
 import { quantizedTo } from "../../model/hub/quantize.js";
-import { pageSizeFor } from "../../model/nn/cache.js";
+import { pageSizeFor, pagesInUse } from "../../model/nn/cache.js";
 import type { TargetSequence } from "../../objective/terms.js";
 import type { SamplingLimits } from "../../rollout/demand.js";
 import { demandOfShape } from "../../rollout/demand.js";
@@ -68,7 +68,8 @@ class SamplingMemory {
     const cachedTokens = pageSize * largest(demands.map(({ pages }) => pages));
     this.oneTree = { cachedTokens, rows: largest(demands.map(({ rows }) => rows)) };
     const written = pageSize * (Math.ceil(this.treeTokens / pageSize) + this.oneTree.rows - 1);
-    this.residentTokens = this.kind === "cpu" ? Math.min(written, cachedTokens) : cachedTokens;
+    const onGpu = pagesInUse(bytes.engine, { pages: cachedTokens / pageSize, sequences: this.oneTree.rows });
+    this.residentTokens = this.kind === "cpu" ? Math.min(written, cachedTokens) : pageSize * onGpu;
   }
 
   private limitsOf(trees: number): SamplingLimits {
