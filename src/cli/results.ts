@@ -1,5 +1,6 @@
 /** Results as text, for standard output. */
-import { relative } from "node:path";
+import { existsSync } from "node:fs";
+import { join, relative } from "node:path";
 import { inspect } from "node:util";
 import type { Diagnosis } from "../commands/doctor.js";
 import type { Evaluation } from "../commands/eval.js";
@@ -11,6 +12,8 @@ import type { Scores } from "../commands/score.js";
 import type { Message, Report, RunResult } from "../index.js";
 import { comparisonTables } from "../report/comparison.js";
 import { counted, fixed } from "../report/figures.js";
+import { REPORT_FILE } from "../report/page/page.js";
+import { conclusionLines } from "../report/run/verdict.js";
 import type { TreeNode } from "../rollout/tree.js";
 import { gigabytes } from "../util/numbers.js";
 import { flagName } from "../util/phrase.js";
@@ -38,28 +41,25 @@ function table(cells: string[][]): string[] {
 const decimal = (value: number | null | undefined): string => (Number.isFinite(value) ? Number(value).toFixed(3) : "-");
 
 /** The sentences that say why scores are not those of held-out rows. */
-function notHeldOutText({ trainedRows, trainingRowsUnknown }: RunResult | Evaluation): string[] {
+function notHeldOutText({ trainedRows, trainingRowsUnknown }: Evaluation): string[] {
   return [
     ...(trainedRows ? [`These scores include ${counted(trainedRows, "training row")}, which the model has seen.`] : []),
     ...(trainingRowsUnknown ? ["Not all of the model's training rows are known, so it may have seen these rows."] : []),
   ];
 }
 
-export function runText(result: RunResult): string[] {
-  const { evaluations, best, worse, checkpoint, rewardsEditedAt: editedAt } = result;
+/** The scores of the first, the best and the last evaluation, and then the conclusions that the report opens with. */
+export function runText({ out, evaluations, best, checkpoint }: RunResult): string[] {
   const names = [...new Set(evaluations.flatMap(Object.keys))].filter((name) => name !== "step");
   const ends = evaluations.filter((line, i) => i === 0 || i === evaluations.length - 1 || line.step === best?.step);
   const rows = ends.map((line) => [String(line.step), ...names.map((name) => decimal(line[name]))]);
-  const edited = `The rewards were edited after step ${editedAt}, so scores up to that step cannot be compared with later ones.`;
-  const verdict = worse
-    ? "Every checkpoint is worse than the starting model. The least bad"
-    : `Best checkpoint${editedAt === undefined ? "" : ` after step ${editedAt}`}`;
+  const report = join(out, REPORT_FILE);
   return [
-    ...(rows.length > 0 ? table([["step", ...names], ...rows]) : []),
-    ...notHeldOutText(result),
-    ...(rows.length > 0 && editedAt !== undefined ? [edited] : []),
-    `Last checkpoint: ${shown(checkpoint)}`,
-    ...(best ? [`${verdict}: ${shown(best.checkpoint)} (${oneLine(best.metric)} ${decimal(best.value)})`] : []),
+    ...(rows.length > 0 ? [...table([["step", ...names], ...rows]), ""] : []),
+    ...conclusionLines(out, shown(out)).map(printable),
+    "",
+    `Last checkpoint: ${oneLine(shown(checkpoint))}`,
+    ...(existsSync(report) ? [`Report: ${oneLine(shown(report))}`] : []),
   ];
 }
 

@@ -18,7 +18,11 @@ import {
 } from "./page/chart.js";
 import { type Markup, markup, table } from "./page/markup.js";
 import { linkTo, page, REPORT_FILE } from "./page/page.js";
-import { GSS, glossary, methodName, TERMS } from "./terms.js";
+import { methodOf, SFT, sampledTrees } from "./sampled-trees.js";
+import { GSS, glossary, TERMS } from "./terms.js";
+
+/** This many of a run's trees are enough to show their shape. */
+const FEW_TREES = 16;
 
 type CurveOf = (run: SeedRun) => Curve;
 
@@ -105,11 +109,17 @@ function trainingCharts(arms: readonly ArmRuns[]): Chart[] {
   ];
 }
 
-function armsTable(arms: readonly ArmRuns[]): Markup {
+function armsTable(arms: readonly ArmRuns[], folder: string): Markup {
   const rows = arms.map(({ name, runs }) => {
-    const config = runs.find((run) => run.config)?.config;
-    const method = config ? methodName(config) : { name: "not begun", K: MISSING, M: MISSING };
-    return [name, method.name, method.K, method.M];
+    if (runs.some(({ config }) => config?.command === "sft")) return [name, SFT, MISSING, MISSING];
+    const trees = runs.flatMap(({ path }) => sampledTrees(join(folder, path), () => {}, FEW_TREES));
+    const method = methodOf(
+      trees,
+      runs.map(({ history }) => history),
+    );
+    if (!method)
+      return [name, runs.some(({ history }) => history.steps > 0) ? "no trees kept" : "not begun", MISSING, MISSING];
+    return [name, `${method.name}${method.splitsTurns ? ", branching after a result" : ""}`, method.K, method.M];
   });
   return table([["arm", "method", "K", "M"], ...rows]);
 }
@@ -147,7 +157,7 @@ training, and not the choice of evaluation rows.</p>`;
     basename(resolve(folder)),
     markup`<p>${done.length} of ${all.length} runs have finished${all.some(({ config }) => config?.rewardsEditedAt !== undefined) && " with their rewards unedited"}${done.length < all.length && ", and only those count"}.</p>
 ${comparison.conclusions.length > 0 && verdict}
-<h2>Arms</h2>${armsTable(arms)}${glossary("K", "M")}
+<h2>Arms</h2>${armsTable(arms, folder)}${glossary("K", "M")}
 <h2>Scores</h2>
 <p>Means over seeds ± the 95% interval. Differences are paired by seed: one whose interval holds 0 may be chance.
 A score that falls between two evaluations of a run is interpolated.

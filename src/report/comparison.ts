@@ -5,11 +5,11 @@ import { HELD_OUT, type RunConfig } from "../run/format.js";
 import { RunFolder } from "../run/run-folder.js";
 import { runPath, type Study } from "../run/study.js";
 import { must } from "../util/errors.js";
-import { mean } from "../util/numbers.js";
+import { deviation, mean, range } from "../util/numbers.js";
 import { duration, fixed, MISSING, signed } from "./figures.js";
-import { type Curve, History, SPIKE, valueAt } from "./history.js";
-import { type Estimate, estimate } from "./interval.js";
-import { nameOfScoredRows } from "./terms.js";
+import { type Curve, damageText, History, SPIKE, valueAt } from "./history.js";
+import { type Estimate, estimate, studentT } from "./interval.js";
+import { listed, nameOfScoredRows } from "./terms.js";
 
 export interface SeedRun {
   seed: number;
@@ -96,7 +96,33 @@ interface Contender {
   scores: ReadonlyMap<number, number>;
 }
 
-const LIST = new Intl.ListFormat("en");
+const MOST_SEEDS = 100;
+
+/** One arm's lead over another, paired by seed. It is sure if the chance that it is only noise is below `risk`. */
+function leadOf(arm: Contender, other: Contender, sign: number, risk: number) {
+  const leads = [...arm.scores]
+    .map(([seed, score]) => sign * (score - (other.scores.get(seed) ?? NaN)))
+    .filter(Number.isFinite);
+  const { mean: size = NaN, margin = null } = estimate(leads, 1 - risk) ?? {};
+  // Equal leads, which scores on few rows give by chance, have an interval of no width. The sign test judges those.
+  const isSteady = margin !== null && isFlat(leads);
+  const isSureWith = (seeds: number): boolean =>
+    isSteady
+      ? size > 0 && 2 ** (1 - seeds) < risk
+      : size > (studentT(seeds - 1, 1 - risk) * deviation(leads)) / seeds ** 0.5;
+  const spread = isSteady ? ` with each of ${leads.length} seeds` : margin === null ? "" : ` ± ${fixed(margin)}`;
+  return {
+    names: [arm.name, other.name],
+    isSteady,
+    isMeasured: margin !== null,
+    isSure: margin !== null && isSureWith(leads.length),
+    /** Whether the interval leaves out 0 before it is widened for the number of arms, as the tables show it. */
+    looksSure: size > (estimate(leads)?.margin ?? Infinity),
+    /** How many seeds would make a lead of this size and spread sure. */
+    seedsNeeded: () => range(MOST_SEEDS, leads.length + 1).find(isSureWith),
+    text: `${fixed(size)}${spread}`,
+  };
+}
 
 /** Says which arm leads, if any does beyond noise. `sign` is 1 if more is better, and otherwise -1. */
 function leaderText(all: readonly Contender[], sign: number): string {
@@ -105,29 +131,28 @@ function leaderText(all: readonly Contender[], sign: number): string {
   const [top, second] = arms;
   if (!top || !second) return "fewer than two arms have a score, so there is nothing to compare.";
   // The leader is picked for its score, so its intervals must hold for every pair of arms at once (Bonferroni).
-  const risk = 0.05 / ((arms.length * (arms.length - 1)) / 2);
-  const lead = (arm: Contender, other: Contender) => {
-    const leads = [...arm.scores]
-      .map(([seed, score]) => sign * (score - (other.scores.get(seed) ?? NaN)))
-      .filter(Number.isFinite);
-    const { mean: size = NaN, margin = null } = estimate(leads, 1 - risk) ?? {};
-    // Equal leads, which scores on few rows give by chance, have an interval of no width. The sign test judges those.
-    const isSure = margin !== null && size > margin && (!isFlat(leads) || 2 ** (1 - leads.length) < risk);
-    const interval = margin === null || isFlat(leads) ? "" : ` ± ${fixed(margin)}`;
-    return { isSure, isMeasured: margin !== null, text: `${fixed(size)}${interval}` };
-  };
+  const pairs = (arms.length * (arms.length - 1)) / 2;
+  const lead = (arm: Contender, other: Contender) => leadOf(arm, other, sign, 0.05 / pairs);
   const beaten = (arm: Contender): string[] => arms.filter((other) => lead(arm, other).isSure).map(({ name }) => name);
 
-  const { text, isMeasured } = lead(top, second);
+  const { text, isMeasured, seedsNeeded } = lead(top, second);
   const highest = `${top.name} has the best mean, ${fixed(average(top))}`;
   if (beaten(top).length === arms.length - 1)
     return `${top.name} leads, beyond noise. It has ${fixed(average(top))}, and is ahead of ${second.name} by ${text}.`;
   const ahead = arms.find((arm) => beaten(arm).length > 0);
   if (ahead)
-    return `no arm leads all the others. ${highest}. Beyond noise, ${ahead.name} is ahead of ${LIST.format(beaten(ahead))}.`;
+    return `no arm leads all the others. ${highest}. Beyond noise, ${ahead.name} is ahead of ${listed(beaten(ahead))}.`;
   if (!isMeasured) return `${highest}, but it takes two or more seeds to tell a lead from noise.`;
+  const likely = arms.flatMap((arm) => arms.map((other) => lead(arm, other))).find(({ looksSure }) => looksSure);
+  if (likely) {
+    const doubt = likely.isSteady
+      ? "Equal leads give no measure of the noise"
+      : `That interval holds 0 only because it is widened for ${pairs} pairs of arms`;
+    return `${likely.names.join(" is ahead of ")} by ${likely.text}. ${doubt}, so it takes ${likely.seedsNeeded()} seeds with such a lead to rule out chance.`;
+  }
   if (average(top) === average(second)) return `no difference is beyond noise. ${highest}, and so has ${second.name}.`;
-  return `no difference is beyond noise. ${highest}, but its lead over ${second.name} is ${text}. More seeds would tell more.`;
+  const needed = seedsNeeded();
+  return `no difference is beyond noise. ${highest}, but its lead over ${second.name} is ${text}. It would take ${needed ? `about ${needed}` : `over ${MOST_SEEDS}`} seeds to show such a lead.`;
 }
 
 /** Generated rows differ from seed to seed, so only runs with one seed are compared. */
@@ -137,13 +162,14 @@ function haveOtherRows(arms: readonly ArmRuns[]): boolean {
   return runs.some(({ seed, config }) => config?.digests.evalData !== rows.get(seed));
 }
 
-/** Says where an arm's scores are not those of held-out rows under one reward. */
+/** Says where an arm's scores are not those of held-out rows under one reward, or its logs are damaged. */
 function caveatsOf({ name, runs, finished }: ArmRuns, metric: string): string[] {
   const kinds = new Set(finished.map(({ config }) => nameOfScoredRows(must(config), metric)));
   kinds.delete(HELD_OUT);
   const edited = runs.filter(({ config }) => config?.rewardsEditedAt !== undefined);
   return [
-    ...(kinds.size > 0 ? [`${name} was scored on ${LIST.format(kinds)}, so it may do less well on new rows.`] : []),
+    ...(kinds.size > 0 ? [`${name} was scored on ${listed(kinds)}, so it may do less well on new rows.`] : []),
+    ...runs.flatMap(({ history }) => damageText(history.damage) || []),
     ...edited.map(
       ({ seed, config }) =>
         `${name}, seed ${seed}, is left out, because its rewards were edited after step ${config?.rewardsEditedAt}.`,
@@ -215,7 +241,10 @@ export function comparisonTables({ metric, steps, seconds, arms }: Comparison): 
     `${metric} at ${steps === null ? "equal steps" : `step ${fixed(steps, 0)}`}`,
     `${metric} at ${seconds === null ? "equal time" : duration(seconds)}`,
   ];
-  const cells = ({ score, difference }: Standing): string[] => [cell(score), cell(difference, 3, signed)];
+  // An interval of no width would claim a certainty that a few equal values do not give.
+  const scoreCell = (value: Estimate | null, format: typeof signed): string =>
+    value && (value.margin ?? 1) < 1e-9 ? `${format(value.mean)} with each seed` : cell(value, 3, format);
+  const cells = ({ score, difference }: Standing): string[] => [scoreCell(score, fixed), scoreCell(difference, signed)];
   return {
     scores: [
       ["arm", "seeds", atSteps, versus, atTime, versus],

@@ -1,7 +1,8 @@
 /** A run's logged metrics, as a curve for each name. */
 
-import { readFigures } from "../run/logs.js";
-import { must, UserError } from "../util/errors.js";
+import { join } from "node:path";
+import { inOrder, readFigures } from "../run/logs.js";
+import { must } from "../util/errors.js";
 import { mean } from "../util/numbers.js";
 
 /** Points in order of rising `x`. */
@@ -37,6 +38,14 @@ export function after({ x, y }: Curve, step: number): Curve {
   return { x: x.slice(skipped), y: y.slice(skipped) };
 }
 
+/** Says that lines were left out, and what is wrong with the first. It is empty if none was. */
+export function damageText([first, ...others]: Iterable<string>): string {
+  if (first === undefined) return "";
+  const count =
+    others.length > 0 ? `${others.length + 1} damaged lines are left out. The first` : "A damaged line is left out";
+  return `${count}: ${first.replace(/\.$/, "")}.`;
+}
+
 export class History {
   /** Each training metric by step. A metric that is not defined at a step has no point there. */
   readonly metrics: Map<string, Curve>;
@@ -45,15 +54,21 @@ export class History {
   private readonly clock: Curve = { x: [0], y: [0] };
   /** The steps whose gradient was not finite. */
   private readonly overflows: number[] = [];
+  /** What is wrong with each line that was left out. */
+  readonly damage: string[] = [];
 
   constructor(run: string) {
     const curves = { metrics: new Map<string, Curve>(), eval: new Map<string, Curve>() };
     // Reading the evaluations first ensures that a run which is still training has logged every step that they name.
+    let evaluated = 0;
     for (const log of ["eval", "metrics"] as const) {
-      let last = -1;
-      for (const { step, ...line } of readFigures(run, log)) {
-        if (step <= last) throw new UserError(`${run}: in ${log}.jsonl, step ${step} comes after step ${last}.`);
-        last = step;
+      const known = this.damage.length;
+      const read = [...readFigures(run, log, (message) => this.damage.push(message))];
+      const lines = inOrder(read, log === "eval" ? 0 : 1);
+      const kept = new Set(lines);
+      for (const { step } of read.filter((line) => !kept.has(line)))
+        this.damage.push(`${join(run, log)}.jsonl has a line of step ${step} that is out of order`);
+      for (const { step, ...line } of lines) {
         for (const [name, value] of Object.entries(line)) {
           if (value === null) continue;
           const curve = curves[log].get(name) ?? { x: [], y: [] };
@@ -65,6 +80,12 @@ export class History {
         this.clock.y.push(this.seconds + (line.step_time ?? 0));
         this.clock.x.push(step);
         if (line.grad_norm === null) this.overflows.push(step);
+      }
+      if (log === "eval") evaluated = lines.at(-1)?.step ?? 0;
+      else if (this.damage.length > known && evaluated > this.steps) {
+        // A step that was evaluated has ended, even if its own line is damaged.
+        this.clock.y.push(this.seconds);
+        this.clock.x.push(evaluated);
       }
     }
     [this.metrics, this.evaluations] = [curves.metrics, curves.eval];

@@ -1,14 +1,13 @@
-/** The words of the reports: the field's terms with their explanations, and the names of a run's method and rows. */
+/** The words of the reports: the field's terms with their explanations, and the name of a run's rows. */
 import { nameOfRows, type RunConfig } from "../run/format.js";
-import { MISSING } from "./figures.js";
 import { SPIKE } from "./history.js";
 import { type Markup, markup } from "./page/markup.js";
 
 export const GSS = `GSS@${SPIKE}`;
 
 export const TERMS = {
-  K: "Thoughts sampled for each prompt.",
-  M: "Answers sampled under each thought.",
+  K: "Thoughts sampled for each prompt, or whole responses or first turns where the tree does not split after a thought.",
+  M: "Answers sampled under each of those.",
   [GSS]: `Steps whose gradient was over ${SPIKE} times the run's mean size, or not finite. Fewer is steadier.`,
   NoZeroRate: "The share of prompts where some answer earned an accuracy reward. Higher gives more to learn from.",
   "Inconsistency rate": "The share of answers pushed one way while their thought is pushed the other.",
@@ -17,20 +16,6 @@ export const TERMS = {
 
 export function glossary(...names: (keyof typeof TERMS)[]): Markup {
   return markup`<ul class="terms">${names.map((name) => markup`<li><b>${name}.</b> ${TERMS[name]}</li>`)}</ul>`;
-}
-
-export interface MethodName {
-  name: string;
-  K: string;
-  M: string;
-}
-
-/** The method and the tree that a run's settings really give. A config holds `answers` even where nothing uses it. */
-export function methodName({ command, algorithm, think, thoughts, answers, breaks }: RunConfig): MethodName {
-  if (command === "sft") return { name: "Supervised fine-tuning", K: MISSING, M: MISSING };
-  if (algorithm === "grpo" || think === false) return { name: "GRPO", K: String(thoughts), M: "1" };
-  const levels = [breaks ?? []].flat().map((written) => String(written).split("=").at(-1));
-  return { name: "GRPO-MA", K: String(thoughts), M: levels.join(" × ") || String(answers) };
 }
 
 /** What to call the rows behind a metric of eval.jsonl. A metric with no set's name before it is of the first set. */
@@ -43,3 +28,8 @@ export function nameOfScoredRows({ rows }: RunConfig, metric: string): string {
     ),
   );
 }
+
+/** Words as a list in a sentence, as in "a, b, and c". */
+export const listed = (words: Iterable<string>): string => new Intl.ListFormat("en").format(words);
+
+export const capitalised = (words: string): string => words.charAt(0).toUpperCase() + words.slice(1);

@@ -83,7 +83,7 @@ export const bestCheckpoint = z.object({
 });
 export type BestCheckpoint = z.output<typeof bestCheckpoint>;
 
-const mark = z.object({
+export const mark = z.object({
   shape: z.enum(["box", "points", "path", "outline"]),
   points: z.array(z.tuple([z.number(), z.number()])),
   role: z.enum(["truth", "answer", "success", "failure"]),
@@ -99,13 +99,18 @@ export const turnMessage = z.looseObject({
 });
 export type TurnMessage = z.output<typeof turnMessage>;
 
+/** An image's original size, in which marks are measured, and a small JPEG of it in base64. */
+export const storedImage = z.object({ width: count, height: count, jpeg: z.base64() });
+export type StoredImage = z.output<typeof storedImage>;
+
 /** A line of examples.jsonl: one tree of a step, with all that it takes to show it without the data or the model. */
 export const exampleLine = z.object({
   step: count,
   row: count,
+  /** The row's fields, among which is its gold answer. */
+  data: z.record(z.string(), z.unknown()).optional(),
   messages: z.array(z.object({ role: z.string(), content: z.string() })),
-  /** Each image's original size, in which the marks are measured, and a small JPEG of it in base64. */
-  images: z.array(z.object({ width: count, height: count, jpeg: z.base64() })),
+  images: z.array(storedImage),
   truth: z.array(mark),
   /** The marks of each leaf of the tree, depth first. */
   marks: z.array(z.array(mark)),

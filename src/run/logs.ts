@@ -2,7 +2,7 @@
 import { appendFileSync, existsSync, statSync, truncateSync } from "node:fs";
 import { join } from "node:path";
 import { z } from "zod";
-import { blame } from "../util/errors.js";
+import { blame, UserError } from "../util/errors.js";
 import { validate } from "../util/files.js";
 import { type Line, linesFrom } from "../util/lines.js";
 import { range } from "../util/numbers.js";
@@ -13,29 +13,34 @@ const LF = 0x0a;
 const decoder = new TextDecoder();
 const stepLine = z.object({ step: metricsLine.shape.step });
 
+/** Is told what is wrong with a line, which is then left out. A reader that is given none throws instead. */
+export type OnDamage = (message: string) => void;
+
 /** The line's value in a list, which is empty for a blank line and for a last line that was cut short. */
-function parsed<T>({ bytes }: Line, schema: z.ZodType<T>, place: string): T[] {
+function parsed<T>({ bytes }: Line, schema: z.ZodType<T>, place: string, onDamage?: OnDamage): T[] {
   const text = decoder.decode(bytes);
   if (text.trim() === "") return [];
   let value: unknown;
   try {
     value = blame(`${place} is not valid JSON`, () => JSON.parse(text));
+    return [validate(schema, value, place)];
   } catch (error) {
-    if (/[\r\n]/.test(text)) throw error;
+    if (value === undefined && !/[\r\n]/.test(text)) return [];
+    if (!onDamage || !(error instanceof UserError)) throw error;
+    onDamage(error.message);
     return [];
   }
-  return [validate(schema, value, place)];
 }
 
-/** Yields a file's lines one at a time, and names the first that is damaged. A missing file has none. */
-export function* readLines<T>(path: string, schema: z.ZodType<T>): Generator<T> {
+/** Yields a file's lines one at a time. A missing file has none. */
+export function* readLines<T>(path: string, schema: z.ZodType<T>, onDamage?: OnDamage): Generator<T> {
   let number = 0;
-  for (const line of linesFrom(path)) yield* parsed(line, schema, `${path}, line ${++number}`);
+  for (const line of linesFrom(path)) yield* parsed(line, schema, `${path}, line ${++number}`, onDamage);
 }
 
 /** The lines of a run's metrics.jsonl or eval.jsonl. */
-export function readFigures(run: string, log: "metrics" | "eval"): Generator<MetricsLine> {
-  return readLines(join(run, `${log}.jsonl`), metricsLine);
+export function readFigures(run: string, log: "metrics" | "eval", onDamage?: OnDamage): Generator<MetricsLine> {
+  return readLines(join(run, `${log}.jsonl`), metricsLine, onDamage);
 }
 
 /** Yields the lines from the byte `offset` on that are JSON and fit `schema`, and skips the others. */
@@ -57,7 +62,7 @@ export function* soundLines<T extends { step: number }>(
 }
 
 /** Drops the lines whose step is out of order, which is what a garbled digit leaves in a log with one line a step. */
-function inOrder<T extends { step: number }>(lines: readonly T[], firstStep: number): T[] {
+export function inOrder<T extends { step: number }>(lines: readonly T[], firstStep: number): T[] {
   let previous = firstStep - 1;
   return lines.filter(({ step }, i) => {
     const next = lines[i + 1]?.step ?? Infinity;
@@ -107,8 +112,14 @@ export function rewindLog(path: string, log: Log, lastStep: number, trustedBytes
 }
 
 /** Up to `most` lines, of about `bytes` together, spread from first to last. A larger file is not read whole. */
-export function sampleLines<T>(path: string, schema: z.ZodType<T>, most: number, bytes: number): T[] {
-  const [first] = linesFrom(path);
+export function sampleLines<T>(
+  path: string,
+  schema: z.ZodType<T>,
+  most: number,
+  bytes: number,
+  onDamage?: OnDamage,
+): T[] {
+  const [first, second] = linesFrom(path);
   if (!first) return [];
   const { size } = statSync(path);
   const spread = (count: number, last: number): number[] =>
@@ -118,11 +129,15 @@ export function sampleLines<T>(path: string, schema: z.ZodType<T>, most: number,
     const all = [...linesFrom(path)].filter((line) => decoder.decode(line.bytes).trim() !== "");
     lines = spread(Math.min(most, all.length), all.length - 1).map((i) => all[i]);
   } else {
-    lines = spread(Math.min(most, Math.ceil(bytes / first.end)), size - 2 * first.end).map((offset) => {
+    // Two lines give the usual length, since a damaged one may be short.
+    const length = Math.max(first.end, second?.bytes.length ?? 0);
+    lines = spread(Math.min(most, Math.ceil(bytes / length)), size - 2 * length).map((offset) => {
       const [, next] = linesFrom(path, offset);
       return offset === 0 ? first : next;
     });
   }
   const distinct = new Map(lines.filter((line) => line !== undefined).map((line) => [line.start, line]));
-  return [...distinct.values()].flatMap((line) => parsed(line, schema, `${path}, the line at byte ${line.start}`));
+  return [...distinct.values()].flatMap((line) =>
+    parsed(line, schema, `${path}, the line at byte ${line.start}`, onDamage),
+  );
 }

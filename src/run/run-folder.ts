@@ -112,19 +112,25 @@ export class RunFolder {
     return Array.from(soundLines(this.logPath("eval"), metricsLine), ({ value }) => value);
   }
 
-  /** Ranks the steps among `steps` that were evaluated under the present rewards: best first, and earliest in a tie. */
+  /**
+   * Ranks the steps among `steps` that were evaluated under the present rewards, best first. A tie goes to the higher
+   * total reward, which is all that tells apart the steps of a warm-up that teaches only the form, and then to the earlier.
+   */
   ranking(steps: readonly number[]): BestCheckpoint[] {
     const config = this.config();
     const metric = String(config?.metricForBestModel);
     const scores = new Map<number, number>();
     // The best checkpoint keeps its rank, and so is not removed, if its line of eval.jsonl gets damaged.
     const marked = this.best();
-    for (const { step, [metric]: value } of this.evaluations()) if (typeof value === "number") scores.set(step, value);
+    const lines = this.evaluations();
+    for (const { step, [metric]: value } of lines) if (typeof value === "number") scores.set(step, value);
+    const totals = new Map(lines.map(({ step, reward }) => [step, reward]));
+    const total = (step: number): number => totals.get(step) ?? NaN;
     if (marked?.metric === metric && !scores.has(marked.step)) scores.set(marked.step, marked.value);
     const sign = config?.greaterIsBetter === false ? -1 : 1;
     return Array.from(scores, ([step, value]) => ({ checkpoint: checkpointName(step), step, metric, value }))
       .filter(({ step }) => steps.includes(step) && step > (config?.rewardsEditedAt ?? -1))
-      .sort((a, b) => sign * (b.value - a.value) || a.step - b.step);
+      .sort((a, b) => sign * (b.value - a.value) || total(b.step) - total(a.step) || a.step - b.step);
   }
 
   /** Reads best.json. A damaged one counts as absent, since eval.jsonl ranks the checkpoints too. */

@@ -2,6 +2,8 @@
 import { join, resolve } from "node:path";
 import type { Settings } from "../config/schema.js";
 import type { Learner } from "../policy/learner.js";
+import { readRun } from "../report/run/run-facts.js";
+import { isWorthUsing } from "../report/run/verdict.js";
 import { writeReport } from "../report/write.js";
 import {
   checkpointName,
@@ -12,8 +14,8 @@ import {
   storedState,
   writeCheckpoint,
 } from "../run/checkpoints.js";
-import { evaluatedRowsPath, writeEvaluatedRows } from "../run/evaluated-rows.js";
-import type { Log, RunConfig } from "../run/format.js";
+import { abridged, evaluatedRowsPath, writeEvaluatedRows } from "../run/evaluated-rows.js";
+import type { ExampleLine, Log, RunConfig } from "../run/format.js";
 import { RunLock } from "../run/lock.js";
 import { checkpointToResume, type Recovery } from "../run/recovery.js";
 import { type RowRecord, writeRowRecord } from "../run/row-record.js";
@@ -29,6 +31,7 @@ import type { Metrics } from "../util/numbers.js";
 import { option, phrase } from "../util/phrase.js";
 import type { RunEvaluation } from "./evaluation.js";
 import type { StepRecord } from "./method.js";
+import { keepImages, markedRows } from "./recorder-pictures.js";
 
 type RecorderSettings = Pick<Settings<"sft">, "out" | "saveMinutes" | "saveTotalLimit" | "reportTo">;
 
@@ -90,11 +93,15 @@ export class Recorder implements Disposable {
   }
 
   async step({ metrics, rollouts = [], examples = [] }: StepRecord): Promise<void> {
-    this.write(["rollouts", rollouts], ["examples", examples], ["metrics", [metrics]]);
+    const shown = examples.map((line: Partial<ExampleLine>) => ({ ...line, data: line.data && abridged(line.data) }));
+    this.write(["rollouts", rollouts], ["examples", shown], ["metrics", [metrics]]);
     await this.publish(metrics, "train");
   }
 
-  async evaluation(step: number, { line, rows }: RunEvaluation): Promise<void> {
+  async evaluation(step: number, evaluation: RunEvaluation): Promise<void> {
+    const { line } = evaluation;
+    await keepImages(this.run.path, step, evaluation, this.hooks.signal);
+    const rows = await markedRows(evaluation);
     const path = evaluatedRowsPath(this.run.path, step);
     setAside(path);
     writeEvaluatedRows(path, rows, { abridgesData: true });
@@ -130,7 +137,7 @@ export class Recorder implements Disposable {
       if (!(error instanceof UserError) || isDiskFull(error)) throw error;
       this.notify(warning(`The report could not be written: ${error.message}`));
     }
-    if (result.best && result.worse) {
+    if (result.best && result.worse && !isWorthUsing(readRun(this.run.path))) {
       const message = `${worseningText(result.worse, result.best.step)} No checkpoint does better.`;
       this.notify(warning(message));
     }

@@ -3,7 +3,16 @@ import { afterAll, afterEach, beforeAll, describe, expect, test } from "vitest";
 import { report } from "../../dist/index.js";
 import { range } from "../../dist/util/numbers.js";
 import { scratch } from "../support/files.js";
-import { CHROMIUM, launch, learningLogs, open, writeEvaluatedRun, writeRun, writeStudy } from "../support/reports.js";
+import {
+  CHROMIUM,
+  generatedTree,
+  launch,
+  learningLogs,
+  open,
+  writeEvaluatedRun,
+  writeRun,
+  writeStudy,
+} from "../support/reports.js";
 
 const PHONE = { viewport: { width: 390, height: 800 }, hasTouch: true };
 
@@ -28,14 +37,15 @@ const ragged = range(60, 1).map((step) => ({
 }));
 
 /** Both arms go from 0 to 1 in ten steps. */
-const straight = (step_time) => ({
+const straight = (step_time, widths) => ({
+  rollouts: [{ step: 1, row: 0, tree: generatedTree(widths, String) }],
   metrics: range(10, 1).map((step) => ({ step, step_time, reward: step })),
   eval: [0, 5, 10].map((step) => ({ step, accuracy: step / 10 })),
 });
 const study = () =>
   writeStudy(scratch("study"), {
-    quick: [[{ algorithm: "grpo", thoughts: 16 }, straight(1)]],
-    slow: [[{ breaks: ["</think>=2", "</plan>=3"] }, straight(4)]],
+    quick: [[{}, straight(1, [16])]],
+    slow: [[{}, straight(4, [4, 2, 3])]],
   });
 
 describe.skipIf(!CHROMIUM)("a reader in Chromium", () => {
@@ -87,7 +97,15 @@ describe.skipIf(!CHROMIUM)("a reader in Chromium", () => {
 
   test("on a phone reads and zooms by touch, has nothing cut, and gets light axes in dark mode", async () => {
     const config = { metricForBestModel: "accuracy", aVeryLongNameOfASetting: `/a${"/long/path".repeat(20)}` };
-    const folder = writeEvaluatedRun(scratch(), { 0: [0, 1], 60: [1, 0] }, config, { metrics: ragged, examples });
+    const folder = writeEvaluatedRun(
+      scratch(),
+      { 0: [0, 1, 0, 1], 60: [1, 0, 1, 0] },
+      config,
+      { metrics: ragged, examples },
+      (row) => ({
+        data: { kind: "long".repeat(20 + (row % 2)) },
+      }),
+    );
     const { page, faults } = await view(folder, PHONE);
     const { chart, legend, at } = chartOf(page, "Training reward by step");
     const device = await page.context().newCDPSession(page);
@@ -118,20 +136,21 @@ describe.skipIf(!CHROMIUM)("a reader in Chromium", () => {
         all.filter((box) => box.scrollWidth > box.clientWidth).map((box) => box.className || box.tagName),
       );
     await page.getByText("Settings", { exact: true }).click();
-    expect((await page.locator("#trees select").boundingBox()).width).toBeGreaterThan(350);
+    expect((await page.locator("#trees nav select").boundingBox()).width).toBeGreaterThan(350);
     expect([await cut(page), await cut((await view(study(), PHONE)).page), faults]).toEqual([[], [], []]);
   });
 
   test("finds trees by prompt and by reward, and Back and Forward keep picker and tree together", async () => {
     const { page, faults } = await view(writeRun(scratch(), {}, { ...learningLogs(10), examples }));
-    const shows = (label) => expect.poll(() => texts(page, "#trees option:checked, #tree h3")).toEqual([label, label]);
+    const shows = (label) =>
+      expect.poll(() => texts(page, "#trees nav option:checked, #tree h3")).toEqual([label, label]);
     const [first, second, last] = [
       "Step 1, row 10: mean reward 0",
       "Step 2, row 20: mean reward 0.5",
       "Step 4, row 40: mean reward 0.0002",
     ];
     await shows(last);
-    await page.selectOption("#trees select", { index: 0 });
+    await page.selectOption("#trees nav select", { index: 0 });
     await page.click("#later");
     await page.goto("about:blank");
     for (const [move, label] of [
@@ -146,7 +165,7 @@ describe.skipIf(!CHROMIUM)("a reader in Chromium", () => {
     }
     expect(await texts(page, "#tree .prompt .text")).toEqual(["Add two apples"]);
 
-    const steps = async () => (await texts(page, "#trees option")).map((label) => label[5]).join("");
+    const steps = async () => (await texts(page, "#trees nav option")).map((label) => label[5]).join("");
     await page.fill("#trees [name=words]", "apples");
     expect(await steps()).toBe("13");
     await page.fill("[name=least]", "0.5");
@@ -157,6 +176,50 @@ describe.skipIf(!CHROMIUM)("a reader in Chromium", () => {
     await shows(last);
     await page.fill("[name=most]", "0.5");
     expect([await steps(), faults]).toEqual(["124", []]);
+    await page.selectOption("[name=order]", "highest");
+    expect(await steps()).toBe("241");
+    await shows(second);
+
+    const address = page.url();
+    await page.goto("about:blank");
+    await page.goto(address);
+    await shows(second);
+    await expect.poll(async () => (await page.locator("#tree").boundingBox()).y).toBeLessThan(800);
+  });
+
+  test("draws a score that stays at 0 on an axis up to 1", async () => {
+    const { page } = await view(writeEvaluatedRun(scratch(), { 0: [0], 2: [0] }));
+    await page.evaluate(() => {
+      const { fillText } = CanvasRenderingContext2D.prototype;
+      window.labels = [];
+      CanvasRenderingContext2D.prototype.fillText = function (...words) {
+        if (this.canvas.closest('[aria-label="Evaluation accuracy by step"]'))
+          window.labels.push(Number(words[0]) || 0);
+        fillText.apply(this, words);
+      };
+    });
+    await page.setViewportSize({ width: 1000, height: 900 });
+    // The largest label is that of the last step.
+    await expect.poll(() => page.evaluate("Math.max(...labels)")).toBe(2);
+  });
+
+  test("sees the score by kind of row, worst first, and presses a kind to see its rows in either evaluation", async () => {
+    const accuracies = { 0: [0, 0, 1, 0, 0, 0], 2: [1, 1, 0, 1, 0, 0], 4: [1, 0, 0, 0, 0, 0] };
+    const kinds = ["sums", "dates", "<i>joins"];
+    const folder = writeEvaluatedRun(scratch(), accuracies, {}, {}, (row) => ({ data: { kind: kinds[row % 3] } }));
+    const { page, faults } = await view(folder);
+    const cells = async () => (await texts(page, ".groups :is(th, td)")).join();
+    const rows = async () => (await texts(page, "#rows .name")).map((name) => name.slice(4)).join("");
+    expect(await cells()).toBe(
+      "kind,rows,before,step 2,<i>joins,2,1 of 2,0 of 2,dates,2,0 of 2,1 of 2,sums,2,0 of 2,2 of 2",
+    );
+    await page.getByRole("button", { name: "dates" }).click();
+    expect([await rows(), await page.textContent("#rows output")]).toEqual(["14", "2 of 6 rows, where kind is dates"]);
+    await page.selectOption("[name=step]", "4");
+    expect([await rows(), await cells()]).toEqual(["14", expect.stringContaining("dates,2,0 of 2,0 of 2")]);
+    expect(await texts(page, ".sides .text")).toContain("Said at step 4");
+    await page.getByRole("button", { name: "dates", pressed: true }).press("Enter");
+    expect([await rows(), faults]).toEqual(["01234", []]);
   });
 
   test("searches, filters and sorts held-out rows, with the first and the best response side by side", async () => {
@@ -165,7 +228,8 @@ describe.skipIf(!CHROMIUM)("a reader in Chromium", () => {
     const rows = async () => (await texts(page, "#rows .name")).map((name) => name.slice(4)).join("");
     expect(await rows()).toBe("01234");
     await page.getByText("Show more").click();
-    expect(await rows()).toBe("0123456");
+    expect([await rows(), await page.textContent(":focus .name")]).toEqual(["0123456", "Row 5"]);
+    expect((await page.textContent(".verdict")).match(/\d+ got worse/g)).toEqual(["2 got worse"]);
     await page.selectOption("[name=show]", "Got worse");
     await page.selectOption("[name=sort]", "Largest loss");
     expect([await rows(), await page.textContent("#rows output")]).toEqual(["21", "2 of 7 rows"]);

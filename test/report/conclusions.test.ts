@@ -1,12 +1,13 @@
-import { cpSync, readFileSync, truncateSync, writeFileSync } from "node:fs";
+import { appendFileSync, cpSync, readFileSync, rmSync, truncateSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { Draws } from "../../dist/objective/variance/normal-draws.js";
+import { chanceOfSpread } from "../../dist/report/interval.js";
 import { direction, pairedChange } from "../../dist/report/run/change.js";
 import { writeReport } from "../../dist/report/write.js";
 import { mean, range } from "../../dist/util/numbers.js";
 import { fixture, scratch } from "../support/files.js";
-import { learningLogs, writeEvaluatedRun, writeRun, writeStudy } from "../support/reports.js";
+import { generatedTree, learningLogs, writeEvaluatedRun, writeRun, writeStudy } from "../support/reports.js";
 
 /** The page's opening, as it reads. */
 function opening(folder) {
@@ -14,7 +15,7 @@ function opening(folder) {
   return section
     .replace(/<\/?(b|code)>/g, "")
     .replace(/(<.*?>|\s)+/g, " ")
-    .replaceAll("&#39;", "'")
+    .replace(/&#(\d+);/g, (_, code) => String.fromCharCode(code))
     .trim();
 }
 
@@ -63,13 +64,34 @@ describe("the interval of a change", () => {
   });
 });
 
+test("the chance of a spread between groups is that of SciPy's f_oneway", () => {
+  expect(chanceOfSpread(JSON.parse("[[0, 0, 1, 0], [1, 1, 0.5], [1, 0, 1, 1, 1]]"))).toBeCloseTo(0.1648539855, 8);
+  expect(chanceOfSpread([Array(5000).fill(0), [...Array(5000).fill(1), 0]])).toBe(0);
+});
+
+test.each([
+  [[[4, 2]], { messages: [] }, [], "GRPO-MA, with K = 4 first turns a prompt and M = 2 continuations after a result"],
+  [[[4, 2]], {}, [], "GRPO-MA, with K = 4 thoughts a prompt and M = 2 answers a thought"],
+  [[[3, 2, 3]], {}, [], "K = 3 thoughts a prompt and M = 2 × 3 answers"],
+  [[[8], [6]], {}, [{ step: 1, thoughts: 12 }], "GRPO, with K = 6 to 12 responses a prompt"],
+])("a page gives the shape of the trees %j, whatever the settings say", (shapes, turn, metrics, words) => {
+  const rollouts = shapes.map((widths) => {
+    const tree = generatedTree(widths, String);
+    return { step: 1, row: 0, tree: { ...tree, children: tree.children.map((node) => ({ ...node, ...turn })) } };
+  });
+  const folder = writeRun(scratch(), { think: false, thoughts: "auto" }, { metrics, rollouts });
+  expect(readFileSync(writeReport(folder).report, "utf8")).toContain(words);
+});
+
 describe("a run's opening sentences", () => {
   test("give the gain with an interval, and a wider one for the best checkpoint", () => {
     // ttest_1samp([1] * 14 + [0] * 26 + [1, -1], 0).confidence_interval(), and with 20 ones at a level of 0.975.
     const text = judged({ 0: right(10), 2: right(30), 4: right(24) });
     expect(text).toContain(
-      "The model got better. Held-out accuracy went from 0.250 before training to 0.600 at step 4. That is +0.350 (95% interval +0.169 to +0.497) on 40 rows, of which 14 got better and 0 got worse. Use checkpoint-2.",
+      "The model got better. Held-out accuracy went from 0.250 before training to 0.600 at step 4. That is +0.350 (95% interval +0.169 to +0.497) on 40 rows. Use checkpoint-2.",
     );
+    // Only the evaluation that the page shows is counted.
+    expect(text.match(/\d+ got better and \d+ got worse/g)).toEqual(["20 got better and 0 got worse"]);
     expect(text).toMatch(/picked from 2 evaluations on these same rows.* \+0.500 \(95% interval \+0.278 to \+0.674\)/);
   });
 
@@ -78,12 +100,12 @@ describe("a run's opening sentences", () => {
     [{ 0: [0, 0, 0], 2: [1, 1, 1] }, /no more than noise.* to \+1.000\).*Hold out more rows. With 3/],
     [
       { 0: right(30), 2: right(10) },
-      /^The run made the model worse\. .*Keep the model that you began with.*The score fell/,
+      /^The run made the model worse\. .*Keep the model that you began with.*The score got worse.*--learning-rate 3e-6 --prompts-per-step 2/,
     ],
     [{ 0: right(30), 2: right(29) }, /^The run made the model worse, though by no more than noise/],
     [{ 0: right(10), 2: right(30), 4: right(0) }, /^The run ended worse than it began\. .*Use checkpoint-2/],
     [{ 0: right(10), 2: right(10) }, /^The score ended where it began.*Keep the model that you began with/],
-    [{ 0: right(1), 2: right(10), 4: right(20) }, /The last evaluation was the best/],
+    [{ 0: right(1), 2: right(10), 4: right(20) }, /The last evaluation was the best.*--resume --max-steps 8/],
   ])("case %#", (accuracies, sentences) => expect(judged(accuracies)).toMatch(sentences));
 
   test.each([
@@ -115,6 +137,7 @@ describe("a run's opening sentences", () => {
     expect(judged({ 0: right(30), 2: right(10) }, { greaterIsBetter: false })).toMatch(
       /^The model got better.*-0.500.*20 got better/,
     );
+    expect(judged({ 0: right(10), 2: right(30) }, { greaterIsBetter: false })).not.toMatch(/fell/);
   });
 
   test("lend no interval to a task's own metric", () => {
@@ -149,21 +172,90 @@ describe("a run's opening sentences", () => {
     );
   });
 
+  test("call a run unfinished if its last evaluation is missing, and recommend no checkpoint of it", () => {
+    const metrics = range(4, 1).map((step) => ({ step }));
+    const folder = writeEvaluatedRun(scratch(), { 0: right(10), 2: right(12) }, {}, { metrics });
+    const text = opening(folder);
+    expect(text).toMatch(/^This run has not finished: step 4, its last, has not been evaluated.*So far, the model/);
+    expect(text).toContain(`grpo-ma train --out ${folder} --resume`);
+    expect(text).not.toMatch(/Use checkpoint|export/);
+  });
+
+  test("say when the last step was evaluated but not saved", () => {
+    const folder = writeEvaluatedRun(scratch(), { 0: right(10), 2: right(12), 4: right(11) });
+    rmSync(join(folder, "checkpoint-4"), { recursive: true });
+    expect(opening(folder)).toMatch(/no checkpoint of step 4, the last.*--resume/);
+  });
+
+  test.each([
+    [0, 0, "but not"],
+    [2, 1, "but not"],
+    [0, 1, "though not clearly"],
+  ])("credit a warm-up with its format while %i and then %i rows are right", (before, after, words) => {
+    const config = { command: "sft", data: "/my data.jsonl", where: { kind: ["a", "b"] }, validationSplit: 40 };
+    const accuracies = { 0: right(before), 2: right(after), 4: right(after) };
+    const folder = writeEvaluatedRun(scratch(), accuracies, config, {}, (row, step) => ({
+      format: Number(row < 10 * step),
+    }));
+    rmSync(join(folder, "best.json"));
+    const text = opening(folder);
+    expect(text).toContain(
+      `The model got better at format, ${words} at accuracy. On the held-out rows, format rose from 0.000 to 1.000`,
+    );
+    expect(text).toContain(
+      `grpo-ma train --model ${folder}/checkpoint-4 --task math --data '/my data.jsonl' --where 'kind=a' --where 'kind=b' --validation-split 40 --out ${folder}-grpo`,
+    );
+    expect(text).not.toMatch(/Keep the model|score got worse/);
+  });
+
+  test("mention a plateau, and not a steady rise", () => {
+    const over = (counts) => judged(Object.fromEntries(counts.map((count, i) => [10 * i, right(count)])));
+    const level = over([4, 20, 30, 29, 30, 29, 31]);
+    expect(level).toMatch(/level since step 20: it stayed between 0.725 and 0.775 for 40 steps.*--max-steps 20/);
+    expect(level).not.toContain("more steps may help");
+    expect(over([4, 8, 13, 17, 22, 26, 31])).not.toContain("level");
+  });
+
+  test("name the kinds of row that fail, by the column that tells most", () => {
+    const kinds = ["sums", "dates", "units", "names", "joins", "ratios"];
+    const fields = (row) => ({ data: { half: row < 72, id: row, meta: { kind: kinds[row % 6] } } });
+    const grouped = (isRight) =>
+      opening(
+        writeEvaluatedRun(
+          scratch(),
+          { 0: Array(144).fill(0), 2: range(144).map((row) => Number(isRight(row))) },
+          {},
+          {},
+          fields,
+        ),
+      );
+    expect(grouped((row) => row % 3 === 0 && row > 0)).toContain(
+      'Some kinds of row do worse than others. By meta.kind, accuracy at step 2 is 0 of 24 for "dates", 0 of 24 for "joins", 0 of 24 for "ratios", and 0 of 24 for "units", against 47 of 48 for the other rows.',
+    );
+    expect(grouped((row) => row % 5 === 0)).toContain("kinds of row differ by no more than noise");
+    expect(grouped(() => true)).not.toContain("kinds of row");
+  });
+
   test.each([
     [() => ({}), []],
-    [() => ({ frac_reward_zero_std: 0.9, no_zero_rate: 0.1 }), [/flat.*90%.*no success/]],
+    [
+      () => ({ frac_reward_zero_std: 0.9, no_zero_rate: 0.1 }),
+      [/flat.*90%.*no success.*--thoughts 8 --resample-rounds 2/],
+    ],
     [() => ({ frac_reward_zero_std: 0.9, no_zero_rate: 1, "rewards/accuracy/mean": 0.95 }), [/harder rows/]],
     [(step) => ({ frac_reward_zero_std: Number(step < 20), "thoughts/unclosed_ratio": Number(step < 20) }), []],
     [
       () => ({ "thoughts/unclosed_ratio": 0.4, "completions/clipped_ratio": 0.3 }),
-      [/40%.*--max-thought-tokens/, /30%.*--max-answer-tokens/],
+      [/40%.*--max-thought-tokens 1536/, /30%.*--max-answer-tokens 512/],
     ],
     [
       (step) => ({ "rewards/a/mean": 0, "rewards/a/std": 0, "rewards/b/mean": 0.5, "rewards/b/std": step % 2 }),
       [/reward a was always 0/],
     ],
     [(step) => ({ "completions/mean_length": 10 * step }), [/from 55 tokens .* to 355/]],
-    [(step) => ({ grad_norm: step === 7 ? 100 : 1 }), [/spiked in 1 step,/]],
+    [(step) => ({ reward: Math.min(step, 15) / 15 }), [/training reward has been level since step 20.*--max-steps 20/]],
+    [(step) => ({ reward: step / 40 }), []],
+    [(step) => ({ grad_norm: step === 7 ? 100 : 1 }), [/spiked in 1 step,.*--prompts-per-step 2/]],
   ])("advise on what the logs show, and on nothing else: case %#", (logged, wanted) => {
     const metrics = range(40, 1).map((step) => ({ step, ...logged(step) }));
     const page = readFileSync(
@@ -176,11 +268,11 @@ describe("a run's opening sentences", () => {
 
   test("say whether more answers a thought pay", () => {
     const draws = new Draws(["answers"]);
-    const run = (between, within, config = {}, trees = 40) => {
+    const run = (between, within, config = {}, trees = 40, answers = 4) => {
       const node = (length) => ({ tokens: range(length).map(() => draws.uniform()), logprobs: Array(length).fill(-9) });
       const thought = (value) => ({
         ...node(50),
-        children: range(4).map(() => ({ ...node(2), reward: value + within * draws.normal() })),
+        children: range(answers).map(() => ({ ...node(2), reward: value + within * draws.normal() })),
       });
       const rollouts = range(trees, 1).map((step) => ({
         step,
@@ -189,13 +281,21 @@ describe("a run's opening sentences", () => {
       const examples = [{ step: 1, row: 0, tree: { children: [] } }];
       return writeRun(scratch(), config, { ...learningLogs(10), rollouts, examples });
     };
-    expect(opening(run(0.2, 1))).toMatch(/More answers a thought pay here\. In 40 trees .* 9\d% of the variance/);
-    expect(opening(run(1, 0.01))).toMatch(/do not pay here\..* 0% of the variance.*M = 1 /);
+    const reasoned = (folder) => {
+      const pattern =
+        /(do not )?pay here\. Judged by 40 trees.* ([\d.]+) times the signal over noise for ([\d.]+) times the cost.*--thoughts \d+ --answers (\d+)/;
+      const [, not, signal, cost, answers] = opening(folder).match(pattern);
+      return { pays: !not, signalOutweighsCost: Number(signal) > Number(cost), advisesMore: Number(answers) > 1 };
+    };
+    expect(Object.values(reasoned(run(0.2, 1)))).toEqual([true, true, true]);
+    expect(Object.values(reasoned(run(1, 0.01)))).toEqual([false, false, false]);
+    // Nearly all the variance lies within thoughts here, but a response costs too much to score.
+    expect(Object.values(reasoned(run(0.2, 1, { autoRewardCost: 1e4 })))).toEqual([false, false, false]);
     expect(opening(run(0.2, 1, {}, 3))).toMatch(/cannot tell whether more answers a thought pay: fewer than 8/);
-    expect(opening(run(0.2, 1, { algorithm: "grpo" }))).toMatch(/each thought had one answer/);
-    const damaged = run(1, 1);
-    writeFileSync(join(damaged, "rollouts.jsonl"), "{\n");
-    expect(opening(damaged)).toMatch(/cannot tell .*rollouts.jsonl.*not valid JSON/);
+    expect(opening(run(0.2, 1, {}, 40, 1))).toMatch(/each thought had one answer/);
+    const damaged = run(0.2, 1);
+    appendFileSync(join(damaged, "rollouts.jsonl"), "{\n");
+    expect(opening(damaged)).toMatch(/pay here\. Judged by 40 trees.*damaged line .*rollouts.jsonl.*not valid JSON/);
   });
 });
 
@@ -223,7 +323,14 @@ describe("a comparison's conclusion", () => {
       "no arm leads all the others. farther has the best mean, 0.650. Beyond noise, far is ahead of a.",
     ],
     [{ a: [0.1], b: [0.9] }, "two or more seeds"],
-    [{ a: [0.25, 0.5], b: [0.5, 0.75] }, "no difference is beyond noise"],
+    // The sign test gives 2 / 2^6 = 0.031 for six equal leads, and 0.063 for five.
+    [
+      { a: Array(3).fill(0.548), b: Array(3).fill(0.926) },
+      "b is ahead of a by 0.378 with each of 3 seeds. Equal leads give no measure of the noise, so it takes 6 seeds",
+    ],
+    [{ a: Array(6).fill(0.548), b: Array(6).fill(0.926) }, "b leads, beyond noise"],
+    // These leads have a mean of 0.0667 and a deviation of 0.0577. t(4) / √5 = 1.24, and t(5) / √6 = 1.05.
+    [{ a, near }, "It would take about 6 seeds"],
     [{ a }, "nothing to compare"],
   ])("of %j", (arms, words) => expect(conclusions(arms)[0]).toContain(words));
 
@@ -243,7 +350,9 @@ describe("a comparison's conclusion", () => {
     // ttest_rel(b, a) has p = 0.03.
     const b = [0.17, 0.6, 0.43];
     expect(conclusions({ a, b })[0]).toContain("b leads");
-    expect(conclusions({ a, b, c: [0.6, 0.1, 0.3] })[0]).toContain("no difference is beyond noise");
+    expect(conclusions({ a, b, c: [0.6, 0.1, 0.3] })[0]).toMatch(
+      /b is ahead of a by .* widened for 3 pairs of arms, so it takes 4 seeds/,
+    );
   });
 
   test("follows a score for which lower is better, and warns of arms with other rows", () => {

@@ -11,7 +11,7 @@ import { sampleLines } from "../../dist/run/logs.js";
 import { range } from "../../dist/util/numbers.js";
 import { dataFile, file, fixture, lines, scratch } from "../support/files.js";
 import { CHROMIUM, generatedTree, launch, learningLogs, open, writeLongRun, writeRun } from "../support/reports.js";
-import { ROWS, smallRun } from "../support/runs.js";
+import { familyRun, ROWS, smallRun } from "../support/runs.js";
 
 const HOSTILE = `</script></template></title><!-- "'><img src=x.png onerror=alert(1)><script>alert(2)</script> &lt; $& \u2028`;
 
@@ -52,11 +52,13 @@ describe("reading a run", () => {
     ['{"step": 3,\n', /metrics.jsonl, line 3 is not valid JSON/],
     ['{"step": 3, "loss": "low"}\n', /metrics.jsonl, line 3: loss/],
     ['{"step": 3\r{"step": 4}\r', /line 3 is not valid JSON/],
-    ['{"step": 2}\n', /step 2 comes after step 2/],
-  ])("names the damage in %j", (line, message) => {
+    ['{"step": 2}\n', /line of step 2 that is out of order/],
+  ])("leaves out %j, names it, and reads on", (line, message) => {
     const folder = writeRun(scratch(), {}, { metrics: steps([1, 2]) });
     appendFileSync(join(folder, "metrics.jsonl"), line);
-    expect(() => writeReport(folder)).toThrow(message);
+    appendFileSync(join(folder, "metrics.jsonl"), '\n{"step": 5}\n');
+    expect(readFileSync(writeReport(folder).report, "utf8").match(/<p id="damage">.*?<\/p>/s)[0]).toMatch(message);
+    expect(new History(folder).steps).toBe(5);
   });
 
   test("samples a large log from first to last, without reading the lines between", () => {
@@ -111,7 +113,7 @@ describe.skipIf(!CHROMIUM)("in Chromium", () => {
     const [reward] = JSON.parse(await page.getAttribute('[aria-label="Training reward by step"]', "data-chart")).lines;
     expect(reward.x.length).toBeLessThan(1100);
     expect(reward.y).toEqual(reward.x.map((step) => Number(logged[step - 1].reward.toPrecision(6))));
-    expect(await page.locator("option").count()).toBe(110);
+    expect(await page.locator("nav option").count()).toBe(110);
     await page.getByText("Every logged metric").click();
     await page.waitForSelector('[aria-label="answers/kl"] canvas');
     expect(faults).toEqual([]);
@@ -125,7 +127,7 @@ describe.skipIf(!CHROMIUM)("in Chromium", () => {
       new RegExp(`${before} before training to ${after} .*interval .* on 5 rows`),
     );
     expect(await page.locator(".sides .text").count()).toBe(2 * ROWS.length);
-    await page.selectOption("#trees select", { index: 0 });
+    await page.selectOption("#trees nav select", { index: 0 });
     expect(await texts(page, "#tree .advantage")).toHaveLength(3 + 3 * 2);
     const [thought] = lines(out, "rollouts.jsonl")[0].tree.children;
     expect((await texts(page, "#tree .advantage")).slice(0, 3).map(Number)).toEqual(
@@ -140,6 +142,31 @@ describe.skipIf(!CHROMIUM)("in Chromium", () => {
       "Use checkpoint-2.",
     ]);
     expect([...faults, ...taught.faults]).toEqual([]);
+  });
+
+  test("a run on images shows each held-out row's picture, marks and whole prompt, and each tree's gold answer", async () => {
+    const rows = ["tiny.png", "palette.png"].map((name, i) => ({
+      question: `Where is ${i}?`,
+      answer: `gold ${i}`,
+      image: fixture("images", name),
+    }));
+    const marks = () => [{ shape: "points", role: "truth", points: [[1, 1]] }];
+    const task = { ...smallRun().task, coordinates: true, marks };
+    const data = dataFile(rows);
+    const { out } = await train(
+      familyRun("qwen2_5_vl", { task, data, evalData: data, maxSteps: 1, trainVisionTower: false }),
+    );
+    const { page, faults } = await view(out);
+    expect([await page.locator("#rows image").count(), await page.locator("#rows .sides .truth").count()]).toEqual([
+      2, 4,
+    ]);
+    expect(await page.locator("#rows article > .text").first().textContent()).toMatch(
+      /^Where is 0\?\nCoordinates run from/,
+    );
+    expect([await texts(page, "#tree .fields .text"), faults]).toEqual([
+      expect.arrayContaining([expect.stringMatching(/^gold \d$/)]),
+      [],
+    ]);
   });
 
   test("a stored image run, which has no evaluated rows, shows its pictures", async () => {
@@ -169,6 +196,15 @@ describe.skipIf(!CHROMIUM)("in Chromium", () => {
     await page.click("#earlier");
     await page.click("#earlier");
     expect(await texts(page, ".node header")).toEqual(["Response 1+0.75", "Response 2-0.75"]);
+  });
+
+  test("sibling turns of an episode are named as alternatives", async () => {
+    const tree = generatedTree([2, 1], String);
+    for (const node of tree.children) node.messages = [{ role: "assistant", content: "Hello" }];
+    const { page } = await view(writeRun(scratch(), {}, { examples: [example(tree)] }));
+    expect((await texts(page, ".node header b:first-child")).join()).toBe(
+      "Opening 1,Continuation 1.1,Opening 2,Continuation 2.1",
+    );
   });
 
   test("marks lie on the picture in its original pixels, in their role's colour", async () => {

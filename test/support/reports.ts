@@ -82,14 +82,23 @@ export function learningLogs(steps: number, { seed = 0, pace = 3, seconds = 2 } 
   };
 }
 
-/** A finished run with these accuracies of its held-out rows, by step, and the earliest best checkpoint marked. */
+/**
+ * A finished run with these accuracies of its held-out rows, by step, and the best checkpoint marked. `more` gives a row
+ * further fields, or a format reward other than 1.
+ */
 export function writeEvaluatedRun(
   folder: string,
   accuracies: Record<number, number[]>,
   config = {},
   logs = {},
+  more: (row: number, step: number) => { data?: object; format?: number } = () => ({}),
 ): string {
-  const evaluations = Object.entries(accuracies).map(([step, rows]) => ({ step: Number(step), accuracy: mean(rows) }));
+  const formatOf = (row: number, step: number): number => more(row, step).format ?? 1;
+  const evaluations = Object.entries(accuracies).map(([step, rows]) => ({
+    step: Number(step),
+    accuracy: mean(rows),
+    reward: mean(rows.map((accuracy, row) => accuracy + formatOf(row, Number(step)))),
+  }));
   const metrics = range(evaluations.at(-1)?.step ?? 0, 1).map((step) => ({ step, step_time: 1, grad_norm: 1 }));
   writeRun(folder, config, { metrics, eval: evaluations, ...logs });
   for (const { step } of evaluations) {
@@ -100,16 +109,16 @@ export function writeEvaluatedRun(
     const rows = (accuracies[step] ?? []).map((accuracy, row) => () => ({
       row,
       place: `held-out.jsonl, line ${row + 1}`,
-      data: { answer: `gold-${row}` },
+      data: { answer: `gold-${row}`, ...more(row, step).data },
       messages: [{ role: "user", content: `Question ${row}?` }],
       completion: `Said at step ${step}`,
       answer: "",
-      reward: accuracy + 1,
-      rewards: { accuracy, format: 1 },
+      reward: accuracy + formatOf(row, step),
+      rewards: { accuracy, format: formatOf(row, step) },
     }));
     writeEvaluatedRows(evaluatedRowsPath(folder, step), rows);
   }
-  const [best] = evaluations.slice(1).sort((a, b) => b.accuracy - a.accuracy);
+  const [best] = evaluations.slice(1).sort((a, b) => b.accuracy - a.accuracy || b.reward - a.reward);
   if (!best) return folder;
   const marked = { checkpoint: `checkpoint-${best.step}`, step: best.step, metric: "accuracy", value: best.accuracy };
   writeFileSync(join(folder, "best.json"), JSON.stringify(marked));
@@ -146,9 +155,16 @@ export function generatedTree(
       deeper.length > 0
         ? { value: 0.5, ...generatedTree(deeper, text, [...path, i]) }
         : { reward, rewards: { accuracy: reward, format: 1 } };
-    return { text: text([...path, i]), finish: "eos", advantage: reward ? 0.75 : -0.75, ...below };
+    return {
+      tokens: [i],
+      logprobs: [-1],
+      text: text([...path, i]),
+      finish: "eos",
+      advantage: reward ? 0.75 : -0.75,
+      ...below,
+    };
   });
-  return { children };
+  return { ...(path.length === 0 && { tokens: [0] }), children };
 }
 
 /** Ten thousand steps, with as many examples as such a run keeps, each of the longest that the defaults allow. */

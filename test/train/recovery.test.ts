@@ -238,7 +238,7 @@ it.each([
   expect([run.best.step, run.worse, exported.worse]).toEqual([1, worse, worse]);
   expect(readdirSync(exported.out)).toContain("model.safetensors");
   expect(seen.messages.filter((message) => message.includes("made the model worse"))).toHaveLength(worse ? 2 : 0);
-  expect(runText(run).at(-1)).toMatch(worse ? /worse than the starting model/ : /^Best checkpoint/);
+  expect(runText(run).join("\n")).toMatch(worse ? /^Keep the model that you began with/m : /^Use checkpoint-1/m);
 });
 
 describe("training from a run", () => {

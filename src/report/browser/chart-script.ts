@@ -69,6 +69,9 @@ function seriesOf({ lines, interpolates = false, xLabel }: Omit<Chart, "title">)
   return { data: uPlot.join(tables), series, bands };
 }
 
+/** uPlot's own range for these values, except that it would put a line that stays at 0 on an axis up to 100. */
+const fitted: Plot.Range.Function = (_, min, max) => (min || max ? uPlot.rangeNum(min, max, 0.1, true) : [0, 1]);
+
 function draw(holder: HTMLElement): Plot {
   const chart: Omit<Chart, "title"> = JSON.parse(holder.dataset.chart ?? "");
   const { xLabel, yRange } = chart;
@@ -93,7 +96,7 @@ function draw(holder: HTMLElement): Plot {
     height: HEIGHT,
     series,
     bands,
-    scales: { x: { time: false }, y: yRange ? { range: yRange } : {} },
+    scales: { x: { time: false }, y: { range: yRange ?? fitted } },
     axes: [
       {
         ...axis,

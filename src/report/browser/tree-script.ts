@@ -2,10 +2,17 @@
 /** Finds and shows a rollout tree. The address names the tree, so that Back, Forward and a reload agree with the picker. */
 import type { TreeEntry } from "../run/trees.js";
 
+/** Sort keys. The tree with the lowest key comes first, and a tree with no reward last. */
+const ORDERS: Record<string, (tree: TreeEntry) => number> = {
+  lowest: ({ reward }) => reward ?? Infinity,
+  highest: ({ reward }) => -(reward ?? -Infinity),
+  spread: ({ spread }) => -spread,
+};
+
 function browse(section: HTMLElement): void {
   const field = (name: string): HTMLInputElement => section.querySelector(`[name=${name}]`) as HTMLInputElement;
   const part = (selector: string): HTMLElement => section.querySelector(selector) as HTMLElement;
-  const picker = part("select") as HTMLSelectElement;
+  const picker = part("nav select") as HTMLSelectElement;
   const [words, least, most, differs] = [field("words"), field("least"), field("most"), field("differs")];
   const trees = Array.from(section.querySelectorAll("template"), ({ dataset, content }) => {
     const entry: TreeEntry = JSON.parse(dataset.entry ?? "");
@@ -21,9 +28,11 @@ function browse(section: HTMLElement): void {
   const addressed = () =>
     trees.find(({ key }) => `#${key}` === location.hash) ?? trees.find(({ key }) => key === section.dataset.opening);
 
-  const show = (): void => {
+  const show = (fromFirst = false): void => {
     const [found, wanted] = [trees.filter(matches), addressed()];
-    const tree = found.find((candidate) => candidate === wanted) ?? found[0];
+    const order = ORDERS[field("order").value];
+    if (order) found.sort((a, b) => order(a) - order(b) || 0);
+    const tree = found.find((candidate) => candidate === wanted && !fromFirst) ?? found[0];
     if (tree && tree !== wanted) history.replaceState(null, "", `#${tree.key}`);
     picker.replaceChildren(...found.map(({ label, key }) => new Option(label, key, false, key === tree?.key)));
     part("output").textContent = `${found.length} of ${trees.length} trees`;
@@ -43,9 +52,17 @@ function browse(section: HTMLElement): void {
   picker.addEventListener("change", () => move(0));
   part("#earlier").addEventListener("click", () => move(-1));
   part("#later").addEventListener("click", () => move(1));
-  part(".controls").addEventListener("input", show);
+  part(".controls").addEventListener("input", ({ target }) => show(target === field("order")));
   for (const type of ["hashchange", "pageshow"]) addEventListener(type, followAddress);
   followAddress();
+
+  // No element has a tree's key as its id, so the browser does not scroll to it. Charts get their heights in the first frame.
+  const reveal = (): void => {
+    const { top, bottom } = section.getBoundingClientRect();
+    if (location.hash === `#${addressed()?.key}` && (top > innerHeight / 2 || bottom < 0)) section.scrollIntoView();
+  };
+  addEventListener("hashchange", reveal);
+  requestAnimationFrame(() => requestAnimationFrame(reveal));
 }
 
 const section = document.querySelector<HTMLElement>("#trees");

@@ -1,12 +1,10 @@
 /** What a model read and wrote: text, rewards, and pictures with marks on them. */
 import type { Mark } from "../../images/picture.js";
-import type { ExampleLine, TurnMessage } from "../../run/format.js";
+import type { StoredImage, TurnMessage } from "../../run/format.js";
 import { brief, fixed } from "../figures.js";
 import { type Markup, markup } from "./markup.js";
 
 const MOST_CHARACTERS = 10_000;
-
-export type Image = ExampleLine["images"][number];
 
 export function text(whole: string, most = MOST_CHARACTERS): Markup {
   const [half, over] = [Math.floor(most / 2), whole.length - most];
@@ -38,6 +36,12 @@ export function rewardParts(rewards: Record<string, number | null>): string {
   return parts.length > 1 ? parts.join(", ") : "";
 }
 
+/** Explains the colours of these marks, if there are any. */
+export function markKey(marks: readonly Mark[]): Markup | false {
+  const roles = [...new Set(marks.map(({ role }) => role))];
+  return roles.length > 0 && markup`On images:${roles.map((role) => markup`<span class="key ${role}">${role}</span>`)}`;
+}
+
 /** Draws a mark. Each stroke lies on a dark one, to show on any picture. A dot is a stroke of no length. */
 function drawn({ shape, points, role }: Mark): Markup {
   const [first, second] = points;
@@ -51,11 +55,16 @@ function drawn({ shape, points, role }: Mark): Markup {
   }`;
 }
 
-/** An image with marks on it. With `reuse` it refers to the prompt's image, so that the page holds it once. */
-export function picture({ width, height, jpeg }: Image, index: number, marks: readonly Mark[], reuse = false): Markup {
+/** An image with marks on it. With `reuse` it refers to the prompt's image of that `id`, so that the page holds it once. */
+export function picture(
+  { width, height, jpeg }: StoredImage,
+  id: string,
+  marks: readonly Mark[],
+  reuse = false,
+): Markup {
   const frame = markup`width="${width}" height="${height}"`;
   const image = reuse
-    ? markup`<use href="#image-${index}"/>`
-    : markup`<image id="image-${index}" ${frame} preserveAspectRatio="none" href="data:image/jpeg;base64,${jpeg}"/>`;
-  return markup`<svg viewBox="0 0 ${width} ${height}" role="img" aria-label="Image ${index + 1}">${image}${marks.map(drawn)}</svg>`;
+    ? markup`<use href="#image-${id}"/>`
+    : markup`<image id="image-${id}" ${frame} preserveAspectRatio="none" href="data:image/jpeg;base64,${jpeg}"/>`;
+  return markup`<svg viewBox="0 0 ${width} ${height}" role="img" aria-label="The row's image">${image}${marks.map(drawn)}</svg>`;
 }

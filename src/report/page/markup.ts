@@ -26,6 +26,22 @@ export function markup(strings: TemplateStringsArray, ...parts: Part[]): Markup 
   return new Markup(strings.map((string, i) => string + sourceOf(parts[i])).join(""));
 }
 
+export const code = (words: string): Markup => markup`<code>${words}</code>`;
+
+/** A paragraph as one line for a terminal. Its control characters stay symbols, so they cannot command the terminal. */
+export function plainText({ source }: Markup): string {
+  return source
+    .replace(/<[^>]*>/g, "")
+    .replace(/&#(\d+);/g, (_, number) => String.fromCharCode(Number(number)))
+    .replaceAll("\n", " ")
+    .trim();
+}
+
+/** Sentences with a space between them. Those that are false or empty are left out. */
+export function sentences(...all: (Markup | string | false | undefined)[]): Markup {
+  return markup`${all.filter(Boolean).map((sentence, i) => [i > 0 && " ", sentence])}`;
+}
+
 /** A table whose first row is its header, which must be plain text. */
 export function table([header = [], ...rows]: readonly (readonly Part[])[]): Markup {
   // In a narrow window the cells of a row stand one below another, each with its column's name.

@@ -65,7 +65,7 @@ figcaption p { margin: 0; font-size: 13px; }
 nav { display: flex; gap: 8px; margin-bottom: 10px; }
 .controls { display: flex; flex-wrap: wrap; align-items: end; gap: 8px 12px; margin-bottom: 10px; color: var(--soft); font-size: 13px; }
 .controls label { display: grid; flex: 1 1 165px; }
-.controls .wide { flex: 3 1 260px; }
+.controls .wide, .controls label:has([name=step]) { flex: 3 1 260px; }
 .controls :is(.tick, output) { display: flex; flex: none; align-items: center; gap: 4px; min-height: 38px; }
 .controls :is(select, input:not([type=checkbox])) { width: 100%; height: 38px; color: var(--ink); font-size: 16px; }
 button, select, input { padding: 6px 12px; border: 1px solid var(--line); border-radius: 6px; background: var(--card); color: inherit; font: inherit; }
@@ -91,9 +91,19 @@ select { min-width: 0; }
 .turn { margin-top: 6px; padding-left: 8px; border-left: 2px solid var(--line); }
 .turn.reply { border-left-style: dotted; color: var(--soft); }
 .node .text { margin-top: 5px; }
+.fields { display: grid; grid-template-columns: fit-content(30%) minmax(0, 1fr); gap: 0 10px; margin: 8px 0 0; padding-top: 6px; border-top: 1px solid var(--line); }
+.fields dd { font-weight: 400; }
+.command { display: block; margin-top: 4px; padding: 6px 10px; border-radius: 6px; background: var(--page); white-space: pre-wrap; user-select: all; }
+.groups { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(100%, 380px), 1fr)); align-items: start; gap: 0 12px; }
+.groups .scroll td:first-child { padding: 4px 8px; white-space: normal; overflow-wrap: anywhere; }
+.groups .scroll th:first-child { overflow-wrap: anywhere; }
+.groups button { width: 100%; padding: 3px 6px; text-align: left; cursor: pointer; }
+.groups [aria-pressed=true] { border-color: var(--focus); background: var(--focus); color: var(--card); }
+.groups b { color: var(--sign, inherit); }
 #rows .node { margin-bottom: 8px; }
 #rows summary { margin: 4px 0; color: var(--soft); font-size: 12.5px; font-weight: 400; }
 .sides { display: grid; grid-auto-flow: column; grid-auto-columns: minmax(0, 1fr); gap: 8px 16px; margin-top: 6px; padding-top: 6px; border-top: 1px solid var(--line); }
+.pictures { display: flex; flex-wrap: wrap; gap: 0 8px; }
 .node svg { display: block; width: 100%; max-width: 320px; max-height: 320px; margin-top: 6px; }
 .mark { fill: none; stroke: var(--role); stroke-width: 2.5; stroke-linecap: round; stroke-linejoin: round; vector-effect: non-scaling-stroke; }
 .mark.dot { stroke-width: 9; }
@@ -116,6 +126,11 @@ select { min-width: 0; }
   .scroll td { display: flex; justify-content: space-between; gap: 12px; padding: 1px 12px; border: 0; }
   .scroll td:first-child { white-space: normal; overflow-wrap: anywhere; }
   .scroll td + td::before { content: attr(data-name); color: var(--soft); text-align: left; white-space: normal; overflow-wrap: anywhere; }
+  .groups .scroll table { display: table; }
+  .groups .scroll tbody { display: table-row-group; }
+  .groups .scroll tr, .groups .scroll tr:first-child { display: table-row; }
+  .groups .scroll :is(th, td) { display: table-cell; padding: 4px 8px; }
+  .groups .scroll td + td::before { content: none; }
   .settings .scroll td:first-child { width: auto; }
   .settings .scroll td::before { content: none; }
   .branch { grid-template-columns: minmax(0, 1fr); gap: 8px; }

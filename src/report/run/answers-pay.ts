@@ -1,28 +1,19 @@
 /** Judges whether sampling more answers for each thought is worth its cost, by applying `plan`'s rule to the run's trees. */
-import { join } from "node:path";
-import { z } from "zod";
 import { schemas } from "../../config/schema.js";
 import { isFlat } from "../../objective/advantages.js";
-import { advise, varianceOf } from "../../objective/shape/best-shape.js";
+import { advise, candidateOf, noiseTimesCost, varianceOf } from "../../objective/shape/best-shape.js";
 import { Forecast } from "../../objective/shape/forecast.js";
 import { ratesOf } from "../../objective/shape/work.js";
 import { rewardGroup } from "../../objective/variance/components.js";
-import { sampleLines } from "../../run/logs.js";
 import { present } from "../../scoring/reward-values.js";
-import { UserError } from "../../util/errors.js";
-import { validate } from "../../util/files.js";
-import { counted, percent } from "../figures.js";
+import { counted, fixed } from "../figures.js";
 import { type Markup, markup } from "../page/markup.js";
-import { methodName } from "../terms.js";
+import { flags } from "./next-step.js";
 import type { RunFacts } from "./run-facts.js";
 
 /** Resampling fewer trees than this gives an interval that is far too narrow. */
 const LEAST_TREES = 8;
 
-const tokens = z.array(z.number());
-const node = z.object({ tokens, logprobs: z.array(z.number().nullable()), reward: z.number().nullable().optional() });
-const thought = node.extend({ children: z.array(node).optional() });
-const rollout = z.object({ step: z.number(), tree: z.object({ tokens, children: z.array(thought).min(1) }) });
 const shapeSettings = schemas.train.pick({
   promptsPerStep: true,
   siblingSampling: true,
@@ -33,50 +24,57 @@ const shapeSettings = schemas.train.pick({
   autoRewardCost: true,
 });
 
-const unknown = (reason: string): Markup =>
-  markup`<b>This run cannot tell whether more answers a thought pay:</b> ${reason}. <code>grpo-ma plan</code> measures it.`;
+/** The paragraph on M, and whether the run's trees could decide anything. */
+export interface AnswersVerdict {
+  text: Markup;
+  isKnown: boolean;
+}
 
-function judged(run: RunFacts): Markup {
-  const trees = sampleLines(join(run.folder, "rollouts.jsonl"), rollout, 200, 8e6).filter(
-    ({ step }) => step > run.editedAt,
-  );
+/** The verdict on M, or undefined for a run whose responses have no place to branch. */
+export function answersVerdict(run: RunFacts): AnswersVerdict | undefined {
+  const { config, history, method } = run;
+  if (!method || (method.name === "GRPO" && !history.metrics.has("thoughts/unclosed_ratio"))) return undefined;
+  const [parent, child] = method.splitsTurns ? ["first turn", "continuation"] : ["thought", "answer"];
+  const subject = method.splitsTurns ? "continuations after a result" : "answers a thought";
+  const unknown = (reason: string): AnswersVerdict => ({
+    text: markup`<b>This run cannot tell whether more ${subject} pay:</b> ${reason}. <code>grpo-ma plan</code> measures it.`,
+    isKnown: false,
+  });
+  const [K, M = 1, ...deeper] = method.widths;
+  if (deeper.length > 0) return unknown("its trees have more than two levels");
+  if (M === 1) return unknown(`each ${parent} had one ${child}`);
+  if (K === 1) return unknown(`each prompt had one ${parent}`);
+
+  const trees = run.trees.filter(({ step }) => step > run.editedAt);
   const few = unknown(`fewer than ${LEAST_TREES} of the trees read have rewards that differ`);
   if (trees.filter(({ tree }) => !isFlat(present(rewardGroup(tree).flat()))).length < LEAST_TREES) return few;
-  const settings = validate(shapeSettings, run.config, "config.json");
-  const forecast = new Forecast(trees, settings.promptsPerStep, settings.siblingSampling);
+  const settings = shapeSettings.safeParse(config).data;
+  if (!settings) return unknown("the costs in its config.json are damaged");
+  const [forecast, rates] = [new Forecast(trees, settings.promptsPerStep, settings.siblingSampling), ratesOf(settings)];
   const components = varianceOf(forecast);
   if (!components) return few;
   if (!Number.isFinite(components.between + components.within)) return unknown("its rewards are too large to square");
 
-  const best = advise(forecast, ratesOf(settings), settings);
-  const [[low, high], saved] = [best.intervals.answers, 1 - best.noiseRatio];
+  const { thoughts, answers, intervals } = advise(forecast, rates, settings);
+  const [low, high] = intervals.answers;
   const claim =
     low > 1
-      ? "More answers a thought pay here."
+      ? `More ${subject} pay here.`
       : high === 1
-        ? "More answers a thought do not pay here."
-        : "It is not clear whether more answers a thought pay here.";
-  const share = percent(components.within / (components.within + components.between));
-  return markup`<b>${claim}</b> In ${counted(trees.length, "tree")} from across the run, ${share} of the variance in a prompt's rewards lay
-between answers to the same thought. For its cost, the gradient is least noisy with K = ${best.thoughts} and
-M = ${best.answers} (95% interval of M: ${low} to ${high})${best.answers > 1 && `, which has an estimated ${percent(saved)} less noise than M = 1`}.
-Only <code>grpo-ma compare</code> can show whether the final score follows.`;
-}
-
-/** The report's paragraph on M, or undefined for a run that has no thoughts to put answers under. */
-export function answersVerdict(run: RunFacts): Markup | undefined {
-  const { config, history } = run;
-  if (config.command === "sft" || config.think === false || history.steps === 0) return undefined;
-  const { K, M } = methodName(config);
-  if (M === "1") return unknown("each thought had one answer");
-  if (K === "1") return unknown("each prompt had one thought");
-  if ([config.breaks ?? []].flat().length > 1 || [config.branchAfter ?? []].flat().length > 1)
-    return unknown("its trees have more than two levels");
-  try {
-    return judged(run);
-  } catch (error) {
-    // A damaged line of the largest log must not cost the whole page.
-    if (error instanceof UserError) return unknown(error.message.replace(/\.$/, ""));
-    throw error;
-  }
+        ? `More ${subject} do not pay here.`
+        : `It is not clear whether more ${subject} pay here.`;
+  // The reason gives the two factors of the rule's own criterion, so it cannot point the other way.
+  const priced = (count: number) => candidateOf(forecast, rates, { thoughts, answers: count });
+  const [one, more] = [priced(1), priced(Math.max(2, answers))];
+  const cost = more.cost / one.cost;
+  const signal = (cost * noiseTimesCost(components, one)) / noiseTimesCost(components, more);
+  const verb =
+    signal > cost && answers === 1 ? "which is too little to count" : `which is ${answers > 1 ? "" : "not "}worth it`;
+  const [split] = [config.breaks ?? []].flat().map(String);
+  const shape = flags(split ? { thoughts, breaks: split.replace(/\d+$/, String(answers)) } : { thoughts, answers });
+  const isSame = method.K === String(thoughts) && method.M === String(answers);
+  const text = markup`<b>${claim}</b> Judged by ${counted(trees.length, "tree")} from across the run, ${more.answers} ${child}s in place of one give the
+gradient ${fixed(signal, 2)} times the signal over noise for ${fixed(cost, 2)} times the cost, ${verb}. ${isSame ? "Keep" : "Next time, use"}
+${shape}${low < high && ` (the best number of ${child}s has a 95% interval of ${low} to ${high})`}.`;
+  return { text, isKnown: true };
 }

@@ -5,6 +5,7 @@ import { largest, mean } from "../../util/numbers.js";
 import { signed } from "../figures.js";
 import type { Curve } from "../history.js";
 import { estimate } from "../interval.js";
+import { type RowScore, type RunFacts, rowKey } from "./run-facts.js";
 
 export interface Change {
   before: number;
@@ -38,6 +39,65 @@ export function pairedChange(before: readonly number[], after: readonly number[]
   const { low, high } = intervalOf([...differences, reach, -reach], 1 - 0.05 / picks);
   const limit = [...before, ...after].every((value) => value >= 0 && value <= 1) ? 1 : Infinity;
   return { before: mean(before), after: mean(after), low: Math.max(-limit, low), high: Math.min(limit, high) };
+}
+
+export interface RowChange extends Change {
+  name: string;
+  count: number;
+  better: number;
+  worse: number;
+  /** Whether these rows' means are the logged scores, so that the interval is the score's own. */
+  isOfScore: boolean;
+}
+
+/** The change from step 0 to `step`, over the rows that were scored both times. */
+export function rowChange(
+  run: RunFacts,
+  step: number,
+  picks = 1,
+  score: RowScore = run.rowScore(),
+): RowChange | undefined {
+  const { name, sign, set, of } = score;
+  const first = new Map(run.rows(0).map((row) => [rowKey(row), of(row)]));
+  const pairs = run.rows(step).flatMap((row) => {
+    const [before, after] = [first.get(rowKey(row)), of(row)];
+    return row.set === set && typeof before === "number" && after !== null ? [{ before, after }] : [];
+  });
+  if (pairs.length === 0) return undefined;
+  const change = pairedChange(
+    pairs.map(({ before }) => before),
+    pairs.map(({ after }) => after),
+    picks,
+  );
+  const moved = (way: number): number => pairs.filter(({ before, after }) => way * (after - before) > 0).length;
+  const isLogged = (value: number, at: number): boolean => Math.abs(value - (run.scoreAt(at) ?? NaN)) < 1e-9;
+  const isOfScore = isLogged(change.before, 0) && isLogged(change.after, step);
+  return { ...change, name, count: pairs.length, better: moved(sign), worse: moved(-sign), isOfScore };
+}
+
+/** A rise in a run's other rewards. `total` is the change of the total reward. */
+export interface SideGain {
+  risen: RowChange[];
+  total: RowChange;
+  isSure: boolean;
+}
+
+/**
+ * What the model gained by `step` where its score stayed level, as in a warm-up that teaches only the form of a response.
+ * A score that moved, within noise, counts as level only if the total reward rose beyond noise.
+ */
+export function sideGain(run: RunFacts, step: number): SideGain | undefined {
+  const [gain, score] = [run.gainAt(step), run.rowScore()];
+  const changeOf = (name: string, of: RowScore["of"]) => rowChange(run, step, 1, { ...score, name, sign: 1, of });
+  const [own, total] = [rowChange(run, step), changeOf("the total reward", ({ reward }) => reward)];
+  if (Number.isNaN(gain) || !total || !(total.after > total.before)) return undefined;
+  const isSure = direction(total) > 0;
+  if (gain !== 0 && !(isSure && own?.isOfScore && direction(own) === 0)) return undefined;
+  const risen = run.rewardNames
+    .filter((name) => name !== score.name)
+    .flatMap((name) => changeOf(name, ({ rewards }) => rewards[name] ?? null) ?? [])
+    .filter(({ before, after }) => after > before);
+  return { risen: risen.length > 0 ? risen : [total], total, isSure };
 }
 
 /** The values of the last quarter of the steps, or of the last few. */

@@ -4,23 +4,35 @@ import type { RunConfig } from "../../run/format.js";
 import { readStudy, runPath } from "../../run/study.js";
 import { UserError } from "../../util/errors.js";
 import { brief, duration, fixed, MISSING } from "../figures.js";
-import { SPIKE } from "../history.js";
+import { damageText, SPIKE } from "../history.js";
 import { CHART_HELP, chartGrid } from "../page/chart.js";
 import { type Markup, markup, table } from "../page/markup.js";
 import { linkTo, page, REPORT_FILE } from "../page/page.js";
-import { GSS, methodName, TERMS } from "../terms.js";
+import { SFT } from "../sampled-trees.js";
+import { GSS, TERMS } from "../terms.js";
 import { rowBrowser } from "./row-browser.js";
 import { everyChart, progressCharts, signalCharts } from "./run-charts.js";
 import { RunFacts } from "./run-facts.js";
 import { treeBrowser } from "./trees.js";
-import { verdict } from "./verdict.js";
+import { conclusionsOf } from "./verdict.js";
 
-function methodText(config: RunConfig): string {
-  const { name, K, M } = methodName(config);
-  if (config.command === "sft") return name;
-  return name === "GRPO"
-    ? `GRPO, with K = ${K} responses a prompt`
+function methodText({ config, method }: RunFacts): string | undefined {
+  if (!method) return config.command === "sft" ? SFT : undefined;
+  const { name, K, M, splitsTurns } = method;
+  if (name === "GRPO") return `GRPO, with K = ${K} responses a prompt`;
+  return splitsTurns
+    ? `${name}, with K = ${K} first turns a prompt and M = ${M} continuations after a result`
     : `${name}, with K = ${K} thoughts a prompt and M = ${M} answers a thought`;
+}
+
+function verdict(run: RunFacts): Markup {
+  const { tone, findings, tips, next } = conclusionsOf(run, resolve(run.folder));
+  const paragraphs = Object.entries({ ...findings, damage: damageText(run.damage) }).map(
+    ([id, finding]) => finding && markup`<p id="${id}">${finding}</p>`,
+  );
+  return markup`<section class="verdict ${tone}">${paragraphs}
+<h2>What to do next</h2><p id="next">${next.words}${next.command && markup` <code class="command">${next.command}</code>`}</p>
+${tips.length > 0 && markup`<ul>${tips.map((tip) => markup`<li>${tip}</li>`)}</ul>`}</section>`;
 }
 
 function tiles({ history, config, metric, scores, rowsName }: RunFacts): Markup {
@@ -71,18 +83,20 @@ export function runPage(folder: string, config: RunConfig, linkBase: string): st
   const back =
     study &&
     markup`<p><a href="${linkTo(linkBase, join(study.folder, REPORT_FILE))}">← Back to the comparison ${basename(study.folder)}</a></p>`;
-  const about = [methodText(config), config.model, config.task, `seed ${config.seed}`];
+  const about = [methodText(run), config.model, config.task, `seed ${config.seed}`];
   const settings = Object.entries(config).map(([setting, value]) => [
     setting,
     typeof value === "string" ? value : JSON.stringify(value),
   ]);
   const charts = markup`<h2>Progress</h2>${CHART_HELP}${chartGrid(progressCharts(run))}
 <h2>The learning signal</h2>${chartGrid(signalCharts(run))}`;
+  // These are made before the verdict, which names the damaged lines that they meet.
+  const browsers = [rowBrowser(run), treeBrowser(folder, run.onDamage)];
   return page(
     study ? `${study.arm}, seed ${config.seed}` : basename(resolve(folder)),
     markup`${back}<p>${about.filter(Boolean).join(" · ")}</p>${verdict(run)}${tiles(run)}
 ${history.steps > 0 ? charts : markup`<h2>No step has ended yet</h2>`}
-${rowBrowser(run)}${treeBrowser(folder)}
+${browsers}
 <details><summary>Every logged metric</summary>${chartGrid(everyChart(run))}</details>
 <details class="settings"><summary>Settings</summary>${table([["setting", "value"], ...settings])}</details>`,
   );

@@ -3,12 +3,12 @@ import { join } from "node:path";
 import { z } from "zod";
 import { isFlat } from "../../objective/advantages.js";
 import { exampleLine, turnMessage } from "../../run/format.js";
-import { sampleLines } from "../../run/logs.js";
+import { type OnDamage, sampleLines } from "../../run/logs.js";
 import { present } from "../../scoring/reward-values.js";
 import { must } from "../../util/errors.js";
-import { mean } from "../../util/numbers.js";
+import { deviation, mean } from "../../util/numbers.js";
 import { brief, rounded, signed } from "../figures.js";
-import { picture, rewardParts, text, turnsView } from "../page/exhibits.js";
+import { markKey, picture, rewardParts, text, turnsView } from "../page/exhibits.js";
 import { type Markup, markup } from "../page/markup.js";
 
 const node = z.object({
@@ -51,17 +51,40 @@ function contentOf({ text: written, messages: [turn, ...later] = [] }: Node, abo
   return turnsView([{ ...turn, content: turn.content.slice(at < 0 ? 0 : at + above.length) }, ...later]);
 }
 
-function treeView({ tree, messages, images = [], truth = [], marks = [] }: Example): Markup {
+/** A field of this many characters that stands in the prompt is the question, and is not shown again. */
+const LEAST_QUOTED = 40;
+
+/** The row's fields that its prompt does not already show, such as its gold answer. */
+function fieldsView({ data = {}, messages = [] }: Example): Markup | false {
+  const isShown = (value: string): boolean =>
+    messages.some(({ content }) => content === value || (value.length >= LEAST_QUOTED && content.includes(value)));
+  const fields = Object.entries(data)
+    .map(([name, value]) => ({ name, value: typeof value === "string" ? value : JSON.stringify(value) }))
+    .filter(({ value }) => !isShown(value))
+    .map(({ name, value }) => markup`<dt>${name}</dt><dd>${text(value, 600)}</dd>`);
+  return fields.length > 0 && markup`<dl class="fields">${fields}</dl>`;
+}
+
+/** What to call the nodes at a depth. Siblings are alternatives to one another, so no name suggests a sequence. */
+function kindOf({ tree: { children } }: Example, depth: number, isLeaf: boolean): string {
+  const hasTurns = (nodes: readonly Node[]): boolean =>
+    nodes.some((one) => one.messages ?? hasTurns(one.children ?? []));
+  if (!hasTurns(children)) return depth === 0 ? (isLeaf ? "Response" : "Thought") : isLeaf ? "Answer" : "Branch";
+  if (depth > 0) return "Continuation";
+  return isLeaf ? "Episode" : children.every(({ messages }) => messages) ? "Opening" : "Thought";
+}
+
+function treeView(shown: Example): Markup {
+  const { tree, messages, images = [], truth = [], marks = [] } = shown;
   const marksOf = new Map(leavesOf(tree.children).map((leaf, i) => [leaf, marks[i] ?? []]));
   const level = (nodes: readonly Node[], parents: readonly number[], above = ""): Markup => {
     const views = nodes.map((child, i) => {
       const [path, own, { children, advantage }] = [[...parents, i + 1], marksOf.get(child) ?? [], child];
-      const first = child.messages ? "Turn" : "Thought";
-      const kind = children ? (parents.length > 0 ? "Branch" : first) : parents.length > 0 ? "Answer" : "Response";
+      const kind = kindOf(shown, parents.length, !children);
       const card = markup`<article class="node ${advantage > 0 && "up"}${advantage < 0 && "down"}">
 <header><b>${kind} ${path.join(".")}</b><b class="advantage" title="Advantage">${signed(advantage, 2)}</b></header>
 <p class="facts">${facts(child)}</p>${contentOf(child, above)}
-${images[0] && own.length > 0 && picture(images[0], 0, [...truth, ...own], true)}</article>`;
+${images[0] && own.length > 0 && picture(images[0], "0", [...truth, ...own], true)}</article>`;
       return children
         ? markup`<div class="branch">${card}${level(children, path, child.messages ? "" : above + child.text)}</div>`
         : card;
@@ -69,8 +92,8 @@ ${images[0] && own.length > 0 && picture(images[0], 0, [...truth, ...own], true)
     return markup`<div class="children">${views}</div>`;
   };
   const turns = messages?.map(({ role, content }) => markup`<p>${role}</p>${text(content)}`);
-  const pictures = images.map((image, i) => picture(image, i, i === 0 ? truth : []));
-  return markup`${turns && markup`<div class="prompt"><div>${turns}</div>${pictures}</div>`}${level(tree.children, [])}`;
+  const pictures = images.map((image, i) => picture(image, String(i), i === 0 ? truth : []));
+  return markup`${turns && markup`<div class="prompt"><div>${turns}${fieldsView(shown)}</div>${pictures}</div>`}${level(tree.children, [])}`;
 }
 
 const rewardsOf = ({ tree }: Example): number[] => present(leavesOf(tree.children).map(({ reward }) => reward));
@@ -82,6 +105,8 @@ export interface TreeEntry {
   label: string;
   /** The mean reward, or null if no answer was scored. */
   reward: number | null;
+  /** The standard deviation of the rewards. */
+  spread: number;
   isFlat: boolean;
 }
 
@@ -95,23 +120,21 @@ function entriesOf(examples: readonly Example[]): TreeEntry[] {
       key: keys.indexOf(key) === i ? key : `${key}-${i}`,
       label: `Step ${shown.step}, row ${shown.row}: mean reward ${brief(reward)}`,
       reward,
+      spread: isFlat(rewards) ? 0 : deviation(rewards),
       isFlat: isFlat(rewards),
     };
   });
 }
 
 /** The section of trees, which is empty for a run that has sampled none. */
-export function treeBrowser(run: string): Markup {
-  const kept = sampleLines(join(run, "examples.jsonl"), example, 200, 16e6);
-  const examples = kept.length > 0 ? kept : sampleLines(join(run, "rollouts.jsonl"), example, 16, 4e6);
+export function treeBrowser(run: string, onDamage: OnDamage): Markup {
+  const kept = sampleLines(join(run, "examples.jsonl"), example, 200, 16e6, onDamage);
+  const examples = kept.length > 0 ? kept : sampleLines(join(run, "rollouts.jsonl"), example, 16, 4e6, onDamage);
   if (examples.length === 0) return markup``;
   const entries = entriesOf(examples);
   // The page opens on a tree whose rewards differ, since one with equal rewards has no advantages to show.
   const opening = must(entries.findLast((entry) => !entry.isFlat) ?? entries.at(-1));
-  const roles = new Set(
-    examples.flatMap(({ truth = [], marks = [] }) => [truth, ...marks].flat()).map(({ role }) => role),
-  );
-  const key = [...roles].map((role) => markup`<span class="key ${role}">${role}</span>`);
+  const key = markKey(examples.flatMap(({ truth = [], marks = [] }) => [truth, ...marks].flat()));
   const templates = entries.map(
     (entry, i) =>
       markup`<template data-entry="${JSON.stringify(entry)}"><h3>${entry.label}</h3>${treeView(must(examples[i]))}</template>`,
@@ -119,11 +142,13 @@ export function treeBrowser(run: string): Markup {
   return markup`<section id="trees" data-opening="${opening.key}"><h2>Rollout trees</h2>
 <p>A sample of the training prompts, each with all that the model wrote for it. The signed number is the advantage: training
 makes green text likelier, and red text less likely.
-${kept.length === 0 && "This run has kept no prompts as text, so the search reads the responses. "}${roles.size > 0 && markup`On images:${key}`}</p>
-<div class="controls"><label class="wide">Search the prompts <input autocomplete="off" type="search" name="words"></label>
+${kept.length === 0 && "This run has kept no prompts as text, so the search reads the responses. "}${key}</p>
+<div class="controls"><label class="wide">Search prompts and fields <input autocomplete="off" type="search" name="words"></label>
 <label>Mean reward from <input autocomplete="off" type="number" step="any" name="least"></label>
 <label>up to <input autocomplete="off" type="number" step="any" name="most"></label>
+<label>Sort by <select autocomplete="off" name="order"><option value="step">Step</option><option value="lowest">Lowest mean reward</option>
+<option value="highest">Highest mean reward</option><option value="spread">Rewards that differ most</option></select></label>
 <label class="tick"><input autocomplete="off" type="checkbox" name="differs"> Only where rewards differ</label><output></output></div>
-<nav><button id="earlier">Earlier</button><select aria-label="Tree" autocomplete="off"></select><button id="later">Later</button></nav>
+<nav><button id="earlier">Previous</button><select aria-label="Tree" autocomplete="off"></select><button id="later">Next</button></nav>
 <div id="tree"></div>${templates}</section>`;
 }

@@ -1,46 +1,34 @@
-/** The sentences that a run's page opens with: what the run did to the model, and which checkpoint to use. */
+/** A run's conclusions, which open its page and end its command: what it did to the model, and what to do now. */
 import { counted, fixed, signed } from "../figures.js";
-import { type Markup, markup } from "../page/markup.js";
+import { damageText } from "../history.js";
+import { code, type Markup, markup, plainText, sentences } from "../page/markup.js";
+import { capitalised, listed } from "../terms.js";
 import { advice } from "./advice.js";
 import { answersVerdict } from "./answers-pay.js";
-import { type Change, changeText, digitsFor, direction, drift, pairedChange } from "./change.js";
-import { type RunFacts, rowKey } from "./run-facts.js";
+import {
+  changeText,
+  digitsFor,
+  direction,
+  drift,
+  type RowChange,
+  rowChange,
+  type SideGain,
+  sideGain,
+} from "./change.js";
+import { worstGroups } from "./groups.js";
+import { type NextStep, nextStep } from "./next-step.js";
+import { type RunFacts, readRun } from "./run-facts.js";
 
-interface RowChange extends Change {
-  name: string;
-  count: number;
-  better: number;
-  worse: number;
-  /** Whether these rows' means are the logged scores, so that the interval is the score's own. */
-  isOfScore: boolean;
-}
+const tally = ({ better, worse }: RowChange): string =>
+  `${fixed(better, 0)} got better and ${fixed(worse, 0)} got worse`;
 
-/** The change from step 0 to `step`, over the rows that were scored both times. */
-function rowChange(run: RunFacts, step: number, picks?: number): RowChange | undefined {
-  const { name, sign, set, of } = run.rowScore();
-  const first = new Map(run.rows(0).map((row) => [rowKey(row), of(row)]));
-  const pairs = run.rows(step).flatMap((row) => {
-    const [before, after] = [first.get(rowKey(row)), of(row)];
-    return row.set === set && typeof before === "number" && after !== null ? [{ before, after }] : [];
-  });
-  if (pairs.length === 0) return undefined;
-  const change = pairedChange(
-    pairs.map(({ before }) => before),
-    pairs.map(({ after }) => after),
-    picks,
-  );
-  const moved = (way: number): number => pairs.filter(({ before, after }) => way * (after - before) > 0).length;
-  const isLogged = (value: number, at: number): boolean => Math.abs(value - (run.scoreAt(at) ?? NaN)) < 1e-9;
-  const isOfScore = isLogged(change.before, 0) && isLogged(change.after, step);
-  return { ...change, name, count: pairs.length, better: moved(sign), worse: moved(-sign), isOfScore };
-}
-
-function evidence(rows: RowChange | undefined, difference: string): string {
+/** `isShown` says whether these are the rows that the page shows. Only those are counted, so that its filters agree. */
+function evidence(rows: RowChange | undefined, difference: string, isShown: boolean): string {
   if (!rows)
     return `That is ${difference}. It has no interval, because the run has not kept the rows of both evaluations.`;
-  const tally = `${fixed(rows.better, 0)} got better and ${fixed(rows.worse, 0)} got worse.`;
-  if (rows.isOfScore) return `That is ${changeText(rows)} on ${counted(rows.count, "row")}, of which ${tally}`;
-  return `That is ${difference}. It has no interval, because it is not the mean of the stored rows. On those ${counted(rows.count, "row")}, ${rows.name} changed by ${changeText(rows)}: ${tally}`;
+  const count = counted(rows.count, "row");
+  if (rows.isOfScore) return `That is ${changeText(rows)} on ${count}${isShown ? `, of which ${tally(rows)}` : ""}.`;
+  return `That is ${difference}. It has no interval, because it is not the mean of the stored rows. On those ${count}, ${rows.name} changed by ${changeText(rows)}${isShown ? `: ${tally(rows)}` : ""}.`;
 }
 
 /** How the training reward or loss moved, for a run whose evaluations cannot show a change. */
@@ -52,92 +40,176 @@ function trainingTrend(run: RunFacts): string {
   return `On the training data${run.editedAt < 0 ? "" : " since that edit"}, the mean ${name} was ${fixed(trend.before)} over the first ${counted(trend.count, unit)} and ${fixed(trend.after)} over the last ${fixed(trend.count, 0)}: ${changeText(trend)}.`;
 }
 
-/** How much better than step 0 a step scores. It is NaN unless both were evaluated under the present rewards. */
-const gainAt = (run: RunFacts, step: number): number =>
-  run.sign * ((run.scoreAt(step) ?? NaN) - (run.scoreAt(0) ?? NaN));
+const risesText = ({ risen }: SideGain): string =>
+  listed(risen.map((one) => `${one.name} rose from ${fixed(one.before)} to ${fixed(one.after)}`));
+
+interface Outcome {
+  tone?: "up" | "down";
+  headline: string;
+  details: (string | false | undefined)[];
+}
 
 /** Says whether the model got better. It judges the last evaluation, which, unlike the best, was not picked for its score. */
-function outcome(run: RunFacts): { tone?: "up" | "down"; headline: string; detail: string } {
+function outcome(run: RunFacts): Outcome {
   const { scores, metric } = run;
   const last = scores.x.at(-1) ?? 0;
-  const gain = gainAt(run, last);
+  const gain = run.gainAt(last);
   const subject = run.isHeldOut ? `held-out ${metric}` : `on ${run.rowsName}, ${metric}`;
-  const opening = subject.charAt(0).toUpperCase() + subject.slice(1);
+  const opening = capitalised(subject);
   if (run.editedAt >= 0) {
-    const latest = last > 0 ? `${opening} is ${fixed(run.scoreAt(last))} at step ${fixed(last, 0)}. ` : "";
     return {
-      headline: `The rewards were edited after step ${fixed(run.editedAt, 0)}, so it is not known whether the model got better.`,
-      detail: `Scores up to that step cannot be compared with later ones. ${latest}${trainingTrend(run)}`,
+      headline: `the rewards were edited after step ${fixed(run.editedAt, 0)}, so it is not known whether the model got better.`,
+      details: [
+        "Scores up to that step cannot be compared with later ones.",
+        last > 0 && `${opening} is ${fixed(run.scoreAt(last))} at step ${fixed(last, 0)}.`,
+        trainingTrend(run),
+      ],
     };
   }
   if (last === 0 || Number.isNaN(gain)) {
-    const evaluates = scores.x.length > 0 || run.config.evalData || run.config.validationSplit;
-    const start = last === 0 && scores.x.length > 0 ? `Before training, ${subject} was ${fixed(scores.y[0])}. ` : "";
-    const reason = evaluates ? "There are not two evaluations to compare" : "No rows were held out";
+    const start = last === 0 && scores.x.length > 0 && `Before training, ${subject} was ${fixed(scores.y[0])}.`;
+    const reason = run.evaluates ? "there are not two evaluations to compare" : "no rows were held out";
     return {
       headline: `${reason}, so it is not known whether the model got better.`,
-      detail: start + trainingTrend(run),
+      details: [start, trainingTrend(run)],
     };
   }
-  const rows = rowChange(run, last);
-  const digits = digitsFor(gain);
-  const { set } = run.rowScore();
+  const [rows, side, digits] = [rowChange(run, last), sideGain(run, last), digitsFor(gain)];
+  const [{ set }, { rewardNames }] = [run.rowScore(), run];
   const ofSet = set === undefined || metric.startsWith(`${set}/`) ? "" : ` on the set ${set}`;
-  const course = `${opening}${ofSet} went from ${fixed(run.scoreAt(0), digits)} before training to ${fixed(run.scoreAt(last), digits)} at step ${fixed(last, 0)}${run.sign < 0 ? ", and lower is better" : ""}.`;
-  const { rewardNames } = run.history;
   const isTotal = metric === "accuracy" && rewardNames.length > 0 && !rewardNames.includes(metric);
-  const meaning = isTotal ? "The task has no reward named accuracy, so its total reward stands in for it." : "";
-  const detail = [
-    course,
-    evidence(rows, signed(run.sign * gain, digits)),
-    rows ? "" : trainingTrend(run),
-    meaning,
-  ].join(" ");
-  if (gain === 0) return { headline: "The score ended where it began.", detail };
-  const isSure = rows?.isOfScore && direction(rows) !== 0;
-  const doubt = rows?.isOfScore ? ", though by no more than noise could explain" : ` on the ${run.rowsName}`;
-  // A gain on rows that the model may have been trained on does not show that it got better.
-  if (gain > 0 && !run.isHeldOut) return { headline: `The model scores better on ${run.rowsName}.`, detail };
-  if (gain > 0)
+  const details = [
+    side && `On the ${run.rowsName}, ${risesText(side)}, and the total reward changed by ${changeText(side.total)}.`,
+    `${opening}${ofSet} went from ${fixed(run.scoreAt(0), digits)} before training to ${fixed(run.scoreAt(last), digits)} at step ${fixed(last, 0)}${run.sign < 0 ? ", and lower is better" : ""}.`,
+    evidence(rows, signed(run.sign * gain, digits), last === run.shownStep),
+    !rows && trainingTrend(run),
+    isTotal && "The task has no reward named accuracy, so its total reward stands in for it.",
+  ];
+  const withinNoise = ", though by no more than noise could explain";
+  if (side) {
+    const names = listed(side.risen.map(({ name }) => name));
+    const level = gain > 0 ? `though not clearly at ${metric}` : `but not at ${metric}`;
+    if (side.isSure && run.isHeldOut)
+      return { tone: "up", headline: `the model got better at ${names}, ${level}.`, details };
     return {
-      tone: isSure ? "up" : undefined,
-      headline: isSure ? "The model got better." : `The model scores better${doubt}.`,
-      detail,
+      headline: `the model scores better at ${names}${side.isSure ? ` on ${run.rowsName}` : withinNoise}.`,
+      details,
     };
-  const wasBetter = run.chosen && gainAt(run, run.chosen.step) > 0;
-  const loss = wasBetter ? "The run ended worse than it began" : "The run made the model worse";
-  return { tone: "down", headline: `${loss}${isSure ? "" : doubt}.`, detail };
+  }
+  if (gain === 0) return { headline: `the score ${run.isFinished ? "ended" : "is"} where it began.`, details };
+  const isSure = rows?.isOfScore && direction(rows) !== 0;
+  const doubt = rows?.isOfScore ? withinNoise : ` on the ${run.rowsName}`;
+  // A gain on rows that the model may have been trained on does not show that it got better.
+  if (gain > 0 && !run.isHeldOut) return { headline: `the model scores better on ${run.rowsName}.`, details };
+  if (gain > 0 && isSure) return { tone: "up", headline: "the model got better.", details };
+  if (gain > 0) return { headline: `the model scores better${doubt}.`, details };
+  const wasBetter = run.isFinished && run.chosen && run.gainAt(run.chosen.step) > 0;
+  const loss = wasBetter ? "the run ended worse than it began" : "the run made the model worse";
+  return { tone: "down", headline: `${loss}${isSure ? "" : doubt}.`, details };
+}
+
+/** Whether the chosen checkpoint is better than the starting model, or at least not known to be no better. */
+export function isWorthUsing(run: RunFacts): boolean {
+  return (
+    run.chosen !== undefined && (!(run.gainAt(run.chosen.step) <= 0) || sideGain(run, run.chosen.step) !== undefined)
+  );
+}
+
+/** The number of evaluations that the best checkpoint was picked from. */
+const picksOf = ({ scores }: RunFacts): number => scores.x.filter((step) => step > 0).length;
+
+function mayBeNoise(run: RunFacts): boolean {
+  const step = run.chosen?.step;
+  if (step === undefined || Number.isNaN(run.gainAt(step)) || sideGain(run, step)?.isSure) return false;
+  const rows = rowChange(run, step, picksOf(run));
+  return rows?.isOfScore === true && direction(rows) === 0;
 }
 
 function whichCheckpoint(run: RunFacts): Markup {
   if (!run.chosen) return markup`<b>There is no checkpoint${run.isFinished ? " to use" : " yet"}.</b>`;
   const { name, step } = run.chosen;
-  const [gain, score] = [gainAt(run, step), `${run.metric} ${fixed(run.scoreAt(step))}`];
-  const use = markup`<b>Use <code>${name}</code>.</b>`;
+  const [gain, score] = [run.gainAt(step), `${run.metric} ${fixed(run.scoreAt(step))}`];
+  const picks = picksOf(run);
+  const rows = Number.isNaN(gain) ? undefined : rowChange(run, step, picks);
+  const counts = rows && step !== run.scores.x.at(-1) && `Of its ${counted(rows.count, "row")}, ${tally(rows)}.`;
+  if (!run.isFinished) {
+    const known = run.scoreAt(step) === undefined ? "is the newest" : `is the best of those evaluated, with ${score}`;
+    return sentences(
+      markup`<b>Finish the run before you choose a checkpoint.</b> So far, ${code(name)} ${known}.`,
+      counts,
+    );
+  }
+  const use = markup`<b>Use ${code(name)}.</b>`;
   if (run.editedAt >= 0 && run.scoreAt(step) !== undefined)
     return markup`${use} It has ${score}, the best since the rewards were edited.`;
   if (Number.isNaN(gain))
     return markup`${use} It is the newest, and no evaluation compares it with the starting model.`;
-  if (gain <= 0) {
-    return markup`<b>Keep the model that you began with.</b> The best checkpoint, <code>${name}</code>, has ${score},
+  if (!isWorthUsing(run)) {
+    const keep = markup`<b>Keep the model that you began with.</b> The best checkpoint, ${code(name)}, has ${score},
 ${gain < 0 ? "which is worse than" : "the same as"} before training.`;
+    return sentences(keep, counts);
   }
-  const picks = run.scores.x.filter((evaluated) => evaluated > 0).length;
-  const rows = rowChange(run, step, picks);
-  const allowing =
-    rows?.isOfScore &&
-    ` Allowing for that, its change from step 0 is ${changeText(rows)}${direction(rows) === 0 ? ", which may be noise" : ""}.`;
-  const picked = markup` It was picked from ${picks} evaluations on these same rows, so expect it to do a little less well on new ones.${allowing}`;
-  return markup`${use} It has ${score}, and <code>export</code> takes it when given the run's folder.${picks > 1 && picked}`;
+  const side = sideGain(run, step);
+  if (side) return sentences(markup`${use} It has ${score}, and its ${risesText(side).replace(/^the /, "")}.`, counts);
+  return sentences(
+    markup`${use} It has ${score}, and the run's folder stands for it as a ${code("--model")}.`,
+    counts,
+    picks > 1 &&
+      `It was picked from ${picks} evaluations on these same rows, so expect it to do a little less well on new ones.`,
+    picks > 1 &&
+      rows?.isOfScore &&
+      `Allowing for that, its change from step 0 is ${changeText(rows)}${direction(rows) === 0 ? ", which may be noise" : ""}.`,
+  );
 }
 
-export function verdict(run: RunFacts): Markup {
-  const { tone, headline, detail } = outcome(run);
-  const unfinished = markup`<p><b>This run has not finished:</b> it is at step ${fixed(run.history.steps, 0)} of
-${fixed(Number(run.config.maxSteps), 0)}. If it has stopped, <code>--resume</code> goes on.</p>`;
-  const [answers, tips] = [answersVerdict(run), advice(run)];
-  return markup`<section class="verdict ${tone}">${!run.isFinished && unfinished}
-<p id="outcome"><b>${headline}</b> ${detail}</p><p id="checkpoint">${whichCheckpoint(run)} ${run.passedOver.join(" ")}</p>
-${answers && markup`<p id="answers">${answers}</p>`}
-${tips.length > 0 && markup`<h2>What to try next</h2><ul>${tips.map((tip) => markup`<li>${tip}</li>`)}</ul>`}</section>`;
+/** Says what the run has left undone, if anything. */
+function unfinished(run: RunFacts): Markup | undefined {
+  const [steps, all] = [run.history.steps, Number(run.config.maxSteps)].map((count) => fixed(count, 0));
+  if (run.isFinished) return undefined;
+  const state = run.hasAllSteps
+    ? `step ${steps}, its last, has not been evaluated`
+    : `it is at step ${steps} of ${all}`;
+  return markup`<b>This run has not finished:</b> ${state}. If it has stopped, ${code("--resume")} goes on.`;
+}
+
+export interface Conclusions {
+  tone: Outcome["tone"];
+  /** The paragraphs that apply to the run, in order, by their ids in the page. */
+  findings: Record<string, Markup | undefined>;
+  next: NextStep;
+  tips: Markup[];
+}
+
+/** `place` is how commands are to name the run's folder. With `isBrief`, a question that the run cannot answer is left out. */
+export function conclusionsOf(run: RunFacts, place: string, isBrief = false): Conclusions {
+  const [{ tone, headline, details }, answers, tips] = [outcome(run), answersVerdict(run), advice(run)];
+  const isSoFar = !run.isFinished && !headline.includes("not known");
+  const unsaved = markup`The folder has no checkpoint of step ${fixed(run.history.steps, 0)}, the last. If the run was stopped before it saved
+one, ${code("--resume")} goes on.`;
+  const findings = {
+    unfinished: unfinished(run),
+    outcome: sentences(markup`<b>${isSoFar ? `So far, ${headline}` : capitalised(headline)}</b>`, ...details),
+    checkpoint: sentences(whichCheckpoint(run), ...run.passedOver, run.isFinished && !run.hasLastCheckpoint && unsaved),
+    groups: worstGroups(run),
+    answers: isBrief && !answers?.isKnown ? undefined : answers?.text,
+  };
+  const remedy = tips.find((tip) => tip.remedy)?.remedy;
+  const next = nextStep(run, { place, isWorthUsing: isWorthUsing(run), mayBeNoise: mayBeNoise(run), remedy });
+  return { tone, findings, next, tips: tips.map(({ text }) => text) };
+}
+
+/** The conclusions of the run in `folder`, as lines for a terminal. */
+export function conclusionLines(folder: string, place: string): string[] {
+  const run = readRun(folder);
+  const { findings, next, tips } = conclusionsOf(run, place, true);
+  const paragraphs = [
+    ...Object.values(findings).map((finding) => finding && plainText(finding)),
+    damageText(run.damage),
+  ];
+  return [
+    ...paragraphs.flatMap((paragraph) => (paragraph ? [paragraph, ""] : [])),
+    ...(tips.length > 0 ? [...tips.map((tip) => `- ${plainText(tip)}`), ""] : []),
+    `Next: ${plainText(next.words)}`,
+    ...(next.command ? [`  ${next.command}`] : []),
+  ];
 }
