@@ -1,7 +1,7 @@
 /** A run's logged metrics, as a curve for each name. */
 
 import { join } from "node:path";
-import { inOrder, readFigures } from "../run/logs.js";
+import { inOrder, readMetrics } from "../run/logs.js";
 import { must } from "../util/errors.js";
 import { mean } from "../util/numbers.js";
 
@@ -63,7 +63,7 @@ export class History {
     let evaluated = 0;
     for (const log of ["eval", "metrics"] as const) {
       const known = this.damage.length;
-      const read = [...readFigures(run, log, (message) => this.damage.push(message))];
+      const read = [...readMetrics(run, log, (message) => this.damage.push(message))];
       const lines = inOrder(read, log === "eval" ? 0 : 1);
       const kept = new Set(lines);
       for (const { step } of read.filter((line) => !kept.has(line)))

@@ -39,7 +39,7 @@ export function* readLines<T>(path: string, schema: z.ZodType<T>, onDamage?: OnD
 }
 
 /** The lines of a run's metrics.jsonl or eval.jsonl. */
-export function readFigures(run: string, log: "metrics" | "eval", onDamage?: OnDamage): Generator<MetricsLine> {
+export function readMetrics(run: string, log: "metrics" | "eval", onDamage?: OnDamage): Generator<MetricsLine> {
   return readLines(join(run, `${log}.jsonl`), metricsLine, onDamage);
 }
 

@@ -9,7 +9,7 @@ import { note, warning } from "../../util/events.js";
 import { readJson, writeJson } from "../../util/files.js";
 import { option, phrase } from "../../util/phrase.js";
 import { TRACKERS_FILE } from "../format.js";
-import { readFigures } from "../logs.js";
+import { readMetrics } from "../logs.js";
 
 export type Outcome = "finished" | "failed" | "stopped";
 
@@ -38,8 +38,8 @@ export function pointOf(log: Point["log"], { step, ...metrics }: MetricsLine): P
 /** All the points of a run's logs, by step. A step's training comes before its evaluation. */
 export function loggedPoints(run: string): Point[] {
   return [
-    ...Array.from(readFigures(run, "metrics"), (line) => pointOf("train", line)),
-    ...Array.from(readFigures(run, "eval"), (line) => pointOf("eval", line)),
+    ...Array.from(readMetrics(run, "metrics"), (line) => pointOf("train", line)),
+    ...Array.from(readMetrics(run, "eval"), (line) => pointOf("eval", line)),
   ].sort((a, b) => a.step - b.step);
 }
 
