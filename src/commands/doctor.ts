@@ -5,7 +5,7 @@ import { parseSettings } from "../config/options.js";
 import type { Settings, SettingsInput } from "../config/schema.js";
 import { hasGpu } from "../engine/runtime/cuda.js";
 import { cudaVersionsText, DeviceUnusable, openDevice } from "../engine/runtime/device.js";
-import { type Engine, loadedLibtorch, startEngine } from "../engine/runtime/engine.js";
+import { allowsPath, type Engine, type FastPaths, loadedLibtorch, startEngine } from "../engine/runtime/engine.js";
 import { runTool } from "../engine/runtime/tools.js";
 import { Owner } from "../engine/tensor/scope.js";
 import { randomModel } from "../model/random-model.js";
@@ -90,17 +90,24 @@ function checkMemory({ device, memoryBudget }: Engine): string {
   );
 }
 
-function checkFastPaths(offered: Engine, proven: Engine, warnings: readonly string[]): string {
+function checkFastPaths(offered: Engine, proven: Engine, warnings: readonly string[], allowed?: string): string {
   if (offered.device === "cpu")
     return offered.kernels ? "the CPU kernels are in use" : "none: stock operators on the CPU";
-  if (!offered.flash) return `none: they need bfloat16 and compute capability 8.0, and this is ${offered.dtype}`;
-  const paths = Object.entries(PATH_NAMES).map(([key, name]) => ({
-    name,
-    isOn: proven[key as keyof typeof PATH_NAMES],
-  }));
-  const detail = paths.map(({ name, isOn }) => `${name} ${isOn ? "passed" : "is off"}`).join(", ");
-  const allPassed = paths.every(({ isOn }) => isOn);
+  const wanted = (Object.keys(PATH_NAMES) as (keyof FastPaths)[]).filter((path) => allowsPath(allowed, path));
+  if (wanted.length === 0) return "none, as --fast-paths says";
+  if (!wanted.some((path) => offered[path]))
+    return `none: they need bfloat16 and compute capability 8.0, and this is ${offered.dtype}`;
+  const detail = wanted.map((path) => `${PATH_NAMES[path]} ${proven[path] ? "passed" : "is off"}`).join(", ");
+  const allPassed = wanted.every((path) => proven[path]);
   return verdict(allPassed, detail, `Training still works, but more slowly. ${warnings.join(" ")}`);
+}
+
+/** A machine with no sandbox can train on every other task, and the code task refuses to start there. */
+function checkSandbox(): Promise<string> {
+  return new Sandbox(true).verify().then(
+    () => "bubblewrap runs the code task's programs",
+    (error: unknown) => `none, which only the code task needs. ${phraseOf(error).withFlags()}`,
+  );
 }
 
 async function checkTraining(engine: Engine, signal?: AbortSignal): Promise<string> {
@@ -144,10 +151,10 @@ async function diagnose(settings: Settings<"doctor">, { onProgress, signal }: Ho
       return work(engine);
     });
   await onDevice("memory", checkMemory);
-  await check("sandbox", () => new Sandbox(true).verify().then(() => "bubblewrap runs the code task's programs"));
+  await check("sandbox", checkSandbox);
   await onDevice("fast paths", async (unproven) => {
     engine = await proveFastPaths(unproven, notify);
-    return checkFastPaths(unproven, engine, warnings);
+    return checkFastPaths(unproven, engine, warnings, settings.fastPaths);
   });
   await onDevice("training", (proven) => checkTraining(proven, signal));
   await onDevice("speed", (proven) => checkSpeed(proven, signal));

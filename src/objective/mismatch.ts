@@ -8,13 +8,13 @@ export type MismatchSettings = Pick<
   `vllmImportanceSampling${"Correction" | "Mode" | "ClipMax" | "ClipMin"}`
 >;
 
-/** One node's log-probabilities: the trainer's, with the weights that sampled it, and the server's. */
+/** One node's log-probabilities: the trainer's, with the weights that sampled it, and the sampler's. */
 export interface Mismatch {
   old: readonly number[];
   sampled: readonly number[];
 }
 
-const gapsOf = ({ old, sampled }: Mismatch): number[] => old.map((logProb, i) => logProb - must(sampled[i]));
+export const gapsOf = ({ old, sampled }: Mismatch): number[] => old.map((logProb, i) => logProb - must(sampled[i]));
 
 /** Gives exp(lp_old − lp_sampled) for each token, or once for the whole node, before and after the bounds. */
 function ratiosOf(node: Mismatch, settings: MismatchSettings): { raw: number; bounded: number }[] {
@@ -57,9 +57,15 @@ export function mismatchTally(node: Mismatch, settings: MismatchSettings): Misma
   };
 }
 
+/**
+ * The largest mean gap that rounding explains at temperature 1, in nats a token. bf16 gives a few hundredths, and fp32 a few
+ * millionths.
+ */
+export const ROUNDING_GAP = { bfloat16: 0.15, float32: 0.01 };
+
 export const MEAN_GAP = "sampling/sampling_logp_difference/mean";
 
-/** The metrics of the gap between server and trainer, under TRL's names. */
+/** The metrics of the gap between sampler and trainer, under TRL's names. */
 export function mismatchMetrics(tallies: readonly MismatchTally[], settings: MismatchSettings): Metrics {
   if (tallies.length === 0) return {};
   const all = (part: keyof MismatchTally, statistic: keyof Summary): number[] =>

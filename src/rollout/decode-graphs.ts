@@ -27,6 +27,9 @@ export function padToBucket(batch: Batch, pageSize: number): void {
   while (batch.rows.length < layout.tokens.length) batch.rows.push(0);
 }
 
+/** The samplers of this process that have recorded a graph. */
+const recorders = new Set<DecodeGraphs>();
+
 export class DecodeGraphs implements Disposable {
   private readonly owner = new Owner();
   private readonly recorded = new Map<string, { id: number; input: Tensor; output: Tensor }>();
@@ -52,6 +55,7 @@ export class DecodeGraphs implements Disposable {
     try {
       // Recording computes nothing, so a plain run comes first. It also sets the libraries up on the recording stream.
       const result = compute();
+      recorders.add(this);
       upload.buffer = this.owner.keep(() => sent.narrow(0, 0, words).on(sent.device, "int64", true));
       this.record(signature, upload.buffer, compute);
       return result;
@@ -62,22 +66,36 @@ export class DecodeGraphs implements Disposable {
   }
 
   private record(signature: string, input: Tensor, compute: () => Tensor): void {
+    const failures: unknown[] = [];
     try {
       const id = this.graphs.beginCapture(this.ids[0]);
       this.ids.push(id);
       try {
         this.recorded.set(signature, { id, input, output: this.owner.keep(compute) });
-      } finally {
-        this.graphs.endCapture(id);
+      } catch (error) {
+        failures.push(error);
       }
+      this.graphs.endCapture(id);
     } catch (error) {
-      this.hasFailed = true;
-      this.onFailure(error);
+      failures.push(error);
     }
+    if (failures.length === 0) return;
+    this.hasFailed = true;
+    // Ending a capture that a call has broken fails too, and only the first error tells why.
+    this.onFailure(failures[0]);
   }
 
+  /**
+   * All graphs are recorded on one stream, and releasing any of them frees the cuBLAS workspace of that stream, whose
+   * address the others hold. So every sampler's graphs are released together, and those still at work record them again.
+   */
   [Symbol.dispose](): void {
-    this.owner[Symbol.dispose]();
-    for (const id of this.ids) this.graphs.release(id);
+    if (!recorders.has(this)) return;
+    for (const recorder of recorders) {
+      recorder.owner[Symbol.dispose]();
+      recorder.recorded.clear();
+      for (const id of recorder.ids.splice(0)) recorder.graphs.release(id);
+    }
+    recorders.clear();
   }
 }

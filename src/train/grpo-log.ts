@@ -1,13 +1,11 @@
 /** What a step of GRPO writes to the logs: its metrics, its trees, and a warning when there is nothing to learn from. */
 
 import type { ObjectiveSettings, ResponseSettings } from "../config/schema.js";
-import type { VllmSettings } from "../config/settings/machine-settings.js";
 import type { Ranks } from "../engine/distributed/ranks.js";
 import { thumbnail } from "../images/decode.js";
 import type { Mark } from "../images/picture.js";
 import { levelNames, rolloutMetrics } from "../objective/diagnostics.js";
 import type { Loss } from "../objective/loss.js";
-import { mismatchMetrics, mismatchTally } from "../objective/mismatch.js";
 import { varianceShare } from "../objective/shape/shared-prefixes.js";
 import type { Term } from "../objective/terms.js";
 import { rewardGroup, varianceComponents } from "../objective/variance/components.js";
@@ -51,6 +49,7 @@ function exampleOf(step: number, { prompt, tree }: PromptTree, chat: SamplerChat
     return exampleLine.parse({
       step,
       row: prompt.index,
+      data: prompt.data,
       messages: prompt.messages,
       images: await Promise.all(images),
       truth: marks[0]?.filter(({ role }) => role === "truth"),
@@ -127,18 +126,6 @@ export function lossMetrics(sums: readonly LossSums[], depth: number, hasKl: boo
   const kl = (levels: number[]): number => over(levels, "kl") / over(levels, "tokens");
   const byLevel = names.length === 1 ? [] : names.map((name, i) => [`${name}/kl`, kl([i])]);
   return { ...metrics, kl: kl(every), ...Object.fromEntries(byLevel) };
-}
-
-/** How far a vLLM server's log-probabilities are from the trainer's. */
-export async function mismatchOverRanks(
-  terms: readonly Term[][],
-  settings: VllmSettings,
-  ranks: Ranks,
-): Promise<Metrics> {
-  const own = terms
-    .flat()
-    .flatMap(({ old, sampled }) => (sampled ? mismatchTally({ old: must(old), sampled }, settings) : []));
-  return mismatchMetrics((await ranks.gather(own)).flat(), settings);
 }
 
 /** How many rollouts in a row may have only flat groups before the user is told. */

@@ -13,6 +13,7 @@ const term = z.object({
   reference: numbers.optional(),
   old: numbers.optional(),
   sampled: numbers.optional(),
+  decoded: numbers.optional(),
 });
 
 export const grpoState = z.object({

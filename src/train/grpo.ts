@@ -6,7 +6,6 @@ import type { Settings } from "../config/schema.js";
 import { rankOf } from "../engine/distributed/shares.js";
 import { assignAdvantages } from "../objective/advantages.js";
 import { policyLoss } from "../objective/loss.js";
-import { MEAN_GAP } from "../objective/mismatch.js";
 import { type ShapeChooser, shapeChooser } from "../objective/shape/chooser.js";
 import { type Term, termsOf } from "../objective/terms.js";
 import { byTerm } from "../policy/micro-batches.js";
@@ -19,15 +18,8 @@ import { must } from "../util/errors.js";
 import { type Notify, warning } from "../util/events.js";
 import { type JsonObject, validate } from "../util/files.js";
 import { type Metrics, sum } from "../util/numbers.js";
-import {
-  FLAT_ROLLOUTS,
-  flatWarning,
-  lossMetrics,
-  lossSums,
-  mismatchOverRanks,
-  treeLines,
-  treeMetrics,
-} from "./grpo-log.js";
+import { checkedGap } from "./grpo-gap.js";
+import { FLAT_ROLLOUTS, flatWarning, lossMetrics, lossSums, treeLines, treeMetrics } from "./grpo-log.js";
 import { type GrpoState, grpoState, type Rollout } from "./grpo-state.js";
 import type { Method, StepRecord, Stopwatch } from "./method.js";
 import { type Optimizer, PromptQueue, type QueuedPrompt } from "./schedule.js";
@@ -80,7 +72,7 @@ export class Grpo implements Method {
     // Compute the reference's log-probabilities, and then the gradient of the loss.
     if (settings.beta > 0) await stopwatch.time("reference", () => this.addReference(terms));
     const loss = await this.backward(step, terms);
-    const mismatch = await this.compareWithServer(terms);
+    const mismatch = await this.compareWithSampler(terms);
     // Each rollout serves `numIterations` steps.
     state.rollout = step % settings.numIterations === 0 ? undefined : { ...rollout, terms: await this.allTerms(terms) };
     // Update the weights.
@@ -183,7 +175,7 @@ export class Grpo implements Method {
     return lossMetrics(sums, depth, settings.beta > 0);
   }
 
-  // That is the whole method. The rest serves the logs, a vLLM server, several ranks and checkpoints.
+  // That is the whole method. The rest serves the logs, a check of the sampler, several ranks and checkpoints.
 
   /** Gives a new rollout's metrics, lets `auto` learn from it, and warns if the groups have long been flat. */
   private observe(sampled: Trees): Metrics {
@@ -198,13 +190,9 @@ export class Grpo implements Method {
     return metrics;
   }
 
-  /** Measures the gap between a vLLM server's log-probabilities and ours, and throws if it shows another model. */
-  private async compareWithServer(terms: readonly Term[][]): Promise<Metrics> {
-    const { model } = this;
-    if (!model.vllm) return {};
-    const metrics = await mismatchOverRanks(terms, this.settings, model.ranks);
-    await model.vllm.checkModel(metrics[MEAN_GAP] ?? 0, terms.flat(), model);
-    return metrics;
+  /** Measures the gap between the sampler's log-probabilities and ours, and throws if rounding cannot explain it. */
+  private compareWithSampler(terms: readonly Term[][]): Promise<Metrics> {
+    return checkedGap(terms, this.settings, this.model, this.sampled.length > 0);
   }
 
   /** Gives copies of the terms that this rank computes, with their images. */

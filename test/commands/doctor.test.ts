@@ -11,13 +11,15 @@ it("passes on the CPU, and prints its checks as JSON", () => {
   const result = JSON.parse(stdout);
   const checks = NAMES.map((name) => ({ name, ok: expect.any(Boolean), detail: expect.any(String) }));
   expect(result).toEqual({ ok: status === 0, checks });
-  expect([failures(result), result.ok]).toEqual([{}, result.checks[3].ok]);
+  expect([failures(result), result.ok]).toEqual([{}, true]);
 });
 
 it("exits with 1 if the engine cannot start, still checks the sandbox, and names no home folder", () => {
   const { status, stdout } = cli(["doctor"], { LIBTORCH: `${homedir()}/no-torch`, PATH: "/nowhere" });
   expect(status).toBe(1);
-  expect(stdout).toMatch(/^FAIL +engine .*~\/no-torch has no.*^FAIL +sandbox .*apt install.*bug report/ms);
+  expect(stdout).toMatch(
+    /^FAIL +engine .*~\/no-torch has no.*^ok +sandbox +none, which only the code task needs.*apt install.*bug report/ms,
+  );
   expect(stdout).not.toContain(`${homedir()}/`);
 });
 

@@ -1,3 +1,3 @@
-/** Returns the checks that failed, without the sandbox's, which depends on the machine and not on our code. */
+/** Returns the details of the checks that failed, by their names. */
 export const failures = ({ checks }) =>
-  Object.fromEntries(checks.flatMap(({ name, ok, detail }) => (ok || name === "sandbox" ? [] : [[name, detail]])));
+  Object.fromEntries(checks.flatMap(({ name, ok, detail }) => (ok ? [] : [[name, detail]])));

@@ -16,17 +16,19 @@ const settings = () => ({
   available: 8e9,
   /** Lets flash attention take fp32, so that its results can be held to a tight tolerance. */
   takesFloat32: false,
-  /** Gets each operator's name and arguments on the device. It may throw, or return other arguments. */
+  /** Gets each operator's name and arguments on the device, and whether it is being recorded. It may throw, or return other arguments. */
   fault: undefined,
   forgetsToReplay: false,
-  counts: { calls: 0, uploads: 0, reads: 0, replays: 0, flash: 0 },
+  counts: { calls: 0, uploads: 0, reads: 0, captures: 0, replays: 0, flash: 0 },
 });
 export const standIn = { ...settings(), reset: () => Object.assign(standIn, settings()) };
 
 const onGpu = new Set();
+/** The tensors in which `expand` has given heads a stride of 0. */
+const sharedHeads = new Set();
 const names = new Map();
 const graphs = new Map();
-let [real, capture, isOnSideStream] = [];
+let [real, capture, isCaptureBroken, isOnSideStream] = [];
 
 /** Calls the real bridge, and gives a tensor or a list of them. */
 function raw(name, ...args) {
@@ -61,13 +63,21 @@ function compute(name, args) {
       call("linear", call("to.dtype", a, dtype), call("permute", call("to.dtype", b, dtype), [1, 0])),
     );
   }
+  if (name === "scaled_dot_product_attention") {
+    const [q, k, v, mask] = args;
+    if (mask && sharedHeads.has(k.handle) && sharedHeads.has(v.handle) && ![q, k, v].some(real.requiresGrad))
+      throw new Error("before libtorch 2.14, heads that share their keys can read the wrong row of the mask");
+  }
   // A GPU's fresh memory holds anything.
   if (name === "empty.memory_format") return raw("full", args[0], Number.NaN, ...args.slice(1));
   return raw(name, ...args);
 }
 
 function transfer(kind) {
-  if (capture) throw new Error("operation not permitted when stream is capturing");
+  if (capture) {
+    isCaptureBroken = true;
+    throw new Error("operation not permitted when stream is capturing");
+  }
   standIn.counts[kind]++;
 }
 
@@ -84,13 +94,16 @@ function callOperator(id, ...given) {
   if (name.startsWith("grpo_ma::")) throw new Error(`${name} has no CUDA kernel`);
   if (moves) transfer(device === GPU ? "uploads" : "reads");
   standIn.counts.calls++;
-  let args = (standIn.fault?.(name, given) ?? given).map((value) => (value === GPU ? "cpu" : value));
+  let args = (standIn.fault?.(name, given, capture !== undefined) ?? given).map((value) =>
+    value === GPU ? "cpu" : value,
+  );
   if (name === "to.device" && moves) args = [...args.slice(0, 4), true];
 
   // A capture computes nothing, so it must change no tensor.
   const results = [capture && /_(\.|$)/.test(name) ? raw("detach", args[0]) : compute(name, args)].flat();
   capture?.push({ name, args, results });
   if (device === GPU) for (const { handle } of results) onGpu.add(handle);
+  if (name === "expand" && args[1].length === 4 && args[1][1] > 1) sharedHeads.add(results[0].handle);
   const handles = results.map(({ handle }) => handle);
   return handles.length === 1 ? handles[0] : handles;
 }
@@ -99,6 +112,7 @@ function callOperator(id, ...given) {
 function replay(id) {
   standIn.counts.replays++;
   if (standIn.forgetsToReplay) return;
+  if (!graphs.get(id)) throw new Error("an illegal memory access was encountered");
   const fresh = new Map();
   const current = (value) => (Array.isArray(value) ? value.map(current) : (fresh.get(value?.handle) ?? value));
   for (const { name, args, results } of graphs.get(id)) {
@@ -114,15 +128,21 @@ export const standInGraphs = {
   },
   beginCapture() {
     if (!isOnSideStream) throw new Error("CUDA graphs must be captured on a non-default stream");
-    capture = [];
+    standIn.counts.captures++;
+    [capture, isCaptureBroken] = [[], false];
     return range(graphs.size + 1).find((id) => !graphs.has(id));
   },
   endCapture(id) {
     graphs.set(id, capture);
     capture = undefined;
+    if (isCaptureBroken) throw new Error("operation failed due to a previous error during capture");
   },
   replay,
-  release: (id) => void graphs.delete(id),
+  /** Releasing a graph frees the cuBLAS workspace that all the others use. */
+  release(id) {
+    graphs.delete(id);
+    for (const other of graphs.keys()) graphs.set(other, undefined);
+  },
 };
 
 /** Call it after the engine has started, and before the first operator. */
@@ -136,7 +156,7 @@ export function installStandIn() {
     },
     callOperator,
     free(handles) {
-      for (const handle of handles) onGpu.delete(handle);
+      for (const handle of handles) for (const tagged of [onGpu, sharedHeads]) tagged.delete(handle);
       real.free(handles);
     },
     device: ({ handle }) => (onGpu.has(handle) ? GPU : "cpu"),

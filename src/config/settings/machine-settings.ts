@@ -7,12 +7,31 @@ const LOCAL: Rules = { mayChange: true, perRank: true };
 
 const device = z.string().regex(/^(auto|cpu|cuda(:\d+)?)$/, "expected auto, cpu, cuda or cuda:N");
 
+/** The names that `fastPaths` takes, by the engine's field for each. */
+export const FAST_PATHS = { wideProduct: "fp32-logits", flash: "flash-attention", graphs: "cuda-graphs" } as const;
+const fastPath = `(${Object.values(FAST_PATHS).join("|")})`;
+const fastPaths = z
+  .string()
+  .regex(
+    new RegExp(`^(none|${fastPath}(, ?${fastPath})*)$`),
+    `expected none, or some of ${Object.values(FAST_PATHS).join(", ")}`,
+  )
+  .refine(
+    (list) => !list.includes(FAST_PATHS.graphs) || list.includes(FAST_PATHS.flash),
+    `${FAST_PATHS.graphs} needs ${FAST_PATHS.flash}`,
+  );
+
 export const machine = {
   device: setting(device.default("auto"), "cpu, cuda or cuda:N; auto takes a GPU if there is one", LOCAL),
   dtype: setting(
     z.enum(["auto", "float32", "bfloat16"]).default("auto"),
     "Arithmetic; auto is bfloat16 on a GPU that has it",
     FREE,
+  ),
+  fastPaths: setting(
+    fastPaths.optional(),
+    `What a GPU may use, with commas: ${Object.values(FAST_PATHS).join(", ")}, or none (default: all)`,
+    LOCAL,
   ),
   threads: setting(whole(1).max(1024).optional(), "CPU threads (default: one for each physical core)", LOCAL),
   memoryGb: setting(

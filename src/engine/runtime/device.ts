@@ -1,5 +1,5 @@
 /** Chooses the device, and makes it ready. */
-import { totalmem } from "node:os";
+import { release, totalmem } from "node:os";
 import { phraseOf, UserError } from "../../util/errors.js";
 import { option, phrase } from "../../util/phrase.js";
 import { bridge } from "../tensor/bridge.js";
@@ -33,8 +33,20 @@ export function cudaVersionsText(): string {
 /** The first device that this process opened. */
 let first: "cpu" | "cuda" | undefined;
 
+/** Sets the variables that libtorch reads when it starts CUDA and NCCL. */
+function configureCuda(): void {
+  const { env } = process;
+  // With this value a fault in NCCL is thrown, so that the run can save. torchrun always exports 1, which ends the process.
+  env.TORCH_NCCL_ASYNC_ERROR_HANDLING = "2";
+  // The sampler's cache, in one huge block, takes turns with a pass's many small ones. In fixed segments, one small block
+  // that stays would pin the cache's memory and leave no room for the next cache. WSL is left to libtorch's default.
+  if (env.PYTORCH_ALLOC_CONF === undefined && !/microsoft/i.test(release()))
+    env.PYTORCH_CUDA_ALLOC_CONF ??= "expandable_segments:True";
+}
+
 function loadCuda(): [driver: number, runtime: number] {
   first ??= "cuda";
+  configureCuda();
   try {
     bridge().loadCuda();
     return bridge().cudaVersions();
@@ -57,8 +69,6 @@ function openGpu(index: number): Device {
   }
   const count = bridge().cudaDevices();
   if (index >= count) throw new Error(`CUDA sees ${count} GPUs, and each rank needs its own. Check nvidia-smi`);
-  // NCCL's default ends the process on a fault, before the run can save. This makes it an error that is thrown.
-  process.env.TORCH_NCCL_ASYNC_ERROR_HANDLING ??= "2";
   const capability = bridge().useCuda(index);
   if (major >= 13 && capability < OLDEST_FOR_CUDA_13) {
     throw new Error(

@@ -3,6 +3,7 @@ import { availableParallelism } from "node:os";
 import { setFlagsFromString } from "node:v8";
 import { runInNewContext } from "node:vm";
 import type { MachineSettings } from "../../config/schema.js";
+import { FAST_PATHS } from "../../config/settings/machine-settings.js";
 import { blame, messageOf, must, phraseOf, UserError } from "../../util/errors.js";
 import type { Notify } from "../../util/events.js";
 import { warning } from "../../util/events.js";
@@ -21,6 +22,11 @@ export interface FastPaths {
   graphs?: Graphs;
   /** A product of bf16 matrices with an fp32 result. */
   wideProduct?: boolean;
+}
+
+/** Whether a value of the setting `fastPaths` allows this one. */
+export function allowsPath(allowed: string | undefined, path: keyof FastPaths): boolean {
+  return allowed?.includes(FAST_PATHS[path]) ?? true;
 }
 
 /** Where and how a model computes. */
@@ -58,13 +64,16 @@ async function load(cuda: boolean, localSize: number, notify: Notify): Promise<L
   return torch;
 }
 
-/** Returns the fast paths that a GPU should have. `withProvenPaths` checks them before they are used. */
-async function fastPathsOf(torch: Libtorch, notify: Notify): Promise<FastPaths> {
-  const graphs = await loadGraphs(torch, notify).catch((error: unknown) => {
+/** Returns the fast paths that a GPU should have and may use. `withProvenPaths` checks them before they are used. */
+async function fastPathsOf(torch: Libtorch, allowed: string | undefined, notify: Notify): Promise<FastPaths> {
+  const paths: FastPaths = { wideProduct: allowsPath(allowed, "wideProduct") };
+  if (allowsPath(allowed, "flash")) paths.flash = torch.version.startsWith("2.11.") ? "stretches" : "pages";
+  try {
+    if (allowsPath(allowed, "graphs")) paths.graphs = await loadGraphs(torch, notify);
+  } catch (error) {
     notify(warning(phrase`Decoding without CUDA graphs, which is slower. ${phraseOf(error)}`));
-    return undefined;
-  });
-  return { flash: torch.version.startsWith("2.11.") ? "stretches" : "pages", graphs, wideProduct: true };
+  }
+  return paths;
 }
 
 /** Whether an error says that libtorch's allocator, or a library below it, is out of memory. */
@@ -88,7 +97,7 @@ function residentBytes(budget: number): number {
 /** Sets the engine up if this is its first use, and loads it once for the process. */
 export async function startEngine(settings: MachineSettings, notify: Notify): Promise<Engine> {
   const place = rankEnvironment() ?? { localRank: 0, localSize: 1 };
-  starting ??= load(hasGpu() && settings.device !== "cpu", place.localSize, notify).catch((error: unknown) => {
+  starting ??= load(settings.device !== "cpu" && hasGpu(), place.localSize, notify).catch((error: unknown) => {
     starting = undefined;
     throw error;
   });
@@ -111,6 +120,6 @@ export async function startEngine(settings: MachineSettings, notify: Notify): Pr
     kernels: hasKernels && device.name === "cpu" && dtype === "float32",
     memoryBudget,
     startBytes: residentBytes(memoryBudget),
-    ...(device.isAmpereOrLater && dtype === "bfloat16" && (await fastPathsOf(torch, notify))),
+    ...(device.isAmpereOrLater && dtype === "bfloat16" && (await fastPathsOf(torch, settings.fastPaths, notify))),
   };
 }

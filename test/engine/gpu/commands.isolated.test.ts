@@ -1,5 +1,7 @@
 import { describe, expect, it, vi } from "vitest";
+import { startEngine } from "../../../src/engine/runtime/engine.js";
 import { inspect, train } from "../../../src/index.js";
+import { silent } from "../../../src/util/events.js";
 import { lines } from "../../support/files.js";
 import { gradientOf, oneStep } from "../../support/gpu.js";
 import { largestGap, relativeError } from "../../support/models.js";
@@ -18,7 +20,21 @@ describe("choosing the device", () => {
     standIn.fault = (_, args) => void dtypes.add(args.find((value) => value === "bfloat16"));
     const { memory } = await inspect(smallRun({ device: "auto" }));
     expect([memory.budget, standIn.counts.flash, [...dtypes]]).toEqual([4e9, 0, [undefined]]);
-    expect(process.env.TORCH_NCCL_ASYNC_ERROR_HANDLING).toBe("2");
+  });
+
+  it("has NCCL throw its faults under torchrun too, and segments grow unless the user has set the allocator", async () => {
+    const variablesAfter = async (own) => {
+      const given = {
+        TORCH_NCCL_ASYNC_ERROR_HANDLING: "1",
+        PYTORCH_ALLOC_CONF: own,
+        PYTORCH_CUDA_ALLOC_CONF: undefined,
+      };
+      for (const [name, value] of Object.entries(given)) vi.stubEnv(name, value);
+      await startEngine({ device: "cuda", dtype: "float32" }, silent);
+      return Object.keys(given).map((name) => process.env[name]);
+    };
+    expect(await variablesAfter()).toEqual(["2", undefined, "expandable_segments:True"]);
+    expect(await variablesAfter("max_split_size_mb:512")).toEqual(["2", "max_split_size_mb:512", undefined]);
   });
 
   it("refuses a GPU whose driver is too old, with the cure", async () => {

@@ -10,7 +10,7 @@ import { mapAdapter } from "../../../src/model/nn/lora.js";
 import { termsOf } from "../../../src/objective/terms.js";
 import { microBatches } from "../../../src/policy/micro-batches.js";
 import { backwardPass } from "../../../src/policy/passes.js";
-import { sampleTrees } from "../../../src/rollout/local-sampler.js";
+import { CallQueue } from "../../../src/rollout/local-sampler.js";
 import { stagesFor } from "../../../src/rollout/stages.js";
 import { paths } from "../../../src/rollout/tree.js";
 import { silent } from "../../../src/util/events.js";
@@ -22,7 +22,7 @@ import { standIn } from "../../support/stand-in.js";
 
 const nodesOf = (trees) => trees.flatMap(paths).map((path) => path.at(-1));
 
-async function sampled(family, engine, { thought = 12, lengths = [250, 9, 300] } = {}) {
+async function sampled(family, engine, { thought = 12, lengths = [250, 9, 300], ...queue } = {}) {
   standIn.takesFloat32 = true;
   const model = await load({ model: fixture(family, "model"), adapter: fixture(family, "adapter") }, engine);
   const chat = { ...openChat(await openModel(fixture(family, "model"), undefined, silent), []), stopIds: [] };
@@ -49,7 +49,8 @@ async function sampled(family, engine, { thought = 12, lengths = [250, 9, 300] }
       return output;
     };
   }
-  const trees = await sampleTrees({ model, chat, memory, temperature: 1, topK: 0, topP: 1 }, requests);
+  const sampling = { temperature: 1, topK: 0, topP: 1 };
+  const trees = await new CallQueue({ model, chat, memory }).sample(requests, { sampling, ...queue });
   return { model, trees, blockCalls };
 }
 
@@ -114,6 +115,53 @@ describe.each(TEXT_FAMILIES)("%s", (family) => {
       );
     expect(Math.max(...attending.map((i) => eager.blockCalls[i]))).toBeLessThan(35);
     expect([recorded.replays, recorded.calls < 35]).toEqual([isDynamic ? 0 : 1, !isDynamic]);
+  });
+});
+
+const tokensOf = ({ trees }) => nodesOf(trees).map((node) => node.tokens);
+
+it("gives each head its own keys under a mask, where a last block would have one query", async () => {
+  // The second piece of the prompt has 65 queries, and a mask since it sees the first piece.
+  const long = { lengths: [265], thought: 2 };
+  const [ours, wanted] = [await sampled("llama", GPU_ENGINES[0][1], long), await sampled("llama", cpu, long)];
+  expect(tokensOf(ours)).toEqual(tokensOf(wanted));
+});
+
+it("holds one page for each answer where flash attention has no page table", async () => {
+  const pages = [];
+  standIn.fault = (name, [shape]) => void (name === "zeros" && shape.length === 4 && pages.push(shape[1] / 256));
+  await sampled("llama", GPU_ENGINES[2][1], { lengths: [20, 21] });
+  // Two trees of four answers, and the scratch page.
+  expect(pages).toEqual([9]);
+});
+
+describe("recording graphs", () => {
+  const short = { lengths: [20], thought: 4 };
+  async function sampledWith(inRecording) {
+    const [engine, messages] = [{ ...GPU_ENGINES[1][1] }, []];
+    standIn.fault = (name, args, isRecording) => void (isRecording && name === "silu" && inRecording(args));
+    const ours = await sampled("llama", engine, { ...short, notify: ({ message }) => messages.push(String(message)) });
+    expect(tokensOf(ours)).toEqual(tokensOf(await sampled("llama", cpu, short)));
+    return { messages, keepsGraphs: Boolean(engine.graphs) };
+  }
+
+  it("names the call that broke a capture, and then goes on without graphs", async () => {
+    const messages = [expect.stringContaining("not permitted when stream is capturing")];
+    expect(await sampledWith(([x]) => x.numbers())).toEqual({ messages, keepsGraphs: false });
+  });
+
+  it("is tried again by the next batch if memory ran out", async () => {
+    const runOut = () => {
+      throw new Error("CUDA out of memory");
+    };
+    expect(await sampledWith(runOut)).toEqual({ messages: [expect.stringContaining("of memory")], keepsGraphs: true });
+  });
+
+  it("starts again in a sampler whose workspace went with the graphs of another", async () => {
+    const [engine, longer] = [GPU_ENGINES[1][1], { ...short, thought: 30 }];
+    const [ours] = await Promise.all([sampled("llama", engine, longer), sampled("llama", engine, short)]);
+    expect(standIn.counts.captures).toBe(3);
+    expect(tokensOf(ours)).toEqual(tokensOf(await sampled("llama", cpu, longer)));
   });
 });
 
