@@ -33,14 +33,21 @@ const env = {
   HF_HUB_OFFLINE: "1",
 };
 
-const TESTS = ["model/parity", "rollout/local-sampler", "model/nn/adamw", "objective/loss", "engine/gpu/device.slow"];
-/** Each stage may take its share of the time that is left. The first stage also compiles the engine. */
+const tests = (...names: string[]): string[] => [
+  ...["node_modules/.bin/vitest", "run", "--config", "scripts/gpu-tests.config.ts"],
+  ...names.map((name) => `test/${name}.test.ts`),
+];
+/**
+ * Each stage may take its share of the time that is left. The first stage also compiles the engine. The tests that use the
+ * fast paths come before those in fp32, which use none.
+ */
 const STAGES = [
   { name: "doctor", share: 0.4, command: [process.execPath, "dist/cli/main.js", "doctor", "--device", device] },
+  { name: "training tests", share: 0.35, command: tests("engine/gpu/device.slow") },
   {
-    name: "tests",
-    share: 0.45,
-    command: ["node_modules/.bin/vitest", "run", ...TESTS.map((name) => `test/${name}.test.ts`)],
+    name: "parity tests",
+    share: 0.25,
+    command: tests("model/parity", "rollout/local-sampler", "model/nn/adamw", "objective/loss"),
   },
   {
     name: "benchmark",
