@@ -3,38 +3,48 @@ import { hash, randomUUID } from "node:crypto";
 import { rmSync, statSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { dirname, resolve } from "node:path";
-import type { SamplingSettings, Settings } from "../config/schema.js";
+import type { MachineSettings, SamplingSettings, Settings } from "../config/schema.js";
 import type { VllmServerSettings } from "../config/settings/machine-settings.js";
 import type { Ranks } from "../engine/distributed/ranks.js";
+import { startEngine } from "../engine/runtime/engine.js";
+import { HEAD_MODULE } from "../model/architecture.js";
 import { openAdapter, type StoredAdapter, writeAdapter } from "../model/hub/adapter.js";
 import type { ModelFiles } from "../model/hub/model.js";
+import { ROUNDING_GAP } from "../objective/mismatch.js";
 import type { TargetSequence } from "../objective/terms.js";
 import type { Learner } from "../policy/learner.js";
 import type { ModelSource } from "../policy/load.js";
+import type { LoraPlan } from "../policy/lora-plan.js";
 import type { StepPasses } from "../policy/step-passes.js";
 import type { SamplerChat } from "../rollout/branches.js";
+import type { Prompts } from "../rollout/responses.js";
 import { LORA_RANKS, type ServerNeeds } from "../rollout/vllm/serve-command.js";
-import { NO_IMAGES, refuseStrata, samplingFields } from "../rollout/vllm/vllm-sampler.js";
+import {
+  checkRoom,
+  NO_IMAGES,
+  refuseHighTemperature,
+  refuseStrata,
+  samplingFields,
+} from "../rollout/vllm/vllm-sampler.js";
 import { type ServedAdapter, VllmServer } from "../rollout/vllm/vllm-server.js";
 import { blameAsync, must, UserError } from "../util/errors.js";
 import { type Notify, silent } from "../util/events.js";
 import { cachedFolder } from "../util/folders.js";
 import { largest, mean, range } from "../util/numbers.js";
 import { option, phrase } from "../util/phrase.js";
+import { checkModules, checkStored } from "./vllm-probes.js";
 
-/**
- * The most that the server's log-probabilities may differ from the trainer's, in nats a token. bf16 gives a few
- * hundredths.
- */
-const LARGEST_GAP = 0.15;
+/** A server mostly computes in bf16, whatever the trainer does. */
+const LARGEST_GAP = ROUNDING_GAP.bfloat16;
 /** A check of the server's model samples at most so many sequences, of so many tokens each. */
 const PROBE = { sequences: 16, tokens: 32 };
 
 interface ServingInputs {
   settings: Settings<"train">;
-  stored: { files: ModelFiles };
-  lora: { rank: number } | undefined;
-  prompts: { largestView: number };
+  stored: { files: ModelFiles; adapter?: StoredAdapter };
+  lora: LoraPlan | undefined;
+  prompts: Prompts;
+  evalSets: readonly { prompts: Prompts }[];
   chat: SamplerChat;
   notify: Notify;
 }
@@ -53,7 +63,12 @@ function logprobsFor({ temperature, topK, topP }: SamplingSettings): ServerNeeds
   );
 }
 
-function needsOf({ settings, stored, lora, prompts }: ServingInputs): ServerNeeds {
+/** A starting adapter may also have layers that are not trained. */
+const modulesOf = ({ stored, lora }: ServingInputs): string[] =>
+  stored.adapter?.modules ?? [...must(lora).shapes.keys()];
+
+function needsOf(inputs: ServingInputs): ServerNeeds {
+  const { settings, stored, lora, prompts } = inputs;
   if (!lora)
     throw new UserError(
       phrase`${option("useVllm")} sends the server a LoRA adapter, so it does not take ${option("usePeft", false)}.`,
@@ -62,23 +77,35 @@ function needsOf({ settings, stored, lora, prompts }: ServingInputs): ServerNeed
     throw new UserError(phrase`vLLM takes a ${option("loraR")} of at most ${largest(LORA_RANKS)}.`);
   if (prompts.largestView > 0) throw new UserError(NO_IMAGES);
   refuseStrata(settings);
+  refuseHighTemperature(settings);
   if ((settings.vllmImportanceSamplingClipMin ?? 0) >= (settings.vllmImportanceSamplingClipMax ?? Infinity)) {
     throw new UserError(
       phrase`${option("vllmImportanceSamplingClipMin")} must be below ${option("vllmImportanceSamplingClipMax")}.`,
     );
   }
   const logprobs = settings.vllmImportanceSamplingCorrection ? logprobsFor(settings) : undefined;
-  return { repository: stored.files.repository, loraRank: lora.rank, logprobs };
+  return {
+    repository: stored.files.repository,
+    loraRank: lora.rank,
+    adaptsHead: modulesOf(inputs).includes(HEAD_MODULE),
+    logprobs,
+  };
 }
 
 /** Keeps the server on the weights that are being trained. After an update, the next sample first sends the adapter. */
 export class AdapterSync implements Disposable {
   readonly server: VllmServer;
+  private readonly folder: string;
   private run: string = randomUUID();
   private written?: string;
 
   constructor(private readonly inputs: ServingInputs) {
-    this.server = new VllmServer(inputs.settings, needsOf(inputs), inputs.notify);
+    const { settings, stored, prompts, evalSets, notify } = inputs;
+    this.folder = settings.vllmAdapterFolder ?? tmpdir();
+    this.server = new VllmServer(settings, needsOf(inputs), notify, (server, signal) => {
+      for (const set of [{ prompts }, ...evalSets]) checkRoom(server, set.prompts, settings);
+      return checkModules(server, { modules: modulesOf(inputs), files: stored.files, folder: this.folder }, signal);
+    });
   }
 
   /** Gives all ranks one name for their adapter, so that the server batches their requests together. */
@@ -88,9 +115,9 @@ export class AdapterSync implements Disposable {
 
   /** The first rank that needs the adapter writes it. By then no rank uses the one before, since all meet at an update. */
   async adapterOf({ policy, optimizer }: Learner): Promise<ServedAdapter> {
-    const { settings, stored } = this.inputs;
+    const { stored } = this.inputs;
     const name = `grpo-ma-${this.run}-${optimizer.updates}`;
-    const path = resolve(settings.vllmAdapterFolder ?? tmpdir(), name);
+    const path = resolve(this.folder, name);
     if (path !== this.written) this.removeWritten();
     await blameAsync(phrase`Cannot write the adapter for vLLM in ${option("vllmAdapterFolder")}`, () =>
       cachedFolder(path, silent, async (folder) => writeAdapter(folder, must(policy.adapter), stored.files, 0)),
@@ -154,13 +181,20 @@ function asServed({ tensors }: StoredAdapter): ServedAdapter {
  */
 export async function serveSource(
   { files, adapter }: ModelSource,
-  settings: VllmServerSettings,
+  settings: VllmServerSettings & MachineSettings,
   notify: Notify,
   signal?: AbortSignal,
 ): Promise<{ server: VllmServer; adapter?: () => Promise<ServedAdapter> }> {
   const stored = adapter === undefined ? undefined : await openAdapter(adapter, files.architecture, notify);
-  const server = new VllmServer(settings, { repository: files.repository, loraRank: stored?.rank }, notify);
-  await server.connect(signal);
   const served = stored && asServed(stored);
+  const head = stored?.modules.filter((module) => module === HEAD_MODULE) ?? [];
+  const needs = { repository: files.repository, loraRank: stored?.rank, adaptsHead: head.length > 0 };
+  const server = new VllmServer(settings, needs, notify, async (met, stop) => {
+    if (!stored) return;
+    await startEngine({ ...settings, device: "cpu" }, notify);
+    await checkModules(met, { modules: head, files, folder: tmpdir() }, stop);
+    await checkStored(met, stored, must(served).path, stop);
+  });
+  await server.connect(signal);
   return { server, adapter: served && (async () => served) };
 }

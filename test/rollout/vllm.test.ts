@@ -9,7 +9,7 @@ import { VllmServer } from "../../src/rollout/vllm/vllm-server.js";
 import { dataFile, fixture, lines, scratch, storedFloats } from "../support/files.js";
 import { relativeError } from "../support/models.js";
 import { collector, contentOf, letters, ROWS, smallRun } from "../support/runs.js";
-import { mockVllm, VLLM } from "../support/vllm-mock.js";
+import { isProbe, mockVllm, VLLM } from "../support/vllm-mock.js";
 
 const GAP = "sampling/sampling_logp_difference/max";
 const served = ({ options }, changes) => smallRun({ ...options, loraR: 2, promptsPerStep: 1, maxSteps: 1, ...changes });
@@ -141,7 +141,7 @@ it("ends a node with the token that completes its text, even if the server runs 
 describe("a server in trouble", () => {
   const once = (action) => {
     let seen = 0;
-    return (path) => (path === "/v1/completions" && ++seen === 5 ? action() : undefined);
+    return (path, body) => (path === "/v1/completions" && !isProbe(body) && ++seen === 5 ? action() : undefined);
   };
 
   it.each([
@@ -196,10 +196,10 @@ describe("a server in trouble", () => {
 
   it.each([
     [{ enableLora: false }, {}, "without --enable-lora"],
-    [{ allowsUpdating: false }, {}, "without VLLM_ALLOW_RUNTIME_LORA_UPDATING=1"],
+    [{ allowsUpdating: false }, {}, "UPDATING=1. With --data-parallel-size, it also needs --api-server-count 1"],
     [{ maxLoraRank: 1 }, {}, "too low a --max-lora-rank"],
     [{ isElsewhere: true }, {}, "`vllmAdapterFolder`"],
-    [{ maxModelLen: 8 }, {}, "too low a --max-model-len"],
+    [{ maxModelLen: 8 }, {}, "Give it a --max-model-len of at least"],
     [{ key: "sesame" }, {}, "VLLM_API_KEY"],
     [{ logprobs: "raw" }, { temperature: 0.7 }, "--logprobs-mode processed_logprobs"],
     [{}, { topK: 5 }, "--logprobs-mode raw_logprobs"],
@@ -225,6 +225,7 @@ describe("a server in trouble", () => {
 it.each([
   [{ usePeft: false, loraR: undefined }, "`usePeft: false`"],
   [{ topP: 0.9, temperature: 0.7 }, "`vllmImportanceSamplingCorrection: false`"],
+  [{ temperature: 2.5 }, "`temperature` of at most 2"],
   [{ vllmImportanceSamplingClipMin: 3 }, "must be below"],
   [{ vllmServerBaseUrl: "localhost:8000" }, "such as http://localhost:8000"],
   [{ model: fixture("qwen2_5_vl", "model"), data: fixture("images/rows.jsonl") }, "text only"],

@@ -21,6 +21,9 @@ export const VLLM = json(fixture("vllm-api/schemas.json"));
 const SCHEMAS = new Map(Object.entries(VLLM.requests).map(([path, schema]) => [path, z.fromJSONSchema(schema)]));
 const refusal = (code, message) => [code, { error: { message, code } }];
 
+export const isProbe = (body) =>
+  Boolean(body?.lora_name?.includes("probe") || (body?.prompt && body.logit_bias && body.seed === undefined));
+
 function logSoftmax(values) {
   const most = Math.max(...values);
   const total = Math.log(sum(values.map((value) => Math.exp(value - most))));
@@ -80,14 +83,25 @@ export async function mockVllm(changes = {}) {
     if (adapters.has(lora_name)) return refusal(400, `The lora adapter '${lora_name}' has already been loaded.`);
     if (sent.adapter.rank > flags.maxLoraRank)
       return refusal(500, `LoRA rank ${sent.adapter.rank} is greater than max_lora_rank ${flags.maxLoraRank}.`);
-    adapters.set(lora_name, loadStoredModel(engine, sent, owner));
+    // Like vLLM, the mock accepts an adapter whose layers it leaves out.
+    const isApplied = (module) => !flags.dropsAdapters && (module !== "lm_head" || flags.enableLoraEmbeddingModules);
+    const modules = sent.adapter.modules.filter(isApplied);
+    adapters.set(lora_name, loadStoredModel(engine, { ...sent, adapter: { ...sent.adapter, modules } }, owner));
     return [200, "Success"];
   }
 
   function answer(path, body, { authorization }) {
     if (flags.key && authorization !== `Bearer ${flags.key}`) return [401, { error: "Unauthorized" }];
     if (path === "/v1/models") {
-      return [200, { data: [{ id: name, root: name }, ...[...adapters.keys()].map((id) => ({ id, parent: name }))] }];
+      return [
+        200,
+        {
+          data: [
+            { id: name, root: name, max_model_len: flags.maxModelLen },
+            ...[...adapters.keys()].map((id) => ({ id, parent: name })),
+          ],
+        },
+      ];
     }
     if (!SCHEMAS.has(path) || (path.includes("lora") && !flags.allowsUpdating)) return [404, { detail: "Not Found" }];
     const { error } = SCHEMAS.get(path).safeParse(body);
@@ -97,6 +111,7 @@ export async function mockVllm(changes = {}) {
       return adapters.delete(body.lora_name) ? [200, "Success"] : refusal(404, "");
     const model = body.model === name ? base : adapters.get(body.model);
     if (!model) return refusal(404, `The model \`${body.model}\` does not exist.`);
+    if (body.temperature > 2) return refusal(400, `temperature must be in [0, 2], got ${body.temperature}.`);
     if (body.prompt.length + body.max_tokens > flags.maxModelLen)
       return refusal(400, `This model's maximum context length is ${flags.maxModelLen} tokens.`);
     return [200, { choices: [complete(model, tokenizer, body, flags)] }];
@@ -121,6 +136,7 @@ export async function mockVllm(changes = {}) {
     owner[Symbol.dispose]();
   });
   const options = { useVllm: true, vllmServerBaseUrl: `http://127.0.0.1:${port}` };
-  const sentTo = (path) => requests.filter((request) => request.path === `/v1/${path}`);
+  /** The requests to a path, without those that check at the start whether adapters are applied. */
+  const sentTo = (path) => requests.filter((request) => request.path === `/v1/${path}` && !isProbe(request));
   return { options, flags, adapters, sentTo, stop, start: () => start(port) };
 }

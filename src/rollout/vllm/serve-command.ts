@@ -9,6 +9,8 @@ export interface ServerNeeds {
   repository: Pick<Repository, "id" | "commit">;
   /** The adapter's rank, if the run has an adapter. */
   loraRank?: number;
+  /** Whether the adapter covers the model's head, which vLLM leaves out unless it has a flag. */
+  adaptsHead?: boolean;
   /** Whether log-probabilities must be from before or after temperature and truncation. Absent if either will do. */
   logprobs?: "raw" | "processed";
 }
@@ -16,7 +18,10 @@ export interface ServerNeeds {
 export const shellWord = (word: string): string =>
   /^[\w./:@-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
 
-export function serveCommand({ repository, loraRank, logprobs = "processed" }: ServerNeeds, url: string): string {
+export function serveCommand(
+  { repository, loraRank, adaptsHead, logprobs = "processed" }: ServerNeeds,
+  url: string,
+): string {
   const { hostname, port } = new URL(url);
   // vLLM listens on every interface by default, and anyone who reaches it can load adapters into it.
   const isLocal = /^(localhost|127\.[\d.]+|\[::1\])$/.test(hostname);
@@ -26,6 +31,7 @@ export function serveCommand({ repository, loraRank, logprobs = "processed" }: S
     repository.commit && `--revision ${shellWord(repository.commit)}`,
     port && `--port ${port}`,
     loraRank && `--enable-lora --max-lora-rank ${LORA_RANKS.find((rank) => rank >= loraRank) ?? loraRank}`,
+    adaptsHead && "--enable-lora-embedding-modules",
     `--logprobs-mode ${logprobs}_logprobs --generation-config vllm`,
     isLocal && `--host ${hostname.replace(/[[\]]/g, "")}`,
   ]

@@ -23,6 +23,9 @@ export class VllmRefusal extends UserError {
   }
 }
 
+/** Each of several API servers would know only the adapters that were sent to it, so vLLM loads none at run time there. */
+export const ONE_FRONT_END = "With --data-parallel-size, it also needs --api-server-count 1";
+
 /** vLLM's words for a flag that is missing, and what they mean for a run. Some come with status 500. */
 const CAUSES: [RegExp, Wording][] = [
   [/LoRA is not enabled/, "was started without --enable-lora"],
@@ -30,16 +33,20 @@ const CAUSES: [RegExp, Wording][] = [
   [
     /No adapter found for/,
     phrase`cannot see the adapter's folder. In training, set ${option("vllmAdapterFolder")} to one that both
-        see under the same path`,
+        see under the same path. To check an adapter on lm_head, other commands need such a folder in TMPDIR`,
   ],
   [/maximum context length|max_model_len/, "has too low a --max-model-len for the prompt and its response"],
 ];
 
 function causeOf(path: string, status: number, said: string): Wording | undefined {
   const known = CAUSES.find(([words]) => words.test(said))?.[1];
+  // A server that is up gives 500 for any adapter that it cannot load. With a dead engine, it is about to exit.
+  if (!known && status === 500 && path === "load_lora_adapter" && !/EngineDead|EngineCore encountered/.test(said))
+    return "could not load the adapter";
   if (known || status >= 500 || status === 408 || status === 429) return known;
   if (status === 401 || status === 403) return "wants its key in VLLM_API_KEY";
-  if (status === 404 && path === "load_lora_adapter") return "was started without VLLM_ALLOW_RUNTIME_LORA_UPDATING=1";
+  if (status === 404 && path === "load_lora_adapter")
+    return `was started without VLLM_ALLOW_RUNTIME_LORA_UPDATING=1. ${ONE_FRONT_END}`;
   return status === 404 && path === "models" ? "lacks the API of `vllm serve`" : `refused /v1/${path}`;
 }
 
@@ -110,13 +117,14 @@ export class VllmClient {
     const attempt = (): Promise<string> => this.send(path, body, patience * (1 + tokens / 1000), signal);
     try {
       const pauses = { retries: Infinity, minTimeout: 50, maxTimeout: 3000, randomize: true };
-      const text = await this.slots(() => retry(attempt, { ...pauses, shouldRetry, signal }));
-      if (failedAt !== undefined) this.isWaiting = false;
-      return text;
+      return await this.slots(() => retry(attempt, { ...pauses, shouldRetry, signal }));
     } catch (error) {
       signal?.throwIfAborted();
       if (error instanceof VllmRefusal) throw error;
       throw new UserError(this.advice(phrase`did not answer for ${patience} s (${reasonOf(error)})`), { cause: error });
+    } finally {
+      // An outage may also end in a refusal, as when a restarted server lacks the adapter. The next one gets a warning too.
+      if (failedAt !== undefined) this.isWaiting = false;
     }
   }
 

@@ -5,16 +5,20 @@
 import { setMaxListeners } from "node:events";
 import type { ResponseSettings, SamplingSettings } from "../../config/schema.js";
 import { must, UserError } from "../../util/errors.js";
+import { largest } from "../../util/numbers.js";
 import { option, phrase } from "../../util/phrase.js";
 import { keyedInteger } from "../../util/random.js";
 import { unlessAborted } from "../../util/turns.js";
 import { type Branch, type Continuation, type SamplerChat, TreeBuilder } from "../branches.js";
 import { treeRequest } from "../requests.js";
+import type { Prompts } from "../responses.js";
 import type { Sampler } from "../sampler.js";
+import { stagesFor, treeSize } from "../stages.js";
 import type { CompletionRequest, ServedAdapter, VllmServer } from "./vllm-server.js";
 
 /** The server takes a `logit_bias` for at most this many tokens. */
 const MOST_BIASED_TOKENS = 1024;
+const HIGHEST_TEMPERATURE = 2;
 
 export const NO_IMAGES = phrase`${option("useVllm")} takes text only, and these prompts have images. Leave it out.`;
 
@@ -27,6 +31,35 @@ export function refuseStrata({ siblingSampling }: SamplingSettings): void {
   );
 }
 
+export function refuseHighTemperature({ temperature }: SamplingSettings): void {
+  if (temperature <= HIGHEST_TEMPERATURE) return;
+  throw new UserError(phrase`vLLM takes a ${option("temperature")} of at most ${HIGHEST_TEMPERATURE}.`, {
+    code: "BAD_OPTION",
+  });
+}
+
+/** The most tokens in a response, or in one turn of an episode. */
+const turnTokens = (sections: readonly string[], settings: ResponseSettings): number =>
+  treeSize(stagesFor(sections, settings)).pathTokens;
+
+/** Throws unless the server has room for the longest of some prompts, and for a whole turn after it. */
+export function checkRoom(
+  server: VllmServer,
+  { longest, sections }: Pick<Prompts, "longest" | "sections">,
+  settings: ResponseSettings,
+): void {
+  const turn = largest(sections.map((own) => turnTokens(own, settings)));
+  const room = server.maxModelLen - turn;
+  if (longest <= room) return;
+  const shorter = room > 0 ? option("maxPromptTokens", room) : phrase`a lower ${option("maxThoughtTokens")}`;
+  throw new UserError(
+    server.client.advice(
+      phrase`takes ${server.maxModelLen} tokens, and a prompt of ${longest} may get a response of ${turn}. Give it a
+          --max-model-len of at least ${longest + turn}, or pass ${shorter}`,
+    ),
+  );
+}
+
 export interface VllmSampling {
   server: VllmServer;
   /** Gives the adapter with the present weights. Without an adapter, the base model samples. */
@@ -36,7 +69,10 @@ export interface VllmSampling {
 }
 
 /** States every field that the server would otherwise take from the model's generation_config.json. */
-export function samplingFields({ temperature, topK, topP }: SamplingSettings, chat: SamplerChat): object {
+export function samplingFields(
+  { temperature, topK, topP }: SamplingSettings,
+  chat: Pick<SamplerChat, "stopIds" | "bannedIds">,
+): object {
   return {
     temperature,
     top_k: topK,
@@ -84,6 +120,9 @@ export function vllmSampler(inputs: VllmSampling): Sampler {
     async sample(prompts, shape, { sampling, signal: stop, onTree }) {
       const shared = samplingFields(sampling, chat);
       if (prompts.some(({ views }) => views?.length)) throw new UserError(NO_IMAGES);
+      refuseHighTemperature(sampling);
+      for (const { tokens, task } of prompts.toSorted((a, b) => b.tokens.length - a.tokens.length))
+        checkRoom(server, { longest: tokens.length, sections: [task.sections] }, settings);
       const adapter = prompts.length > 0 ? await inputs.adapter?.() : undefined;
       const ended = new AbortController();
       const signal = AbortSignal.any([ended.signal, ...(stop ? [stop] : [])]);
@@ -107,7 +146,10 @@ export function vllmSampler(inputs: VllmSampling): Sampler {
       try {
         return await Promise.all(
           prompts.map(async (prompt) => {
-            const request = treeRequest(prompt, shape, settings, chat);
+            // An episode ends where its next turn might not fit on the server.
+            const lastStart = server.maxModelLen - turnTokens(prompt.task.sections, settings);
+            const contextLength = Math.min(chat.contextLength ?? Infinity, lastStart + 1);
+            const request = treeRequest(prompt, shape, settings, { ...chat, contextLength });
             const { tree, ...start } = new TreeBuilder(request.stages, chat).start(request);
             if (adapter?.policyVersion !== undefined) tree.policyVersion = adapter.policyVersion;
             await grow([], start);

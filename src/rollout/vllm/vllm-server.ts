@@ -1,4 +1,5 @@
 /** A vLLM server as a run uses it: it checks the server, keeps the current adapter on it, and asks for tokens. */
+import { randomUUID } from "node:crypto";
 import { z } from "zod";
 import type { VllmServerSettings } from "../../config/settings/machine-settings.js";
 import { must, UserError } from "../../util/errors.js";
@@ -6,7 +7,7 @@ import type { Notify } from "../../util/events.js";
 import { note } from "../../util/events.js";
 import { unlessAborted } from "../../util/turns.js";
 import { type ServerNeeds, serveCommand, shellWord } from "./serve-command.js";
-import { VllmClient, VllmRefusal } from "./vllm-client.js";
+import { ONE_FRONT_END, VllmClient, VllmRefusal } from "./vllm-client.js";
 
 /** A folder in PEFT's format. The server caches prefixes by name, so other weights need another name. */
 export interface ServedAdapter {
@@ -27,8 +28,14 @@ export type CompletionRequest = { prompt: number[]; max_tokens: number } & Recor
 const MOST_RELOADS = 3;
 const UNLOAD_SECONDS = 5;
 
+const listedModel = z.object({
+  id: z.string(),
+  root: z.string().nullish(),
+  parent: z.string().nullish(),
+  max_model_len: z.number().nullish(),
+});
 const modelList = z.object({
-  data: z.array(z.object({ id: z.string(), root: z.string().nullish(), parent: z.string().nullish() })).min(1),
+  data: z.array(listedModel).min(1),
 });
 const choice = z
   .object({ token_ids: z.array(z.int().min(0)).min(1), logprobs: z.object({ token_logprobs: z.array(z.number()) }) })
@@ -41,21 +48,27 @@ function isSameModel(a: string, b: string): boolean {
   return first.endsWith(second) || second.endsWith(first);
 }
 
+const isUnknownModel = (error: unknown): boolean => error instanceof VllmRefusal && error.status === 404;
+
 export class VllmServer implements Disposable {
   readonly client: VllmClient;
+  /** The most tokens that a prompt and its response may have there. */
+  maxModelLen = Infinity;
   private baseModel = "";
   /** The adapter that was sent last. `signal` is that of the request which sends it. */
   private loaded?: { adapter: ServedAdapter; done: Promise<void>; signal: AbortSignal };
 
+  /** `checkRun` throws if the server does not suit the run's prompts or adapters. It is called each time that a server is met. */
   constructor(
     settings: VllmServerSettings,
     private readonly needs: ServerNeeds,
     private readonly notify: Notify,
+    private readonly checkRun?: (server: VllmServer, signal?: AbortSignal) => Promise<void>,
   ) {
     this.client = new VllmClient(settings, serveCommand(needs, settings.vllmServerBaseUrl), notify);
   }
 
-  /** Waits for the server, and checks what can be checked without an adapter. */
+  /** Waits for the server, and checks that it can serve this run. */
   async connect(signal?: AbortSignal): Promise<void> {
     const { client, needs } = this;
     const { data } = this.read(modelList, await client.ask("models", undefined, signal), "a list of models");
@@ -67,7 +80,13 @@ export class VllmServer implements Disposable {
       throw new UserError(client.advice(`serves ${bases[0]?.root ?? bases[0]?.id}, and not ${id}. ${otherwise}`));
     }
     this.baseModel = served.id;
-    if (!needs.logprobs) return;
+    this.maxModelLen = served.max_model_len ?? Infinity;
+    if (needs.logprobs) await this.checkLogprobs(signal);
+    await this.checkRun?.(this, signal);
+  }
+
+  private async checkLogprobs(signal?: AbortSignal): Promise<void> {
+    const { client, needs } = this;
     // With one token allowed, only a processed log-probability is 0.
     const probe = { prompt: [0], max_tokens: 1, temperature: 1, allowed_token_ids: [1] };
     const [logprob] = (await this.tokensFrom(this.baseModel, probe, signal)).logprobs;
@@ -77,6 +96,31 @@ export class VllmServer implements Disposable {
         client.advice(`gives ${mode} log-probabilities, and these settings need ${needs.logprobs} ones`),
       );
     }
+  }
+
+  /** Gives the answers to one request from the base model and from the adapter in `path`, which does not stay loaded. */
+  async withoutAndWith(
+    path: string,
+    request: CompletionRequest,
+    signal?: AbortSignal,
+  ): Promise<[Completion, Completion]> {
+    const adapter = { name: `grpo-ma-probe-${randomUUID()}`, path };
+    await this.load(adapter, signal);
+    try {
+      return [
+        await this.tokensFrom(this.baseModel, request, signal),
+        await this.tokensFrom(adapter.name, request, signal),
+      ];
+    } catch (error) {
+      throw isUnknownModel(error) ? this.keepsLosing(error) : error;
+    } finally {
+      await this.unload(adapter);
+    }
+  }
+
+  private keepsLosing(cause: unknown): UserError {
+    const fault = `lacks an adapter that it has just loaded, as when several servers share one address. ${ONE_FRONT_END}`;
+    return new UserError(this.client.advice(fault), { cause });
   }
 
   /** Asks the base model for tokens, or else `adapter`, which then replaces the adapter that the server had. */
@@ -102,7 +146,8 @@ export class VllmServer implements Disposable {
       try {
         return await this.tokensFrom(adapter.name, request, signal);
       } catch (error) {
-        if (!(error instanceof VllmRefusal && error.status === 404) || reloads++ === MOST_RELOADS) throw error;
+        if (!isUnknownModel(error)) throw error;
+        if (reloads++ === MOST_RELOADS) throw this.keepsLosing(error);
         if (this.loaded !== loaded) continue;
         // The server has been started again, perhaps with other flags. The first request to notice acts for all.
         this.notify(note("The vLLM server has lost the adapter, so it is sent again."));
@@ -131,7 +176,7 @@ export class VllmServer implements Disposable {
     await this.load(adapter, signal);
   }
 
-  private async load({ name, path }: ServedAdapter, signal: AbortSignal): Promise<void> {
+  private async load({ name, path }: ServedAdapter, signal?: AbortSignal): Promise<void> {
     try {
       await this.client.ask("load_lora_adapter", { lora_name: name, lora_path: path }, signal);
     } catch (error) {
@@ -141,11 +186,9 @@ export class VllmServer implements Disposable {
   }
 
   /** Unloading may fail harmlessly: another rank may have done it, and the server evicts adapters that nothing uses. */
-  private async unload(): Promise<void> {
-    if (!this.loaded) return;
-    await this.client
-      .send("unload_lora_adapter", { lora_name: this.loaded.adapter.name }, UNLOAD_SECONDS)
-      .catch(() => {});
+  private async unload(adapter = this.loaded?.adapter): Promise<void> {
+    if (!adapter) return;
+    await this.client.send("unload_lora_adapter", { lora_name: adapter.name }, UNLOAD_SECONDS).catch(() => {});
   }
 
   [Symbol.dispose](): void {
