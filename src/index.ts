@@ -29,6 +29,7 @@ export {
   defineTask,
   type Message,
   type Reward,
+  type RolloutCall,
   type Sample,
   type Score,
   type Task,

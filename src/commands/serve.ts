@@ -43,8 +43,8 @@ async function start<Row>(options: ServeOptions<Row>, hooks: WatchedHooks): Prom
   using resources = new Resources();
   const planned = { ...promptsOf([], task), longest: Math.min(PLANNED_TOKENS, promptLimit) };
   const { sampler } = resources.use(await openModel(spec, text, planned, hooks)).responder(settings);
-  const { tools, mcpServers, respond } = task.task;
-  const hasEpisodes = [tools, mcpServers, respond, settings.tools].some(Boolean);
+  const { tools, mcpServers, respond, rollout } = task.task;
+  const hasEpisodes = [tools, mcpServers, respond, rollout, settings.tools].some(Boolean);
   const answer = completions({
     chat: text.chat,
     settings,

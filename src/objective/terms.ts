@@ -31,10 +31,12 @@ type Reduction = Pick<ObjectiveSettings, "lossType" | "maskTruncatedCompletions"
   Partial<Pick<ObjectiveSettings, "answerWeight">> & { useVllm?: boolean };
 
 /** The terms of a step, by their nodes. */
-type Terms = ReadonlyMap<TreeNode, Term>;
+type Terms = ReadonlyMap<TreeNode, Term[]>;
+
+const defined = (terms: readonly (Term | undefined)[]): Term[] => terms.filter((term) => term !== undefined);
 
 const tokensIn = (nodes: readonly TreeNode[], terms: Terms): number =>
-  sum(nodes.map((node) => terms.get(node)?.positions.length ?? 0));
+  sum(nodes.flatMap((node) => terms.get(node) ?? []).map(({ positions }) => positions.length));
 
 /** The parts of one tree over which the loss takes a mean. Each part is a node, or with `answerWeight` "tokens" a response. */
 interface TreeParts {
@@ -71,22 +73,27 @@ function weigh(trees: readonly TreeParts[], prompts: number, terms: Terms, { los
   }
 }
 
-function termOf(tree: Tree, path: readonly TreeNode[], settings: Reduction, isStale: boolean): Term | undefined {
-  const { logprobs, advantage, finish } = must(path.at(-1));
-  const tokens = [...tree.tokens, ...path.flatMap((node) => node.tokens)];
-  const positions = logprobs.flatMap((logprob, i) => (logprob === null ? [] : [tokens.length - logprobs.length + i]));
-  if (positions.length === 0 || (settings.maskTruncatedCompletions && finish === "length")) return undefined;
-  const sampled = logprobs.filter((logprob) => logprob !== null);
-  return {
-    tokens,
-    positions,
-    thought: tree.children.indexOf(must(path[0])),
-    level: path.length - 1,
-    advantage,
-    weight: 0,
-    // The weights that sampled a stale tree are gone, so only the sampler's log-probabilities can stand for them.
-    ...(isStale ? { old: sampled } : settings.useVllm ? { sampled } : { decoded: sampled }),
-  };
+/** A node's term, followed by one for each of its `sequences`. One with no sampled token is undefined. */
+function termsAt(tree: Tree, path: readonly TreeNode[], settings: Reduction, isStale: boolean): (Term | undefined)[] {
+  const { logprobs: own, sequences = [], advantage, finish } = must(path.at(-1));
+  if (settings.maskTruncatedCompletions && finish === "length") return [];
+  const whole = { tokens: [...tree.tokens, ...path.flatMap((node) => node.tokens)], logprobs: own };
+  return [whole, ...sequences].map(({ tokens, logprobs }) => {
+    const start = tokens.length - logprobs.length;
+    const positions = logprobs.flatMap((logprob, i) => (logprob === null ? [] : [start + i]));
+    if (positions.length === 0) return undefined;
+    const sampled = logprobs.filter((logprob) => logprob !== null);
+    return {
+      tokens,
+      positions,
+      thought: tree.children.indexOf(must(path[0])),
+      level: path.length - 1,
+      advantage,
+      weight: 0,
+      // The weights that sampled a stale tree are gone, so only the sampler's log-probabilities can stand for them.
+      ...(isStale ? { old: sampled } : settings.useVllm ? { sampled } : { decoded: sampled }),
+    };
+  });
 }
 
 /**
@@ -105,10 +112,7 @@ export function termsOf(
   const { answerWeight = 1 } = settings;
   const byTree = trees.map((tree) => {
     const isStale = policyVersion !== undefined && (tree.policyVersion ?? policyVersion) !== policyVersion;
-    return paths(tree).flatMap((path): [TreeNode, Term][] => {
-      const term = termOf(tree, path, settings, isStale);
-      return term ? [[must(path.at(-1)), term]] : [];
-    });
+    return paths(tree).map((path) => ({ node: must(path.at(-1)), found: termsAt(tree, path, settings, isStale) }));
   });
   const partsByTree = trees.map((tree, i): TreeParts[] => {
     const own = typeof limits === "function" ? limits(i) : limits;
@@ -119,10 +123,13 @@ export function termsOf(
       factor: level > 0 && level === all.length - 1 ? answerWeight : 1,
     }));
   });
-  const terms = new Map(byTree.flat());
+  const terms = new Map(byTree.flat().map(({ node, found }) => [node, defined(found)]));
   for (const level of range(Math.max(0, ...partsByTree.map((own) => own.length)))) {
     const ofLevel = partsByTree.flatMap((own) => own[level] ?? []);
     weigh(ofLevel, trees.length, terms, settings);
   }
-  return byTree.map((pairs) => pairs.map(([, term]) => term));
+  // A tree's own terms stay together, depth first, so that its micro-batches share their prefixes.
+  return byTree.map((nodes) =>
+    defined([...nodes.map(({ found }) => found[0]), ...nodes.flatMap(({ found }) => found.slice(1))]),
+  );
 }

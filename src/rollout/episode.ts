@@ -62,7 +62,7 @@ const hasBigint = (value: unknown): boolean =>
   typeof value === "object" ? Object.values(value ?? {}).some(hasBigint) : typeof value === "bigint";
 
 /** Messages are plain JSON, so arguments with an integer too large for a number are kept as text, as OpenAI writes them. */
-const recorded = ({ id, name, arguments: input }: WrittenCall & { id: string }): ToolCall => ({
+export const recordedCall = ({ id, name, arguments: input }: WrittenCall & { id: string }): ToolCall => ({
   id,
   type: "function",
   function: { name, arguments: hasBigint(input) ? stringifyExact(input) : input },
@@ -147,6 +147,6 @@ export class Episode {
       ...call,
       id: call.id?.match(/^[a-z\d]{9}$/i)?.[0] ?? `call${String(earlier + i + 1).padStart(5, "0")}`,
     }));
-    return { turn: { role: "assistant", content: thought + content, tool_calls: calls.map(recorded) }, calls };
+    return { turn: { role: "assistant", content: thought + content, tool_calls: calls.map(recordedCall) }, calls };
   }
 }

@@ -1,6 +1,8 @@
 /** From a tree's leaves to the responses that rewards read. */
 
+import type { ResponseSettings } from "../config/schema.js";
 import type { Size } from "../images/picture.js";
+import type { Chat } from "../model/chat/chat.js";
 import type { Agent } from "../scoring/agents/agent.js";
 import { moveCoordinates } from "../scoring/coordinates.js";
 import { imageSizes, type Response, type TaskRow } from "../scoring/rewards/call.js";
@@ -8,12 +10,21 @@ import { splitResponse } from "../scoring/sections.js";
 import type { Sample, Score } from "../scoring/task.js";
 import { must } from "../util/errors.js";
 import type { SamplerChat, TreeRequest } from "./branches.js";
-import { leafPaths, OUTCOME, type Tree, type TreeNode } from "./tree.js";
+import { leafPaths, OUTCOME, PROGRAM, type Tree, type TreeNode } from "./tree.js";
+
+/** How a model is prompted, short of its weights. */
+export interface Prompting {
+  chat: Chat;
+  settings: ResponseSettings & { systemPrompt?: string };
+  encode(row: TaskRow): Prompt;
+}
 
 /** A row, ready for the model. */
 export interface Prompt extends TaskRow, Pick<TreeRequest, "tokens" | "views" | "started"> {
   /** The first image's size in the model's coordinates, if the task's responses hold any. */
   frame?: Size;
+  /** Set if the task's `rollout` runs the row. It has no tokens or messages until that has made its first call. */
+  program?: Prompting & { firstPromptTokens: number };
 }
 
 /** Prompts that are encoded when they are asked for. */
@@ -52,6 +63,11 @@ export function responseOf(prompt: Prompt, path: readonly TreeNode[], chat: Samp
   const completion = inPixels(end?.completion ?? started + sampled());
   const turns = end && path.flatMap((node) => node.messages ?? []);
   const response = writtenResponse(prompt, { completion, turns, state: end?.[OUTCOME] });
+  const run = end?.[PROGRAM];
+  if (run) {
+    const messages = structuredClone([...run.opening, ...(turns ?? [])]);
+    Object.assign(response.sample, { messages, result: run.result });
+  }
   return {
     ...response,
     tokens,
@@ -81,7 +97,7 @@ function responsesByLeaf({ prompt, tree }: PromptTree, chat: SamplerChat): Map<T
   if (known) return known;
   const [byEnd, byLeaf] = [new Map<TreeNode, Response>(), new Map<TreeNode, Response>()];
   for (const path of leafPaths(tree)) {
-    const last = must(path.findLast((node) => node.tokens.length > 0));
+    const last = must(path.findLast((node) => node.tokens.length > 0 || node[PROGRAM]));
     if (!byEnd.has(last)) byEnd.set(last, responseOf(prompt, path, chat));
     byLeaf.set(must(path.at(-1)), must(byEnd.get(last)));
   }

@@ -1,8 +1,15 @@
 /** The record of what was sampled for one prompt, as rollouts.jsonl stores it. */
 import type { Message } from "../model/chat/message.js";
+import { sum } from "../util/numbers.js";
 
 /** The key of an environment's last state, which JSON leaves out of the record. */
 export const OUTCOME = Symbol("outcome");
+
+/** The key of what only the rewards need of an episode of a task's `rollout`. */
+export const PROGRAM = Symbol("program");
+
+/** Tokens from the start of a prompt on. Only those that the model sampled have a log-probability. */
+export type Transcript = Pick<TreeNode, "tokens" | "logprobs">;
 
 export interface Tree {
   /** The prompt's tokens, as the model sees them. */
@@ -27,6 +34,10 @@ export interface TreeNode {
   /** In the node where an episode ends: the whole text of the model's last turn. */
   completion?: string;
   [OUTCOME]?: unknown;
+  /** In a leaf: the messages of the program's first call, and what it returned. */
+  [PROGRAM]?: { opening: Message[]; result: unknown };
+  /** A program's calls that do not go on from the tokens above, such as a summary's. They share this node's advantage. */
+  sequences?: Transcript[];
   /** Mean entropy of the distributions that its tokens were drawn from. */
   entropy: number;
   advantage: number;
@@ -66,5 +77,21 @@ export function leafPaths(tree: Tree): TreeNode[][] {
 }
 
 export function sampledCount(node: TreeNode): number {
-  return node.logprobs.filter((logprob) => logprob !== null).length;
+  return sum([node, ...(node.sequences ?? [])].map(({ logprobs }) => logprobs.filter((one) => one !== null).length));
+}
+
+export function commonStart([first = [], ...others]: readonly (readonly number[])[]): number[] {
+  const end = first.findIndex((token, i) => others.some((other) => other[i] !== token));
+  return first.slice(0, end < 0 ? undefined : end);
+}
+
+/** The tree's children as they stand under a root of only its first `length` tokens. */
+export function childrenUnder({ tokens, children }: Tree, length: number): TreeNode[] {
+  const moved = tokens.slice(length);
+  if (moved.length === 0) return [...children];
+  return children.map((node) => ({
+    ...node,
+    tokens: [...moved, ...node.tokens],
+    logprobs: [...moved.map(() => null), ...node.logprobs],
+  }));
 }

@@ -28,6 +28,8 @@ export const evaluatedRow = z.object({
   turns: z.array(turnMessage).optional(),
   /** What an episode left of the task's environment. */
   state: z.unknown().optional(),
+  /** What the task's `rollout` returned. */
+  result: z.unknown().optional(),
   completion: z.string(),
   answer: z.string(),
   reward: z.number().nullable(),

@@ -15,7 +15,8 @@ export const callable = z.custom((value) => typeof value === "function", "expect
 const taskShape = z
   .object(
     {
-      prompt: callable,
+      prompt: callable.optional(),
+      rollout: callable.optional(),
       rewards: z.record(z.string(), callable).optional(),
       batchRewards: z.record(z.string(), callable).optional(),
       pure: z.union([z.boolean(), z.array(z.string())], "expected true, or the names of rewards").optional(),
@@ -42,6 +43,10 @@ const taskShape = z
     },
     "expected a task, { prompt, rewards }, as the default export",
   )
+  .refine(({ prompt, rollout }) => !prompt !== !rollout, {
+    path: ["prompt"],
+    error: "expected a function, or else a rollout, and not both",
+  })
   .refine(({ rewards, batchRewards }) => rewards ?? batchRewards, {
     path: ["rewards"],
     error: "expected functions by name, here or in batchRewards",

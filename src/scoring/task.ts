@@ -26,6 +26,8 @@ export interface Sample<Row = AnyRow> {
   messages: Message[];
   /** What the episode left of the task's `environment`. */
   state?: Untyped;
+  /** What the task's `rollout` returned. */
+  result?: Untyped;
 }
 
 /** `true` and `false` count as 1 and 0; `null` abstains. */
@@ -38,9 +40,21 @@ export interface Score {
   rewards: Record<string, number | null>;
 }
 
+/** What a task's `rollout` gets. The endpoint is OpenAI-compatible, and the key is valid for this episode alone. */
+export interface RolloutCall<Row = AnyRow> {
+  row: Row;
+  baseURL: string;
+  apiKey: string;
+  model: string;
+  /** Aborts when the episode has ended or the run stops. */
+  signal: AbortSignal;
+}
+
 export interface Task<Row = AnyRow> {
   /** The user's message, or the whole conversation so far. */
-  prompt(row: Row): string | (Message | WrittenMessage)[];
+  prompt?(row: Row): string | (Message | WrittenMessage)[];
+  /** Takes the place of `prompt`: runs one episode of the user's own program against the model, and gives its result. */
+  rollout?(episode: RolloutCall<Row>): unknown;
   /** Functions by name. The one named `accuracy` is what evaluation and pass@k report, or else the total is. */
   rewards?: Record<string, Reward<Row>>;
   /** Rewards that take all of a step's samples at once, and return a value for each. */

@@ -9,13 +9,16 @@ import { messageOf, phraseOf, UserError } from "../util/errors.js";
 import { type Notify, warning } from "../util/events.js";
 import { phrase } from "../util/phrase.js";
 import { ApiError, parseRequest } from "./request.js";
-import { type Answerer, Chunks, wholeBody } from "./wire.js";
+import { type Answerer, Chunks, type Completion, wholeBody } from "./wire.js";
 
 const MOST_BODY_BYTES = 16 * 2 ** 20;
 /** The most requests that are being read, waiting or being answered, and the most bytes of their bodies together. */
 const QUEUE = { requests: 256, bytes: 8 * MOST_BODY_BYTES };
 /** A client has this many milliseconds to send its request, so that one which stalls gives up its place. */
 const REQUEST_TIMEOUT = 60_000;
+
+/** Node's `fetch` gives up after five silent minutes, so a request that is still under way is sent a blank this often. */
+const HEARTBEAT = 60_000;
 
 const LOOPBACK = new BlockList();
 LOOPBACK.addSubnet("127.0.0.0", 8);
@@ -78,10 +81,8 @@ function admission({ requests, bytes }: typeof QUEUE): RequestHandler {
   };
 }
 
-function sendEvent(response: Response, data: string): void {
-  if (!response.headersSent) response.set({ "content-type": "text/event-stream", "cache-control": "no-cache" });
-  response.write(`data: ${data}\n\n`);
-}
+const EVENTS = "text/event-stream";
+const sendEvent = (response: Response, data: string): void => void response.write(`data: ${data}\n\n`);
 
 async function complete(answer: Answerer, model: string, incoming: Request, response: Response): Promise<void> {
   const request = parseRequest(incoming.body);
@@ -89,13 +90,15 @@ async function complete(answer: Answerer, model: string, incoming: Request, resp
   const left = new AbortController();
   if (response.destroyed) return;
   response.once("close", () => left.abort());
-  if (!request.stream) return void response.json(wholeBody(await answer(request, left.signal), model));
-  // The headers go with the first chunk, so that a request which is refused still gets its status.
+  // The headers go with the first byte, so that a request which is refused still gets its status.
+  response.set({ "content-type": request.stream ? EVENTS : "application/json", "cache-control": "no-cache" });
+  const heartbeat = setInterval(() => response.write("\n"), HEARTBEAT);
+  // A write after the end would fail, so the beat stops as soon as there is an answer.
+  const answered = (onPartial?: Parameters<Answerer>[2]): Promise<Completion> =>
+    answer(request, left.signal, onPartial).finally(() => clearInterval(heartbeat));
+  if (!request.stream) return void response.end(JSON.stringify(wholeBody(await answered(), model)));
   const chunks = new Chunks(model, (chunk) => sendEvent(response, JSON.stringify(chunk)));
-  chunks.end(
-    await answer(request, left.signal, (index, partial) => chunks.add(index, partial)),
-    request.stream.hasUsage,
-  );
+  chunks.end(await answered((index, partial) => chunks.add(index, partial)), request.stream.hasUsage);
   sendEvent(response, "[DONE]");
   response.end();
 }
@@ -109,7 +112,8 @@ function sendError(error: unknown, response: Response, notify: Notify): void {
   const type = status === 429 ? "rate_limit_error" : status < 500 ? "invalid_request_error" : "server_error";
   const details = error instanceof ApiError ? error.details : {};
   const body = { error: { message: messageOf(error), type, param: null, code: null, ...details } };
-  if (!response.headersSent) return void response.status(status).json(body);
+  if (!response.headersSent) return void response.status(status).type("json").json(body);
+  if (!response.get("content-type")?.startsWith(EVENTS)) return void response.end(JSON.stringify(body));
   sendEvent(response, JSON.stringify(body));
   response.end();
 }

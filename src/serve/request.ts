@@ -71,6 +71,8 @@ const tool = z.object({
     name: z.string().regex(/^[\w.:-]{1,128}$/, "expected a name of letters, digits, _ and -"),
     description: unset(z.string()),
     parameters: unset(jsonObject),
+    // Transformers adds the schema of a Python function's result.
+    return: jsonObject.optional(),
   }),
 });
 
@@ -179,10 +181,12 @@ function conversationOf(written: Body["messages"]): Pick<ChatRequest, "messages"
   return { messages, images };
 }
 
+const NO_PARAMETERS = { type: "object", properties: {} };
+
 function toolsOf({ tools: given = [], tool_choice: choice }: Body): Pick<ChatRequest, "tools" | "forcedCall"> {
-  const tools = given.map(({ type, function: { name, description, parameters } }) => ({
+  const tools = given.map(({ type, function: { name, description = "", parameters = NO_PARAMETERS, ...result } }) => ({
     type,
-    function: { name, description: description ?? "", parameters: parameters ?? { type: "object", properties: {} } },
+    function: { name, description, parameters, ...result },
   }));
   if (choice === "none") return { tools: [] };
   if (choice === undefined || choice === "auto") return { tools };

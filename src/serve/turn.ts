@@ -1,10 +1,8 @@
 /** One turn of the model for a client: from a request to the sampler's prompt and stages, and from its tokens to a reply. */
-import type { ResponseSettings } from "../config/schema.js";
 import { asDrawing, measureImage } from "../images/decode.js";
-import type { Chat } from "../model/chat/chat.js";
 import { type Message, textOf } from "../model/chat/message.js";
 import { TemplateFailure } from "../model/chat/template.js";
-import type { Prompt } from "../rollout/responses.js";
+import type { Prompt, Prompting } from "../rollout/responses.js";
 import type { Stage } from "../rollout/stages.js";
 import { sampledCount, type TreeNode } from "../rollout/tree.js";
 import { moveCoordinates } from "../scoring/coordinates.js";
@@ -17,13 +15,6 @@ import { type Key, keyedInteger } from "../util/random.js";
 import type { History } from "./history.js";
 import { callOpening, type ReplyForm, type ReplyText, readReply, settledText } from "./reply.js";
 import { ApiError, type ChatRequest, invalid } from "./request.js";
-
-/** How a model is prompted, short of its weights. */
-export interface Prompting {
-  chat: Chat;
-  settings: ResponseSettings;
-  encode(row: TaskRow): Prompt;
-}
 
 export interface TurnContext extends Prompting {
   task: LoadedTask;
@@ -39,6 +30,8 @@ export interface TurnContext extends Prompting {
 export interface Reply extends ReplyText {
   calls: { id: string; type: "function"; function: { name: string; arguments: string } }[];
   finish: "stop" | "length" | "tool_calls";
+  /** All that the model wrote, without the token that ends its turn. */
+  text: string;
   /** How many tokens were sampled. */
   tokens: number;
 }
@@ -174,7 +167,13 @@ export class Turn {
     }));
     const isCut = !isWhole && !request.stop.some((mark) => written.includes(mark, forcedText.length));
     const finish = isCut ? "length" : calls.length > 0 ? "tool_calls" : "stop";
-    const reply: Reply = { ...text, calls, finish, tokens: sum(path.map(sampledCount)) };
+    const reply: Reply = {
+      ...text,
+      text: this.form.started + inPixels,
+      calls,
+      finish,
+      tokens: sum(path.map(sampledCount)),
+    };
     if (isWhole && calls.length === all.length && !chat.continues(prompt.messages))
       history?.remember(request, messageIn(reply), [...prompt.tokens, ...tokens]);
     return reply;

@@ -30,7 +30,7 @@ export interface Reading extends Omit<ReadOptions, "split"> {
 
 /** Calls the task's `prompt`, and refuses a row whose missing field would reach the model as the word "undefined". */
 function promptOf(task: Task, row: AnyRow): unknown {
-  const prompt: unknown = task.prompt(row);
+  const prompt: unknown = task.prompt?.(row);
   const shown = typeof prompt === "string" ? prompt : (JSON.stringify(prompt) ?? "undefined");
   if (!shown.includes("undefined") || JSON.stringify(row).includes("undefined")) return prompt;
   const missing = missingFields(task, row);
@@ -63,6 +63,8 @@ export function checkRow(
     } catch (error) {
       throw error instanceof z.core.$ZodError ? new Error(z.prettifyError(error)) : error;
     }
+    // A program writes its own prompts, so its row has no messages.
+    if (task.rollout) return { index, place, data, row, task: loaded, messages: [], sources: [] };
     const written = toMessages(promptOf(task, row));
     const system = systemPrompt ?? task.system;
     if (system !== undefined && written[0]?.role !== "system") written.unshift({ role: "system", content: system });

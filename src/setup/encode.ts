@@ -89,8 +89,20 @@ function warnOfUnreadKwargs({ templateKwargs = {} }: TaskRow, { chat, notify }: 
   }
 }
 
+/** Whether the row is run by its task's `rollout`. A conversation that is given to such a task's model is not. */
+const isProgram = ({ task, messages }: TaskRow): boolean => task.task.rollout !== undefined && messages.length === 0;
+
+/** A program's prompts are not known until it runs, so memory is planned for a first one of this many tokens. */
+const firstPromptTokens = (context: PromptContext): number =>
+  context.settings.maxPromptTokens ?? Math.min(1024, promptLimit(context));
+
 export function encodePrompt(row: TaskRow, context: PromptContext): Prompt {
-  const { chat, architecture } = context;
+  const { chat, architecture, settings } = context;
+  if (isProgram(row)) {
+    const encode = (call: TaskRow): Prompt => encodePrompt(call, context);
+    const program = { chat, settings, encode, firstPromptTokens: firstPromptTokens(context) };
+    return { ...row, tokens: [], started: "", program };
+  }
   warnOfUnreadKwargs(row, context);
   if (isFarTooLong(row, context)) throw overLimit(row, promptLimit(context));
   return onRow(row, () => {
@@ -189,6 +201,7 @@ export function encodePrompts({ dataset, indices }: Selection, context: PromptCo
   const sizes = bounds.toSorted();
   const measuredFrom = sizes.at(-MEASURED) ?? 0;
   const added = new Map<number, number>();
+  const ofPrograms = new Set<number>();
   const skipped: string[] = [];
   const warnings = new Set<Wording>();
   let [longest, measured] = [0, 0];
@@ -196,9 +209,15 @@ export function encodePrompts({ dataset, indices }: Selection, context: PromptCo
     const [bytes, pattern] = [must(bounds[at]), must(dataset.patterns[index])];
     const mayBeOver = (): boolean => bytes === 0 || bytes + (added.get(pattern) ?? Infinity) > limit;
     const isAmongLongest = (): boolean => bytes > measuredFrom || (bytes === measuredFrom && measured++ < MEASURED);
+    if (ofPrograms.has(pattern)) return true;
     const isEncoded = added.has(pattern) && (mayBeOver() || isAmongLongest());
     if (added.has(pattern) && !isEncoded) return true;
     const row = dataset.row(index);
+    if (isProgram(row)) {
+      ofPrograms.add(pattern);
+      longest = Math.max(longest, firstPromptTokens(context));
+      return true;
+    }
     if (isFarTooLong(row, context)) {
       if (settings.longPrompts !== "skip") throw overLimit(row, limit);
       skipped.push(row.place);

@@ -27,6 +27,7 @@ import { holdCheckpoints } from "../run/recovery.js";
 import type { LoadedTask } from "../scoring/loaded-task.js";
 import type { Scorer } from "../scoring/rewards/scorer.js";
 import { tagsOf } from "../scoring/sections.js";
+import { withPrograms } from "../serve/programs.js";
 import { must } from "../util/errors.js";
 import { type Hooks, type Notify, silent } from "../util/events.js";
 import { largest } from "../util/numbers.js";
@@ -237,7 +238,7 @@ export async function openModel(
     sampler = spec.command === "loadModel" ? replanning(local, planned) : local;
   }
   const ranks = await meetRanks(engine, settings, hooks, resources);
-  return resources.moveTo(responding({ settings, chat }, engine, sampler, ranks, hooks));
+  return resources.moveTo(responding({ settings, chat }, engine, withPrograms(sampler), ranks, hooks));
 }
 
 /** A model with what training needs beside it. */
@@ -303,7 +304,7 @@ export async function openTrainableModel(
   await vllm?.shareName(ranks);
   const passes = resources.use(new StepPasses(learner, memory, settings, { rank: ranks.rank, signal, notify }));
   const shared = { chat: inputs.chat, settings };
-  const sampler = vllm
+  const plain = vllm
     ? vllmSampler({ ...shared, server: vllm.server, adapter: () => vllm.adapterOf(learner) })
     : localSampler({
         ...shared,
@@ -312,6 +313,7 @@ export async function openTrainableModel(
         featureStore: passes.featureStore,
         policyVersion: () => learner.optimizer.updates,
       });
+  const sampler = withPrograms(plain);
   return resources.moveTo({
     ...responding(inputs, engine, sampler, ranks, hooks),
     memory,

@@ -115,7 +115,7 @@ export function missingFields(task: Task, row: AnyRow): string[] {
     return Reflect.get(target, key);
   };
   try {
-    task.prompt(new Proxy(row, { get }));
+    task.prompt?.(new Proxy(row, { get }));
   } catch {
     // Some rows cannot stand behind a proxy. A prompt that fails by itself is reported where it is made.
   }

@@ -60,17 +60,20 @@ interface RowKeys {
 /** `system` is the system message that the settings or the task give every row, and so is no part of this one. */
 function keysOf(
   data: JsonObject,
-  { messages, sources, templateKwargs }: CheckedRow,
+  { task, messages, sources, templateKwargs }: CheckedRow,
   system: string | undefined,
 ): RowKeys {
   const images = sources.map(imageKey);
+  const row = keyedInteger([...fieldsOf(data), ...images]);
+  // A program's prompts are not known until it runs, so its row's fields stand for them.
+  if (task.task.rollout) return { row, prompt: row, question: row, images };
   const own = messages[0]?.role === "system" && messages[0].content === system ? messages.slice(1) : messages;
   const keyOf = (some: readonly Message[], ...more: string[]): number =>
     keyedInteger([...some.flatMap((message) => [message.role, textOf(message)]), ...images, ...more]);
   const prompt = templateKwargs ? keyOf(own, JSON.stringify(templateKwargs)) : keyOf(own);
   const hasSystem = own.length > 1 && own[0]?.role === "system";
   const question = hasSystem || templateKwargs ? keyOf(own.slice(hasSystem ? 1 : 0)) : prompt;
-  return { row: keyedInteger([...fieldsOf(data), ...images]), prompt, question, images };
+  return { row, prompt, question, images };
 }
 
 /** The keys of a data set's rows, by the rows' numbers. */

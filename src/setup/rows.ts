@@ -1,7 +1,13 @@
 /** The one way in which a command gets its rows. Those to train on and those to evaluate on are kept apart. */
 
 import { parseSettings, refuseIfAny, storedSettings } from "../config/options.js";
-import { machineSettings, type ResponseSettings, rewardSettings, type Settings } from "../config/schema.js";
+import {
+  type Command,
+  machineSettings,
+  type ResponseSettings,
+  rewardSettings,
+  type Settings,
+} from "../config/schema.js";
 import { sampleOf } from "../data/sampling.js";
 import type { DataSource } from "../data/sources.js";
 import { resultSplits } from "../rollout/stages.js";
@@ -186,9 +192,16 @@ async function rowsToScore(
   return { main, evaluation: [set], record };
 }
 
+function rolloutProblems(command: Command, settings: object): Wording[] {
+  if (command === "sft") return ["sft needs a task with a prompt, and this one has a rollout."];
+  const isStratified = "siblingSampling" in settings && settings.siblingSampling === "stratified";
+  return isStratified ? [phrase`A task's rollout takes no ${option("siblingSampling", "stratified")}.`] : [];
+}
+
 /** Gives its tools to the task that was named, and to each that a manifest loads later. */
 async function withAgents(
   tasks: Tasks,
+  command: Command,
   settings: ResponseSettings,
   scorer: Scorer,
   resources: Resources,
@@ -198,6 +211,7 @@ async function withAgents(
   const equip = async (task: LoadedTask): Promise<LoadedTask> => {
     if (equipped.has(task)) return task;
     equipped.add(task);
+    if (task.task.rollout) refuseIfAny(rolloutProblems(command, settings));
     task.agent = await openAgent(task, settings, () => scorer.python, notify);
     if (task.agent) resources.use(task.agent);
     return task;
@@ -209,7 +223,7 @@ async function withAgents(
 
   const results = "thoughts" in settings ? resultSplits(settings) : 0;
   if (results > 0 && !named?.agent) {
-    refuseIfAny([phrase`${option("branchAfter", "result")} needs a ${option("task")} with tools or respond.`]);
+    refuseIfAny([phrase`${option("branchAfter", "result")} needs a ${option("task")} with tools, respond or rollout.`]);
   }
   if (results >= settings.maxTurns) {
     refuseIfAny([
@@ -235,7 +249,7 @@ export async function openRows(spec: Spec, notify: Notify): Promise<Rows> {
   const scorer = resources.use(new Scorer(rewardSettings.parse(settings), notify, machineSettings.parse(settings)));
   // `score` writes no prompts, so it starts no tools.
   const tasks =
-    "toolTimeout" in settings ? await withAgents(spec.tasks, settings, scorer, resources, notify) : spec.tasks;
+    "toolTimeout" in settings ? await withAgents(spec.tasks, command, settings, scorer, resources, notify) : spec.tasks;
   const reader = resources.use(new RowReader(settings, tasks, trains(command) || command === "eval", notify));
   const chosen = await chooseRows(spec, reader, notify);
   return resources.moveTo({ ...chosen, scorer, tasks: reader.usedTasks() });

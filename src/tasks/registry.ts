@@ -46,8 +46,10 @@ function loaded(task: Task, origin: LoadedTask["origin"], name: string, options:
           ${option("responseForm", "reasoning")} is for math, code, chat, and tasks that set no sections.`,
     );
   }
-  const sections = sectionsIn(options, task.sections);
-  if (task.sections?.length === 0 && sections.length === 1 && (options.breaks || options.answers === "auto")) {
+  // A program writes its own prompts, which ask for no tags unless its task says so.
+  const tags = task.sections ?? (task.rollout && []);
+  const sections = sectionsIn(options, tags);
+  if (tags?.length === 0 && sections.length === 1 && (options.breaks || options.answers === "auto")) {
     throw new UserError(
       phrase`The task ${name} has no tags to split a response at, so it takes neither ${option("breaks")} nor
           ${option("answers", "auto")}.`,

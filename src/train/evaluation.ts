@@ -16,18 +16,32 @@ export function evaluatedRows(
   { isSampled = false } = {},
 ): (() => EvaluatedRow)[] {
   return groups.flatMap((group, position) =>
-    group.map(({ sample: { completion, answer, reward, rewards, messages: all = [], state } }, sample) => () => {
-      const { index: row, place, data, messages, task } = prompts.at(position);
-      const which = {
-        ...(set && { set }),
-        row,
-        ...(isSampled && { sample }),
-        ...(trained.has(row) && { trained: true as const }),
-      };
-      const turns = all.slice(messages.length).map((turn) => ({ ...turn }));
-      const episode = task.agent && { turns, ...(state !== undefined && { state }) };
-      return { ...which, place, data, messages, ...episode, completion, answer, reward, rewards };
-    }),
+    group.map(
+      ({ sample: { completion, answer, reward, rewards, messages: all = [], state, result } }, sample) =>
+        () => {
+          const { index: row, place, data, task, program, messages: ofRow } = prompts.at(position);
+          // A program's prompt is what it sent before the model's first turn.
+          const messages = program
+            ? all.slice(
+                0,
+                all.findIndex(({ role }) => role === "assistant"),
+              )
+            : ofRow;
+          const which = {
+            ...(set && { set }),
+            row,
+            ...(isSampled && { sample }),
+            ...(trained.has(row) && { trained: true as const }),
+          };
+          const turns = all.slice(messages.length).map((turn) => ({ ...turn }));
+          const episode = task.agent && {
+            turns,
+            ...(state !== undefined && { state }),
+            ...(result !== undefined && { result }),
+          };
+          return { ...which, place, data, messages, ...episode, completion, answer, reward, rewards };
+        },
+    ),
   );
 }
 

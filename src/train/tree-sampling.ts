@@ -8,6 +8,7 @@ import type { SamplerChat } from "../rollout/branches.js";
 import { type Prompts, type PromptTree, responsesOf, scoreTrees } from "../rollout/responses.js";
 import type { SampleRequest, TreeShape } from "../rollout/sampler.js";
 import { largestShape, limitsOf, stagesOf, treeSize } from "../rollout/stages.js";
+import { childrenUnder, commonStart } from "../rollout/tree.js";
 import type { Scorer } from "../scoring/rewards/scorer.js";
 import type { TrainableModel } from "../setup/model.js";
 import { must } from "../util/errors.js";
@@ -46,10 +47,11 @@ export class TreeSampler {
       images: passes.images,
       onTree: (tree) => scorer.begin?.(responsesOf(tree, chat)),
     });
-    return prompts.map((prompt, i) => ({
-      prompt,
-      tree: shares[i]?.length ? must(trees.shift()).tree : { tokens: prompt.tokens, children: [] },
-    }));
+    return prompts.map((prompt, i) => {
+      const part = shares[i]?.length ? must(trees.shift()) : undefined;
+      if (!part) return { prompt, tree: { tokens: prompt.tokens, children: [] } };
+      return { prompt: prompt.program ? { ...prompt, messages: part.prompt.messages } : prompt, tree: part.tree };
+    });
   }
 
   /** Writes a reward into each leaf: the task's, and the length penalty if there is one. */
@@ -71,15 +73,26 @@ export class TreeSampler {
   async gather<T extends PromptTree>(parts: readonly T[]): Promise<T[]> {
     const { ranks } = this.model;
     const all = await ranks.gather(
-      parts.map(({ tree }) => ({ children: [...tree.children], policyVersion: tree.policyVersion })),
+      parts.map(({ prompt, tree }) => ({
+        children: tree.children,
+        policyVersion: tree.policyVersion,
+        // A program's first prompt is known only to the ranks that ran it, and may differ between them.
+        opening: prompt.program && { tokens: tree.tokens, messages: prompt.messages },
+      })),
     );
     return parts.map((part, i) => {
       const shares = all.map((share) => must(share[i]));
-      const thoughts = range(sum(shares.map((share) => share.children.length)));
-      const children = thoughts.map((k) => must(shares[rankOf(i, k, parts.length, ranks.size)]?.children.shift()));
+      const openings = shares.flatMap(({ children, opening }) => (opening && children.length > 0 ? [opening] : []));
+      const tokens = part.prompt.program ? commonStart(openings.map((one) => one.tokens)) : part.tree.tokens;
+      const byRank = shares.map(({ children, opening }) =>
+        childrenUnder({ tokens: opening?.tokens ?? tokens, children }, tokens.length),
+      );
+      const thoughts = range(byRank.flat().length);
+      const children = thoughts.map((k) => must(byRank[rankOf(i, k, parts.length, ranks.size)]?.shift()));
+      const prompt = openings[0] ? { ...part.prompt, tokens, messages: openings[0].messages } : part.prompt;
       const policyVersion = Math.min(...shares.map((share) => share.policyVersion ?? Infinity));
-      const tree = { tokens: part.tree.tokens, children };
-      return { ...part, tree: Number.isFinite(policyVersion) ? { ...tree, policyVersion } : tree };
+      const tree = { tokens, children };
+      return { ...part, prompt, tree: Number.isFinite(policyVersion) ? { ...tree, policyVersion } : tree };
     });
   }
 

@@ -2,14 +2,18 @@
 import OpenAI from "openai";
 import { onTestFinished } from "vitest";
 import { TreeBuilder } from "../../src/rollout/branches.js";
+import { largestShape } from "../../src/rollout/stages.js";
 import { completions } from "../../src/serve/completions.js";
 import { listen } from "../../src/serve/http.js";
+import { withPrograms } from "../../src/serve/programs.js";
 import { encodePrompt } from "../../src/setup/encode.js";
 import { readModel } from "../../src/setup/model.js";
 import { resolve } from "../../src/setup/resolve.js";
 import { silent } from "../../src/util/events.js";
 import { nextTurn } from "../../src/util/turns.js";
+import { chatOf } from "../support/chats.js";
 import { toolModel } from "../support/episodes.js";
+import { trainingRows } from "../support/stages.js";
 
 /** `say(prompt, branch)` gives a turn's text or tokens. The turn then ends, unless the text ends in "…". */
 export function scriptedSampler(chat, say) {
@@ -55,4 +59,21 @@ export async function scriptedServer(say, { model = toolModel(), queue = undefin
   const { baseURL, close } = await listen(listening);
   onTestFinished(close);
   return { baseURL, sampler, chat: text.chat, client: clientOf({ baseURL }) };
+}
+
+/** Grows the tree of a task's `rollout`. `say(path, turn, prompt)` gives the turn of the node at `path`. */
+export async function scriptedProgram(task, say, { notify = silent, ...options } = {}) {
+  const given = { model: toolModel(), think: false, thoughts: 1, answers: 1, maxAnswerTokens: 400, ...options };
+  using opened = await trainingRows({ ...given, task: { rewards: {}, ...task }, data: [{}] });
+  const { settings } = opened;
+  const chat = await chatOf(given.model, settings);
+  const context = { chat, architecture: { contextLength: 1e6 }, settings, notify };
+  const sampler = scriptedSampler(chat, (prompt, { key }) => {
+    // A key holds the path, the question, its repeat, a 0, and the numbers of any splits within the turn.
+    const at = key.findIndex((part) => typeof part === "string");
+    return say([...key.slice(0, at), ...key.slice(at + 3)], prompt.split("<|im_start|>assistant").length - 2, prompt);
+  });
+  const request = { ...encodePrompt(opened.main.dataset.row(0), context), key: [] };
+  const [grown] = await withPrograms(sampler).sample([request], largestShape(settings), { notify });
+  return { ...grown, settings, chat, sampler };
 }

@@ -86,7 +86,12 @@ export async function openAgent(
       if (spec.endsWith(".json")) await addServers(readJson(spec, z.object({ mcpServers })).mcpServers, dirname(spec));
       else add(functionName(spec), await pythonTool(spec, python()));
     }
-    if (tools.size > 0 || task.respond) return new Agent(task, tools, settings.toolTimeout, ending, notify);
+    if (task.rollout && (tools.size > 0 || task.respond || task.environment))
+      throw new UserError(
+        "A task's rollout runs its own tools, so it takes no tools, servers, respond or environment.",
+      );
+    if (tools.size > 0 || task.respond || task.rollout)
+      return new Agent(task, tools, settings.toolTimeout, ending, notify);
     if (task.environment)
       throw new UserError("The task has an environment, and neither tools nor respond to act on it.");
     ending.abort();

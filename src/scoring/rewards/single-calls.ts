@@ -26,8 +26,8 @@ export class SingleCalls {
   /** Returns the response's call, and starts it if need be. `isEarly` is set while the sampler runs. */
   private find(name: string, response: Response, isEarly: boolean): Started {
     const { source, sample } = response;
-    // Equal turns may still leave an environment in different states.
-    const isShared = isPure(source.task, name) && !("state" in sample);
+    // Equal turns may still leave an environment in different states, or give a program different results.
+    const isShared = isPure(source.task, name) && !("state" in sample || "result" in sample);
     const written = [name, sample.completion, sample.thought, response.turns];
     const [holder, key] = isShared ? [source, JSON.stringify(written)] : [response, name];
     const known = this.started.get(holder) ?? new Map<string, Started>();
