@@ -35,6 +35,6 @@ export default {
 END
 
 cd "$root"
-if [ $# = 0 ]; then set -- test/model/nn/kernels.test.ts test/model/parity.test.ts; fi
+if [ $# = 0 ]; then set -- test/model/nn/kernels.test.ts test/model/nn/quantized.test.ts test/model/parity.test.ts; fi
 GRPO_MA_TEST_PLATFORM=linux-arm64 OMP_WAIT_POLICY=passive \
   npx vitest run --root "$root" --config "$work/vitest.config.mjs" test/engine/runtime/platform.test.ts "$@"

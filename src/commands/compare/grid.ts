@@ -1,10 +1,10 @@
 /** A list where a setting takes one value stands for an arm with each. */
 import { hash } from "node:crypto";
-import { snakeCase } from "change-case";
 import { schemaOf, takes } from "../../config/options.js";
 import type { Command } from "../../config/schema.js";
 import { UserError } from "../../util/errors.js";
 import type { JsonObject } from "../../util/files.js";
+import { recipeKey } from "../../util/phrase.js";
 
 /** One value from each list. Undefined is the setting's default. */
 export type Choice = JsonObject;
@@ -32,7 +32,7 @@ function textOf(value: unknown): string {
 /** A label also names a folder, so a long one is cut, and a hash keeps it apart from the others. */
 export function labelOf(choice: Choice): string {
   const label = Object.entries(choice)
-    .map(([key, value]) => `${snakeCase(key)}=${textOf(value)}`)
+    .map(([key, value]) => `${recipeKey(key)}=${textOf(value)}`)
     .join(" ");
   if (Buffer.byteLength(label) <= MOST_LABEL_BYTES) return label;
   return `${[...label].slice(0, MOST_LABEL_BYTES / 3).join("")}… ${hash("sha256", label).slice(0, 8)}`;
