@@ -10,6 +10,7 @@ import { readStudy, runPath, STUDY_FILE, type Study } from "../run/study.js";
 import type { LoadedTask } from "../scoring/loaded-task.js";
 import { functionName } from "../scoring/rewards/python.js";
 import type { AnyRow } from "../scoring/task.js";
+import { rewardsOf } from "../scoring/task.js";
 import { checkMemory } from "../setup/model.js";
 import { resolve, runToResume } from "../setup/resolve.js";
 import { cannotResume, checkSameRun } from "../setup/resume.js";
@@ -71,7 +72,7 @@ function scoringOf(
 ): string {
   const name = must(metric.split("/").at(-1));
   const sources = tasks.map(({ task, origin, name: taskName }) => {
-    const own = task.rewards?.[name] ?? task.batchRewards?.[name];
+    const own = rewardsOf(task)[name];
     const named = own
       ? origin === "built-in"
         ? taskName

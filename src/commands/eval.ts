@@ -45,6 +45,11 @@ function checkOut(out: string): void {
 }
 
 /** Scores a model on a task's rows. */
+export function evaluate<Row = AnyRow>(
+  options: EvaluateOptions<Row> & { withSamples: true },
+  hooks?: Hooks,
+): Promise<Evaluation & { samples: EvaluatedRow[] }>;
+export function evaluate<Row = AnyRow>(options: EvaluateOptions<Row>, hooks?: Hooks): Promise<Evaluation>;
 export function evaluate<Row = AnyRow>(options: EvaluateOptions<Row>, hooks: Hooks = {}): Promise<Evaluation> {
   return withHooks(hooks, (watched) => scoreModel(options, watched));
 }
@@ -87,8 +92,7 @@ async function scoreModel<Row>(options: EvaluateOptions<Row>, hooks: WatchedHook
   const sampled =
     ks.length > 0 ? await scoredResponses(model.responder(settings), prompts, scorer, samples, "pass@k") : [];
   const metrics = taskMetrics(greedy.flat());
-  const scores = sampled.map((group) => group.map(({ sample }) => sample));
-  for (const k of ks) metrics[`pass@${k}`] = passRate(scores, k);
+  for (const k of ks) metrics[`pass@${k}`] = passRate(sampled, k);
 
   const isFirstRank = model.ranks.rank === 0;
   const encoded = { ...set, prompts };

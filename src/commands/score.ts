@@ -6,13 +6,14 @@ import { type DataSource, nameOfSource, readArray } from "../data/sources.js";
 import { writtenResponse } from "../rollout/responses.js";
 import { afterPrompt, toMessages } from "../scoring/messages.js";
 import { passRate, type ScoredSample, scoredOn, taskMetrics } from "../scoring/metrics.js";
-import type { Response, TaskRow } from "../scoring/rewards/call.js";
+import { groupsOf, type Response, type TaskRow } from "../scoring/rewards/call.js";
 import type { AnyRow, Message, OptionsOf, Sample, Score } from "../scoring/task.js";
 import { resolve } from "../setup/resolve.js";
 import { openRows } from "../setup/rows.js";
 import { blame, must, UserError } from "../util/errors.js";
 import { type Hooks, type WatchedHooks, withHooks } from "../util/events.js";
 import { validate } from "../util/files.js";
+import { range } from "../util/numbers.js";
 import { option, phrase } from "../util/phrase.js";
 import { unlessAborted } from "../util/turns.js";
 
@@ -35,6 +36,7 @@ const predictionLine = z.object({
   /** An episode without its prompt. */
   turns: messageList.nullish(),
   state: z.unknown().optional(),
+  result: z.unknown().optional(),
 });
 
 interface Prediction {
@@ -44,36 +46,58 @@ interface Prediction {
   messages?: Message[];
   turns?: Message[];
   state?: unknown;
+  result?: unknown;
 }
 
 /** What a stored evaluation may hold in place of the middle of a long text, or of the end of a long list. */
 const CUT_MARK = /\[… \d+ (characters left out …|items left out)\]/;
 
-/** Rows with images are scored so many at a time, since they may hold their bytes. */
+/** Predictions for rows with images are scored about so many at a time, since the rows may hold their bytes. */
 const IMAGE_ROWS = 64;
 
+/** Divides the predictions' positions into batches, and keeps those of one row together for the group rewards. */
+function imageBatches(byRow: readonly number[][]): number[][] {
+  const batches: number[][] = [];
+  for (const group of byRow) {
+    const last = batches.at(-1);
+    if (last && last.length + group.length <= IMAGE_ROWS) last.push(...group);
+    else batches.push([...group]);
+  }
+  return batches;
+}
+
 /** An episode's completion is the model's last turn. */
-function responseTo(source: TaskRow, { place, messages = [], state, ...written }: Prediction): Response {
+function responseTo(source: TaskRow, { place, messages = [], state, result, ...written }: Prediction): Response {
   const turns = written.turns ?? afterPrompt(messages, source.messages);
   const completion = written.completion ?? turns.findLast(({ role }) => role === "assistant")?.content;
   if (completion === undefined) throw new UserError(`${place}: its messages have no turn of the assistant.`);
   // The prompt is made again from the row, so only the response must be whole.
-  if (CUT_MARK.test(JSON.stringify([completion, turns, state]))) {
+  if (CUT_MARK.test(JSON.stringify([completion, turns, state, result]))) {
     throw new UserError(
       phrase`${place}: part of this response was left out when it was stored, so it cannot be scored. \`eval\` with
         ${option("out")} writes whole responses.`,
       { code: "BAD_DATA" },
     );
   }
-  return writtenResponse(source, { completion, state, turns: turns.length > 0 ? turns : undefined });
+  const response = writtenResponse(source, { completion, state, turns: turns.length > 0 ? turns : undefined });
+  if (source.task.task.rollout) {
+    // A program's prompt cannot be made from the row, so it is the prediction's messages before the model's first turn.
+    const firstTurn = messages.findIndex(({ role }) => role === "assistant");
+    const [opening, { sample }] = [firstTurn < 0 ? messages : messages.slice(0, firstTurn), response];
+    Object.assign(sample, { result, messages: [...opening, ...sample.messages.slice(source.messages.length)] });
+  }
+  return response;
 }
 
-function predictionOf({ row, completion, state, ...line }: z.output<typeof predictionLine>, place: string): Prediction {
+function predictionOf(
+  { row, completion, state, result, ...line }: z.output<typeof predictionLine>,
+  place: string,
+): Prediction {
   const [messages, turns] = [line.messages, line.turns].map((list) =>
     list ? blame(place, () => toMessages(list)) : undefined,
   );
   if (completion === undefined && !messages && !turns) throw new UserError(`${place}: completion is missing.`);
-  return { row, place, completion, messages, turns, state };
+  return { row, place, completion, messages, turns, state, result };
 }
 
 async function readPredictions(settings: Settings<"score">, rows: number): Promise<Prediction[]> {
@@ -110,32 +134,30 @@ async function scorePredictions<Row>(options: ScoreOptions<Row>, hooks: WatchedH
   const [{ scorer }, { dataset }] = [rows, must(rows.main)];
   const predictions = await readPredictions(settings, dataset.count);
   await unlessAborted(scorer.prepare(rows.tasks), hooks.signal);
-  const together = dataset.imageSizes.size > 0 ? IMAGE_ROWS : Infinity;
-  const [scored, samples]: [ScoredSample[], Scores["samples"]] = [[], []];
-  while (scored.length < predictions.length) {
-    const responses = predictions
-      .slice(scored.length, scored.length + together)
+  const byRow = groupsOf(range(predictions.length), (i) => must(predictions[i]).row);
+  const batches = dataset.imageSizes.size > 0 ? imageBatches(byRow) : [range(predictions.length)];
+  const [scored, samples]: [ScoredSample[], Scores["samples"]] = [Array(predictions.length), Array(predictions.length)];
+  for (const batch of batches) {
+    const responses = batch
+      .map((at) => must(predictions[at]))
       .map((written) => responseTo(dataset.row(written.row), written));
-    const scores = await unlessAborted(scorer.score(responses), hooks.signal);
+    const scores = await unlessAborted(scorer.score(responses, { groupKey: ({ index }) => index }), hooks.signal);
     for (const [i, { source, sample: whole }] of responses.entries()) {
-      const { row: _, ...sample } = whole;
-      scored.push(...scoredOn(dataset.row.bind(dataset, source.index), [{ ...sample, ...must(scores[i]) }]));
+      const [at, own, { row: _, ...sample }] = [must(batch[i]), must(scores[i]), whole];
+      scored[at] = must(scoredOn(dataset.row.bind(dataset, source.index), [{ ...sample, ...own }])[0]);
       const { completion, thought, answer } = sample;
-      samples.push({
-        row: source.index,
-        ...must(scores[i]),
-        ...(settings.withText && { completion, thought, answer }),
-      });
+      samples[at] = { row: source.index, ...own, ...(settings.withText && { completion, thought, answer }) };
     }
   }
   const metrics = taskMetrics(scored);
-  const byRow = new Map<number, Score[]>();
-  for (const sample of samples) byRow.set(sample.row, [...(byRow.get(sample.row) ?? []), sample]);
+  const groups = byRow.map((group) => group.map((at) => must(scored[at])));
   for (const k of settings.passAt) {
-    const short = [...byRow].find(([, group]) => group.length < k);
-    if (short)
-      throw new UserError(`pass@${k} needs ${k} predictions for each row, and row ${short[0]} has ${short[1].length}.`);
-    metrics[`pass@${k}`] = passRate([...byRow.values()], k);
+    const short = byRow.find((group) => group.length < k);
+    if (short) {
+      const { row } = must(predictions[must(short[0])]);
+      throw new UserError(`pass@${k} needs ${k} predictions for each row, and row ${row} has ${short.length}.`);
+    }
+    metrics[`pass@${k}`] = passRate(groups, k);
   }
   return { metrics, samples };
 }

@@ -33,14 +33,17 @@ export async function respond<T>(
   samples: number,
   label: string,
   read: (trees: PromptTree[]) => T[] | Promise<T[]>,
-  onTree?: (tree: PromptTree) => void,
+  { onTree, needsWholeGroups = false }: { onTree?(tree: PromptTree): void; needsWholeGroups?: boolean } = {},
 ): Promise<T[][]> {
   const { sampler, sampling, ranks, seed, signal, notify } = responder;
   // A call holds several times the rows that the sampler decodes at once, so that its batch stays full.
   const most = responder.device === "cpu" ? 1024 : 4096;
-  const together = prompts.largestView > 0 ? Math.min(most, Math.ceil((16 * most) / prompts.longest) * samples) : most;
+  const fitting = prompts.largestView > 0 ? Math.min(most, Math.ceil((16 * most) / prompts.longest) * samples) : most;
+  // Group rewards need all of a prompt's responses in one call of `read`, and so on one rank.
+  const together = needsWholeGroups ? Math.max(1, Math.floor(fitting / samples)) * samples : fitting;
+  const isByPrompt = needsWholeGroups || prompts.count >= ranks.size;
   const total = prompts.count * samples;
-  const rankAt = (i: number): number => (prompts.count >= ranks.size ? Math.floor(i / samples) : i) % ranks.size;
+  const rankAt = (i: number): number => (isByPrompt ? Math.floor(i / samples) : i) % ranks.size;
   const own = range(total).filter((i) => rankAt(i) === ranks.rank);
   // Stratified responses are the branches of one tree. Each is still asked for alone, so that memory stays as planned.
   const areSiblings = sampling.siblingSampling === "stratified";
@@ -77,11 +80,14 @@ export async function scoredResponses(
   label: string,
 ): Promise<ScoredSample[][]> {
   const read = async (trees: PromptTree[]) => {
-    const scoring = scoreTrees(trees, responder.chat, (responses) => scorer.score(responses));
+    const scoring = scoreTrees(trees, responder.chat, (responses) =>
+      scorer.score(responses, { groupKey: ({ index }) => index }),
+    );
     return (await unlessAborted(scoring, responder.signal)).map(({ row: _, ...sample }) => sample);
   };
-  const groups = await respond(responder, prompts, samples, label, read, (tree) =>
-    scorer.begin(responsesOf(tree, responder.chat)),
-  );
+  const groups = await respond(responder, prompts, samples, label, read, {
+    onTree: (tree) => scorer.begin(responsesOf(tree, responder.chat)),
+    needsWholeGroups: scorer.needsWholeGroups,
+  });
   return groups.map((group, position) => scoredOn(() => prompts.row(position), group));
 }

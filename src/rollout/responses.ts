@@ -7,7 +7,7 @@ import type { Agent } from "../scoring/agents/agent.js";
 import { moveCoordinates } from "../scoring/coordinates.js";
 import { imageSizes, type Response, type TaskRow } from "../scoring/rewards/call.js";
 import { splitResponse } from "../scoring/sections.js";
-import type { Sample, Score } from "../scoring/task.js";
+import { hasGroupRewards, type Sample, type Score } from "../scoring/task.js";
 import { must } from "../util/errors.js";
 import type { SamplerChat, TreeRequest } from "./branches.js";
 import { leafPaths, OUTCOME, PROGRAM, type Tree, type TreeNode } from "./tree.js";
@@ -91,13 +91,18 @@ export function writtenResponse(
 /** The scorer knows a response that it has begun on by its identity, so each tree's responses are made only once. */
 const responsesOfTrees = new WeakMap<Tree, Map<TreeNode, Response>>();
 
-/** Each leaf's response. The empty answers under a thought that ended the turn share one, which is scored once. */
+/**
+ * Each leaf's response. The empty answers under a thought that ended the turn share one, which is scored
+ * once. Group rewards get a response for each leaf, so that their group is the one that advantages are computed in.
+ */
 function responsesByLeaf({ prompt, tree }: PromptTree, chat: SamplerChat): Map<TreeNode, Response> {
   const known = responsesOfTrees.get(tree);
   if (known) return known;
   const [byEnd, byLeaf] = [new Map<TreeNode, Response>(), new Map<TreeNode, Response>()];
   for (const path of leafPaths(tree)) {
-    const last = must(path.findLast((node) => node.tokens.length > 0 || node[PROGRAM]));
+    const last = must(
+      path.findLast((node) => node.tokens.length > 0 || node[PROGRAM] || hasGroupRewards(prompt.task.task)),
+    );
     if (!byEnd.has(last)) byEnd.set(last, responseOf(prompt, path, chat));
     byLeaf.set(must(path.at(-1)), must(byEnd.get(last)));
   }

@@ -5,17 +5,23 @@ import { type Metrics, mean, range } from "../util/numbers.js";
 import type { LoadedTask } from "./loaded-task.js";
 import { accuracyOf, present, rewardNames } from "./reward-values.js";
 import type { TaskRow } from "./rewards/call.js";
-import type { Sample, Score, Task } from "./task.js";
+import { hasGroupRewards, type Sample, type Score, type Task } from "./task.js";
 
 /** The chance that k of n samples, c of them right, hold a right one: 1 − C(n − c, k) / C(n, k). */
 export function passAtK(n: number, c: number, k: number): number {
   return 1 - range(k).reduce((allWrong, i) => (allWrong * Math.max(0, n - c - i)) / (n - i), 1);
 }
 
-/** The mean pass@k of some rows, each given as its samples. A sample is right if its accuracy reaches 1. */
-export function passRate(groups: readonly Score[][], k: number): number {
-  const right = (group: readonly Score[]): number => group.filter((score) => (accuracyOf(score) ?? 0) >= 1).length;
-  return mean(groups.map((group) => passAtK(group.length, right(group), k)));
+/**
+ * The mean pass@k of some rows, each given as its samples. A sample is right if its accuracy reaches 1. The result is NaN
+ * if that accuracy rests on a group reward, which tells the better samples and not the right ones.
+ */
+export function passRate(groups: readonly ScoredSample[][], k: number): number {
+  const isRelative = ({ task: { task }, sample }: ScoredSample): boolean =>
+    "accuracy" in sample.rewards ? !!task.groupRewards?.accuracy : hasGroupRewards(task);
+  if (groups.some((group) => group.some(isRelative))) return NaN;
+  const isRight = ({ sample }: ScoredSample): boolean => (accuracyOf(sample) ?? 0) >= 1;
+  return mean(groups.map((group) => passAtK(group.length, group.filter(isRight).length, k)));
 }
 
 export interface ScoredSample {

@@ -9,7 +9,7 @@ import { z } from "zod";
 import { isObject } from "../data/row.js";
 import { blameAsync, messageOf, UserError } from "../util/errors.js";
 import { validate } from "../util/files.js";
-import type { Task } from "./task.js";
+import { rewardsOf, type Task } from "./task.js";
 
 export const callable = z.custom((value) => typeof value === "function", "expected a function");
 const taskShape = z
@@ -19,6 +19,7 @@ const taskShape = z
       rollout: callable.optional(),
       rewards: z.record(z.string(), callable).optional(),
       batchRewards: z.record(z.string(), callable).optional(),
+      groupRewards: z.record(z.string(), callable).optional(),
       pure: z.union([z.boolean(), z.array(z.string())], "expected true, or the names of rewards").optional(),
       weights: z.record(z.string(), z.number()).optional(),
       combine: callable.optional(),
@@ -47,15 +48,14 @@ const taskShape = z
     path: ["prompt"],
     error: "expected a function, or else a rollout, and not both",
   })
-  .refine(({ rewards, batchRewards }) => rewards ?? batchRewards, {
+  .refine(({ rewards, batchRewards, groupRewards }) => rewards ?? batchRewards ?? groupRewards, {
     path: ["rewards"],
-    error: "expected functions by name, here or in batchRewards",
+    error: "expected functions by name, here or in batchRewards or groupRewards",
   })
-  .refine(
-    ({ weights = {}, rewards, batchRewards }) =>
-      Object.keys(weights).every((name) => name in { ...rewards, ...batchRewards }),
-    { path: ["weights"], error: "names a reward that the task does not have" },
-  )
+  .refine(({ weights = {}, ...task }) => Object.keys(weights).every((name) => name in rewardsOf(task as Task)), {
+    path: ["weights"],
+    error: "names a reward that the task does not have",
+  })
   .refine(({ pure, rewards = {} }) => !Array.isArray(pure) || pure.every((name) => name in rewards), {
     path: ["pure"],
     error: "names a reward that is not among the task's rewards",

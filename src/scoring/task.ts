@@ -30,12 +30,14 @@ export interface Sample<Row = AnyRow> {
   result?: Untyped;
 }
 
-/** `true` and `false` count as 1 and 0; `null` abstains. */
-export type RewardValue = number | boolean | null;
+/** `true` and `false` count as 1 and 0, and `null` abstains. The object is what autoevals' scorers return. */
+export type RewardValue = number | boolean | null | { score: number | boolean | null };
 export type Reward<Row = AnyRow> = (sample: Sample<Row>) => RewardValue | Promise<RewardValue>;
+/** Takes several samples, and returns a value for each, in their order. */
+export type ListReward<Row = AnyRow> = (samples: Sample<Row>[]) => RewardValue[] | Promise<RewardValue[]>;
 
 export interface Score {
-  /** Null if every reward abstained. */
+  /** Null if every reward abstained, or if the task has group rewards and the response stood alone. */
   reward: number | null;
   rewards: Record<string, number | null>;
 }
@@ -58,7 +60,9 @@ export interface Task<Row = AnyRow> {
   /** Functions by name. The one named `accuracy` is what evaluation and pass@k report, or else the total is. */
   rewards?: Record<string, Reward<Row>>;
   /** Rewards that take all of a step's samples at once, and return a value for each. */
-  batchRewards?: Record<string, (samples: Sample<Row>[]) => RewardValue[] | Promise<RewardValue[]>>;
+  batchRewards?: Record<string, ListReward<Row>>;
+  /** Rewards that take all samples of one prompt, and return a value for each. They are not called on a lone sample. */
+  groupRewards?: Record<string, ListReward<Row>>;
   /** The `rewards` that depend on their sample alone, or true for all. Equal responses to a row then share one call. */
   pure?: boolean | string[];
   /** Each reward's weight in the total, by its name. The default is 1. */
@@ -100,8 +104,31 @@ export interface Task<Row = AnyRow> {
   generate?(split: "train" | "test", seed: number): AnyRow[];
 }
 
+/** All of a task's rewards by name, whichever way they are called. */
+export function rewardsOf({ rewards, batchRewards, groupRewards }: Task): Record<string, Reward | ListReward> {
+  return { ...rewards, ...batchRewards, ...groupRewards };
+}
+
+export const hasGroupRewards = ({ groupRewards = {} }: Task): boolean => Object.keys(groupRewards).length > 0;
+
+/** A setting that takes files or rows, with its rows held to the type `Row`. They may have more fields. */
+type WithRows<Source, Row> = Source extends string | string[] | undefined
+  ? Source
+  : Source extends unknown[]
+    ? (Row & AnyRow)[]
+    : { [Name in keyof Source]: WithRows<Source[Name], Row> };
+
+/** Rows that a program passes have the task's row type, unless `columns` or the task's schema makes that of them. */
+type RowsFit<Options, Row> =
+  | { columns: object }
+  | { task: { schema: object } }
+  // This comes last, since the compiler's error explains the last alternative.
+  | { [Key in keyof Options & ("data" | "evalData")]?: WithRows<Options[Key], Row> };
+
 /** A command's options in the library, where the task may be an object. */
-export type OptionsOf<C extends Command, Row> = Omit<SettingsInput<C>, "task"> & { task?: string | Task<Row> };
+export type OptionsOf<C extends Command, Row> = Omit<SettingsInput<C>, "task"> & {
+  task?: string | Task<Row>;
+} & ("data" extends keyof SettingsInput<C> ? RowsFit<SettingsInput<C>, NoInfer<Row>> : unknown);
 
 export type TaskOptions = TaskSettings & { unsafeNoSandbox: boolean; breaks?: unknown; answers?: unknown };
 
@@ -119,12 +146,3 @@ export interface BuiltInParts<Row = AnyRow> {
 
 /** Makes a built-in task for a command's settings. */
 export type BuiltIn<Row = AnyRow> = (options: TaskOptions) => Task<Row> & BuiltInParts<Row>;
-
-type WithRewards<Row> = Task<Row> & Required<Pick<Task<Row>, "rewards">>;
-
-/** Returns the task as it is; it only adds types. */
-export function defineTask<Row = AnyRow>(task: WithRewards<Row>): WithRewards<Row>;
-export function defineTask<Row = AnyRow>(task: Task<Row>): Task<Row>;
-export function defineTask<Row>(task: Task<Row>): Task<Row> {
-  return task;
-}

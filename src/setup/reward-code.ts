@@ -45,9 +45,9 @@ function filesOfFunction(spec: string): string[] {
 }
 
 /** The source text of a task's rewards, which stands for a task that has no file. */
-export function textOfRewards({ rewards, batchRewards, weights, combine, metrics }: Task): string {
+export function textOfRewards({ rewards, batchRewards, groupRewards, weights, combine, metrics }: Task): string {
   const asText = (_: string, value: unknown): unknown => (typeof value === "function" ? String(value) : value);
-  return JSON.stringify({ rewards, batchRewards, weights, combine, metrics }, asText);
+  return JSON.stringify({ rewards, batchRewards, groupRewards, weights, combine, metrics }, asText);
 }
 
 /** By file, or by name for a task that has none. `functions` are those of --reward-funcs and --tools. */

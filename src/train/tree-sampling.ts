@@ -22,7 +22,7 @@ export interface TreeSource {
   steps: number;
   chat: SamplerChat;
   notify: Notify;
-  scorer: Pick<Scorer, "score"> & Partial<Pick<Scorer, "begin">>;
+  scorer: Pick<Scorer, "score"> & Partial<Pick<Scorer, "begin" | "needsWholeGroups">>;
 }
 
 export class TreeSampler {
@@ -31,11 +31,20 @@ export class TreeSampler {
     private readonly model: Pick<TrainableModel, "ranks" | "signal" | "sampler" | "memory" | "passes">,
   ) {}
 
+  /** How many ranks sample. Ranks beyond one a prompt would divide its thoughts, and group rewards need them together. */
+  private samplingRanks(prompts: number): number {
+    const { size } = this.model.ranks;
+    return this.source.scorer.needsWholeGroups ? Math.min(size, prompts) : size;
+  }
+
   /** Samples this rank's part of each prompt's tree. A tree goes to its rewards as soon as it is whole, while others decode. */
   async sample<P extends SampleRequest>(prompts: readonly P[], shape: TreeShape): Promise<PromptTree<P>[]> {
     const { settings, scorer, chat, notify } = this.source;
     const { sampler, ranks, signal, memory, passes } = this.model;
-    const shares = ownThoughts(prompts.length, must(shape[0]), ranks);
+    const shares = ownThoughts(prompts.length, must(shape[0]), {
+      rank: ranks.rank,
+      size: this.samplingRanks(prompts.length),
+    });
     const own = prompts
       .map((prompt, i) => ({ ...prompt, only: must(shares[i]) }))
       .filter(({ only }) => only.length > 0);
@@ -61,7 +70,7 @@ export class TreeSampler {
     if (own.length === 0) return;
     const progress = { global_step: step - 1, max_steps: steps };
     await unlessAborted(
-      scoreTrees(own, chat, (responses) => scorer.score(responses, progress)),
+      scoreTrees(own, chat, (responses) => scorer.score(responses, { progress })),
       this.model.signal,
     );
     if (settings.softPunishCache === 0) return;
@@ -71,7 +80,7 @@ export class TreeSampler {
 
   /** Joins the ranks' parts into whole trees. A tree counts as sampled by the oldest weights among its parts. */
   async gather<T extends PromptTree>(parts: readonly T[]): Promise<T[]> {
-    const { ranks } = this.model;
+    const [{ ranks }, size] = [this.model, this.samplingRanks(parts.length)];
     const all = await ranks.gather(
       parts.map(({ prompt, tree }) => ({
         children: tree.children,
@@ -88,7 +97,7 @@ export class TreeSampler {
         childrenUnder({ tokens: opening?.tokens ?? tokens, children }, tokens.length),
       );
       const thoughts = range(byRank.flat().length);
-      const children = thoughts.map((k) => must(byRank[rankOf(i, k, parts.length, ranks.size)]?.shift()));
+      const children = thoughts.map((k) => must(byRank[rankOf(i, k, parts.length, size)]?.shift()));
       const prompt = openings[0] ? { ...part.prompt, tokens, messages: openings[0].messages } : part.prompt;
       const policyVersion = Math.min(...shares.map((share) => share.policyVersion ?? Infinity));
       const tree = { tokens, children };

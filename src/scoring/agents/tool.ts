@@ -24,15 +24,15 @@ export interface ToolContext<Row = Untyped> extends Omit<Situation<Row>, "messag
 }
 
 /** The shape of the AI SDK's tools. */
-export interface Tool<Row = Untyped> {
+export interface Tool<Row = Untyped, Input = Untyped> {
   description?: string | ((options: { context: Untyped }) => string);
   /** A Zod schema or a JSON Schema. */
   inputSchema?: unknown;
   contextSchema?: unknown;
   /** Nobody approves calls during a run, so a call that needs approval is denied. */
-  needsApproval?: boolean | ((input: Untyped, context: ToolContext<Row>) => boolean | PromiseLike<boolean>);
-  execute?(input: Untyped, context: ToolContext<Row>): unknown;
-  toModelOutput?(call: { toolCallId: string; input: Untyped; output: Untyped }): unknown;
+  needsApproval?: boolean | ((input: Input, context: ToolContext<Row>) => boolean | PromiseLike<boolean>);
+  execute?(input: Input, context: ToolContext<Row>): unknown;
+  toModelOutput?(call: { toolCallId: string; input: Input; output: Untyped }): unknown;
 }
 
 /** Makes, copies and frees the state that tools act on. Each function may be async. */

@@ -1,5 +1,6 @@
 /** What a reward is called on, and the time limit of one call, in whichever thread or process it runs. */
 import pTimeout from "p-timeout";
+import { isObject } from "../../data/row.js";
 import type { Drawing } from "../../images/picture.js";
 import { UserError } from "../../util/errors.js";
 import type { JsonObject } from "../../util/files.js";
@@ -40,9 +41,19 @@ export interface Response {
 
 export interface Call {
   name: string;
-  /** Whether the reward takes all the samples at once. Otherwise the call has one response. */
+  /** Whether the reward takes a list of samples. Otherwise the call has one response. */
   isBatch: boolean;
   responses: Response[];
+}
+
+/** The items that share a key, in the order in which the keys first come. Node 20 has no `Map.groupBy`. */
+export function groupsOf<T>(items: readonly T[], keyOf: (item: T) => unknown): T[][] {
+  const groups = new Map<unknown, T[]>();
+  for (const item of items) {
+    const key = keyOf(item);
+    if (!groups.get(key)?.push(item)) groups.set(key, [item]);
+  }
+  return [...groups.values()];
 }
 
 /** The reward and its rows, as an error names them. */
@@ -72,6 +83,19 @@ export function inTime(work: unknown, call: Call, seconds: number, signal: Abort
   });
 }
 
-export function callTask(task: Task, name: string, isBatch: boolean, samples: Sample[]): unknown {
-  return isBatch ? task.batchRewards?.[name]?.(samples) : task.rewards?.[name]?.(samples[0] as Sample);
+/** Takes the value out of `{ score }`. autoevals' scorers may report a failure as `{ score, error }`. */
+function unwrapped(value: unknown): unknown {
+  if (!isObject(value) || !("score" in value)) return value;
+  if (value.error) throw value.error;
+  return value.score;
+}
+
+/** Calls one of a task's rewards. The result holds only the values, since a scorer's metadata may not survive a copy. */
+export async function callTask(task: Task, name: string, isBatch: boolean, samples: Sample[]): Promise<unknown> {
+  if (!isBatch) return unwrapped(await task.rewards?.[name]?.(samples[0] as Sample));
+  // A group is frozen, since ranking it with an in-place `sort` would give each value to the wrong sample.
+  const values = await (task.groupRewards?.[name]
+    ? task.groupRewards[name](Object.freeze(samples) as Sample[])
+    : task.batchRewards?.[name]?.(samples));
+  return Array.isArray(values) ? values.map(unwrapped) : values;
 }

@@ -8,7 +8,7 @@ import { fileURLToPath } from "node:url";
 import { suggestion } from "../../config/options.js";
 import { isObject } from "../../data/row.js";
 import { UserError } from "../../util/errors.js";
-import type { Sample, Task } from "../task.js";
+import { rewardsOf, type Sample, type Task } from "../task.js";
 import type { Response } from "./call.js";
 
 export interface MissingRead {
@@ -73,9 +73,9 @@ export function watchReads(samples: readonly Sample[], report: (read: MissingRea
 }
 
 /** The source text in which a read stands: the task's rewards, and the file of the helper that they may have called. */
-function sourceOf({ rewards, batchRewards }: Task, file: string): string {
+function sourceOf(task: Task, file: string): string {
   const text = existsSync(file) ? readFileSync(file, "utf8") : "";
-  return [...Object.values({ ...rewards, ...batchRewards }), text].join("\n");
+  return [...Object.values(rewardsOf(task)), text].join("\n");
 }
 
 /**

@@ -10,8 +10,8 @@ import { sum } from "../../util/numbers.js";
 import { option, phrase, type Wording } from "../../util/phrase.js";
 import type { LoadedTask } from "../loaded-task.js";
 import { closing } from "../sections.js";
-import type { Score, Task } from "../task.js";
-import { type Call, callTask, describe, inTime, type Response, TimeUp } from "./call.js";
+import { hasGroupRewards, type Score, type Task } from "../task.js";
+import { type Call, callTask, describe, groupsOf, inTime, type Response, type TaskRow, TimeUp } from "./call.js";
 import { checkRead, type MissingRead, watchReads } from "./missing-fields.js";
 import { functionName, isFunction, PythonProcess } from "./python.js";
 import type { RewardModel } from "./reward-model.js";
@@ -64,13 +64,26 @@ async function valuesOf(call: Call, compute: () => unknown): Promise<Values> {
   return call.responses.map(({ source }, i) => checked(values[i], who, source.place));
 }
 
-/** Lists one call of each reward for each response, and one of each batch reward for them all. */
-function callsOf({ rewards = {}, batchRewards = {} }: Task, responses: Response[]): Call[] {
+/** Lists one call of each reward for each response, of each batch reward for them all, and of each group reward for each group. */
+function callsOf(task: Task, responses: Response[], groups: Response[][]): Call[] {
+  const { rewards = {}, batchRewards = {}, groupRewards = {} } = task;
   return [
     ...responses.flatMap((one) => Object.keys(rewards).map((name) => ({ name, isBatch: false, responses: [one] }))),
     ...Object.keys(batchRewards).map((name) => ({ name, isBatch: true, responses })),
+    ...groups.flatMap((group) => Object.keys(groupRewards).map((name) => ({ name, isBatch: true, responses: group }))),
   ];
 }
+
+export interface ScoreContext {
+  /** What Python functions get as `trainer_state`. */
+  progress?: { global_step: number; max_steps: number };
+  /** Responses with the same key are one group. By default they are those of one prompt object, which is one tree. */
+  groupKey?(source: TaskRow): unknown;
+}
+
+const ALONE =
+  "Group rewards compare the responses to one prompt, so a response that stands alone, as an evaluation's greedy one " +
+  "does, gets no value from them and no total. To have a score for it, give the task one of `rewards` named accuracy.";
 
 export class Scorer implements Disposable {
   private readonly slots: LimitFunction;
@@ -86,6 +99,8 @@ export class Scorer implements Disposable {
   private readonly threads = new Map<string, RewardThread>();
   private readonly models = new Map<string, RewardModel>();
   private process?: PythonProcess;
+  /** Whether a task has group rewards, which need all responses to a prompt in one call of `score`. `prepare` sets it. */
+  needsWholeGroups = false;
 
   constructor(
     private readonly settings: RewardSettings,
@@ -125,6 +140,7 @@ export class Scorer implements Disposable {
       const names = [
         ...Object.keys(task.rewards ?? {}),
         ...Object.keys(task.batchRewards ?? {}),
+        ...Object.keys(task.groupRewards ?? {}),
         ...this.functions.map(functionName),
       ];
       if (names.length === 0)
@@ -133,6 +149,7 @@ export class Scorer implements Disposable {
         });
       const twice = names.find((reward, i) => names.indexOf(reward) < i);
       if (twice) throw new UserError(`Two rewards are named ${JSON.stringify(twice)}.`, { code: "BAD_TASK" });
+      this.needsWholeGroups ||= hasGroupRewards(task);
       await prepare?.();
       this.ending.signal.throwIfAborted();
       if (origin === "module" && !this.threads.has(name)) {
@@ -159,8 +176,9 @@ export class Scorer implements Disposable {
     }
   }
 
-  /** Gives each response its rewards and their total. `progress` is what Python functions get as `trainer_state`. */
-  async score(responses: Response[], progress = { global_step: 0, max_steps: 0 }): Promise<Score[]> {
+  /** Gives each response its rewards and their total. */
+  async score(responses: Response[], context: ScoreContext = {}): Promise<Score[]> {
+    const { progress = { global_step: 0, max_steps: 0 }, groupKey = (source) => source } = context;
     const rewards = new Map(responses.map((response) => [response, [] as [string, number | null][]]));
     const record = (call: Call, values: Values): void => {
       for (const [i, response] of call.responses.entries()) rewards.get(response)?.push([call.name, values[i] ?? null]);
@@ -170,7 +188,12 @@ export class Scorer implements Disposable {
       const message = !this.seenTasks.has(loaded) && formWarning(loaded, own);
       this.seenTasks.add(loaded);
       if (message) this.notify(warning(message));
-      return callsOf(loaded.task, own);
+      const groups = groupsOf(own, ({ source }) => groupKey(source));
+      return callsOf(
+        loaded.task,
+        own,
+        groups.filter((group) => group.length > 1),
+      );
     });
     const results = await Promise.all(
       calls.map(async (call) =>
@@ -199,10 +222,13 @@ export class Scorer implements Disposable {
   private checkReads(): void {
     for (const [response, read] of this.missingReads.splice(0)) {
       const message = checkRead(response, read);
-      if (!message || this.warnings.has(message)) continue;
-      this.warnings.add(message);
-      this.notify(warning(message));
+      if (message) this.warnOnce(message);
     }
+  }
+
+  private warnOnce(message: string): void {
+    if (!this.warnings.has(message)) this.notify(warning(message));
+    this.warnings.add(message);
   }
 
   private start(call: Call): Promise<{ values: Values; milliseconds: number }> {
@@ -237,6 +263,12 @@ export class Scorer implements Disposable {
 
   private total({ source }: Response, rewards: Score["rewards"]): Score {
     const { task } = source.task;
+    const uncalled = Object.keys(task.groupRewards ?? {}).filter((name) => !Object.hasOwn(rewards, name));
+    if (uncalled.length > 0) {
+      if (!("accuracy" in rewards)) this.warnOnce(ALONE);
+      // A total of the other rewards alone would pass for the one that training raises.
+      return { reward: null, rewards: { ...rewards, ...Object.fromEntries(uncalled.map((name) => [name, null])) } };
+    }
     const weightOf = (name: string): number =>
       this.settings.rewardWeights?.[this.functions.map(functionName).indexOf(name)] ?? task.weights?.[name] ?? 1;
     const weighted = Object.entries(rewards).flatMap(([name, value]) =>
