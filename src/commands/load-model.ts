@@ -3,29 +3,45 @@ import pLimit from "p-limit";
 import { given, parseSettings, refuseIfAny, schemaOf, suggestion } from "../config/options.js";
 import { asDrawing, locateImage, measureImage } from "../images/decode.js";
 import type { ImageInput } from "../images/picture.js";
-import type { Message, WrittenMessage } from "../model/chat/message.js";
+import { isRecord, type WrittenMessage } from "../model/chat/message.js";
 import { respond } from "../rollout/respond.js";
 import { type Prompt, responseOf } from "../rollout/responses.js";
-import { leafPaths } from "../rollout/tree.js";
+import { stagesOf } from "../rollout/stages.js";
+import { leafPaths, sampledCount, type TreeNode } from "../rollout/tree.js";
+import { openAgent } from "../scoring/agents/open-agent.js";
+import { fromSdkMessages } from "../scoring/agents/sdk-messages.js";
 import { toMessages, withRowImages } from "../scoring/messages.js";
 import type { TaskRow } from "../scoring/rewards/call.js";
-import type { AnyRow, OptionsOf } from "../scoring/task.js";
+import type { AnyRow, OptionsOf, Task } from "../scoring/task.js";
 import { encodeConversation, promptLimit, promptsOf } from "../setup/encode.js";
 import { openModel, PLANNED_TOKENS, readHeldModel } from "../setup/model.js";
 import { resolve } from "../setup/resolve.js";
 import { openRows } from "../setup/rows.js";
 import { defaultSystemPrompt } from "../setup/system-message.js";
 import { blameAsync, must, UserError, withCode } from "../util/errors.js";
-import { type Hooks, type WatchedHooks, withHooks } from "../util/events.js";
+import { type Hooks, silent, type WatchedHooks, withHooks } from "../util/events.js";
+import { sum } from "../util/numbers.js";
+import { option, phrase } from "../util/phrase.js";
 import { Resources } from "../util/resources.js";
 
-const OF_A_CALL = ["temperature", "topK", "topP", "seed", "systemPrompt"] as const;
+const SETTINGS_OF_A_CALL = ["temperature", "topK", "topP", "seed", "systemPrompt", "maxTurns"] as const;
+const OF_A_CALL = [...SETTINGS_OF_A_CALL, "maxTokens", "tools"];
 
-export type LoadModelOptions<Row = AnyRow> = OptionsOf<"loadModel", Row>;
+export type LoadModelOptions<Row = AnyRow> = Omit<OptionsOf<"loadModel", Row>, "tools"> & {
+  /** Tools by name, in the AI SDK's shape, or the files that --tools takes. */
+  tools?: Task["tools"] | string[];
+};
+
 /** What one call may change. */
-export type ResponseOptions = Pick<LoadModelOptions, (typeof OF_A_CALL)[number]>;
+export interface ResponseOptions extends Pick<LoadModelOptions, (typeof SETTINGS_OF_A_CALL)[number]> {
+  /** The most tokens that are sampled for a response, over its thought and all its turns. */
+  maxTokens?: number;
+  /** Tools by name, in the AI SDK's shape. They take the place of the task's. */
+  tools?: Task["tools"];
+}
+
 /** The user's message, or a whole conversation. */
-export type ModelInput = string | readonly (Message | WrittenMessage)[];
+export type ModelInput = string | readonly (WrittenMessage | { role: string; content?: unknown })[];
 
 export interface Model extends Disposable {
   /** Gives the response to each input of a batch, in order. */
@@ -39,7 +55,7 @@ async function conversationOf(
   input: unknown,
   system: string | undefined,
 ): Promise<Pick<TaskRow, "messages" | "images">> {
-  const written = toMessages(input);
+  const written = toMessages(fromSdkMessages(input));
   if (system && written[0]?.role !== "system") written.unshift({ role: "system", content: system });
   const { messages, inputs } = withRowImages(written, []);
   const sources = inputs.map((image) => locateImage(image as ImageInput, "."));
@@ -53,13 +69,18 @@ const isBatch = (input: unknown): input is unknown[] =>
 async function open<Row>(options: LoadModelOptions<Row>, hooks: WatchedHooks): Promise<Model> {
   const misplaced = Object.keys(given(options, "generate")).filter((key) => !schemaOf("loadModel", key));
   refuseIfAny(misplaced.map((key) => `loadModel does not take "${key}". Give prompts to the model's generate.`));
-  const spec = await resolve("loadModel", options, hooks.onProgress);
-  const task = must(spec.tasks.named);
+  const loadedTools = isRecord(options.tools) ? (options.tools as Task["tools"]) : undefined;
+  const spec = await resolve(
+    "loadModel",
+    loadedTools ? given({ ...options, tools: undefined }) : options,
+    hooks.onProgress,
+  );
+  const named = must(spec.tasks.named);
   const settings = { ...spec.settings, systemPrompt: defaultSystemPrompt(spec) };
   using resources = new Resources();
   const rows = resources.use(await openRows(spec, hooks.onProgress));
   using text = await readHeldModel(spec, rows.tasks, hooks.onProgress);
-  const planned = { ...promptsOf([], task), longest: Math.min(PLANNED_TOKENS, promptLimit(text)) };
+  const planned = { ...promptsOf([], named), longest: Math.min(PLANNED_TOKENS, promptLimit(text)) };
   const model = resources.use(await openModel(spec, text, planned, hooks));
   const held = resources.moveTo({});
 
@@ -68,14 +89,28 @@ async function open<Row>(options: LoadModelOptions<Row>, hooks: WatchedHooks): P
 
   async function answer(inputs: unknown[], changes: ResponseOptions, { onProgress, signal }: Hooks): Promise<string[]> {
     signal?.throwIfAborted();
-    const unknown = Object.keys(given(changes)).filter((key) => !OF_A_CALL.some((known) => known === key));
+    const unknown = Object.keys(given(changes)).filter((key) => !OF_A_CALL.includes(key));
     refuseIfAny(
       unknown.map(
         (key) =>
           `A call takes ${OF_A_CALL.join(", ")}, and not "${key}".${suggestion(key, OF_A_CALL) || " Give that to loadModel."}`,
       ),
     );
-    const asked = parseSettings("loadModel", { ...settings, ...given(changes) });
+    const { maxTokens, tools = loadedTools, ...others } = changes;
+    if (maxTokens !== undefined && !(Number.isInteger(maxTokens) && maxTokens > 0))
+      refuseIfAny([phrase`${option("maxTokens")} cannot be ${maxTokens}. Give a whole number from 1 up.`]);
+    const asked = parseSettings("loadModel", { ...settings, ...given(others) });
+    const ofTools = { ...named, origin: "object" as const, task: { tools } };
+    using agent =
+      tools &&
+      (await withCode("BAD_OPTION", () =>
+        openAgent(ofTools, { toolTimeout: asked.toolTimeout }, () => rows.scorer.python, onProgress ?? silent),
+      ));
+    const task = tools ? { ...named, agent } : named;
+    const limits = {
+      stages: stagesOf(task, { ...asked, maxAnswerTokens: maxTokens ?? asked.maxAnswerTokens }),
+      onToken: maxTokens ? (path: readonly TreeNode[]) => sum(path.map(sampledCount)) >= maxTokens : undefined,
+    };
     // Draws are keyed by a prompt's number, so counting on from earlier calls makes a repeated prompt a new sample.
     const first = changes.seed === undefined ? answered : 0;
     const list: Prompt[] = [];
@@ -83,7 +118,7 @@ async function open<Row>(options: LoadModelOptions<Row>, hooks: WatchedHooks): P
       for (const [i, input] of inputs.entries()) {
         const place = inputs.length > 1 ? `Input ${i}` : "The input";
         const conversation = await blameAsync(place, () => conversationOf(input, asked.systemPrompt));
-        list.push(encodeConversation({ index: first + i, place, task, ...conversation }, text));
+        list.push({ ...encodeConversation({ index: first + i, place, task, ...conversation }, text), ...limits });
       }
     });
     answered += list.length;

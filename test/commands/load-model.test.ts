@@ -1,8 +1,9 @@
 import { cpSync, rmSync } from "node:fs";
 import sharp from "sharp";
-import { expect, it } from "vitest";
+import { expect, it, vi } from "vitest";
 import { bridge } from "../../src/engine/tensor/bridge.js";
 import { exportModel, generate, loadModel, train } from "../../src/index.js";
+import { add, eagerModel, toolModel } from "../support/episodes.js";
 import { fixture, scratch } from "../support/files.js";
 import { letters, smallRun } from "../support/runs.js";
 
@@ -29,6 +30,49 @@ it("answers strings, messages and batches as generate does, with the model's fil
   expect(await model.generate([])).toEqual([]);
   expect(await Promise.all([model.generate(["hello"]), model.generate(messages)])).toEqual([[hello], told]);
   expect(messages).toHaveLength(2);
+});
+
+it("takes a token limit, and the AI SDK's or OpenAI's messages", async () => {
+  const options = { ...small, model: toolModel(), temperature: 0 };
+  using model = await loadModel(options);
+  expect(await model.generate("hello", { maxTokens: 15 })).toBe(
+    await once({ ...options, prompt: "hello", maxAnswerTokens: 9 }),
+  );
+  const [id, name, input] = ["c1", "add", { a: 1 }];
+  const ofOpenAi = (content) => [
+    { role: "developer", content: "Add." },
+    {
+      role: "assistant",
+      content: null,
+      tool_calls: [{ id, type: "function", function: { name, arguments: '{"a":1}' } }],
+    },
+    { role: "tool", tool_call_id: id, content },
+  ];
+  const ofSdk = [
+    { role: "system", content: "Add." },
+    { role: "assistant", content: [{ type: "tool-call", toolCallId: id, toolName: name, input }] },
+    {
+      role: "tool",
+      content: [{ type: "tool-result", toolCallId: id, toolName: name, output: { type: "json", value: [1] } }],
+    },
+  ];
+  const [sdk, same, other] = await model.generate([ofSdk, ofOpenAi("[1]"), ofOpenAi("hello hello")]);
+  expect([sdk === same, sdk === other]).toEqual([true, false]);
+});
+
+it("runs the tools that it or a call is given, as a task's", async () => {
+  const options = { model: eagerModel(), device: "cpu", think: false, maxAnswerTokens: 12 };
+  const tools = { add: { ...add, execute: vi.fn(add.execute) } };
+  const inputs = ["a", "b", "c", "d", "e", "f"];
+  const task = { prompt: (row) => row.text, rewards: {}, tools };
+  const wanted = await generate({ ...options, task, data: inputs.map((text) => ({ text })) });
+  const calls = tools.add.execute.mock.calls.length;
+  expect(calls).toBeGreaterThan(0);
+  using plain = await loadModel(options);
+  using equipped = await loadModel({ ...options, tools });
+  for (const texts of [await plain.generate(inputs, { tools }), await equipped.generate(inputs)])
+    expect(texts).toEqual(wanted.map(({ completion }) => completion));
+  expect(tools.add.execute).toHaveBeenCalledTimes(3 * calls);
 });
 
 it("draws anew at each call, unless the call gives a seed", async () => {

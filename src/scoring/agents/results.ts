@@ -52,6 +52,12 @@ export function textOfParts(parts: readonly JsonObject[]): string {
   return parts.map(textOf).join("\n");
 }
 
+/** Reads a result in the form that the AI SDK gives a model. */
+export function modelOutputOf({ type, value, reason }: Untyped): ToolResult {
+  if (type === "execution-denied") return { text: reason ?? DENIED, isError: false };
+  return { text: type === "content" ? textOfParts(value) : asText(value), isError: type.startsWith("error") };
+}
+
 /** As in the AI SDK, the last value that a generator yields is the result, and `toModelOutput` may reword it. */
 export async function resultOf(tool: Tool, input: unknown, returned: Untyped, toolCallId: string): Promise<ToolResult> {
   const settled = await returned;
@@ -59,7 +65,5 @@ export async function resultOf(tool: Tool, input: unknown, returned: Untyped, to
   if (settled?.[Symbol.asyncIterator]) for await (const value of settled) output = value;
   else output = settled;
   if (!tool.toModelOutput) return { text: asText(output), isError: output instanceof Error };
-  const { type, value, reason }: Untyped = await tool.toModelOutput({ toolCallId, input, output });
-  if (type === "execution-denied") return { text: reason ?? DENIED, isError: false };
-  return { text: type === "content" ? textOfParts(value) : asText(value), isError: type.startsWith("error") };
+  return modelOutputOf(await tool.toModelOutput({ toolCallId, input, output }));
 }
