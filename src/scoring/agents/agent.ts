@@ -79,18 +79,29 @@ export class Agent implements Disposable {
       return { text: errorText(error), isError: true };
     });
     const head = { role: "tool", name: call.name, tool_call_id: call.id };
-    return isError
-      ? { ...head, content: `{"error": ${JSON.stringify(text)}}`, is_error: true }
-      : { ...head, content: text };
+    if (!isError) return { ...head, content: text };
+    return { ...head, content: this.speaksAsSdk(call) ? text : `{"error": ${JSON.stringify(text)}}`, is_error: true };
+  }
+
+  /** Whether a call's errors are worded as the AI SDK words them. For an unknown tool, all the others decide. */
+  private speaksAsSdk({ name }: WrittenCall): boolean {
+    const own = this.tools.get(name);
+    return (own ? [own] : [...this.tools.values()]).every(({ isOfSdk }) => isOfSdk);
   }
 
   private async execute(call: WrittenCall & { id: string }, situation: Situation, place: string): Promise<ToolResult> {
     if (call.fault) throw new Error(`The call is malformed: ${call.fault}.`);
     const ready = this.tools.get(call.name);
-    if (!ready) throw new Error(`There is no tool ${call.name}. The tools are: ${[...this.tools.keys()].join(", ")}.`);
+    if (!ready) {
+      const names = [...this.tools.keys()].join(", ");
+      if (!this.speaksAsSdk(call)) throw new Error(`There is no tool ${call.name}. The tools are: ${names}.`);
+      throw new Error(`Model tried to call unavailable tool '${call.name}'. Available tools: ${names}.`);
+    }
     const { tool, context } = ready;
     const input = await this.inTime(() => checkedInput(ready, call.arguments)).catch((error: unknown) => {
-      throw new Error(`Wrong arguments: ${messageOf(error)}`);
+      throw new Error(
+        `${ready.isOfSdk ? `Invalid input for tool ${call.name}` : "Wrong arguments"}: ${messageOf(error)}`,
+      );
     });
     const options = (abortSignal: AbortSignal): ToolContext => ({
       ...situation,

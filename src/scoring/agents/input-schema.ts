@@ -1,6 +1,5 @@
 /** A tool's `inputSchema`, of any kind that the AI SDK takes, or plain JSON Schema. */
 import { isObject } from "../../data/row.js";
-import { messageOf } from "../../util/errors.js";
 import type { JsonObject } from "../../util/files.js";
 import type { Untyped } from "./tool.js";
 
@@ -11,6 +10,8 @@ export interface InputSchema {
   /** The JSON Schema that the model is shown. */
   parameters: JsonObject;
   check: Check;
+  /** Set if the AI SDK takes the schema too. The tool's errors then reach the model in the SDK's words. */
+  isOfSdk?: boolean;
 }
 
 interface Issue {
@@ -105,34 +106,20 @@ function standardCheck(schema: Untyped): Check {
   };
 }
 
-/** Reads a schema of Zod, or of another library that follows standardschema.dev. */
-async function fromStandardSchema(schema: Untyped): Promise<InputSchema> {
-  const { vendor, jsonSchema } = schema["~standard"];
-  if (!jsonSchema && vendor !== "zod") throw new Error(`this ${vendor} schema cannot be written as JSON Schema`);
-  // Zod before 4.2 has no such method, and the MCP SDK converts every version.
-  const parameters = jsonSchema
-    ? jsonSchema.input({ target: "draft-07" })
-    : (await import("@modelcontextprotocol/sdk/server/zod-json-schema-compat.js")).toJsonSchemaCompat(schema);
-  return { parameters: shown(parameters), check: standardCheck(schema) };
-}
-
-/** Reads what the AI SDK's `jsonSchema()` and `zodSchema()` return. */
-async function fromSdkSchema({ jsonSchema, validate }: Untyped): Promise<InputSchema> {
-  if (!validate) return fromJsonSchema(await jsonSchema);
-  return {
-    parameters: shown(await jsonSchema),
-    async check(input) {
-      const { success, value, error } = await validate(input);
-      if (!success) throw new Error(error?.issues ? describeIssues(error.issues) : messageOf(error));
-      return value;
-    },
-  };
+/** Reads any schema that the AI SDK takes with the SDK's own code, so that the model is shown what a provider is sent. */
+async function fromSdkSchema(written: Untyped): Promise<InputSchema> {
+  const { asSchema, validateTypes } = await import("@ai-sdk/provider-utils");
+  const schema = asSchema(written);
+  const parameters = (await schema.jsonSchema) as JsonObject;
+  const check: Check = schema.validate
+    ? (value) => validateTypes({ value, schema })
+    : (await fromJsonSchema(parameters)).check;
+  return { parameters, check, isOfSdk: true };
 }
 
 export async function inputSchemaOf(schema: Untyped = NO_ARGUMENTS): Promise<InputSchema> {
-  if (schema?.["~standard"]) return fromStandardSchema(schema);
+  if (schema?.["~standard"] || schema?.[Symbol.for("vercel.ai.schema")]) return fromSdkSchema(schema);
   if (typeof schema === "function") return inputSchemaOf(schema());
-  if (schema?.[Symbol.for("vercel.ai.schema")]) return fromSdkSchema(schema);
   if (!isObject(schema) || Object.values(schema).some((value: Untyped) => value?.["~standard"])) {
     throw new Error("expected a Zod schema, such as z.object({ … }), or a JSON Schema");
   }

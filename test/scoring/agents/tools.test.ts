@@ -13,10 +13,13 @@ async function run(task, calls, options = {}) {
   const settings = { maxAnswerTokens: 2000, maxResultTokens: 2000, ...options };
   const { tree, prompt } = await scripted(task, (_, turn) => (turn === 0 ? calls.join("\n") : "a"), settings);
   const results = tree.children[0].messages.filter(({ role }) => role === "tool");
-  const texts = results.map(({ content, is_error }) => (is_error ? JSON.parse(content) : content));
+  const texts = results.map(({ content, is_error }) =>
+    !is_error ? content : content.startsWith('{"error"') ? JSON.parse(content) : { plain: content },
+  );
   return { tree, texts, schemas: prompt.task.agent.schemas.map((schema) => schema.function) };
 }
 const error = (pattern) => ({ error: expect.stringMatching(pattern) });
+const sdkError = (pattern) => ({ plain: expect.stringMatching(pattern) });
 
 const JSON_SCHEMA = { type: "object", properties: { n: { type: "number" } }, required: ["n"] };
 
@@ -26,12 +29,16 @@ it.each([
   ["jsonSchema()", jsonSchema(JSON_SCHEMA)],
   ["zodSchema()", zodSchema(z.object({ n: z.number() }))],
   ["JSON Schema", { $schema: "https://json-schema.org/draft/2020-12/schema", ...JSON_SCHEMA }],
-])("runs the AI SDK's tool() with %s, and checks its input", async (_, inputSchema) => {
+])("runs the AI SDK's tool() with %s, and checks its input", async (kind, inputSchema) => {
   const twice = tool({ description: "Doubles.", inputSchema, execute: async ({ n }, { row }) => ({ n: row.by * n }) });
   const calls = [call("twice", { n: 4 }), call("twice", { n: "4" })];
   const { texts, schemas } = await run({ tools: { twice } }, calls, { rows: [{ by: 2 }] });
   expect(schemas).toMatchObject([{ name: "twice", description: "Doubles.", parameters: JSON_SCHEMA }]);
-  expect(texts).toEqual(['{"n":8}', error(/^Wrong arguments: .*n\b.*number/)]);
+  const wrong =
+    kind === "JSON Schema"
+      ? error(/^Wrong arguments: .*n\b.*number/)
+      : sdkError(/^Invalid input for tool twice: .*n\b.*number/s);
+  expect(texts).toEqual(['{"n":8}', wrong]);
 });
 
 it("gives a tool its schema's defaults, and takes a generator's last value and toModelOutput", async () => {
@@ -62,7 +69,7 @@ it("makes a result of each kind of failure, and counts them", async () => {
   const cases = [
     [call("add", '{"a": 1, "b": 2}'), "3"],
     ['<tool_call>{"name": "add", </tool_call>', error(/malformed: it is not valid JSON/)],
-    [call("add", [1]), error(/malformed: its arguments must be/)],
+    [call("add", [1]), sdkError(/malformed: its arguments must be/)],
     [call("constructor", {}), error(/no tool constructor. The tools are: add, throws/)],
     [call("throws"), error(/JSON/)],
     [call("spins"), error(/within 0.1 s/)],
@@ -190,7 +197,7 @@ it("shows a denial, and runs no call that needs approval", async () => {
   });
   const tools = { why: denies("Closed."), plain: denies(), pay, always: { ...pay, needsApproval: true } };
   const calls = [...Object.keys(tools).map((name) => call(name, { sum: 5 })), call("pay", { sum: 50 })];
-  const denied = error(/denied. It needs approval/);
+  const denied = sdkError(/denied. It needs approval/);
   expect((await run({ tools }, calls)).texts).toEqual(["Closed.", "Tool call execution denied.", "1", denied, denied]);
   expect(paid).toEqual([5]);
 });
