@@ -111,14 +111,20 @@ async function pilotPlan<Row>(options: PlanOptions<Row>, hooks: WatchedHooks): P
   using rows = await openRows(spec, notify);
   const training = await prepareTraining<"train">(spec, rows, notify);
   const timed = [{ thoughts: 2, answers: 1 }, shape, { thoughts: 3 * shape.thoughts, answers: 1 }];
-  // Memory is planned for a tree that has as many thoughts, and as many answers in all, as any tree of the pilot.
-  const mostAnswers = (covarianceTrees > 0 ? REPEATS : 1) * shape.answers;
-  const largest = { thoughts: 3 * shape.thoughts, answers: Math.ceil(mostAnswers / 3) };
-  const workload = grpoWorkload({ ...settings, ...largest }, training.prompts);
+  // Memory is planned for the pilot's largest tree. Those for the covariance are sampled a thought at a time.
+  const repeatedThought = covarianceTrees > 0 ? [{ thoughts: 1, answers: REPEATS * shape.answers }] : [];
+  const workload = [...timed, ...repeatedThought]
+    .map((one) => grpoWorkload({ ...settings, ...one }, training.prompts))
+    .reduce((most, one) => (one.treeTokens > most.treeTokens ? one : most));
   using model = await openTrainableModel(training, workload, hooks);
   const pilot = new Pilot(training, model);
   const sampled = await pilot.sample("pilot", trees, shape);
-  const repeated = await pilot.sample("covariance", covarianceTrees, { ...shape, answers: REPEATS * shape.answers });
+  const repeated = await pilot.sample(
+    "covariance",
+    covarianceTrees,
+    { ...shape, answers: REPEATS * shape.answers },
+    { isInParts: true },
+  );
   const covariance = covarianceDiagnostics(repeated.map(({ tree }) => repeatsOf(rewardGroup(tree), shape.answers)));
   const rates = fitRates(await pilot.time(timed));
 

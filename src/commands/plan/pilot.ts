@@ -1,6 +1,7 @@
 /** The pilot of `plan`, which samples trees and times steps, and changes no weight. */
 import { type Branching, type TimedStep, workOf } from "../../objective/shape/work.js";
 import type { PromptTree } from "../../rollout/responses.js";
+import type { Sampler } from "../../rollout/sampler.js";
 import type { TrainableModel } from "../../setup/model.js";
 import { Grpo, type GrpoInputs } from "../../train/grpo.js";
 import { takeStep } from "../../train/method.js";
@@ -12,19 +13,38 @@ import { silent } from "../../util/events.js";
 /** A round times one step of each shape. Short steps get more rounds, until so many seconds have passed. */
 const ROUNDS = { least: 3, most: 12, seconds: 8 };
 
+/** Samples each thought of a tree as a request of its own, so that the whole tree need not fit in memory at once. */
+function byThought(sampler: Sampler): Sampler {
+  return {
+    async sample(prompts, shape, { onTree: _, ...options }) {
+      const parts = prompts.flatMap((prompt) => must(prompt.only).map((thought) => ({ ...prompt, only: [thought] })));
+      const trees = await sampler.sample(parts, shape, options);
+      return prompts.map((prompt) => {
+        const own = trees.splice(0, must(prompt.only).length).map(({ tree }) => tree);
+        return { prompt, tree: { ...must(own[0]), children: own.flatMap(({ children }) => children) } };
+      });
+    },
+  };
+}
+
 export class Pilot {
   constructor(
     private readonly inputs: GrpoInputs,
     private readonly model: TrainableModel,
   ) {}
 
-  async sample(label: string, count: number, { thoughts, answers }: Branching): Promise<PromptTree[]> {
+  async sample(
+    label: string,
+    count: number,
+    { thoughts, answers }: Branching,
+    { isInParts = false } = {},
+  ): Promise<PromptTree[]> {
     const { inputs, model } = this;
     const { settings, notify } = inputs;
     const trees: PromptTree[] = [];
     const together = Math.max(settings.promptsPerStep, Math.ceil(64 / (thoughts * answers)));
     const queue = new PromptQueue(inputs.prompts, settings.seed);
-    const sampler = new TreeSampler(inputs, model);
+    const sampler = new TreeSampler(inputs, isInParts ? { ...model, sampler: byThought(model.sampler) } : model);
     while (trees.length < count) {
       notify({ type: "progress", label, done: trees.length, total: count });
       const prompts = queue.take(1, Math.min(together, count - trees.length));
