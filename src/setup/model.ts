@@ -22,7 +22,7 @@ import type { Responder } from "../rollout/respond.js";
 import type { Prompts } from "../rollout/responses.js";
 import type { SampleRequest, Sampler } from "../rollout/sampler.js";
 import { stagesOf, treeSize } from "../rollout/stages.js";
-import { refuseStrata, vllmSampler } from "../rollout/vllm/vllm-sampler.js";
+import { checkRoom, refuseStrata, vllmSampler } from "../rollout/vllm/vllm-sampler.js";
 import { holdCheckpoints } from "../run/recovery.js";
 import type { LoadedTask } from "../scoring/loaded-task.js";
 import type { Scorer } from "../scoring/rewards/scorer.js";
@@ -217,7 +217,9 @@ export async function openModel(
   let engine: Engine;
   let sampler: Sampler;
   if (settings.useVllm) {
-    sampler = vllmSampler({ ...(await serveSource(source, settings, notify, hooks.signal)), chat, settings });
+    const served = await serveSource(source, settings, notify, hooks.signal);
+    if (spec.command !== "loadModel") checkRoom(served.server, prompts, settings);
+    sampler = vllmSampler({ ...served, chat, settings });
     await rewardModels?.loadModels();
     // The engine then serves only the ranks, and leaves the GPU to the server.
     engine = await startEngine({ ...settings, device: "cpu" }, notify);

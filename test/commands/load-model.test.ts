@@ -3,6 +3,8 @@ import sharp from "sharp";
 import { expect, it, vi } from "vitest";
 import { bridge } from "../../src/engine/tensor/bridge.js";
 import { exportModel, generate, loadModel, train } from "../../src/index.js";
+import { TreeBuilder } from "../../src/rollout/branches.js";
+import { chatOf } from "../support/chats.js";
 import { add, eagerModel, toolModel } from "../support/episodes.js";
 import { fixture, scratch } from "../support/files.js";
 import { letters, smallRun } from "../support/runs.js";
@@ -39,14 +41,14 @@ it("takes a token limit, and the AI SDK's or OpenAI's messages", async () => {
     await once({ ...options, prompt: "hello", maxAnswerTokens: 9 }),
   );
   const [id, name, input] = ["c1", "add", { a: 1 }];
-  const ofOpenAi = (content) => [
+  const ofOpenAi = [
     { role: "developer", content: "Add." },
     {
       role: "assistant",
       content: null,
       tool_calls: [{ id, type: "function", function: { name, arguments: '{"a":1}' } }],
     },
-    { role: "tool", tool_call_id: id, content },
+    { role: "tool", tool_call_id: id, content: "[1]" },
   ];
   const ofSdk = [
     { role: "system", content: "Add." },
@@ -56,8 +58,16 @@ it("takes a token limit, and the AI SDK's or OpenAI's messages", async () => {
       content: [{ type: "tool-result", toolCallId: id, toolName: name, output: { type: "json", value: [1] } }],
     },
   ];
-  const [sdk, same, other] = await model.generate([ofSdk, ofOpenAi("[1]"), ofOpenAi("hello hello")]);
-  expect([sdk === same, sdk === other]).toEqual([true, false]);
+  const started = vi.spyOn(TreeBuilder.prototype, "start");
+  await model.generate([ofSdk, ofOpenAi]);
+  const { tokenizer } = await chatOf(options.model);
+  const turns = [
+    "system\nAdd.",
+    'assistant\n<tool_call>\n{"name": "add", "arguments": {"a": 1}}\n</tool_call>',
+    "tool\n[1]",
+  ];
+  const wanted = `${turns.map((turn) => `<|im_start|>${turn}<|im_end|>\n`).join("")}<|im_start|>assistant\n`;
+  expect(started.mock.calls.map(([{ tokens }]) => tokenizer.decode(tokens))).toEqual([wanted, wanted]);
 });
 
 it("runs the tools that it or a call is given, as a task's", async () => {

@@ -94,3 +94,14 @@ it("streams as it samples, refuses what the queue cannot hold, and frees the pla
   await vi.waitFor(() => expect(sampler.running).toBe(0), { interval: 5, timeout: 5000 });
   expect((await short()).usage.completion_tokens).toBe(1);
 });
+
+it("sends blanks while a long reply is under way, which clients pass over", async () => {
+  const { setInterval } = globalThis;
+  vi.spyOn(globalThis, "setInterval").mockImplementation((beat, wait) => setInterval(beat, wait === 60_000 ? 1 : wait));
+  const { client } = await scriptedServer(() => "…");
+  const request = { model: "m", messages, max_tokens: 200 };
+  const text = await (await client.chat.completions.create(request).asResponse()).text();
+  expect(text).toMatch(/^\n+\{/);
+  const streamed = await client.chat.completions.stream(request).finalContent();
+  expect(streamed).toBe(JSON.parse(text).choices[0].message.content);
+});

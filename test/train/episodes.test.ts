@@ -104,9 +104,11 @@ it("sft teaches a written episode's own turns alone, in the template's form", as
 
   const { tokenizer, prompt, dialogue } = await chatOf(model);
   const parameters = {
+    $schema: "http://json-schema.org/draft-07/schema#",
     type: "object",
     properties: { a: { type: "number" }, b: { type: "number" } },
     required: ["a", "b"],
+    additionalProperties: false,
   };
   const pieces = [
     prompt(

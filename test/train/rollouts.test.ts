@@ -74,8 +74,8 @@ it("trains on a tree that lags by one update as it does on a rollout that it use
   const reused = await secondStep(2);
   expect(reused[2]).toBeGreaterThan(0.05);
   expect(await secondStep(1)).toEqual(reused.map((value) => expect.closeTo(value, 4)));
-  // A tree that does not name its weights counts as fresh, so nothing is clipped.
-  expect((await secondStep(1, { policyVersion: undefined }))[2]).toBe(0);
+  // A tree that does not name its weights counts as fresh, so its log-probabilities must be the trainer's.
+  await expect(secondStep(1, { policyVersion: undefined })).rejects.toThrow("a token from the trainer's");
 });
 
 it("logs which weights sampled each tree, across reuse, evaluations and a resume", async () => {
