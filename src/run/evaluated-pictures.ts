@@ -4,8 +4,11 @@ import { z } from "zod";
 import { EVALUATIONS_FOLDER, evaluatedRow } from "./evaluated-rows.js";
 import { mark, storedImage } from "./format.js";
 
-/** A line of a run's evaluations/step-N.jsonl. `marks` are the truth and the answer, to draw on the first image. */
-export const markedRow = evaluatedRow.extend({ marks: z.array(mark).optional() });
+/**
+ * A line of a run's evaluations/step-N.jsonl. `marks` are the truth and the answer, to draw on the first image.
+ * They come from the task, and faulty ones must not cost the report its row.
+ */
+export const markedRow = evaluatedRow.extend({ marks: z.array(mark).optional().catch(undefined) });
 export type MarkedRow = z.output<typeof markedRow>;
 
 /** A line of evaluations/images.jsonl, which serves every evaluation of the run. */
