@@ -6,6 +6,7 @@
  */
 import { execFileSync } from "node:child_process";
 import type { JsonObject } from "../dist/util/files.js";
+import { range } from "../dist/util/numbers.js";
 import type { PassCase, PassOutcome } from "./family-pass.js";
 
 type Size = Omit<PassCase, "config"> & { width: number; layers: number };
@@ -18,7 +19,7 @@ const SIZES: Record<string, Size> = {
 };
 
 /** The proportions are near those of each family's smallest published model. */
-const FAMILIES: Record<string, (width: number) => JsonObject> = {
+const FAMILIES: Record<string, (width: number, layers: number) => JsonObject> = {
   llama: (width) => ({ head_dim: 64, num_attention_heads: width / 64, num_key_value_heads: width / 256 }),
   qwen3: (width) => ({ head_dim: 128, num_attention_heads: width / 64, num_key_value_heads: width / 128 }),
   gemma3_text: (width) => ({
@@ -28,6 +29,24 @@ const FAMILIES: Record<string, (width: number) => JsonObject> = {
     sliding_window: 256,
     sliding_window_pattern: 4,
   }),
+  gemma4_text: (width, layers) => ({
+    intermediate_size: 4 * width,
+    num_attention_heads: width / 256,
+    num_key_value_heads: 1,
+    sliding_window: 256,
+    layer_types: range(layers).map((i) => (i % 2 ? "full_attention" : "sliding_attention")),
+    num_kv_shared_layers: layers / 2,
+    use_double_wide_mlp: true,
+    vocab_size_per_layer_input: 8192,
+    final_logit_softcapping: 30,
+  }),
+  lfm2: (width) => ({
+    intermediate_size: 6 * width,
+    num_attention_heads: width / 64,
+    num_key_value_heads: width / 128,
+    full_attn_idxs: [2, 5],
+  }),
+  olmo3: (width) => ({ num_attention_heads: width / 128, sliding_window: 256 }),
   qwen3_moe: (width) => ({
     head_dim: 128,
     num_attention_heads: width / 64,
@@ -59,7 +78,7 @@ for (const [size, { width, layers, ...pass }] of chosen(SIZES)) {
   for (const [family, own] of chosen(FAMILIES)) {
     for (const [path, env] of chosen(PATHS)) {
       const common = { vocab_size: 8192, hidden_size: width, intermediate_size: 3 * width, num_hidden_layers: layers };
-      const job: PassCase = { ...pass, config: { model_type: family, ...common, ...own(width) } };
+      const job: PassCase = { ...pass, config: { model_type: family, ...common, ...own(width, layers) } };
       const printed = execFileSync("node_modules/.bin/jiti", ["bench/family-pass.ts", JSON.stringify(job)], {
         env: { ...process.env, ...env },
         encoding: "utf8",

@@ -20,6 +20,8 @@ export interface Architecture {
   embedding: string;
   head: string;
   embeddingScale?: number;
+  /** The bound of soft-capped logits, which become cap·tanh(logit / cap). */
+  logitCap?: number;
   blocks: Block[];
   finalNorm: Layer;
   /** The modules of the blocks and of the final norm. */
@@ -32,6 +34,11 @@ export interface Architecture {
   unused?: RegExp;
   /** Matches the linear layers that get LoRA only when the user names them. */
   onRequest?: RegExp;
+  /**
+   * Whether Transformers knows this family's experts only as stacks. An export must then stack them again, and they and
+   * their routers get no LoRA, since PEFT would ignore those matrices of an adapter.
+   */
+  stacksExperts?: boolean;
   vision?: Vision;
 }
 
@@ -64,9 +71,6 @@ const common = z
     hidden_act: z.literal("silu", "only silu is supported").default("silu"),
     use_sliding_window: z.literal(false, "sliding-window attention is not supported").nullish(),
     layer_types: z.array(z.literal("full_attention", "only full_attention is supported")).nullish(),
-    quantization_config: z
-      .null("quantised weights are not supported; use the model that they were made from")
-      .optional(),
   })
   .refine((c) => c.num_attention_heads % (c.num_key_value_heads ?? 1) === 0, {
     path: ["num_key_value_heads"],
@@ -107,10 +111,10 @@ export function textConfig(config: JsonObject, place: string, ropeOptions?: Rope
   };
 }
 
-/** The language model's config within a vision model's, with the keys that the outer one may hold for it. */
+/** The language model's config within a vision model's, whose head is tied if either of them says so. */
 export function nestedText(outer: JsonObject, text: JsonObject): JsonObject {
   const tie_word_embeddings = outer.tie_word_embeddings || text.tie_word_embeddings || false;
-  return { quantization_config: outer.quantization_config, ...text, tie_word_embeddings };
+  return { ...text, tie_word_embeddings };
 }
 
 /** The config's `sliding_window`. Null there means none, whatever the family's default. */
@@ -132,15 +136,35 @@ export function layerTypes<const Kind extends string>(
   return validate(listed, config, place).layer_types ?? range(layers).map(byDefault);
 }
 
-/** Builds the usual decoder: an embedding, a family's blocks and a final norm under the module `prefix`, and a head. */
+/** Pairs of prefixes: a weight's in Transformers 5, and the same weight's in a stored file. */
+export type Prefixes = readonly (readonly [current: string, stored: string])[];
+
+/** The prefixes of the vision models that are published in LLaVA's layout, but for their towers'. */
+export const LLAVA_PREFIXES: Prefixes = [
+  ["model.language_model.", "language_model.model."],
+  ["lm_head.", "language_model.lm_head."],
+  ["model.multi_modal_projector.", "multi_modal_projector."],
+];
+
+/** Renames weights by their prefixes. The `others` are read but never written. */
+export function renaming(published: Prefixes, others: Prefixes = []): Pick<Architecture, "rename" | "published"> {
+  const swap = (name: string, pairs: Prefixes, from: 0 | 1): string => {
+    const pair = pairs.find((candidate) => name.startsWith(candidate[from]));
+    return pair ? pair[1 - from] + name.slice(pair[from].length) : name;
+  };
+  return { rename: (name) => swap(name, [...published, ...others], 1), published: (name) => swap(name, published, 0) };
+}
+
+/** Builds the usual decoder: an embedding, a family's blocks and a final norm under the module `root`, and a head. */
 export function stackBlocks(
   c: TextConfig,
-  prefix: string,
+  root: string | Modules,
   block: (modules: Modules, index: number) => Block,
   norm: "rmsNorm" | "offsetRmsNorm" = "rmsNorm",
+  normName = "norm",
 ): Architecture {
-  const modules = new Modules(prefix);
-  const embedding = `${prefix}.embed_tokens.weight`;
+  const modules = typeof root === "string" ? new Modules(root) : root;
+  const embedding = modules.named("embed_tokens.weight");
   return {
     vocabSize: c.vocabSize,
     hiddenSize: c.hiddenSize,
@@ -148,14 +172,16 @@ export function stackBlocks(
     embedding,
     head: c.tiedHead ? embedding : HEAD,
     blocks: range(c.layers).map((index) => block(modules.at(`layers.${index}`), index)),
-    finalNorm: modules[norm]("norm", c.hiddenSize, c.normEps),
+    finalNorm: modules[norm](normName, c.hiddenSize, c.normEps),
     modules,
   };
 }
 
 /** Every layer that LoRA can adapt: those of the blocks, the tower's and the head. */
-export function adaptableShapes({ modules, vision, vocabSize, hiddenSize }: Architecture): LinearShapes {
-  return new Map([...modules.linears, ...(vision?.modules.linears ?? []), [HEAD_MODULE, [vocabSize, hiddenSize]]]);
+export function adaptableShapes(architecture: Architecture): LinearShapes {
+  const { modules, vision, vocabSize, hiddenSize, stacksExperts } = architecture;
+  const inBlocks = [...modules.linears].filter(([module]) => !(stacksExperts && /\.(gate$|experts\.)/.test(module)));
+  return new Map([...inBlocks, ...(vision?.modules.linears ?? []), [HEAD_MODULE, [vocabSize, hiddenSize]]]);
 }
 
 /** Every weight, under Hugging Face's name. */

@@ -121,6 +121,7 @@ export class Decoder implements Network {
       tensorIn(this.weights, this.architecture.head),
       temperature,
       this.adapter?.layers[HEAD_MODULE],
+      this.architecture.logitCap,
     );
   }
 

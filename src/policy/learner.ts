@@ -1,15 +1,16 @@
 /** The tensors of a run: the policy, its reference and the optimizer, and their checkpoints. */
-import { writeFileSync } from "node:fs";
+import { existsSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import type { Settings } from "../config/schema.js";
 import type { Engine } from "../engine/runtime/engine.js";
 import type { Owner } from "../engine/tensor/scope.js";
 import type { Tensor } from "../engine/tensor/tensor.js";
-import { denseWeights } from "../model/architecture.js";
+import { type Architecture, denseWeights } from "../model/architecture.js";
 import { Decoder } from "../model/decoder.js";
 import { ADAPTER_WEIGHTS, adapterTensors, loadAdapter, writeAdapter } from "../model/hub/adapter.js";
-import { loadWeights, WEIGHTS_FILE, writeModel } from "../model/hub/model.js";
+import { loadWeights, type ModelFiles, WEIGHTS_FILE, writeModel } from "../model/hub/model.js";
 import { checkTensors, listTensors, readInto, readTensor, writeTensors } from "../model/hub/safetensors.js";
+import { unstacked } from "../model/hub/stacked-experts.js";
 import { AdamW } from "../model/nn/adamw.js";
 import { type Adapter, mapAdapter, newAdapter } from "../model/nn/lora.js";
 import type { Checkpoint } from "../run/checkpoints.js";
@@ -44,9 +45,10 @@ function loadInto(
   tensors: ReadonlyMap<string, Tensor>,
   path: string,
   expected: ReadonlyMap<string, { shape: readonly number[] }> = tensors,
-  rename = (name: string): string => name,
+  { rename, unused }: Pick<Architecture, "rename" | "unused"> = {},
 ): void {
-  const stored = new Map(Array.from(listTensors(path), ([name, entry]) => [rename(name), entry]));
+  const used = unstacked([...listTensors(path)]).filter(([name]) => !unused?.test(name));
+  const stored = new Map(used.map(([name, entry]) => [rename?.(name) ?? name, entry]));
   checkTensors(stored, new Map(Array.from(expected, ([name, { shape }]) => [name, shape])), path);
   for (const [name, tensor] of tensors) readInto(tensor, name, must(stored.get(name)));
 }
@@ -87,8 +89,9 @@ export function createLearner(plan: LearnerPlan, owner: Owner): Learner {
     { ...base, ...denseWeights(files.architecture, leaves) },
     adapter,
   );
-  // A checkpoint leaves out the unused weights, since the model's files may be gone by the time that it is saved.
-  const used = files.listed?.filter(([name]) => !files.architecture.unused?.test(name));
+  // A checkpoint copies the weights that no pass reads, such as an idle tower's, unless the model's files are gone.
+  const atHand = (): ModelFiles["listed"] =>
+    files.listed?.filter(([name, { path }]) => !files.architecture.unused?.test(name) || existsSync(path));
   const optimizer = new AdamW(trained, settings);
   return {
     policy,
@@ -97,14 +100,14 @@ export function createLearner(plan: LearnerPlan, owner: Owner): Learner {
     optimizer,
     save(folder) {
       if (adapter) writeAdapter(folder, adapter, files, settings.loraDropout);
-      else writeModel(folder, { ...files, listed: used }, policy, "float32");
+      else writeModel(folder, { ...files, listed: atHand() }, policy, "float32");
       for (const [name, content] of files.adapterFiles) writeFileSync(join(folder, name), content, { flush: true });
       if (frozen) writeTensors(join(folder, REFERENCE_FILE), adapterTensors(frozen));
       writeTensors(join(folder, OPTIMIZER_FILE), optimizer.state());
     },
     restore({ folder, state }) {
       if (adapter) loadInto(adapterTensors(adapter), join(folder, ADAPTER_WEIGHTS));
-      else loadInto(trained, join(folder, WEIGHTS_FILE), stored.weights, files.architecture.rename);
+      else loadInto(trained, join(folder, WEIGHTS_FILE), stored.weights, files.architecture);
       if (frozen) loadInto(adapterTensors(frozen), join(folder, REFERENCE_FILE));
       loadInto(optimizer.state(), join(folder, OPTIMIZER_FILE));
       optimizer.updates = state.optimizerUpdates;

@@ -20,7 +20,7 @@ const part = z.discriminatedUnion(
       image_url: z.union([z.string(), z.object({ url: z.string() }).transform(({ url }) => url)]).nullish(),
     }),
   ],
-  "only text and image parts are supported",
+  "only text and image parts are supported, not audio or video",
 );
 
 /** Tables, and data sets that avoid Parquet's fixed structs, store lists and objects as JSON text. */

@@ -92,7 +92,7 @@ export function callOpening(dialogue: Dialogue, { messages, forcedCall }: ChatRe
   const text = dialogue.write({ role: "assistant", content: "", tool_calls: [call] }, messages);
   const before = text.slice(0, text.indexOf(MARK));
   // A space belongs to the token after it, so the model writes that too.
-  return forcedCall?.name ? before.replace(/ ?[{<][^{<]*$/, "") : before;
+  return forcedCall?.name ? before.replace(/ ?[{<(][^{<(]*$/, "") : before;
 }
 
 /** Decodes a growing list of tokens at a constant cost for each. A character that spans tokens waits for the last. */

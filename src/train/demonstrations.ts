@@ -86,7 +86,8 @@ function example(
       const isContinued = positions.length === 0 && chat.continues(messages);
       return turnTokens(isContinued ? shown.content : dialogue.write(shown, messages), started, prompt, chat, isGuided);
     });
-    for (const token of [...own, ...chat.stopIds.slice(0, 1)]) positions.push(tokens.push(token) - 1);
+    const stop = (turn.tool_calls?.length ? dialogue.endOfCalls() : undefined) ?? chat.stopIds[0];
+    for (const token of stop === undefined ? own : [...own, stop]) positions.push(tokens.push(token) - 1);
   }
   if (tokens.length > chat.contextLength) {
     throw new UserError(

@@ -72,6 +72,9 @@ describe.skipIf(!LLAMA_CPP)("llama.cpp gives our token ids and our greedy text",
     ["mistral", noWindow],
     ["phi3", noWindow],
     ["gemma3_text", {}],
+    ["gemma4_text", {}],
+    ["ministral3", {}],
+    ["mistral3", {}],
   ])("for a small random %s with its adapter, and %j", (family, config) => {
     const model = edited(fixture(family, "model"), { "config.json": config });
     return expectAlike({ model, adapter: fixture(family, "adapter"), systemPrompt: SYSTEM }, PROMPTS);
@@ -90,6 +93,12 @@ describe.skipIf(!LLAMA_CPP)("llama.cpp gives our token ids and our greedy text",
     ],
     ["qwen3_moe", { mlp_only_layers: [] }],
     ["qwen3_5_text", even],
+    ["qwen3_5_moe_text", even],
+    ["qwen3_vl_moe", {}],
+    ["gemma4", {}],
+    ["lfm2", { conv_bias: false }],
+    ["olmo3", { tie_word_embeddings: false }],
+    ["smolvlm", {}],
     ["qwen3_5", { text_config: { ...json(fixture("qwen3_5", "model"), "config.json").text_config, ...even } }],
   ])("for a small random %s of the published shape", async (family, config) => {
     const model = edited(fixture(family, "model"), { "config.json": config });

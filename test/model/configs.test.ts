@@ -7,11 +7,20 @@ import { openModel } from "../../src/model/hub/model.js";
 import { openSource } from "../../src/policy/load.js";
 import { silent } from "../../src/util/events.js";
 import { sum } from "../../src/util/numbers.js";
-import { edited, expected, fixture, json, TEXT_FAMILIES, VISION_FAMILIES } from "../support/files.js";
+import {
+  ALL_TEXT_FAMILIES,
+  ALL_VISION_FAMILIES,
+  edited,
+  expected,
+  fixture,
+  json,
+  SLOW_TEXT_FAMILIES,
+  SLOW_VISION_FAMILIES,
+} from "../support/files.js";
 import { ENGINES, largestGap, load, sequenceLogProbs } from "../support/models.js";
 import { promptsOf, tailLogProbs } from "../support/vision.js";
 
-const ALL = [...TEXT_FAMILIES, ...VISION_FAMILIES];
+const ALL = [...ALL_TEXT_FAMILIES, ...ALL_VISION_FAMILIES];
 
 it("has a fixture and a row of the docs' table for every family", () => {
   expect([...FAMILIES.keys()].sort()).toEqual(ALL.toSorted());
@@ -41,11 +50,23 @@ describe.each(ALL.filter((family) => existsSync(fixture(family, "variants.json")
   );
 });
 
+it.each([...SLOW_TEXT_FAMILIES, ...SLOW_VISION_FAMILIES])(
+  "has Transformers' log-probabilities for %s",
+  async (family) => {
+    const [model, { tokens, rows, tail, base, settings }] = [fixture(family, "model"), expected(family)];
+    const policy = await load({ model });
+    const ours = rows
+      ? await tailLogProbs(policy, (await promptsOf(model, rows.slice(0, 1))).prompts, tail, settings.temperature)
+      : sequenceLogProbs(policy, tokens, settings.temperature);
+    expect(largestGap(ours, rows ? base[0] : base)).toBeLessThan(1e-4);
+  },
+);
+
 it.each(json(fixture("published.json")))(
   "finds as many weights in $name as Transformers does",
   ({ config, parameters }) => {
     const shapes = weightShapes(FAMILIES.get(config.model_type)(config, "config.json", { processor: {} }));
-    expect(sum(Array.from(shapes.values(), (shape) => shape.reduce((product, size) => product * size)))).toBe(
+    expect(sum(Array.from(shapes.values(), (shape) => shape.reduce((product, size) => product * size, 1)))).toBe(
       parameters,
     );
   },
@@ -74,11 +95,16 @@ it.each([
   ["gemma3_text", { attn_logit_softcapping: 50 }, "attn_logit_softcapping"],
   ["gemma3_text", { final_logit_softcapping: 30 }, "final_logit_softcapping"],
   ["gemma3_text", { use_bidirectional_attention: true }, "use_bidirectional_attention"],
-  ["gemma3", { quantization_config: { bits: 4 } }, "quantization_config"],
   ["gemma3", { mm_tokens_per_image: 9 }, "mm_tokens_per_image"],
+  ["gemma4_text", { enable_moe_block: true }, "mixture of experts is not supported"],
+  ["gemma4_text", { use_bidirectional_attention: "all" }, "use_bidirectional_attention"],
+  ["gemma4_text", { num_kv_shared_layers: 3 }, "num_kv_shared_layers"],
+  ["gemma4_text", { per_layer_config: { 2: { head_dim: 16 } } }, "per_layer_config"],
+  ["lfm2", { layer_types: ["conv", "mamba", "conv"] }, '"mamba" is not supported'],
+  ["ministral3", { rope_parameters: { rope_theta: 100 } }, "llama_4_scaling_beta"],
+  ["mistral3", { text_config: { model_type: "mistral4" } }, "only ministral3 and mistral"],
   ["qwen3_5_text", { layer_types: ["full_attention"] }, "layer_types"],
   ["qwen3_5_text", { attn_output_gate: false }, "attn_output_gate"],
-  ["qwen3_5", { quantization_config: { quant_method: "fp8" } }, "quantization_config"],
   ["qwen3_moe", { num_experts_per_tok: 6 }, "num_experts_per_tok"],
   ["qwen3_moe", { use_sliding_window: true }, "use_sliding_window"],
 ])("refuses %s with %j", async (family, change, message) => {

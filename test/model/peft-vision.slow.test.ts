@@ -2,7 +2,7 @@ import { execFileSync } from "node:child_process";
 import { readFileSync } from "node:fs";
 import { expect, it } from "vitest";
 import { exportModel, train } from "../../src/index.js";
-import { dataFile, edited, expected, fixture, json, scratch, VISION_FAMILIES } from "../support/files.js";
+import { ALL_VISION_FAMILIES, dataFile, edited, expected, fixture, json, scratch } from "../support/files.js";
 import { largestGap, load } from "../support/models.js";
 import { smallRun } from "../support/runs.js";
 import { promptsOf, tailLogProbs } from "../support/vision.js";
@@ -23,7 +23,7 @@ it.skipIf(!process.env.GRPO_MA_PYTHON)(
       tail,
     } = expected("qwen2_5_vl");
     const folders = [];
-    for (const base of VISION_FAMILIES.map((family) => fixture(family, "model"))) {
+    for (const base of ALL_VISION_FAMILIES.map((family) => fixture(family, "model"))) {
       const trained = async (changes) =>
         (await train(visionRun({ model: base, learningRate: 0.02, maxSteps: 1, ...changes }))).checkpoint;
       const [text, tower] = [await trained({}), await trained({ trainVisionTower: true })];
@@ -58,6 +58,7 @@ const gemmaImage = `\n\n<start_of_image>${"<image_soft_token>".repeat(16)}<end_o
 it.skipIf(!process.env.GRPO_MA_PYTHON).each([
   ["qwen3_vl", "qwen3_vl", qwenTurn],
   ["qwen3_5", "qwen3_5_think", `${qwenTurn}<think>\n`],
+  ["gemma4", "gemma4", `<bos><|turn>user\n<|image>${"<|image|>".repeat(63)}<image|>Which?<turn|>\n<|turn>model\n`],
   ["gemma3", "gemma3", `<bos><start_of_turn>user\n${gemmaImage}Which?<end_of_turn>\n<start_of_turn>model\n`],
 ])("puts an image into the published template of %s, which TRL ships", async (family, name, text) => {
   const find = "import importlib.util as u; print(u.find_spec('trl').submodule_search_locations[0])";

@@ -1,15 +1,16 @@
 import { execFileSync } from "node:child_process";
 import { expect, it } from "vitest";
 import { exportModel, train } from "../../src/index.js";
-import { expected, fixture, scratch, TEXT_FAMILIES } from "../support/files.js";
+import { ALL_TEXT_FAMILIES, expected, fixture, scratch } from "../support/files.js";
 import { largestGap, load, sequenceLogProbs } from "../support/models.js";
 import { smallRun } from "../support/runs.js";
 
 const CASES = [
-  ...TEXT_FAMILIES.map((family) => [family, {}]),
+  ...ALL_TEXT_FAMILIES.map((family) => [family, {}]),
   ["qwen3", { loraTargetModules: ["v_proj", "layers.1.mlp.up_proj"] }],
   ["qwen2", { loraTargetModules: ["all-linear", "lm_head"], loraR: 4 }],
   ["qwen3_moe", { loraTargetModules: ["all-linear", "gate", "gate_proj", "up_proj", "down_proj"], loraR: 4 }],
+  ["qwen3_5_moe_text", { loraTargetModules: ["gate_proj", "down_proj", "shared_expert_gate"] }],
   ["qwen3_moe", { adapter: fixture("qwen3_moe", "stacked") }],
 ];
 

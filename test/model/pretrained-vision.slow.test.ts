@@ -6,8 +6,8 @@ import { fixture, json } from "../support/files.js";
 import { engine, largestGap, load } from "../support/models.js";
 import { promptsOf, tailLogProbs } from "../support/vision.js";
 
-/** The larger one downloads 1 GB, so it runs only on request. */
-const FILES = ["smolvlm.json", ...(process.env.GRPO_MA_TEST_LARGE ? ["smolvlm-500m.json"] : [])];
+/** The others download 2 GB, so they run only on request. */
+const FILES = ["smolvlm.json", ...(process.env.GRPO_MA_TEST_LARGE ? ["smolvlm-500m.json", "smolvlm2.json"] : [])];
 
 it.for(FILES)("matches Transformers on the pretrained model of %s", { timeout: 480_000 }, async (file, { skip }) => {
   const { model, rows, tiled, tokens, tail, base } = json(fixture(file));

@@ -10,6 +10,11 @@ export const TEXT_FAMILIES = [
   ..."granite granitemoehybrid mistral phi3 smollm3 gemma3_text qwen3_5_text qwen3_moe".split(" "),
 ];
 export const VISION_FAMILIES = ["qwen2_5_vl", "idefics3", "qwen3_vl", "qwen3_5", "gemma3"];
+/** These have one case each in the quick tests, and the others in the slow ones. */
+export const SLOW_TEXT_FAMILIES = ["gemma4_text", "lfm2", "ministral3", "mistral3", "olmo3", "qwen3_5_moe_text"];
+export const SLOW_VISION_FAMILIES = ["gemma4", "qwen3_5_moe", "qwen3_vl_moe", "smolvlm"];
+export const ALL_TEXT_FAMILIES = [...TEXT_FAMILIES, ...SLOW_TEXT_FAMILIES];
+export const ALL_VISION_FAMILIES = [...VISION_FAMILIES, ...SLOW_VISION_FAMILIES];
 export const fixture = (...parts) => join(import.meta.dirname, "../fixtures", ...parts);
 export const supportFile = (name) => join(import.meta.dirname, name);
 export const json = (...parts) => JSON.parse(readFileSync(join(...parts), "utf8"));

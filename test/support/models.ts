@@ -15,6 +15,9 @@ import { scratch } from "./files.js";
 export const device = process.env.GRPO_MA_TEST_DEVICE ?? "cpu";
 export const engine = await startEngine({ device, dtype: "float32" }, silent);
 export const stock = { ...engine, kernels: false };
+/** Matches Gemma 4's buffers, which Transformers stores and never trains. */
+export const BUFFER = /(layer_scalar|put_m(in|ax)|std_(bias|scale))$/;
+
 export const ENGINES = [["stock operators", stock], ...(engine.kernels ? [["kernels", engine]] : [])];
 
 export function testOwner() {

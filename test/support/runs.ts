@@ -3,7 +3,7 @@ import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { keyedUniform } from "../../src/util/random.js";
 import letters from "../fixtures/letters.mjs";
-import { dataFile, file, fixture, lines, scratch, VISION_FAMILIES } from "./files.js";
+import { ALL_VISION_FAMILIES, dataFile, file, fixture, lines, scratch } from "./files.js";
 
 export const ROWS = ["hello", "The sum is 12.", "a", "he llo user", "What is 2 + 2?"].map((question) => ({
   question,
@@ -68,7 +68,7 @@ export const longThoughts = { tags: "guided", thoughts: 4, maxThoughtTokens: 24,
 
 /** A run on two rows that `sft` can read too. A vision family gets images, and trains its tower. */
 export function familyRun(family, changes) {
-  const isVision = VISION_FAMILIES.includes(family);
+  const isVision = ALL_VISION_FAMILIES.includes(family);
   const rows = isVision
     ? lines(fixture("images/rows.jsonl")).map((row) => ({ ...row, image: row.image && fixture("images", row.image) }))
     : ROWS;

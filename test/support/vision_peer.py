@@ -11,6 +11,10 @@ import torch
 from peft import PeftConfig, PeftModel
 from PIL import Image
 from transformers import AutoImageProcessor, AutoModelForImageTextToText, AutoProcessor
+from transformers.models.smolvlm import processing_smolvlm
+
+# SmolVLM2's processor asks for num2words, which it uses only for video.
+processing_smolvlm.num2words = str
 
 
 def log_probs(image: str, question: str, tail: list[int], folder: str) -> list[float]:

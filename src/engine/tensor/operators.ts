@@ -4,12 +4,12 @@
  */
 const STOCK = `
   _foreach_mul_.Scalar _foreach_norm.Scalar _foreach_zero_ _fused_adamw_ abs add.Scalar add.Tensor addcmul addcmul_ addmm addmm_ all argmax
-  block_diag cat clamp copy_ cos cumsum detach div.Scalar div.Tensor dropout embedding empty.memory_format exp expand full
+  block_diag cat clamp clamp.Tensor copy_ cos cumsum detach div.Scalar div.Tensor dropout embedding empty.memory_format exp expand full
   full_like gather ge.Scalar ge.Tensor gelu gt.Scalar index_add index_copy index_copy_ index_fill.int_Scalar
   index_select isfinite layer_norm linalg_solve_triangular linalg_vector_norm linear log_softmax.int lt.Tensor masked_fill.Scalar masked_fill_.Scalar matmul max min
   mul.Scalar mul.Tensor mul_.Tensor narrow normal_ permute rand randn reshape rms_norm roll scaled_dot_product_attention scatter.src
   searchsorted.Tensor set_.source_Tensor sigmoid silu sin slice.Tensor softmax.int softplus
-  split_with_sizes stack sub.Scalar sub.Tensor sum sum.dim_IntList to.device to.dtype topk
+  split_with_sizes stack sub.Scalar sub.Tensor sum sum.dim_IntList tanh to.device to.dtype topk
   uniform_ view view.dtype where.self zeros zeros_like`;
 
 /** The operators that have no CPU kernel. */

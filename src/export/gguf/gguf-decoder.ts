@@ -2,7 +2,7 @@
 
 import type { Tensor } from "../../engine/tensor/tensor.js";
 import type { Architecture } from "../../model/architecture.js";
-import { ropeFrequencies, ropeParameters } from "../../model/rope-config.js";
+import { ropeFrequencies, ropeParameters, ropeShape } from "../../model/rope-config.js";
 import { UserError } from "../../util/errors.js";
 import type { JsonObject } from "../../util/files.js";
 import { range } from "../../util/numbers.js";
@@ -15,6 +15,8 @@ export interface GgufFamily {
   keys: Metadata;
   /** llama.cpp's names for those of a block's modules that do not have the usual ones. */
   modules?: Record<string, string>;
+  /** The same for the language model's modules outside its blocks. */
+  outer?: Record<string, string>;
   /** Changes a weight's values or their order. `name` is llama.cpp's. */
   adjust?(name: string, weight: Tensor): Tensor;
   /** Vectors that follow from the config, by their names in the file. */
@@ -47,8 +49,6 @@ export function periodOf(marked: readonly boolean[], what: string): number {
   return marked.every((is, i) => is === ((i + 1) % period === 0)) ? period : unsupported(`uneven gaps between ${what}`);
 }
 
-const YARN_DETAILS = ["attention_factor", "mscale", "mscale_all_dim", "beta_fast", "beta_slow"];
-
 function ropeScalingOf(name: string, c: JsonObject, rotaryDim: number): Pick<GgufFamily, "keys" | "constants"> {
   const rope = ropeOf(c);
   const original = Number(rope.original_max_position_embeddings ?? rope.max_position_embeddings);
@@ -56,11 +56,18 @@ function ropeScalingOf(name: string, c: JsonObject, rotaryDim: number): Pick<Ggu
     "rope.scaling.type": text(String(rope.rope_type)),
     "rope.scaling.factor": f32(Number(rope.factor)),
   };
-  const isPlainYarn = rope.factor && rope.truncate !== false && !YARN_DETAILS.some((key) => rope[key]);
+  const isPlainYarn =
+    rope.factor && rope.truncate !== false && (rope.beta_fast || 32) === 32 && (rope.beta_slow || 1) === 1;
   if (rope.rope_type === "default") return { keys: {} };
   if (rope.rope_type === "linear") return { keys: scaling };
   if (rope.rope_type === "yarn" && isPlainYarn) {
-    return { keys: { ...scaling, "rope.scaling.original_context_length": u32(original) } };
+    // llama.cpp sharpens attention by YaRN's usual amount, and then by this key.
+    const { scale } = ropeShape(c, headDimOf(c), "config.json", { isPartial: true });
+    const further = scale / (1 + 0.1 * Math.log(Math.max(1, Number(rope.factor))));
+    const sharper = further === 1 ? undefined : f32(further);
+    return {
+      keys: { ...scaling, "rope.scaling.original_context_length": u32(original), "rope.scaling.attn_factor": sharper },
+    };
   }
   if (rope.rope_type !== "llama3" || name !== "llama") unsupported(`this RoPE of type "${rope.rope_type}" in ${name}`);
   // llama.cpp divides each plain frequency by its entry here.

@@ -1,7 +1,13 @@
 /** What llama.cpp calls each family, and what it must be told of a config.json. */
 
 import { concat, type Tensor } from "../../engine/tensor/tensor.js";
-import { windowOf } from "../../model/architecture.js";
+import { type Architecture, windowOf } from "../../model/architecture.js";
+import { gemma4Config } from "../../model/families/gemma4.js";
+import { lfm2Config } from "../../model/families/lfm2.js";
+import { MINISTRAL_DEFAULTS } from "../../model/families/ministral3.js";
+import { olmoRopes } from "../../model/families/olmo3.js";
+import { qwen35MoeConfig } from "../../model/families/qwen3_5_moe.js";
+import { VL_EXPERT_DEFAULTS } from "../../model/families/qwen3_vl_moe.js";
 import type { ModelFiles } from "../../model/hub/model.js";
 import type { JsonObject } from "../../util/files.js";
 import { range } from "../../util/numbers.js";
@@ -15,7 +21,7 @@ import {
   ropeOf,
   unsupported,
 } from "./gguf-decoder.js";
-import { f32, flag, list, u32 } from "./gguf-file.js";
+import { f32, flag, list, type Metadata, u32 } from "./gguf-file.js";
 
 /**
  * llama.cpp ignores the sliding windows of some families. It computes the same as Transformers only while a text fits
@@ -44,6 +50,61 @@ const mistral: Describe = (c, architecture) =>
     interleavedDecoder("llama", { num_key_value_heads: 8, ...c }, architecture),
     windowOf(c, "config.json", 4096),
   );
+
+const ministral3: Describe = (config, architecture) => {
+  const c = { ...MINISTRAL_DEFAULTS, ...config };
+  const rope = ropeOf(c);
+  const family = interleavedDecoder("mistral3", c, architecture, {
+    "attention.temperature_scale": f32(Number(rope.llama_4_scaling_beta)),
+    "rope.scaling.original_context_length": u32(Number(rope.original_max_position_embeddings)),
+  });
+  return withinWindow(family, windowOf(c, "config.json"));
+};
+
+const NORMS_AFTER = { post_attention_layernorm: "post_attention_norm", post_feedforward_layernorm: "post_ffw_norm" };
+
+const olmo3: Describe = (c, architecture) => {
+  const { full, sliding } = olmoRopes(c, "config.json");
+  if (ropeOf({ rope_scaling: sliding }).rope_type !== "default" || sliding.rope_theta !== full.rope_theta)
+    unsupported("an OLMo whose sliding layers have a RoPE of their own");
+  if (architecture.head === architecture.embedding) unsupported("an OLMo with a tied head");
+  const isFull = (c.layer_types as string[] | undefined)?.map((kind) => kind === "full_attention");
+  const keys = {
+    "attention.sliding_window": u32(windowOf(c, "config.json", 4096) ?? architecture.contextLength),
+    "attention.sliding_window_pattern": u32(isFull ? periodOf(isFull, "full layers") : 4),
+  };
+  const family = decoder("olmo2", { rms_norm_eps: 1e-5, ...c, rope_scaling: full }, architecture, keys);
+  return { ...family, modules: NORMS_AFTER };
+};
+
+const LFM2_MODULES = {
+  operator_norm: "attn_norm",
+  ffn_norm: "ffn_norm",
+  "self_attn.q_layernorm": "attn_q_norm",
+  "self_attn.k_layernorm": "attn_k_norm",
+  "self_attn.out_proj": "attn_output",
+  "conv.conv": "shortconv.conv",
+  "conv.in_proj": "shortconv.in_proj",
+  "conv.out_proj": "shortconv.out_proj",
+  "feed_forward.w1": "ffn_gate",
+  "feed_forward.w2": "ffn_down",
+  "feed_forward.w3": "ffn_up",
+};
+
+const lfm2: Describe = (config, architecture) => {
+  const c = lfm2Config(config, "config.json");
+  if (c.conv_bias) unsupported("conv_bias in lfm2");
+  // llama.cpp takes a layer with no key-value heads as a convolution.
+  const kvHeads = architecture.blocks.map(
+    ({ cacheStates: [state] }) => (state?.per === "token" && state.shape[0]) || 0,
+  );
+  const keys = { "attention.head_count_kv": list("INT32", kvHeads), "shortconv.l_cache": u32(c.conv_L_cache) };
+  return {
+    ...decoder("lfm2", c, architecture, keys),
+    modules: LFM2_MODULES,
+    outer: { embedding_norm: "token_embd_norm" },
+  };
+};
 
 const smollm3: Describe = (c, architecture) => {
   const listed = c.no_rope_layers as number[] | undefined;
@@ -86,6 +147,7 @@ const phi3: Describe = (c, architecture, trainedLength) => {
   return withinWindow({ ...family, keys, constants }, window);
 };
 
+const GEMMA_NORMS = { ...NORMS_AFTER, pre_feedforward_layernorm: "ffn_norm" };
 const GEMMA = {
   hidden_size: 2304,
   intermediate_size: 9216,
@@ -114,25 +176,105 @@ const gemma3: Describe = (config, architecture) => {
   const correction = Math.sqrt(Math.floor(assumed) / Number(c.query_pre_attn_scalar ?? 256));
   return {
     ...decoder("gemma3", { ...c, rope_scaling }, architecture, keys),
-    modules: {
-      post_attention_layernorm: "post_attention_norm",
-      pre_feedforward_layernorm: "ffn_norm",
-      post_feedforward_layernorm: "post_ffw_norm",
-    },
+    modules: GEMMA_NORMS,
     // Gemma stores each norm's gain minus 1, and llama.cpp stores the gain.
     adjust: (name, weight) =>
       name.includes("_norm.") ? weight.add(1).mul(name.includes("q_norm") ? correction : 1) : weight,
   };
 };
 
-const qwen3_moe: Describe = (c, architecture) => {
-  const experts = Number(c.num_experts ?? c.num_local_experts ?? 128);
-  const hasDense = [...architecture.modules.linears.keys()].some((name) => name.endsWith(".mlp.up_proj"));
+const GEMMA4_NAMES = {
+  modules: {
+    ...GEMMA_NORMS,
+    layer_scalar: "layer_output_scale.weight",
+    per_layer_input_gate: "inp_gate",
+    per_layer_projection: "proj",
+    post_per_layer_input_norm: "post_norm",
+  },
+  outer: {
+    embed_tokens_per_layer: "per_layer_token_embd",
+    per_layer_model_projection: "per_layer_model_proj",
+    per_layer_projection_norm: "per_layer_proj_norm",
+  },
+};
+
+const gemma4: Describe = (config, architecture) => {
+  const own = gemma4Config(config, "config.json");
+  const { kinds, byKind, rope_parameters: ropes, num_kv_shared_layers: reusing } = own;
+  const { full_attention: full, sliding_attention: sliding } = byKind;
+  const owning = kinds.length - reusing;
+  if (reusing > 0 && String(kinds.slice(owning - 2, owning)) !== "sliding_attention,full_attention")
+    unsupported("a Gemma 4 that reuses keys other than those of the last two layers that have them");
+  const local = ropeOf({ rope_scaling: ropes.sliding_attention });
+  if (local.rope_type !== "default" || full.rope.scale !== 1) unsupported("this stretched RoPE in Gemma 4");
+  const theta = Number(ropeOf({ rope_scaling: ropes.full_attention }).rope_theta);
+  const sizes = { num_attention_heads: full.heads, head_dim: full.headDim, rms_norm_eps: full.normEps };
+  const widths = kinds.map((_, i) => (i >= owning && own.use_double_wide_mlp ? 2 : 1) * full.intermediateSize);
+  const family = decoder("gemma4", { ...sizes, attention_bias: own.attention_bias, rope_theta: theta }, architecture, {
+    feed_forward_length: list("INT32", widths),
+    embedding_length_per_layer_input: u32(own.hidden_size_per_layer_input ?? 0),
+    final_logit_softcapping: f32(own.final_logit_softcapping ?? 0),
+    "attention.head_count_kv": list(
+      "INT32",
+      kinds.map((kind) => byKind[kind].kvHeads),
+    ),
+    "attention.key_length_swa": u32(sliding.headDim),
+    "attention.value_length_swa": u32(sliding.headDim),
+    "attention.shared_kv_layers": u32(reusing),
+    "attention.sliding_window": u32(own.window ?? architecture.contextLength),
+    "attention.sliding_window_pattern": list(
+      "BOOL",
+      kinds.map((kind) => kind === "sliding_attention"),
+    ),
+    "rope.dimension_count_swa": u32(sliding.headDim),
+    "rope.freq_base_swa": f32(Number(local.rope_theta)),
+  });
+  // llama.cpp divides each plain frequency by its entry here, so a huge entry keeps a pair from turning.
+  const slowings = full.rope.frequencies.map((frequency, i) =>
+    frequency ? theta ** ((-2 * i) / full.headDim) / frequency : 1e30,
+  );
+  return { ...family, ...GEMMA4_NAMES, constants: { "rope_freqs.weight": slowings } };
+};
+
+/** `c` has its family's defaults, where those are not Qwen3-MoE's. */
+function expertKeys(c: JsonObject, { modules }: Architecture): Metadata {
+  const hasDense = [...modules.linears.keys()].some((name) => name.endsWith(".mlp.up_proj"));
   if (hasDense || !c.norm_topk_prob) unsupported("a Qwen3-MoE with dense layers, or without norm_topk_prob");
-  return decoder("qwen3moe", { num_key_value_heads: 4, ...c }, architecture, {
-    expert_count: u32(experts),
+  return {
+    expert_count: u32(Number(c.num_experts ?? c.num_local_experts ?? 128)),
     expert_used_count: u32(Number(c.num_experts_per_tok ?? 8)),
     expert_feed_forward_length: u32(Number(c.moe_intermediate_size ?? 768)),
+  };
+}
+
+const qwen3_moe: Describe = (c, architecture) =>
+  decoder("qwen3moe", { num_key_value_heads: 4, ...c }, architecture, expertKeys(c, architecture));
+
+/** How many RoPE frequencies read each axis of a token's position. */
+function sectionKeys(c: JsonObject, byDefault: number[]): Metadata {
+  const sections = (ropeOf(c).mrope_section ?? byDefault) as number[];
+  return {
+    "rope.dimension_sections": list(
+      "INT32",
+      range(4).map((axis) => sections[axis] ?? 0),
+    ),
+  };
+}
+
+const qwen3_vl_moe: Describe = (config, architecture) => {
+  const num_experts = config.num_local_experts ?? VL_EXPERT_DEFAULTS.num_experts;
+  const c = {
+    ...VL_EXPERT_DEFAULTS,
+    num_experts,
+    num_key_value_heads: 16,
+    rope_theta: 5e5,
+    ...config,
+    norm_topk_prob: true,
+  };
+  return decoder("qwen3vlmoe", c, architecture, {
+    ...expertKeys(c, architecture),
+    ...sectionKeys(c, [24, 20, 20]),
+    n_deepstack_layers: u32(architecture.vision?.deepLayers ?? 0),
   });
 };
 
@@ -157,13 +299,9 @@ const qwen35: Describe = (config, architecture) => {
   if (size !== (c.linear_value_head_dim ?? 128)) unsupported("delta rules whose keys and values differ in size");
   const kinds = c.layer_types as string[] | undefined;
   const full = kinds?.map((kind) => kind === "full_attention");
-  const sections = (ropeOf(c).mrope_section ?? [11, 11, 10]) as number[];
   const keys = {
     full_attention_interval: u32(full ? periodOf(full, "attention layers") : Number(c.full_attention_interval ?? 4)),
-    "rope.dimension_sections": list(
-      "INT32",
-      range(4).map((axis) => sections[axis] ?? 0),
-    ),
+    ...sectionKeys(c, [11, 11, 10]),
     "ssm.conv_kernel": u32(Number(c.linear_conv_kernel_dim ?? 4)),
     "ssm.state_size": u32(size),
     "ssm.group_count": u32(keyHeads),
@@ -194,21 +332,40 @@ const qwen35: Describe = (config, architecture) => {
   return { ...decoder("qwen35", c, architecture, keys), modules: QWEN35_MODULES, adjust };
 };
 
+const qwen35moe: Describe = (config, architecture, ...rest) => {
+  const c = qwen35MoeConfig(config, "config.json");
+  const dense = qwen35(c, architecture, ...rest);
+  const shared = { expert_shared_feed_forward_length: u32(Number(c.intermediate_size)) };
+  return { ...dense, name: "qwen35moe", keys: { ...dense.keys, ...expertKeys(c, architecture), ...shared } };
+};
+
+const llama: Describe = (c, architecture) => interleavedDecoder("llama", c, architecture);
+
 const FAMILIES = new Map<unknown, Describe>(
   Object.entries<Describe>({
     gemma3,
     gemma3_text: gemma3,
+    gemma4,
+    gemma4_text: gemma4,
     granite,
     granitemoehybrid,
-    llama: (c, architecture) => interleavedDecoder("llama", c, architecture),
+    lfm2,
+    llama,
+    ministral3,
     mistral,
+    mistral3: (c, ...rest) => (c.model_type === "ministral3" ? ministral3 : mistral)(c, ...rest),
+    olmo3,
     phi3,
     qwen2: (c, architecture) => decoder("qwen2", c, architecture),
     qwen3: (c, architecture) => decoder("qwen3", c, architecture),
     qwen3_5: qwen35,
+    qwen3_5_moe: qwen35moe,
+    qwen3_5_moe_text: qwen35moe,
     qwen3_5_text: qwen35,
     qwen3_moe,
+    qwen3_vl_moe,
     smollm3,
+    smolvlm: llama,
   }),
 );
 

@@ -18,7 +18,7 @@ export const u32 = (value: number): Value => ({ type: GGUFValueType.UINT32, valu
 export const f32 = (value: number): Value => ({ type: GGUFValueType.FLOAT32, value });
 export const text = (value: string): Value => ({ type: GGUFValueType.STRING, value });
 export const flag = (value: boolean): Value => ({ type: GGUFValueType.BOOL, value });
-export const list = (item: "STRING" | "INT32" | "FLOAT32", value: Scalar[]): Value => ({
+export const list = (item: "STRING" | "INT32" | "FLOAT32" | "BOOL", value: Scalar[]): Value => ({
   type: GGUFValueType.ARRAY,
   subType: GGUFValueType[item],
   value,

@@ -25,6 +25,10 @@ const IN_BLOCK: Record<string, string | string[]> = {
   "shared_mlp.input_linear": ["ffn_gate", "ffn_up"],
   "shared_mlp.output_linear": "ffn_down",
   "mlp.gate": "ffn_gate_inp",
+  "mlp.shared_expert_gate": "ffn_gate_inp_shexp",
+  "mlp.shared_expert.gate_proj": "ffn_gate_shexp",
+  "mlp.shared_expert.up_proj": "ffn_up_shexp",
+  "mlp.shared_expert.down_proj": "ffn_down_shexp",
   "mlp.experts.0.gate_proj": "ffn_gate_exps",
   "mlp.experts.0.up_proj": "ffn_up_exps",
   "mlp.experts.0.down_proj": "ffn_down_exps",
@@ -36,7 +40,10 @@ function ggufNames(name: string, family: GgufFamily, { architecture }: Decoder):
   // The vision tower is left out. Experts are written as one stack, under the first expert's entry.
   if (architecture.vision?.modules.shapes.has(name) || /\.experts\.[1-9]/.test(name)) return [];
   const [, block, module = "", kind = ""] = name.match(/\.layers\.(\d+)\.(.+?)(\.weight|\.bias)?$/) ?? [];
-  if (block === undefined && name.endsWith(".norm.weight")) return ["output_norm.weight"];
+  if (block === undefined) {
+    const outer: Record<string, string> = { norm: "output_norm", ...family.outer };
+    return [`${outer[must(name.split(".").at(-2))] ?? unsupported(`the weight ${name}`)}.weight`];
+  }
   const names = family.modules?.[module] ?? IN_BLOCK[module] ?? unsupported(`the weight ${name}`);
   return [names].flat().map((own) => `blk.${block}.${own}${kind}`);
 }
@@ -62,11 +69,16 @@ export function ggufTensors(family: GgufFamily, model: Decoder): GgufTensor[] {
       }
       const rows = must(shape[0]) / parts.length;
       const make = (): Tensor => {
-        const weight = trained(source).narrow(0, part * rows, rows);
-        return family.adjust?.(name, weight) ?? weight;
+        const weight = model.merged(source).narrow(0, part * rows, rows);
+        return family.adjust?.(name, weight.to("float32")) ?? weight;
       };
       // A convolution's middle axis is of size 1, and llama.cpp has none.
-      return { name, shape: [rows, ...shape.slice(1).slice(-1)], needsFloat32: /ffn_gate_inp|conv1d/.test(name), make };
+      return {
+        name,
+        shape: [rows, ...shape.slice(1).slice(-1)],
+        needsFloat32: /ffn_gate_inp|conv1d|shortconv\.conv/.test(name),
+        make,
+      };
     }),
   );
   return [...constants, ...weights];

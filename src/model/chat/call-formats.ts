@@ -1,6 +1,7 @@
 /** The ways in which model families write calls of tools. */
 import type { JsonObject } from "../../util/files.js";
 import { jsonOrUndefined, stringifyExact } from "./exact-json.js";
+import { GEMMA_STRINGS, gemmaCall, PYTHON_STRINGS, pythonCalls } from "./literal-calls.js";
 import { isRecord } from "./message.js";
 
 /** A tool as chat templates take it. */
@@ -45,15 +46,33 @@ function jsonCalls(text: string): WrittenCall[] {
 
 const literal = (text: string): string => text.replace(/[^\w]/g, "\\$&");
 
-/** Makes a reader of calls that stand between two tags. If `close` is empty, a call ends where the next one starts. */
+/** Reads calls that are written as code. */
+function codeCalls(read: (body: string) => WrittenCall[]): (body: string) => WrittenCall[] {
+  return (body) => {
+    try {
+      return read(body);
+    } catch (error) {
+      if (error instanceof SyntaxError) return [malformed(body, error.message)];
+      throw error;
+    }
+  };
+}
+
+const JSON_STRING = String.raw`"(?:[^"\\\n]|\\.)*"`;
+
+/**
+ * Makes a reader of calls that stand between two tags. If `close` is empty, a call ends where the next one starts.
+ * `string` matches a string of the calls' language.
+ */
 function tagged(
   open: string,
   close: string,
   read: (body: string, tools: readonly ToolSchema[]) => WrittenCall[],
+  string = JSON_STRING,
 ): CallReader {
   const tags = [open, close].filter(Boolean).map(literal).join("|");
-  // A tag inside a JSON string is an argument's text.
-  const pattern = new RegExp(`${literal(open)}((?:"(?:[^"\\\\\\n]|\\\\.)*"|(?!${tags})[^])*)(${literal(close)})?`, "g");
+  // A tag inside a string is an argument's text.
+  const pattern = new RegExp(`${literal(open)}((?:${string}|(?!${tags})[^])*)(${literal(close)})?`, "g");
   return (text, tools) => ({
     content: text.replace(pattern, "").trim(),
     calls: Array.from(text.matchAll(pattern)).flatMap(([, body = "", end]) =>
@@ -157,5 +176,8 @@ export const CALL_FORMATS = {
   phi: tagged("<|tool_call|>", "<|/tool_call|>", jsonCalls),
   /** Granite 3.1 to 3.3. */
   granite: tagged("<|tool_call|>", "", jsonCalls),
+  gemma: tagged("<|tool_call>", "<tool_call|>", codeCalls(gemmaCall), GEMMA_STRINGS.pattern),
+  lfm: tagged("<|tool_call_start|>", "<|tool_call_end|>", codeCalls(pythonCalls), PYTHON_STRINGS.pattern),
+  olmo: tagged("<function_calls>", "</function_calls>", codeCalls(pythonCalls), PYTHON_STRINGS.pattern),
   llama: bareJson,
 } satisfies Record<string, CallReader>;

@@ -33,11 +33,19 @@ export interface Chat {
   unreadKwargs(ofRow?: JsonObject): string[];
   /** The tokens that end a turn. The first is the template's own, and the one that `sft` teaches. */
   stopIds: number[];
-  /** Ids that are never sampled: those with no token, and the slots for images or video. */
+  /** Ids that are never sampled: those with no token, and the slots for images, video or audio. */
   bannedIds: number[];
 }
 
-const MEDIA_TOKENS = ["<|image_pad|>", "<|video_pad|>", "<|vision_pad|>", "<|vision_start|>", "<|vision_end|>"];
+const MEDIA_TOKENS = [
+  "<|image_pad|>",
+  "<|video_pad|>",
+  "<|vision_pad|>",
+  "<|vision_start|>",
+  "<|vision_end|>",
+  "<|audio|>",
+  "<|video|>",
+];
 
 const endIds = z.object({ eos_token_id: z.union([z.int(), z.array(z.int())]).nullish() });
 

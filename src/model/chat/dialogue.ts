@@ -7,6 +7,7 @@ import type { JsonObject } from "../../util/files.js";
 import { option, phrase } from "../../util/phrase.js";
 import { CALL_FORMATS, type CallReader, type ToolSchema } from "./call-formats.js";
 import { stringifyExact } from "./exact-json.js";
+import { pythonCall } from "./literal-calls.js";
 import { functionOf, type Message, type Quote, quoteAll, quoteMessage, type ToolCall } from "./message.js";
 import { TemplateFailure } from "./template.js";
 import type { Tokenizer } from "./tokenizer.js";
@@ -88,6 +89,8 @@ function sampledText(chat: Rendering, before: readonly Message[], turn: Message,
   const shared = opened.slice(0, prefilled?.index);
   let start = 0;
   while (start < shared.length && shared[start] === whole[start]) start++;
+  // The two texts may part within a tag, as at Gemma 4's <|channel> and <|tool_call>.
+  if (start < shared.length) start -= /<[^<>\s]*$/.exec(whole.slice(0, start))?.[0].length ?? 0;
   const end = Math.max(...chat.stopTexts.map((stop) => whole.lastIndexOf(stop)));
   const text = whole.slice(start, end >= start ? end : undefined);
   if (!prefilled) return text;
@@ -123,8 +126,9 @@ function probeTools(chat: Rendering): ToolSupport {
   }
   const turn = { role: "assistant", content: "", tool_calls: [markedCall(name, PROBE_ID)] };
   if (!probe(chat, [QUESTION, turn], variables).includes(MARK)) {
-    // The template writes no calls, so their form is the one that its instructions name.
-    const format = listed.includes("<|tool_call|>") ? "granite" : "hermes";
+    // The template writes no calls, so their form is the one that its instructions name, or that has tokens of its own.
+    const isLfm = chat.tokenizer.idOf("<|tool_call_start|>") !== undefined;
+    const format = listed.includes("<|tool_call|>") ? "granite" : isLfm ? "lfm" : "hermes";
     return { listing: "variable", reader: CALL_FORMATS[format] };
   }
   const sample = sampledText(chat, [QUESTION], turn, variables);
@@ -210,6 +214,14 @@ export class Dialogue {
         pass ${option("tools")}.`);
   }
 
+  /** The stop token with which the template ends a turn that calls tools. Gemma 4's is not that of its other turns. */
+  endOfCalls(): number | undefined {
+    if (this.support?.sample === undefined) return undefined;
+    const turn = { role: "assistant", content: "", tool_calls: [markedCall(PROBE_TOOL.function.name, PROBE_ID)] };
+    const after = this.chat.tokenizer.encode(probe(this.chat, [QUESTION, turn], this.variables()).split(MARK)[1] ?? "");
+    return after.find((id) => this.chat.stopTexts.includes(this.chat.tokenizer.decode([id])));
+  }
+
   private opensThought(before: readonly Message[]): boolean {
     return this.chat.source !== undefined && /<think>\s*$/.test(this.chat.render(before, this.variables(), true));
   }
@@ -222,8 +234,9 @@ export class Dialogue {
     );
     const render = (shown: readonly Message[]): string => {
       if (source === undefined) return ["", ...this.adapted(shown).map(({ content }) => content), ""].join("\n\n");
-      // Some templates drop the text of a turn with calls, so the calls have the mark too.
-      const turn = { role: "assistant", content: MARK, ...(calls.length > 0 && { tool_calls: calls }) };
+      // Gemma 4 writes a turn's text after the results of its calls, so where calls are written only they have the mark.
+      const content = calls.length > 0 && this.support ? "" : MARK;
+      const turn = { role: "assistant", content, ...(calls.length > 0 && { tool_calls: calls }) };
       const text = this.chat.render(this.adapted([...this.standIn(prompt), turn, ...shown]), this.variables(), true);
       const after = text.indexOf(MARK);
       const ends = stopTexts.map((stop) => text.indexOf(stop, after)).filter((at) => after >= 0 && at >= 0);
@@ -268,6 +281,10 @@ export class Dialogue {
     });
     if (this.support?.reader === CALL_FORMATS.phi) return `<|tool_call|>${stringifyExact(bare)}<|/tool_call|>`;
     if (this.support?.reader === CALL_FORMATS.granite) return `<|tool_call|>${stringifyExact(bare)}`;
+    if (this.support?.reader === CALL_FORMATS.lfm) {
+      const written = bare.map(({ name, arguments: input }) => pythonCall(String(name), input ?? {}));
+      return `<|tool_call_start|>[${written.join(", ")}]<|tool_call_end|>`;
+    }
     return bare.map((call) => `<tool_call>\n${stringifyExact(call)}\n</tool_call>`).join("\n");
   }
 }

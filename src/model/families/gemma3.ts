@@ -10,8 +10,11 @@ import { type JsonObject, jsonObject, validate } from "../../util/files.js";
 import {
   type Architecture,
   type Family,
+  LLAVA_PREFIXES,
   layerTypes,
   nestedText,
+  type Prefixes,
+  renaming,
   stackBlocks,
   type TextConfig,
   textConfig,
@@ -132,23 +135,12 @@ function vision(config: z.output<typeof outer>, processor: z.output<typeof proce
   };
 }
 
-/** Pairs of prefixes: a weight's in Transformers 5, and the same weight's in the published files. */
-const PREFIXES = [
-  ["model.language_model.", "language_model.model."],
-  ["lm_head.", "language_model.lm_head."],
-  ["model.vision_tower.", "vision_tower.vision_model."],
-  ["model.multi_modal_projector.", "multi_modal_projector."],
-] as const;
-/** The same pairs for files that were saved by the versions of Transformers between those two. */
-const LATER_PREFIXES = [
+const PUBLISHED: Prefixes = [...LLAVA_PREFIXES, ["model.vision_tower.", "vision_tower.vision_model."]];
+/** The tower's prefixes in files that were saved by the versions of Transformers between the publisher's and ours. */
+const LATER: Prefixes = [
   ["model.vision_tower.", "model.vision_tower.vision_model."],
   ["model.vision_tower.", "vision_tower."],
-] as const;
-
-function swapPrefix(name: string, pairs: readonly (readonly [string, string])[], from: 0 | 1): string {
-  const pair = pairs.find((candidate) => name.startsWith(candidate[from]));
-  return pair ? pair[1 - from] + name.slice(pair[from].length) : name;
-}
+];
 
 export const gemma3: Family = (stored, place, { processor } = {}) => {
   const config = validate(outer, stored, place);
@@ -157,8 +149,7 @@ export const gemma3: Family = (stored, place, { processor } = {}) => {
   const pixels = validate(processorConfig, must(processor), `${place}'s image processor`);
   return {
     ...decoder,
-    rename: (name) => swapPrefix(name, [...PREFIXES, ...LATER_PREFIXES], 1),
-    published: (name) => swapPrefix(name, PREFIXES, 0),
+    ...renaming(PUBLISHED, LATER),
     vision: vision(config, pixels, decoder.hiddenSize),
   };
 };

@@ -1,6 +1,6 @@
 /**
- * SmolVLM and Idefics3: Llama, and a SigLIP tower over square tiles. They were trained on no coordinates, so we give
- * them a frame of 1000 by 1000.
+ * SmolVLM, SmolVLM2 and Idefics3: Llama, and a SigLIP tower over square tiles. They were trained on no coordinates, so
+ * we give them a frame of 1000 by 1000.
  */
 import { z } from "zod";
 import type { Size } from "../../images/picture.js";

@@ -2,18 +2,19 @@
 
 import { type Architecture, type Family, stackBlocks, type TextConfig, textConfig } from "../architecture.js";
 import { selfAttention } from "../nn/attention/self-attention.js";
-import type { Block } from "../nn/block.js";
-import { preNormBlock } from "../nn/block.js";
+import { preNormBlock, type Sublayer } from "../nn/block.js";
 import { gatedMlp } from "../nn/mlp.js";
 import type { Modules } from "../nn/modules.js";
 import { rotary } from "../nn/rope.js";
+
+/** Builds a layer's mixture of experts, or returns undefined for a layer with the usual MLP. */
+export type Experts = (modules: Modules, c: TextConfig, index: number) => Sublayer | undefined;
 
 interface Variant {
   hasBias: boolean;
   /** For a vision family, the position axis that each RoPE frequency reads. */
   axes?: number[];
-  /** Builds a layer's mixture of experts, or returns undefined for a layer with the usual MLP. */
-  experts?(modules: Modules, index: number): Block | undefined;
+  experts?: Experts;
 }
 
 /** The language model under the module `prefix`. */
@@ -27,7 +28,7 @@ export function qwen3Decoder(c: TextConfig, prefix: string, { hasBias, axes, exp
         outputBias: hasBias,
         headNorm: (modules, name) => modules.rmsNorm(name, c.headDim, c.normEps),
       }),
-      mlp: experts?.(block.at("mlp"), index) ?? gatedMlp(block.at("mlp"), c),
+      mlp: experts?.(block.at("mlp"), c, index) ?? gatedMlp(block.at("mlp"), c),
     }),
   );
 }

@@ -4,7 +4,15 @@
  */
 import { z } from "zod";
 import { type JsonObject, jsonObject, validate } from "../../util/files.js";
-import { type Architecture, type Family, layerTypes, nestedText, stackBlocks, textConfig } from "../architecture.js";
+import {
+  type Architecture,
+  type Family,
+  type FamilyContext,
+  layerTypes,
+  nestedText,
+  stackBlocks,
+  textConfig,
+} from "../architecture.js";
 import { selfAttention } from "../nn/attention/self-attention.js";
 import { type Block, blockOf, type Sublayer, savedByNorms } from "../nn/block.js";
 import { gatedMlp } from "../nn/mlp.js";
@@ -12,6 +20,7 @@ import type { Modules } from "../nn/modules.js";
 import { gatedDeltaNet } from "../nn/recurrent/gated-delta.js";
 import { rotary } from "../nn/rope.js";
 import { LANGUAGE_MODEL, nestedName, readProcessor } from "../vision/qwen-vision.js";
+import type { Experts } from "./qwen3.js";
 import { interleavedAxes, qwen3Vision, towerConfig } from "./qwen3_vl.js";
 
 const DEFAULTS = { max_position_embeddings: 32768, num_key_value_heads: 4, head_dim: 256, partial_rotary_factor: 0.25 };
@@ -32,7 +41,7 @@ const ownConfig = z
     error: "must divide linear_num_value_heads",
   });
 
-function qwen35Decoder(config: JsonObject, place: string, prefix: string): Architecture {
+function qwen35Decoder(config: JsonObject, place: string, prefix: string, experts?: Experts): Architecture {
   const c = textConfig({ ...DEFAULTS, ...config, layer_types: null }, place, { isPartial: true });
   const own = validate(ownConfig, config, place);
   const kinds = layerTypes(config, place, c, ["full_attention", "linear_attention"], (index) =>
@@ -63,7 +72,7 @@ function qwen35Decoder(config: JsonObject, place: string, prefix: string): Archi
 
   function block(modules: Modules, index: number): Block {
     const mixer = kinds[index] === "full_attention" ? attention(modules) : deltaRule(modules);
-    const mlp = gatedMlp(modules.at("mlp"), c);
+    const mlp: Sublayer = experts?.(modules.at("mlp"), c, index) ?? gatedMlp(modules.at("mlp"), c);
     const inputNorm = modules.offsetRmsNorm("input_layernorm", c.hiddenSize, c.normEps);
     const mlpNorm = modules.offsetRmsNorm("post_attention_layernorm", c.hiddenSize, c.normEps);
     return blockOf([mixer, mlp], savedByNorms(2 * c.hiddenSize), (pass, x) => {
@@ -75,11 +84,13 @@ function qwen35Decoder(config: JsonObject, place: string, prefix: string): Archi
 }
 
 /** `mtp` is a head that drafts further tokens, for servers. */
-export const qwen3_5_text: Family = (config, place) => ({
-  ...qwen35Decoder(config, place, "model"),
+export const qwen35Text = (config: JsonObject, place: string, experts?: Experts): Architecture => ({
+  ...qwen35Decoder(config, place, "model", experts),
   rename: (name) => name.replace(`${LANGUAGE_MODEL}.`, "model."),
   unused: /^(mtp|model\.visual)\./,
 });
+
+export const qwen3_5_text: Family = (config, place) => qwen35Text(config, place);
 
 const outer = z.object({
   image_token_id: z.int().min(0).default(248056),
@@ -87,9 +98,14 @@ const outer = z.object({
   vision_config: towerConfig.nullish(),
 });
 
-export const qwen3_5: Family = (config, place, { processor } = {}) => {
+export function qwen35Model(
+  config: JsonObject,
+  place: string,
+  { processor }: FamilyContext,
+  experts?: Experts,
+): Architecture {
   const { image_token_id, text_config, vision_config } = validate(outer, config, place);
-  const decoder = qwen35Decoder(nestedText(config, text_config), place, LANGUAGE_MODEL);
+  const decoder = qwen35Decoder(nestedText(config, text_config), place, LANGUAGE_MODEL, experts);
   const tower = vision_config && { ...vision_config, deepstack_visual_indexes: [] };
   return {
     ...decoder,
@@ -97,4 +113,6 @@ export const qwen3_5: Family = (config, place, { processor } = {}) => {
     unused: /^mtp\./,
     vision: tower ? qwen3Vision(tower, readProcessor(processor, place), image_token_id, decoder.hiddenSize) : undefined,
   };
-};
+}
+
+export const qwen3_5: Family = (config, place, context = {}) => qwen35Model(config, place, context);

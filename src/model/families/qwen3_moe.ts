@@ -1,9 +1,9 @@
 /** Qwen3-MoE: Qwen3's attention, with routed experts in place of most or all MLPs. */
 import { z } from "zod";
-import { validate } from "../../util/files.js";
+import { type JsonObject, validate } from "../../util/files.js";
 import { type Family, textConfig } from "../architecture.js";
 import { routedExperts } from "../nn/experts.js";
-import { qwen3Decoder } from "./qwen3.js";
+import { type Experts, qwen3Decoder } from "./qwen3.js";
 
 const size = z.int().positive();
 const expertConfig = z
@@ -20,11 +20,17 @@ const expertConfig = z
     "num_experts_per_tok is over num_experts",
   );
 
-export const qwen3_moe: Family = (config, place) => {
-  const c = textConfig({ max_position_embeddings: 32768, num_key_value_heads: 4, ...config }, place);
-  const e = validate(expertConfig, { num_experts: config.num_local_experts, ...config }, place);
+/**
+ * Routers and experts get LoRA only on request. At the default rank, LoRA on the experts of Qwen3-30B-A3B would be 3.3
+ * billion numbers.
+ */
+export const ROUTERS_AND_EXPERTS = /\.mlp\.(gate$|shared_expert_gate$|experts\.)/;
+
+/** Reads a config's mixture of experts. `defaults` are a family's, where they differ from Qwen3-MoE's. */
+export function expertsOf(config: JsonObject, place: string, defaults: JsonObject = {}): Experts {
+  const num_experts = config.num_local_experts ?? defaults.num_experts;
+  const e = validate(expertConfig, { ...defaults, num_experts, ...config }, place);
   const sizes = {
-    hiddenSize: c.hiddenSize,
     intermediateSize: e.moe_intermediate_size,
     experts: e.num_experts,
     active: e.num_experts_per_tok,
@@ -32,12 +38,14 @@ export const qwen3_moe: Family = (config, place) => {
   };
   const isSparse = (index: number): boolean =>
     e.num_experts > 0 && (index + 1) % e.decoder_sparse_step === 0 && !e.mlp_only_layers?.includes(index);
+  return (modules, { hiddenSize }, index) =>
+    isSparse(index) ? routedExperts(modules, { ...sizes, hiddenSize }) : undefined;
+}
+
+export const qwen3_moe: Family = (config, place) => {
+  const c = textConfig({ max_position_embeddings: 32768, num_key_value_heads: 4, ...config }, place);
   return {
-    ...qwen3Decoder(c, "model", {
-      hasBias: Boolean(config.attention_bias),
-      experts: (modules, index) => (isSparse(index) ? routedExperts(modules, sizes) : undefined),
-    }),
-    // At the default rank, LoRA on the experts of Qwen3-30B-A3B would be 3.3 billion numbers.
-    onRequest: /\.mlp\.(gate$|experts\.)/,
+    ...qwen3Decoder(c, "model", { hasBias: Boolean(config.attention_bias), experts: expertsOf(config, place) }),
+    onRequest: ROUTERS_AND_EXPERTS,
   };
 };

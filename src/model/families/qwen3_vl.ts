@@ -9,7 +9,14 @@ import type { Picture } from "../../images/picture.js";
 import { must } from "../../util/errors.js";
 import { type JsonObject, jsonObject, validate } from "../../util/files.js";
 import { range } from "../../util/numbers.js";
-import { type Family, nestedText, type TextConfig, textConfig } from "../architecture.js";
+import {
+  type Architecture,
+  type Family,
+  type FamilyContext,
+  nestedText,
+  type TextConfig,
+  textConfig,
+} from "../architecture.js";
 import type { Chain } from "../nn/chain.js";
 import { linear } from "../nn/layers.js";
 import { type Layer, Modules, type Network } from "../nn/modules.js";
@@ -26,8 +33,8 @@ import {
   type TowerLayer,
   towerRope,
 } from "../vision/qwen-vision.js";
-import { type Patch, patchPixels, THOUSANDTHS, type Vision } from "../vision/vision.js";
-import { qwen3Decoder } from "./qwen3.js";
+import { type Patch, patchesByToken, patchPixels, THOUSANDTHS, type Vision } from "../vision/vision.js";
+import { type Experts, qwen3Decoder } from "./qwen3.js";
 
 const NORM_EPS = 1e-6;
 /**
@@ -51,16 +58,6 @@ export const towerConfig = z
   })
   .refine((c) => c.hidden_size % (4 * c.num_heads) === 0, "the head dimension must be a multiple of 4");
 type Tower = z.output<typeof towerConfig>;
-
-/** Lists a view's patches token by token in reading order, with each token's patches together. */
-function patchesOf({ patch_size, spatial_merge_size: merge }: Tower, view: Picture): Patch[] {
-  const columns = view.width / patch_size / merge;
-  return range((view.width * view.height) / patch_size ** 2).map((i) => {
-    const [token, inside] = [Math.floor(i / merge ** 2), i % merge ** 2];
-    const row = Math.floor(token / columns) * merge + Math.floor(inside / merge);
-    return { view, row, column: (token % columns) * merge + (inside % merge) };
-  });
-}
 
 /**
  * Interpolates the square table of learnt positions over each view, so that every patch blends the four entries around
@@ -151,7 +148,7 @@ export function qwen3Vision(c: Tower, processor: Processor, slotId: number, text
    * columns.
    */
   function tower(network: Network, views: readonly Picture[]): Chain {
-    const byView = views.map((view) => patchesOf(c, view));
+    const byView = views.map((view) => patchesByToken(view, c.patch_size, c.spatial_merge_size));
     const [patches, lengths] = [byView.flat(), byView.map(({ length }) => length)];
     const rotation = patchRotation(network.engine, c, patches);
     return {
@@ -210,14 +207,23 @@ const outer = z.object({
   vision_config: towerConfig,
 });
 
-export const qwen3_vl: Family = (config, place, { processor } = {}) => {
+/** Builds Qwen3-VL, with `experts` in place of its MLPs if they are given. `defaults` are the language model's. */
+export function qwen3VlModel(
+  config: JsonObject,
+  place: string,
+  { processor }: FamilyContext,
+  { defaults, experts }: { defaults: JsonObject; experts?: Experts },
+): Architecture {
   const { image_token_id, text_config, vision_config } = validate(outer, config, place);
-  const text = { max_position_embeddings: 128000, head_dim: 128, rope_theta: 5e5, ...nestedText(config, text_config) };
+  const text = { max_position_embeddings: 128000, rope_theta: 5e5, ...defaults, ...nestedText(config, text_config) };
   const c = textConfig(text, place);
   const axes = interleavedAxes(text, place, c, [24, 20, 20]);
   return {
-    ...qwen3Decoder(c, LANGUAGE_MODEL, { hasBias: Boolean(text_config.attention_bias), axes }),
+    ...qwen3Decoder(c, LANGUAGE_MODEL, { hasBias: Boolean(text_config.attention_bias), axes, experts }),
     rename: nestedName,
     vision: qwen3Vision(vision_config, readProcessor(processor, place), image_token_id, c.hiddenSize),
   };
-};
+}
+
+export const qwen3_vl: Family = (config, place, context = {}) =>
+  qwen3VlModel(config, place, context, { defaults: { head_dim: 128 } });

@@ -4,7 +4,7 @@ import { z } from "zod";
 import { scope } from "../../engine/tensor/scope.js";
 import { op, type Tensor, zeros } from "../../engine/tensor/tensor.js";
 import { must, phraseOf, UserError } from "../../util/errors.js";
-import type { Notify } from "../../util/events.js";
+import { type Notify, warning } from "../../util/events.js";
 import { jsonObject, readJson, validate, writeJson } from "../../util/files.js";
 import { option, phrase } from "../../util/phrase.js";
 import { type Architecture, adaptableShapes, HEAD_MODULE } from "../architecture.js";
@@ -105,6 +105,8 @@ export async function openAdapter(
 ): Promise<StoredAdapter> {
   const repository = await openRepository(id, undefined, ADAPTER_CONFIG, notify);
   const config = readAdapterConfig(await requireFile(repository, ADAPTER_CONFIG));
+  if (architecture.stacksExperts && config.target_parameters?.length)
+    throw new UserError(phrase`${id} adapts routers or experts, which is not supported in this family. ${MERGE_FIRST}`);
   const path = await requireFile(repository, ADAPTER_WEIGHTS);
   const renamed = (key: string): string =>
     key.replace(/(?<=^base_model\.model\.).*/, (name) => architecture.rename?.(name) ?? name);
@@ -114,6 +116,15 @@ export async function openAdapter(
     throw new UserError(phrase`${path} holds a ${HEAD_MODULE} that differs from the model's. ${MERGE_FIRST}`);
   }
   listed.delete(HEAD_COPY);
+  // PEFT's all-linear also covers the towers that we never run, such as Gemma 4's for audio.
+  const idle = [...listed.keys()].filter((key) => architecture.unused?.test(key.replace(/^base_model\.model\./, "")));
+  for (const key of idle) listed.delete(key);
+  if (idle.length > 0)
+    notify(
+      warning(
+        `${path} also adapts layers that are not run here, as in ${idle[0]}. Checkpoints and exports leave that part out.`,
+      ),
+    );
   // PEFT saves the embedding unasked when tokens were added, so the config alone does not show every such weight.
   const other = [...listed.keys()].find((key) => !/\.lora_[AB]\.weight$/.test(key));
   if (other) throw new UserError(phrase`${path} holds ${other}, which is not LoRA on a linear layer. ${MERGE_FIRST}`);
@@ -186,7 +197,8 @@ export function writeAdapter(
   const ofTheseKinds = [...adaptableShapes(base.architecture).keys()].filter((module) =>
     kinds.some((kind) => isTarget(module, kind)),
   );
-  const coversEveryBlock = !base.architecture.vision && modules.length === ofTheseKinds.length;
+  const hasTower = base.architecture.vision || base.architecture.embedding.includes(".language_model.");
+  const coversEveryBlock = !hasTower && modules.length === ofTheseKinds.length;
   writeJson(join(folder, ADAPTER_CONFIG), {
     peft_type: "LORA",
     task_type: "CAUSAL_LM",

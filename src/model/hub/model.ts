@@ -27,7 +27,7 @@ import {
   sameValues,
   writeTensors,
 } from "./safetensors.js";
-import { unstacked } from "./stacked-experts.js";
+import { restacked, unstacked } from "./stacked-experts.js";
 
 export const WEIGHTS_FILE = "model.safetensors";
 
@@ -137,7 +137,7 @@ export async function listWeights(repository: Repository): Promise<[string, Stor
   const listed = (await weightFiles(repository)).flatMap((path) => [...listTensors(path)]);
   const config = readJson(await requireFile(repository, "config.json"), jsonObject);
   const joined = withQuantizedJoined(listed, quantizationIn(config, `${repository.id}/config.json`));
-  return joined.flatMap(([name, entry]) => unstacked(name, entry));
+  return unstacked(joined);
 }
 
 /**
@@ -198,7 +198,7 @@ export function loadWeights(engine: Engine, stored: StoredWeights): Weights {
 
 /** Writes the weights under the publisher's names, or else under those that they were read with. */
 function writeWeights(path: string, files: ModelFiles, model: Decoder, dtype: "float32" | "bfloat16"): void {
-  const { rename, published, unused } = files.architecture;
+  const { rename, published, unused, stacksExperts } = files.architecture;
   const listed = files.listed ?? [];
   const readAs = new Map(listed.map(([name]) => [rename?.(name) ?? name, name]));
   const tensors = new Map<string, DeferredTensor>();
@@ -208,7 +208,7 @@ function writeWeights(path: string, files: ModelFiles, model: Decoder, dtype: "f
   for (const [name, entry] of listed.filter(([name]) => unused?.test(name))) {
     tensors.set(name, { shape: entry.shape, make: () => readTensor(name, entry, entry.dtype, "cpu") });
   }
-  writeTensors(path, tensors, dtype);
+  writeTensors(path, stacksExperts ? restacked(tensors, listed) : tensors, dtype);
 }
 
 function untied(config: JsonObject): JsonObject {

@@ -42,6 +42,10 @@ export interface StoredTensor {
   decode?(at: number, count: number): Tensor;
   /** Present if those codes can be computed with as they are. */
   packed?: { packing: Packing; read(): Packed };
+  /** The name of the stack of experts that this matrix is a part of, if it is stored in one. */
+  stack?: string;
+  /** Set if the matrix is stored transposed: its rows are columns of a matrix of `width` columns, which is at `start`. */
+  transposed?: { width: number; firstColumn: number };
 }
 
 function withFile<T>(path: string, mode: "r" | "w", work: (file: number) => T): T {
@@ -109,8 +113,20 @@ function storedPiece({ path, start, itemBytes, dtype }: StoredTensor, at: number
 /** Reads `count` values, at most about `PIECE`, from number `at` on. A value that is not finite counts as damage. */
 export function readPiece(name: string, stored: StoredTensor, at: number, count: number): Tensor {
   return noGrad(() => {
+    const { transposed, ...plain } = stored;
+    if (transposed) {
+      const [rows = 0, columns = 0] = stored.shape;
+      const whole = readTensor(name, { ...plain, shape: [columns, transposed.width] }, stored.dtype, "cpu");
+      return whole.narrow(1, transposed.firstColumn, rows).permute(1, 0).reshape(-1).narrow(0, at, count);
+    }
     const piece = stored.decode?.(at, count) ?? storedPiece(stored, at, count);
-    if (holdsBareCodes(stored) || Number.isFinite(piece.sum().item()) || op("all", op("isfinite", piece)).item() === 1)
+    // A scalar is a bound for clipping, and may be infinite.
+    if (
+      stored.shape.length === 0 ||
+      holdsBareCodes(stored) ||
+      Number.isFinite(piece.sum().item()) ||
+      op("all", op("isfinite", piece)).item() === 1
+    )
       return piece;
     throw new UserError(`${stored.path} is damaged: ${name} holds values that are not finite.`);
   });

@@ -17,7 +17,7 @@ export interface AttentionPattern {
 /** How many numbers are saved for the backward pass for each token, on our CPU kernels and on stock operators. */
 export type Activations = Record<"kernels" | "stock", number>;
 
-/** A transformer block, or a part of one such as its attention. It maps [T, D] to [T, D]. */
+/** A transformer block, or a part of one such as its attention. It maps [T, D] to [T, D], but see `carries`. */
 export interface Block {
   cacheStates: readonly CacheState[];
   /** Every input that the block reads with `Pass.input`. */
@@ -28,6 +28,11 @@ export interface Block {
    * does.
    */
   temporaries?: number;
+  /**
+   * How many further columns the block's output has, after the hidden state, for later blocks to read. Gradient
+   * checkpointing keeps only that output, so nothing else may pass between blocks. The last block carries none.
+   */
+  carries?: number;
   /**
    * Whether the block's operator calls depend on the values that it computes, so that no CUDA graph can record them.
    */

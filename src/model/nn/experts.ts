@@ -3,7 +3,7 @@ import { scope } from "../../engine/tensor/scope.js";
 import { concat, op, ops, type Tensor, tensor } from "../../engine/tensor/tensor.js";
 import { must } from "../../util/errors.js";
 import { range } from "../../util/numbers.js";
-import type { Activations, Block } from "./block.js";
+import type { Activations, Sublayer } from "./block.js";
 import { gatedMlp, type MlpSizes } from "./mlp.js";
 import type { Modules } from "./modules.js";
 
@@ -22,7 +22,7 @@ function byExpert(chosen: readonly number[], experts: number): number[][] {
   return places;
 }
 
-export function routedExperts(modules: Modules, sizes: ExpertSizes): Block {
+export function routedExperts(modules: Modules, sizes: ExpertSizes): Sublayer {
   const { hiddenSize, experts, active, normalises } = sizes;
   const router = modules.linear("gate", hiddenSize, experts);
   const mlps = range(experts).map((i) => gatedMlp(modules.at(`experts.${i}`), sizes));
@@ -33,7 +33,7 @@ export function routedExperts(modules: Modules, sizes: ExpertSizes): Block {
     activations: { kernels: saved("kernels"), stock: saved("stock") },
     temporaries: 2 * active * hiddenSize,
     isDynamic: true,
-    forward(pass, x) {
+    forward(pass, x, onto) {
       const [scores, chosen] = ops("topk", op("softmax.int", router(pass, x), -1, "float32"), active) as [
         Tensor,
         Tensor,
@@ -54,10 +54,11 @@ export function routedExperts(modules: Modules, sizes: ExpertSizes): Block {
       const outputs = usedExperts.map((expert, i) => scope(() => must(mlps[expert]).forward(pass, must(inputs[i]))));
       // The outputs are gathered and then summed, since a scatter-add has no fixed order on a GPU.
       const byToken = concat(outputs).indexSelect(rows.narrow(0, sorted.length, sorted.length));
-      return byToken
+      const mixed = byToken
         .reshape(-1, active, hiddenSize)
         .mul(routingWeights.to(x.dtype).reshape(-1, active, 1))
         .sum(1);
+      return onto ? onto.add(mixed) : mixed;
     },
   };
 }

@@ -16,6 +16,7 @@ export class Head {
     private readonly weight: Tensor,
     private readonly temperature: number,
     private readonly lora?: LowRank,
+    private readonly cap?: number,
   ) {}
 
   /** Logits are fp32, since bf16 would round a logit near 20 to a multiple of 0.125. */
@@ -38,7 +39,8 @@ export class Head {
 
   /** log-softmax(logits / temperature), [T, V]: the one definition that sampler, policy and reference share. */
   distribution(hidden: Tensor): Tensor {
-    const logits = this.logits(hidden);
+    const [uncapped, { cap }] = [this.logits(hidden), this];
+    const logits = cap ? op("tanh", uncapped.div(cap)).mul(cap) : uncapped;
     return op("log_softmax.int", this.temperature === 1 ? logits : logits.div(this.temperature), -1);
   }
 
@@ -51,8 +53,9 @@ export class Head {
   }
 
   private chosen(hidden: Tensor, tokens: Tensor): Tensor {
-    const { engine, weight, lora, temperature } = this;
-    if (engine.kernels && !lora) return op("grpo_ma::chosen_log_probs", hidden, weight, tokens, 1 / temperature);
+    const { engine, weight, lora, cap, temperature } = this;
+    if (engine.kernels && !lora && !cap)
+      return op("grpo_ma::chosen_log_probs", hidden, weight, tokens, 1 / temperature);
     return this.distribution(hidden).gather(tokens.reshape(-1, 1)).reshape(-1);
   }
 

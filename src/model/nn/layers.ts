@@ -23,6 +23,9 @@ export function rmsNorm(engine: Engine, x: Tensor, weight: Tensor, eps: number):
   return op("rms_norm", x, weight.shape, weight.to(x.dtype), eps);
 }
 
+/** An RMS norm over the last axis that has no weight. */
+export const unscaledRmsNorm = (x: Tensor, eps: number): Tensor => op("rms_norm", x, [x.size(-1)], null, eps);
+
 export function swiglu(engine: Engine, gate: Tensor, up: Tensor): Tensor {
   return engine.kernels ? op("grpo_ma::swiglu", gate, up) : op("silu", gate).mul(up);
 }

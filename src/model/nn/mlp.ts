@@ -12,6 +12,8 @@ export interface MlpOptions {
   hasBias?: boolean;
   /** The names of the two layers, in a family whose first layer holds both gate and up. */
   packed?: [gateUp: string, down: string];
+  /** The names of the three layers, if they are not the usual ones. */
+  names?: [gate: string, up: string, down: string];
   /** Whether to use GELU's tanh approximation in place of SiLU. */
   gelu?: boolean;
 }
@@ -20,12 +22,13 @@ export interface MlpOptions {
 export type Mlp = Sublayer & { forward: Projection };
 
 /** down(silu(gate(x)) · up(x)) */
-export function gatedMlp(modules: Modules, sizes: MlpSizes, { hasBias, packed, gelu }: MlpOptions = {}): Mlp {
+export function gatedMlp(modules: Modules, sizes: MlpSizes, options: MlpOptions = {}): Mlp {
+  const { hasBias, packed, gelu, names = ["gate_proj", "up_proj", "down_proj"] } = options;
   const { hiddenSize, intermediateSize: inner } = sizes;
   const gateUp = packed
     ? modules.packedLinear(packed[0], hiddenSize, [inner, inner])
-    : modules.linearGroup(hiddenSize, { gate_proj: inner, up_proj: inner }, { hasBias });
-  const down = modules.linear(packed?.[1] ?? "down_proj", inner, hiddenSize, hasBias);
+    : modules.linearGroup(hiddenSize, { [names[0]]: inner, [names[1]]: inner }, { hasBias });
+  const down = modules.linear(packed?.[1] ?? names[2], inner, hiddenSize, hasBias);
   const forward: Projection = (network, x, onto) => {
     const [gate, up] = gateUp(network, x) as [Tensor, Tensor];
     return down(network, (gelu ? geglu : swiglu)(network.engine, gate, up), onto);

@@ -76,7 +76,7 @@ export class Modules {
     return new Map([...this.linearWeights, ...this.otherWeights]);
   }
 
-  private named(name: string): string {
+  named(name: string): string {
     return this.path ? `${this.path}.${name}` : name;
   }
 
@@ -95,6 +95,15 @@ export class Modules {
     const key = this.named(name);
     among.set(key, shape);
     return ({ weights }) => tensorIn(weights, key);
+  }
+
+  /** Declares a stored tensor that is never trained, as a buffer in PyTorch. */
+  buffer(name: string, shape: readonly number[]): (network: Network) => Tensor {
+    const stored = this.weight(name, shape);
+    return (network) => {
+      const values = stored(network);
+      return (values.requiresGrad ? values.detach() : values).to(network.engine.dtype);
+    };
   }
 
   private projection(name: string, inputs: number, outputs: number, hasBias: boolean): Layer {

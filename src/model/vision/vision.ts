@@ -5,6 +5,7 @@ import { concat, fromBytes, op, type Tensor } from "../../engine/tensor/tensor.j
 import type { Picture, Size } from "../../images/picture.js";
 import type { Filter } from "../../images/resize.js";
 import { must } from "../../util/errors.js";
+import { range } from "../../util/numbers.js";
 import type { Chain } from "../nn/chain.js";
 import type { Modules, Network } from "../nn/modules.js";
 
@@ -81,6 +82,16 @@ export interface Patch {
   /** The row and column are counted in patches from the top left. */
   row: number;
   column: number;
+}
+
+/** Lists a view's patches token by token in reading order, with each token's patches together. */
+export function patchesByToken(view: Picture, side: number, merge: number): Patch[] {
+  const columns = view.width / side / merge;
+  return range((view.width * view.height) / side ** 2).map((i) => {
+    const [token, inside] = [Math.floor(i / merge ** 2), i % merge ** 2];
+    const row = Math.floor(token / columns) * merge + Math.floor(inside / merge);
+    return { view, row, column: (token % columns) * merge + (inside % merge) };
+  });
 }
 
 /** Normalised pixels, [patches, 3 × side × side], in the order of a convolution's weights. */

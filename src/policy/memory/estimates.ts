@@ -139,7 +139,7 @@ export class Estimates {
     recompute: boolean,
   ): number {
     const { blocks, hiddenSize, vocabSize } = this.architecture;
-    const inputs = blocks.length * hiddenSize * this.itemBytes;
+    const inputs = sum(blocks.map(({ carries = 0 }) => hiddenSize + carries)) * this.itemBytes;
     const patterned = this.patternMasks(tokens, path);
     const held = (numbers: number, bytesOf: (per: CacheState["per"]) => number): number =>
       tokens * numbers +
@@ -162,6 +162,8 @@ export class Estimates {
   }
 
   private logitCopies(): number {
+    // Soft-capped logits go through stock operators on any engine, and the cap makes three more copies.
+    if (this.architecture.logitCap) return 7;
     return this.engine.kernels ? 1 : 4;
   }
 

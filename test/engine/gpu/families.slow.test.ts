@@ -1,6 +1,6 @@
 import { beforeEach, describe, expect, it, vi } from "vitest";
 import { evaluate, sft, train } from "../../../src/index.js";
-import { FAMILIES, scratch, TEXT_FAMILIES, VISION_FAMILIES } from "../../support/files.js";
+import { ALL_TEXT_FAMILIES, ALL_VISION_FAMILIES, FAMILIES, SLOW_TEXT_FAMILIES, scratch } from "../../support/files.js";
 import { gradientOf, oneStep } from "../../support/gpu.js";
 import { relativeError } from "../../support/models.js";
 import { collector, contentOf, familyRun } from "../../support/runs.js";
@@ -28,12 +28,12 @@ beforeEach(() => {
   proof.paths = undefined;
 });
 
-describe.each([...TEXT_FAMILIES, ...VISION_FAMILIES])("%s", (family) => {
-  const isVision = VISION_FAMILIES.includes(family);
+describe.each([...ALL_TEXT_FAMILIES, ...ALL_VISION_FAMILIES])("%s", (family) => {
+  const isVision = ALL_VISION_FAMILIES.includes(family);
   const run = (changes) => familyRun(family, changes);
 
-  // test/engine/gpu/decoding.isolated.test.ts holds every text family's plain path to the CPU.
-  const isThorough = isVision || FAMILIES.includes(family);
+  // test/engine/gpu/decoding.isolated.test.ts holds the plain path of the quick tests' text families to the CPU.
+  const isThorough = isVision || SLOW_TEXT_FAMILIES.includes(family) || FAMILIES.includes(family);
 
   if (isThorough)
     it("has the CPU's gradient and scores in fp32, on the plain path", async () => {
@@ -50,7 +50,7 @@ describe.each([...TEXT_FAMILIES, ...VISION_FAMILIES])("%s", (family) => {
     const whole = await train({ ...options, out: scratch("whole") }, hooks);
     standIn.reset();
     await train({ ...options, maxSteps: 1 }, hooks);
-    expect([standIn.counts.flash > 0, standIn.counts.replays > 0]).toEqual([true, family !== "qwen3_moe"]);
+    expect([standIn.counts.flash > 0, standIn.counts.replays > 0]).toEqual([true, !family.includes("_moe")]);
     expect(contentOf(await train(options, hooks))).toEqual(contentOf(whole));
     const { task, data } = options;
     if (isThorough)

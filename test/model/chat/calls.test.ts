@@ -19,6 +19,9 @@ it.each([
   ["phi", `Hm.<|tool_call|>[{"name": "sky", "arguments": ${text}}]<|/tool_call|>`],
   ["granite", `Hm.<|tool_call|>[{"name": "sky", "arguments": ${text}}]`],
   ["seed", `Hm.\n<seed:tool_call>\n<function=sky>\n${xml}\n</function>\n</seed:tool_call>`],
+  ["gemma", 'Hm.<|tool_call>call:sky{days:2,wet:true,zip:<|"|>75001<|"|>}<tool_call|>'],
+  ["lfm", "Hm.<|tool_call_start|>[sky(zip='75001', days=2, wet=True)]<|tool_call_end|>"],
+  ["olmo", 'Hm.<function_calls>sky(zip="75001", days=2, wet=true)</function_calls>'],
   ["llama", `<|python_tag|>{"name": "sky", "parameters": ${text}}`],
 ])("reads a call in %s's form, and a fault or none in any part of it", (format, written) => {
   const read = (part) => CALL_FORMATS[format](part, tools);
@@ -40,6 +43,37 @@ it("gives back any text that an argument holds, tags included", () => {
       call,
       call,
     ]);
+  };
+  fc.assert(fc.property(pieces, property), { seed: 1 });
+});
+
+const lfm = (body) => CALL_FORMATS.lfm(`<|tool_call_start|>${body}<|tool_call_end|>`, tools).calls;
+
+it("reads Python's values, and several calls", () => {
+  const written = String.raw`[a(), b.c(n=-1.5e3, id=12345678901234567890, all=[None, (1, 2,), {'k': "", "l": False}],
+    text='it's \x41\u00e9\n\\\d')]`;
+  const all = [null, [1, 2], { k: "", l: false }];
+  expect(lfm(written)).toEqual([
+    { name: "a", arguments: {} },
+    { name: "b.c", arguments: { n: -1500, id: 12345678901234567890n, all, text: "it's Aé\n\\\\d" } },
+  ]);
+  expect(CALL_FORMATS.olmo("<function_calls>a(x=1)\nb()</function_calls>", tools).calls).toHaveLength(2);
+});
+
+it.each(["[]", "[a(1)]", "[a(x=y)]", "[a(x=1 y=2)]", "[a(x=1+2)]", "[a()] b", `[a(x=${"[".repeat(1e5)})]`])(
+  "gives a fault for code that is no call with plain values (%#)",
+  (body) => expect(lfm(body)).toMatchObject([{ fault: expect.stringMatching(/^it must have .* at character \d+$/) }]),
+);
+
+it("gives back any text that an argument holds in code, tags included", () => {
+  const tags = ["<|tool_call>", "<tool_call|>", "<|tool_call_end|>"];
+  const pieces = fc.array(fc.constantFrom(...tags, '"', "'", "\\", "\n", "}", ")", ",", "a"));
+  const property = (parts) => {
+    const [zip, call] = [parts.join(""), { name: "sky", arguments: { zip: [parts.join("")] } }];
+    const gemma = `<|tool_call>call:sky{zip:[<|"|>${zip}<|"|>]}<tool_call|>`;
+    const python = `<|tool_call_start|>[sky(zip=[${JSON.stringify(zip)}])]<|tool_call_end|>`;
+    expect(CALL_FORMATS.gemma(gemma.repeat(2), tools).calls).toEqual([call, call]);
+    expect(CALL_FORMATS.lfm(python.repeat(2), tools).calls).toEqual([call, call]);
   };
   fc.assert(fc.property(pieces, property), { seed: 1 });
 });

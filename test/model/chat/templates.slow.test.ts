@@ -19,7 +19,7 @@ import { file, fixture } from "../../support/files.js";
 
 const python = process.env.GRPO_MA_PYTHON;
 const run = (...words) => execFileSync(python, words, { encoding: "utf8", maxBuffer: 1e9 });
-const FAMILIES = /^(qwen(2|3(?!_coder))|llama3|smollm|gemma3|mistral(_v\d)?\.|phi|deepseek_r1)/;
+const FAMILIES = /^(qwen(2|3(?!_coder))|llama3|smollm|gemma[34]|lfm2(?!.*vl)|olmo3|mistral(_v\d)?\.|phi|deepseek_r1)/;
 
 it.skipIf(!python)("gives Transformers' token ids", { timeout: 120_000 }, async () => {
   const folder = publishedFolder();

@@ -20,6 +20,9 @@ const NATIVE = {
   llama3_1: "<|eot_id|>",
   llama3_2: "<|eot_id|>",
   mistral_medium_3_5: "</s>",
+  lfm2_2_5: "<|im_end|>",
+  lfm2_2_5_v2: "<|im_end|>",
+  olmo3_instruct: "<|im_end|>",
 };
 const OTHERS = {
   phi4_mini: "<|end|>",
@@ -80,6 +83,48 @@ it.skipIf(!python)(
     }
   },
 );
+
+/** A fixture's model with a published template, and with more special tokens in the last ids that it leaves free. */
+function withTokens(family, name, contents, changes = {}) {
+  const tokenizer = json(fixture(family, "model/tokenizer.json"));
+  const last = tokenizer.added_tokens.at(-1);
+  tokenizer.added_tokens.push(...contents.map((content, i) => ({ ...last, content, id: last.id + 1 + i })));
+  return edited(fixture(family, "model"), {
+    "chat_template.jinja": readFileSync(join(publishedFolder(), `${name}.jinja`), "utf8"),
+    "tokenizer.json": JSON.stringify(tokenizer),
+    ...changes,
+  });
+}
+
+it.skipIf(!python)("goes on within Gemma 4's turn after a call, and ends the call with its own stop", async () => {
+  const responseId = json(fixture("gemma4_text/model/tokenizer.json")).added_tokens.at(-1).id + 1;
+  const stops = { "generation_config.json": { eos_token_id: [1, responseId] } };
+  const [cases, ours] = [[], []];
+  for (const name of ["gemma4", "gemma4_v10"]) {
+    const model = withTokens("gemma4_text", name, ["<|tool_response>", '<|"|>'], stops);
+    const own = await chatOf(model);
+    const dialogue = own.dialogue(tools);
+    expect(dialogue.endOfCalls()).toBe(responseId);
+    const written = [...own.tokenizer.encode(dialogue.write(turn, [])), responseId];
+    const say = (_, at) => (at === 0 ? written : "Wet.");
+    const { tree, chat, prompt } = await scripted({ tools: { sky } }, say, { model, think: true, algorithm: "grpo" });
+    const [node] = tree.children;
+    expect(node.messages).toMatchObject([{ tool_calls: [made] }, { content: "rain" }, { content: "Wet." }]);
+    const text = chat.tokenizer.decode([...tree.tokens, ...node.tokens]);
+    cases.push({ model, messages: [...prompt.messages, turn, node.messages[1]], kwargs: { tools } });
+    // The later template opens a turn with an empty thought, which it drops from a finished turn and the sampler keeps.
+    ours.push([text.slice(0, text.indexOf("Wet.")).replace("<|channel>thought\n<channel|>", ""), chat]);
+  }
+  const wanted = transformersPrompts(cases);
+  for (const [i, [text, chat]] of ours.entries()) expect(text).toBe(chat.tokenizer.decode(wanted[i]));
+});
+
+it.skipIf(!python)("writes and reads LFM2's calls under its first template, which writes none", async () => {
+  const dialogue = (await chatOf(withTokens("lfm2", "lfm2", ["<|tool_call_start|>"]))).dialogue(tools);
+  const written = '<|tool_call_start|>[sky(zip="75001", days=2)]<|tool_call_end|>';
+  expect(dialogue.write(turn, [])).toBe(written);
+  expect(dialogue.read(written).calls).toEqual([made.function]);
+});
 
 it.skipIf(!python)("describes a Python tool as Transformers does", async () => {
   const path = fixture("episodes/tools.py");

@@ -1,9 +1,10 @@
 import { concat, op, ops, type Tensor } from "../../../engine/tensor/tensor.js";
-import type { AttentionPattern, Sublayer } from "../block.js";
+import { must } from "../../../util/errors.js";
+import type { AttentionPattern, Block, Sublayer } from "../block.js";
 import type { CacheState } from "../cache.js";
 import type { Rotate } from "../layers.js";
 import type { Layer, Modules } from "../modules.js";
-import type { Frame, PassInput } from "../pass.js";
+import type { Frame, Pass, PassInput } from "../pass.js";
 import type { Rope } from "../rope.js";
 import { type Attend, type AttentionPlan, type AttentionShape, kernelAttention, seesAhead } from "./attend.js";
 import { flashAttention } from "./flash-attention.js";
@@ -26,7 +27,11 @@ export interface AttentionOptions extends AttentionPattern, Pick<AttentionShape,
   /** Whether each query head is followed by a gate, whose sigmoid multiplies that head's output. */
   gated?: boolean;
   /** Declares the norm of each head's queries or keys, if they have one. */
-  headNorm?(modules: Modules, name: string): Layer;
+  headNorm?(modules: Modules, name: "q_norm" | "k_norm"): Layer;
+  /** A factor on each token's queries, [T, 1, 1]. */
+  queryScale?: PassInput<Tensor>;
+  /** The name of the output layer, if it is not `o_proj`. */
+  output?: string;
 }
 
 /** Flash attention has no mask in which some tokens see ahead, so passes with such tokens go without it. */
@@ -56,48 +61,75 @@ function treeAttention(shape: AttentionShape): PassInput<{ attend: Attend; slots
  * Applies RoPE to queries and keys. With `together` they are rotated as one tensor, for where a call costs more than
  * its arithmetic.
  */
-function rotated(rotate: Rotate, q: Tensor, k: Tensor, together: boolean): Tensor[] {
+export function rotated(rotate: Rotate, q: Tensor, k: Tensor, together: boolean): Tensor[] {
   if (!together) return [rotate(q), rotate(k)];
   return ops("split_with_sizes", rotate(concat([q, k], 1)), [q.size(1), k.size(1)], 1);
+}
+
+/** Attention without its linear layers. Every tensor is [T, heads, head dimension]. */
+export interface AttentionCore extends Pick<Block, "cacheStates" | "inputs" | "attentionPattern"> {
+  /** Attends to the pass's own keys and values and to the earlier ones, and keeps its own for the tokens that follow. */
+  attend(pass: Pass, q: Tensor, k: Tensor, v: Tensor): Tensor;
+  /**
+   * Attends to the keys and values that `attend` was given earlier in the pass. A sampler has them in its cache, and a
+   * training pass must give them again as `own`.
+   */
+  attendAgain(pass: Pass, q: Tensor, own: readonly Tensor[]): Tensor;
+}
+
+export function attentionCore(shape: AttentionShape, headDim: number): AttentionCore {
+  const { kvHeads, window, wholeViews } = shape;
+  const keys: CacheState = { per: "token", shape: [kvHeads, headDim] };
+  const values = { ...keys };
+  const tree = treeAttention(shape);
+
+  function withEarlier(pass: Pass, cacheState: CacheState, own: Tensor | undefined): Tensor {
+    const { cache, lineage } = pass;
+    if (cache) return pass.input(tree).readsPages ? cache.pages(cacheState) : cache.pool(cacheState);
+    const inherited = lineage.inherited?.get(cacheState);
+    return inherited ? concat([must(own), ...inherited]) : must(own);
+  }
+
+  function keep(pass: Pass, cacheState: CacheState, own: Tensor): Tensor {
+    if (pass.cache) op("index_copy_", pass.cache.pool(cacheState), 0, pass.input(tree).slots, own);
+    else pass.lineage.handOn?.(cacheState, own);
+    return withEarlier(pass, cacheState, own);
+  }
+
+  return {
+    cacheStates: [keys, values],
+    inputs: [tree],
+    attentionPattern: window || wholeViews ? { window, wholeViews } : undefined,
+    attend: (pass, q, k, v) => pass.input(tree).attend(q, keep(pass, keys, k), keep(pass, values, v)),
+    attendAgain: (pass, q, [k, v]) =>
+      pass.input(tree).attend(q, withEarlier(pass, keys, k), withEarlier(pass, values, v)),
+  };
 }
 
 /** Grouped-query attention with rotary positions. A node hands its keys and values to its children. */
 export function selfAttention(modules: Modules, sizes: AttentionSizes, options: AttentionOptions): Sublayer {
   const { hiddenSize, heads, kvHeads, headDim } = sizes;
-  const { rope, qkvBias, outputBias, packed, gated, headNorm, scale, window, wholeViews } = options;
+  const { rope, qkvBias, outputBias, packed, gated, headNorm, queryScale, scale, window, wholeViews } = options;
   const outputs = { q_proj: (gated ? 2 : 1) * heads * headDim, k_proj: kvHeads * headDim, v_proj: kvHeads * headDim };
   const qkvProj = packed
     ? modules.packedLinear(packed, hiddenSize, Object.values(outputs), headDim)
     : modules.linearGroup(hiddenSize, outputs, { hasBias: qkvBias, headDim });
-  const oProj = modules.linear("o_proj", heads * headDim, hiddenSize, outputBias);
+  const oProj = modules.linear(options.output ?? "o_proj", heads * headDim, hiddenSize, outputBias);
   const [qNorm, kNorm] = [headNorm?.(modules, "q_norm"), headNorm?.(modules, "k_norm")];
-  const keys: CacheState = { per: "token", shape: [kvHeads, headDim] };
-  const values = { ...keys };
-  const tree = treeAttention({ heads, kvHeads, scale, window, wholeViews });
+  const core = attentionCore({ heads, kvHeads, scale, window, wholeViews }, headDim);
   const saved = ((heads + kvHeads) * (headNorm ? 3 : 2) + (gated ? 3 * heads : 0)) * headDim;
   return {
-    cacheStates: [keys, values],
-    inputs: rope ? [rope, tree] : [tree],
+    cacheStates: core.cacheStates,
+    inputs: [rope ?? [], queryScale ?? [], core.inputs].flat(),
     activations: { kernels: saved, stock: 1.5 * saved },
-    attentionPattern: window || wholeViews ? { window, wholeViews } : undefined,
+    attentionPattern: core.attentionPattern,
     forward(pass, x, onto) {
-      const { cache, lineage } = pass;
-      const { attend, slots, readsPages } = pass.input(tree);
-      const withEarlier = (cacheState: CacheState, own: Tensor): Tensor => {
-        if (!cache) {
-          lineage.handOn?.(cacheState, own);
-          const inherited = lineage.inherited?.get(cacheState);
-          return inherited ? concat([own, ...inherited]) : own;
-        }
-        const pool = op("index_copy_", cache.pool(cacheState), 0, slots, own);
-        return readsPages ? cache.pages(cacheState) : pool;
-      };
       const [queries, k, v] = qkvProj(pass, x) as [Tensor, Tensor, Tensor];
       const everyOther = (first: number): Tensor => op("slice.Tensor", queries, 1, first, null, 2);
       const q = gated ? everyOther(0) : queries;
       const normed = [qNorm?.(pass, q) ?? q, kNorm?.(pass, k) ?? k] as const;
       const [query, key] = (rope ? rotated(pass.input(rope), ...normed, !!pass.fused) : normed) as [Tensor, Tensor];
-      const mixed = attend(query, withEarlier(keys, key), withEarlier(values, v));
+      const mixed = core.attend(pass, queryScale ? query.mul(pass.input(queryScale)) : query, key, v);
       return oProj(pass, (gated ? mixed.mul(op("sigmoid", everyOther(1))) : mixed).reshape(x.size(0), -1), onto);
     },
   };

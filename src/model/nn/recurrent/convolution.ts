@@ -10,10 +10,10 @@ import { history } from "./ancestry.js";
 import type { Carried } from "./delta-rule.js";
 
 /**
- * Convolves x, [T, C], with a filter of [1, taps, C], and applies SiLU. The carried state is the last taps − 1 rows of
- * x.
+ * Convolves x, [T, C], with a filter of [1, taps, C], and then applies the activation. The carried state is the last
+ * taps − 1 rows of x.
  */
-export type Convolve = (x: Tensor, filter: Tensor, carried: Carried) => Tensor;
+export type Convolve = (x: Tensor, filter: Tensor, carried: Carried, activation?: "silu") => Tensor;
 
 export function convolution(frame: Frame, parents: readonly number[], taps: number, upload: Upload): () => Convolve {
   const { engine, layout, sampling } = frame;
@@ -33,7 +33,7 @@ export function convolution(frame: Frame, parents: readonly number[], taps: numb
   };
   return () => {
     const [own, states, tails] = [windows(), cached?.states(), cached?.tails()];
-    return (x, filter, { pool, first, handOn }) => {
+    return (x, filter, { pool, first, handOn }, activation) => {
       const channels = x.size(1);
       const before = pool
         ? pool.indexSelect(must(states)).reshape(-1, channels)
@@ -42,10 +42,13 @@ export function convolution(frame: Frame, parents: readonly number[], taps: numb
         const fresh = Math.min(tokens, tail);
         handOn(concat([before.narrow(0, fresh, tail - fresh), x.narrow(0, tokens - fresh, fresh)]));
       }
-      const all = pool || !engine.kernels ? concat([x, before]) : undefined;
+      // The kernel has SiLU built in.
+      const onKernel = engine.kernels && activation;
+      const all = pool || !onKernel ? concat([x, before]) : undefined;
       if (pool) op("index_copy_", pool, 0, states, must(all).indexSelect(must(tails)).reshape(-1, tail, channels));
-      if (engine.kernels) return op("grpo_ma::convolve", x, before, filter.reshape(taps, channels), own);
-      return op("silu", must(all).indexSelect(own).reshape(tokens, taps, channels).mul(filter).sum(1));
+      if (onKernel) return op("grpo_ma::convolve", x, before, filter.reshape(taps, channels), own);
+      const mixed = must(all).indexSelect(own).reshape(tokens, taps, channels).mul(filter).sum(1);
+      return activation ? op(activation, mixed) : mixed;
     };
   };
 }

@@ -9,7 +9,8 @@
 import { op, ops, type Tensor, zeros } from "../../../engine/tensor/tensor.js";
 import type { Upload } from "../../../engine/tensor/upload.js";
 import { must } from "../../../util/errors.js";
-import type { Frame } from "../pass.js";
+import type { CacheState } from "../cache.js";
+import type { Frame, Pass } from "../pass.js";
 import { type Chunk, chunksOf, spanOf } from "./ancestry.js";
 
 /** The epsilon that is added to the squared length of a query or a key when it is normalised. */
@@ -37,6 +38,12 @@ export interface Carried {
   first?: Tensor;
   handOn?(last: Tensor): void;
 }
+
+export const carriedIn = ({ cache, lineage }: Pass, cacheState: CacheState): Carried => ({
+  pool: cache?.pool(cacheState),
+  first: lineage.inherited?.get(cacheState)?.[0],
+  handOn: lineage.handOn && ((tensor) => lineage.handOn?.(cacheState, tensor)),
+});
 
 /** Returns the output as [T, H × value size], or the same numbers in another shape. */
 export type DeltaRule = (inputs: DeltaInputs, carried: Carried) => Tensor;

@@ -8,8 +8,7 @@ import type { Modules } from "../modules.js";
 import type { PassInput } from "../pass.js";
 import { CHUNK, parentsOf } from "./ancestry.js";
 import { type Convolve, convolution } from "./convolution.js";
-import type { Carried, DeltaHeads, DeltaRule } from "./delta-rule.js";
-import { kernelDeltaRule } from "./delta-rule.js";
+import { carriedIn, type DeltaHeads, type DeltaRule, kernelDeltaRule } from "./delta-rule.js";
 import { plainDeltaRule } from "./plain-delta-rule.js";
 
 export interface DeltaSizes extends DeltaHeads {
@@ -59,22 +58,16 @@ export function gatedDeltaNet(modules: Modules, sizes: DeltaSizes): Sublayer {
       stock: 2 * channels + 4 * valuesSize + heads * inChunks,
     },
     forward(pass, x, onto) {
-      const { cache, engine, lineage } = pass;
-      const carried = (cacheState: CacheState): Carried => ({
-        pool: cache?.pool(cacheState),
-        first: lineage.inherited?.get(cacheState)?.[0],
-        handOn: lineage.handOn && ((tensor) => lineage.handOn?.(cacheState, tensor)),
-      });
       const { convolve, rule } = pass.input(tree);
       const [qkv, gate, b, a] = inProj(pass, x) as [Tensor, Tensor, Tensor, Tensor];
       const inputs = scope(() => ({
-        qkv: convolve(qkv, filter(pass).to("float32").permute(1, 2, 0), carried(lastInputs)),
+        qkv: convolve(qkv, filter(pass).to("float32").permute(1, 2, 0), carriedIn(pass, lastInputs), "silu"),
         g: op("softplus", a.to("float32").add(stepBias(pass))).mul(logRate(pass).to("float32").exp().mul(-1)),
         beta: op("sigmoid", b.to("float32")),
       }));
-      const read = scope(() => rule(inputs, carried(state))).to(x.dtype);
+      const read = scope(() => rule(inputs, carriedIn(pass, state))).to(x.dtype);
       const normed = norm(pass, read.reshape(-1, valueDim)).reshape(-1, valuesSize);
-      return outProj(pass, swiglu(engine, gate, normed), onto);
+      return outProj(pass, swiglu(pass.engine, gate, normed), onto);
     },
   };
 }
