@@ -140,7 +140,7 @@ export interface ChatRequest {
   stream?: { hasUsage: boolean };
 }
 
-export const invalid = (param: string, why: Wording, code = "invalid_value"): ApiError =>
+export const invalid = (param: string, why: string, code = "invalid_value"): ApiError =>
   new ApiError(400, `Invalid '${param}': ${why}.`, { param, code });
 
 function errorOf(issue: z.core.$ZodIssue): ApiError {

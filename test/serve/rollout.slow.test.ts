@@ -3,7 +3,7 @@ import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, it, onTestFinished } from "vitest";
 import { solve } from "../../examples/agent/agent.js";
-import { evaluate, generate, inspect, report, serve, sft, train } from "../../src/index.js";
+import { evaluate, exportModel, generate, inspect, report, serve, sft, train } from "../../src/index.js";
 import { leafPaths, leaves } from "../../src/rollout/tree.js";
 import { eagerModel, toolModel } from "../support/episodes.js";
 import { lines, scratch, storedFloats } from "../support/files.js";
@@ -87,6 +87,10 @@ it("inspects, evaluates and generates, and the program gets the same results thr
   expect((await generate({ model: out, data, temperature: 0 })).map(({ completion }) => completion)).toEqual(
     samples.map(({ completion }) => completion),
   );
+  await exportModel({ model: out, out: scratch("merged") });
+  const groupRewards = { size: (group) => group.map(() => group.length) };
+  const grouped = await inspect({ model, data, ...options, task: { ...program, groupRewards }, thoughts: "auto" });
+  expect(new Set(leaves(grouped.tree).map(({ rewards }) => rewards.size))).toEqual(new Set([16]));
   const server = await serve({ model: out, port: 0, temperature: 0 });
   onTestFinished(server.close);
   const served = await Promise.all(ROWS.map((row) => program.rollout({ ...server, row, apiKey: "none" })));
