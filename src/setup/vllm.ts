@@ -3,7 +3,7 @@ import { hash, randomUUID } from "node:crypto";
 import { rmSync, statSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { dirname, resolve } from "node:path";
-import type { MachineSettings, SamplingSettings, Settings } from "../config/schema.js";
+import type { MachineSettings, Settings } from "../config/schema.js";
 import type { VllmServerSettings } from "../config/settings/machine-settings.js";
 import type { Ranks } from "../engine/distributed/ranks.js";
 import { startEngine } from "../engine/runtime/engine.js";
@@ -53,13 +53,14 @@ interface ServingInputs {
  * Which log-probabilities to ask the server for. The trainer's apply the temperature and no top-k or top-p, where the
  * server's apply all of them ("processed") or none ("raw").
  */
-function logprobsFor({ temperature, topK, topP }: SamplingSettings): ServerNeeds["logprobs"] {
+function logprobsFor({ temperature, topK, topP, stepsPerGeneration }: Settings<"train">): ServerNeeds["logprobs"] {
   if (topK === 0 && topP === 1) return temperature === 1 ? undefined : "processed";
   if (temperature === 1) return "raw";
+  const otherwise = stepsPerGeneration > 1 ? phrase` and leave out ${option("stepsPerGeneration")}` : "";
   throw new UserError(
     phrase`With ${option("topK")} or ${option("topP")} and a ${option("temperature")} other than 1, vLLM's
-        log-probabilities are not those that importance weights need. Leave one of them out, or pass
-        ${option("vllmImportanceSamplingCorrection", false)}.`,
+        log-probabilities are not those that the loss needs. Leave one of them out, or pass
+        ${option("vllmImportanceSamplingCorrection", false)}${otherwise}.`,
   );
 }
 
@@ -83,7 +84,9 @@ function needsOf(inputs: ServingInputs): ServerNeeds {
       phrase`${option("vllmImportanceSamplingClipMin")} must be below ${option("vllmImportanceSamplingClipMax")}.`,
     );
   }
-  const logprobs = settings.vllmImportanceSamplingCorrection ? logprobsFor(settings) : undefined;
+  // A tree that is sampled ahead takes its old log-probabilities from the server.
+  const usesLogprobs = settings.vllmImportanceSamplingCorrection || settings.stepsPerGeneration > 1;
+  const logprobs = usesLogprobs ? logprobsFor(settings) : undefined;
   return {
     repository: stored.files.repository,
     loraRank: lora.rank,

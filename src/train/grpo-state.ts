@@ -1,6 +1,7 @@
 /** What GRPO carries from step to step, as a checkpoint's state.json holds it. */
 import { z } from "zod";
 import { autoState } from "../objective/shape/chooser.js";
+import type { Tree } from "../rollout/tree.js";
 
 const numbers = z.array(z.number());
 const term = z.object({
@@ -16,6 +17,9 @@ const term = z.object({
   decoded: numbers.optional(),
 });
 
+/** JSON stores NaN as null, which is read back as NaN. */
+const metrics = z.record(z.string(), z.number().catch(Number.NaN));
+
 export const grpoState = z.object({
   /** How many tokens the run has trained on. */
   tokens: z.number(),
@@ -24,14 +28,23 @@ export const grpoState = z.object({
   /** How many rollouts in a row have had only flat groups. */
   flatRollouts: z.number(),
   autoShape: autoState.optional(),
+  /** The scored trees that `stepsPerGeneration` has sampled for later steps, with their shape and what is logged of it. */
+  ahead: z
+    .object({
+      trees: z.array(
+        z.object({ position: z.number(), tree: z.custom<Tree>((tree) => Array.isArray(Object(tree).children)) }),
+      ),
+      shape: numbers,
+      metrics,
+    })
+    .optional(),
   /** The latest rollout, if `numIterations` has later steps train on it again. */
   rollout: z
     .object({
       terms: z.array(z.array(term)),
       /** Where each tree's prompt stands among the run's, which finds its images again. */
       prompts: numbers,
-      /** JSON stores NaN as null, which is read back as NaN. */
-      metrics: z.record(z.string(), z.number().catch(Number.NaN)),
+      metrics,
     })
     .optional(),
 });

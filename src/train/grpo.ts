@@ -9,7 +9,7 @@ import { policyLoss } from "../objective/loss.js";
 import { type ShapeChooser, shapeChooser } from "../objective/shape/chooser.js";
 import { type Term, termsOf } from "../objective/terms.js";
 import { byTerm } from "../policy/micro-batches.js";
-import type { Prompts, PromptTree } from "../rollout/responses.js";
+import type { Prompt, Prompts, PromptTree } from "../rollout/responses.js";
 import type { TreeShape } from "../rollout/sampler.js";
 import { levelLimits, limitsOf } from "../rollout/stages.js";
 import { leaves } from "../rollout/tree.js";
@@ -31,7 +31,7 @@ export interface GrpoInputs extends TreeSource {
   notify: Notify;
 }
 
-type Trees = PromptTree<QueuedPrompt>[];
+type Trees = PromptTree<Prompt & Pick<QueuedPrompt, "position">>[];
 
 /** A group is flat if all its answers have one reward, which leaves nothing to learn from. */
 const isFlat = ({ tree }: PromptTree): boolean => leaves(tree).every((leaf) => leaf.advantage === 0);
@@ -42,7 +42,7 @@ export class Grpo implements Method {
   private readonly queue: PromptQueue;
   private readonly shapes: ShapeChooser;
   private readonly trees: TreeSampler;
-  /** The trees that the latest step sampled. A step that reused a rollout has none. */
+  /** The new trees of the latest step. A step that reused a rollout has none. */
   sampled: Trees = [];
 
   /** `progress` is the state that a checkpoint has stored. */
@@ -81,16 +81,29 @@ export class Grpo implements Method {
     return { metrics: { ...loss, ...mismatch, ...rollout.metrics, ...update, num_tokens: state.tokens }, ...lines };
   }
 
-  /** Chooses the shape, samples a tree for each of the step's prompts, and resamples the flat ones. */
+  /** Gives the trees of the step's prompts. With `stepsPerGeneration`, an earlier step may have sampled them. */
   private async sampleTrees(step: number, stopwatch: Stopwatch): Promise<Trees> {
-    const { promptsPerStep, resampleRounds } = this.settings;
+    const { settings, state } = this;
+    if (state.ahead) {
+      const taken = state.ahead.trees.splice(0, settings.promptsPerStep);
+      return taken.map(({ position, tree }) => ({ prompt: { ...this.inputs.prompts.at(position), position }, tree }));
+    }
     // The shape is [K, M]. It comes from the settings, or `auto` chooses it from the earlier rollouts.
     const shape = this.shapes.shape();
-    let trees = await this.scoredTrees(this.queue.take(step, promptsPerStep), shape, step, stopwatch);
+    const trees = await this.generate(settings.stepsPerGeneration * settings.promptsPerStep, shape, step, stopwatch);
+    const later = trees.slice(settings.promptsPerStep).map(({ prompt, tree }) => ({ position: prompt.position, tree }));
+    state.ahead = { trees: later, shape: [...shape], metrics: this.shapes.learn(trees) };
+    return trees.slice(0, settings.promptsPerStep);
+  }
+
+  /** Samples a tree for each of the next `count` prompts, and resamples the flat ones. */
+  private async generate(count: number, shape: TreeShape, step: number, stopwatch: Stopwatch): Promise<Trees> {
+    const { resampleRounds } = this.settings;
+    let trees = await this.scoredTrees(this.queue.take(step, count), shape, step, stopwatch);
     // As in DAPO, new prompts take the place of flat groups. By default there are no such rounds.
     for (let round = 0; round < resampleRounds && trees.some(isFlat); round++) {
       const kept = trees.filter((tree) => !isFlat(tree));
-      const prompts = this.queue.take(step, promptsPerStep - kept.length);
+      const prompts = this.queue.take(step, count - kept.length);
       trees = [...kept, ...(await this.scoredTrees(prompts, shape, step, stopwatch))];
     }
     this.state.drawn = this.queue.drawn;
@@ -177,14 +190,16 @@ export class Grpo implements Method {
 
   // That is the whole method. The rest serves the logs, a check of the sampler, several ranks and checkpoints.
 
-  /** Gives a new rollout's metrics, lets `auto` learn from it, and warns if the groups have long been flat. */
+  /** Gives a new rollout's metrics, and warns if the groups have long been flat. */
   private observe(sampled: Trees): Metrics {
     const { settings, state } = this;
+    const ahead = must(state.ahead);
     const metrics: Metrics = {
-      ...treeMetrics(sampled, this.shapes.shape(), settings.siblingSampling),
-      ...this.shapes.learn(sampled),
-      epoch: state.drawn / this.inputs.prompts.count,
+      ...treeMetrics(sampled, ahead.shape, settings.siblingSampling),
+      ...ahead.metrics,
+      epoch: (state.drawn - ahead.trees.length) / this.inputs.prompts.count,
     };
+    if (ahead.trees.length === 0) state.ahead = undefined;
     state.flatRollouts = metrics.frac_reward_zero_std === 1 ? state.flatRollouts + 1 : 0;
     if (state.flatRollouts === FLAT_ROLLOUTS) this.inputs.notify(warning(flatWarning(metrics, settings)));
     return metrics;

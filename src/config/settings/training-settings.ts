@@ -77,6 +77,10 @@ export const objective = {
   epsilon: setting(fraction.default(0.2), "Lower clipping range of the ratio", { idle: [isCispo] }),
   epsilonHigh: setting(fromZero.default(0.28), "Upper clipping range of the ratio", { idle: [isCispo] }),
   numIterations: setting(whole(1).default(1), "Steps taken on each rollout"),
+  stepsPerGeneration: setting(
+    whole(1).max(1024).default(1),
+    "Rollouts whose prompts are sampled at once, ahead of their steps",
+  ),
   lossType: setting(
     z.enum(["grpo", "dapo", "dr_grpo", "cispo"]).default("grpo"),
     "How tokens' terms are made and averaged",
