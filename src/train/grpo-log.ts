@@ -28,7 +28,7 @@ function isShown(rollout: number): boolean {
   return rollout % 2 ** Math.max(0, Math.floor(Math.log2(rollout)) - 3) === 0;
 }
 
-function readable({ tokens: _, logprobs: __, children, ...rest }: TreeNode): Record<string, unknown> {
+function readable({ tokens: _, logprobs: __, sequences: ___, children, ...rest }: TreeNode): Record<string, unknown> {
   return { ...rest, children: children?.map(readable) };
 }
 
