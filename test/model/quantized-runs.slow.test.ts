@@ -3,7 +3,7 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, it, vi } from "vitest";
 import { evaluate, exportModel, generate, loadModel, train } from "../../src/index.js";
-import { fixture, json, scratch, storedFloats, TEXT_FAMILIES, VISION_FAMILIES } from "../support/files.js";
+import { ALL_TEXT_FAMILIES, ALL_VISION_FAMILIES, fixture, json, scratch, storedFloats } from "../support/files.js";
 import { gradientOf, oneStep } from "../support/gpu.js";
 import { largestGap, load, relativeError, sequenceLogProbs } from "../support/models.js";
 import { quantizedModel } from "../support/quantized.js";
@@ -21,7 +21,12 @@ const exported = async (options) => (await exportModel({ ...options, out: scratc
 const weightsIn = (folder) => storedFloats(join(folder, "model.safetensors"));
 const TOKENS = [5, 80, 13, 250, 7, 99, 41];
 
-it.each([...TEXT_FAMILIES, ...VISION_FAMILIES].map((family, i) => [family, i % 3 === 2 ? "loadIn8bit" : "loadIn4bit"]))(
+it.each(
+  [...ALL_TEXT_FAMILIES, ...ALL_VISION_FAMILIES].map((family, i) => [
+    family,
+    i % 3 === 2 ? "loadIn8bit" : "loadIn4bit",
+  ]),
+)(
   "%s with %s samples and learns as its dequantised copy does, on the CPU and on a GPU's stand-in",
   async (family, flag) => {
     const [model, options] = [fixture(family, "model"), familyRun(family, { ...oneStep, dtype: "float32" })];
