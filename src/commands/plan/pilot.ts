@@ -87,7 +87,7 @@ export class Pilot {
         return { grad_norm: model.learner.optimizer.step(0) };
       },
     };
-    const settings = { ...inputs.settings, ...shape, numIterations: 1, resampleRounds: 0 };
+    const settings = { ...inputs.settings, ...shape, numIterations: 1, stepsPerGeneration: 1, resampleRounds: 0 };
     const method = new Grpo({ ...inputs, settings, notify: silent }, model, optimizer, {
       tokens: 0,
       drawn,
