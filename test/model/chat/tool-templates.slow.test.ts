@@ -3,9 +3,11 @@ import { execFileSync } from "node:child_process";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, it } from "vitest";
+import { demonstrationsOf } from "../../../src/train/demonstrations.js";
 import { chatOf, publishedFolder, transformersPrompts } from "../../support/chats.js";
 import { scripted } from "../../support/episodes.js";
-import { edited, file, fixture, json } from "../../support/files.js";
+import { dataFile, edited, file, fixture, json } from "../../support/files.js";
+import { trainingOf } from "../../support/stages.js";
 
 const python = process.env.GRPO_MA_PYTHON;
 const run = (...words) => execFileSync(python, words, { encoding: "utf8", maxBuffer: 1e9 });
@@ -111,6 +113,11 @@ it.skipIf(!python)("goes on within Gemma 4's turn after a call, and ends the cal
     const [node] = tree.children;
     expect(node.messages).toMatchObject([{ tool_calls: [made] }, { content: "rain" }, { content: "Wet." }]);
     const text = chat.tokenizer.decode([...tree.tokens, ...node.tokens]);
+    const data = dataFile([{ prompt: "Go.", tools, completion: node.messages }]);
+    const training = await trainingOf("sft", { model, task: "chat", data, out: "unused", device: "cpu" });
+    const { tokens, positions } = await (await demonstrationsOf(training)).at(0);
+    const taught = chat.tokenizer.decode(positions.map((at) => tokens[at]));
+    expect(taught).toBe(`${chat.tokenizer.decode(written)}Wet.<turn|>`);
     cases.push({ model, messages: [...prompt.messages, turn, node.messages[1]], kwargs: { tools } });
     // The later template opens a turn with an empty thought, which it drops from a finished turn and the sampler keeps.
     ours.push([text.slice(0, text.indexOf("Wet.")).replace("<|channel>thought\n<channel|>", ""), chat]);
