@@ -72,7 +72,6 @@ export const MISSING: [keys: string, off: RegExp, advice: string][] = [
     /^\{\}$/,
     "Sampling has temperature, top_k and top_p.",
   ],
-  ["steps_per_generation", /^1$/, "Each step samples its own prompts; num_iterations takes several steps on them."],
   ["sync_ref_model", /^false$/, "The reference stays the starting model."],
   ["top_entropy_quantile", /^1$/, "The loss has no such term."],
   [

@@ -164,6 +164,9 @@ export class Translation {
     ];
     const [each, steps, devices, sampled] = names.map((key) => this.read(key, whole(1)));
     if (!(each ?? steps ?? devices ?? sampled)) return;
+    // TRL counts a generation in micro-batches, of which a step has `gradient_accumulation_steps`.
+    const microBatches = Number(unquoted(this.values.stepsPerGeneration));
+    if (microBatches > 0) this.replace("stepsPerGeneration", Math.ceil(microBatches / (steps ?? 1)));
     const responses = sampled ?? (each ?? BATCH) * (steps ?? 1) * (devices ?? 1);
     const group = this.command === "sft" ? 1 : Number(this.keys.num_generations) || GENERATIONS;
     const remark = devices || sampled ? "" : " That is for one device: multiply it by the number that TRL ran on.";

@@ -169,3 +169,9 @@ reward_funcs: [accuracy, format]\npush_to_hub: true`;
     }
   });
 });
+
+it("reads TRL's steps_per_generation in micro-batches, and our own in steps", () => {
+  const stepsOf = (text) => read(text).settings.stepsPerGeneration;
+  const accumulated = (steps) => `gradient_accumulation_steps: 4\nsteps_per_generation: ${steps}\n`;
+  expect([accumulated(4), accumulated(8), "steps_per_generation: 8\n"].map(stepsOf)).toEqual([1, 2, 8]);
+});

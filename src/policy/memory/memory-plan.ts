@@ -212,6 +212,9 @@ export interface MemoryPlan {
   estimate: { weights: number; peak: number; budget: number; recompute: boolean };
 }
 
+const sampledAtOnce = (settings: Settings<"sft"> & { stepsPerGeneration?: number }): number =>
+  settings.promptsPerStep * (settings.stepsPerGeneration ?? 1);
+
 /** The memory of a training run under one choice of settings, whatever the budget. */
 class TrainingMemory {
   readonly weights: number;
@@ -253,7 +256,7 @@ class TrainingMemory {
 
     const samplings = [this.trees ?? [], this.evaluations.map((set) => set.sampling)].flat();
     const passTokens = Math.max(this.worstPass.tokens, Math.min(most, this.worstPass.recomputed));
-    const imageTokens = prompts.largestView > 0 ? settings.promptsPerStep * prompts.longest : 0;
+    const imageTokens = prompts.largestView > 0 ? sampledAtOnce(settings) * prompts.longest : 0;
     const held = [
       { bytes: this.weights, what: "the weights and the optimizer" },
       { bytes: bytes.features(imageTokens), what: "a step's images" },
@@ -332,7 +335,7 @@ export function planTraining(engine: Engine, inputs: MemoryInputs, workload: Wor
 
   const spare = budget - totalOf(needs.held);
   const recompute = memory.pass(worstPass, false) > spare;
-  const samplings = [...(trees ? [{ rows: settings.promptsPerStep, sampling: trees }] : []), ...evaluations];
+  const samplings = [...(trees ? [{ rows: sampledAtOnce(settings), sampling: trees }] : []), ...evaluations];
   const passing = largest([
     memory.pass(worstPass, recompute),
     ...needs.passing.map((need) => need.bytes),
