@@ -111,7 +111,7 @@ describe("a refusal", () => {
     ["train", { memoryGb: 1 }, "loadIn8bit"],
     ["train", { memoryGb: 0.85, usePeft: false }, "loadIn4bit"],
     ["eval", { memoryGb: 0.8, loadIn8bit: true }, "loadIn4bit"],
-    ["plan", { memoryGb: 8 }, "maxAnswerTokens"],
+    ["plan", { memoryGb: 3 }, "maxAnswerTokens"],
   ])("of %s with %j gives settings that fit", async (name, changes, key) => {
     const advice = await followAdvice(COMMANDS[name], changes, await mockHub({ "org/large": LARGE }));
     expect(advice).toHaveProperty(key);
