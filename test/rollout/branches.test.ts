@@ -30,7 +30,7 @@ async function grow(script, { sections = THINK, started = "", ...changes } = {})
     row: {},
     messages: [],
     images: [],
-    task: { sections },
+    task: { sections, task: {} },
   };
   let { tree, branches, input: read } = builder.start(prompt);
   for (const piece of script) {
