@@ -1,6 +1,6 @@
 /** One case of bench/scaling.ts, in a process of its own. Takes it as JSON, and prints its result as JSON. */
 
-import { GREEDY } from "../dist/rollout/local-sampler.js";
+import { GREEDY } from "../dist/rollout/sampler.js";
 import { openTrainableModel } from "../dist/setup/model.js";
 import { Grpo } from "../dist/train/grpo.js";
 import { takeStep } from "../dist/train/method.js";

@@ -1,7 +1,7 @@
 /** The paper's five claims, judged at equal steps. A claim holds or fails only if its whole 95% interval says so. */
 import { cell } from "../../dist/report/comparison.js";
-import { fixed, MISSING, signed } from "../../dist/report/figures.js";
 import { estimate } from "../../dist/report/interval.js";
+import { fixed, MISSING, signed } from "../../dist/report/number-text.js";
 import { mean } from "../../dist/util/numbers.js";
 import { atEnd, atStart, type Figure, type Study, seconds } from "./study.js";
 

@@ -1,10 +1,10 @@
 /** The gradient's signal over noise for each second, by shape, beside what `plan` foretold. */
 
-import { Draws } from "../../dist/objective/variance/normal-draws.js";
-import { fixed, MISSING } from "../../dist/report/figures.js";
+import { fixed, MISSING } from "../../dist/report/number-text.js";
 import { type Chart, colourOf } from "../../dist/report/page/chart.js";
 import { must } from "../../dist/util/errors.js";
 import { largest, mean, range } from "../../dist/util/numbers.js";
+import { Draws } from "../../dist/util/random.js";
 import type { GradientsRecord } from "./records.js";
 
 const [BASE, RESAMPLES] = ["4x4", 1000];

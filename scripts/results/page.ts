@@ -1,8 +1,8 @@
 /** docs/results.md and its plots, as they follow from results/. */
 import { readFileSync } from "node:fs";
 import { cell } from "../../dist/report/comparison.js";
-import { signed } from "../../dist/report/figures.js";
 import { estimate } from "../../dist/report/interval.js";
+import { signed } from "../../dist/report/number-text.js";
 import { plot } from "../../dist/report/plot.js";
 import { must } from "../../dist/util/errors.js";
 import { markdownTable } from "../markdown.js";

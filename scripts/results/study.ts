@@ -1,8 +1,8 @@
 /** A training study's scores: its table, its plot, and differences between its arms, paired by seed. */
 import { cell } from "../../dist/report/comparison.js";
-import { fixed, signed } from "../../dist/report/figures.js";
 import { valueAt } from "../../dist/report/history.js";
 import { estimate } from "../../dist/report/interval.js";
+import { fixed, signed } from "../../dist/report/number-text.js";
 import { type Chart, colourOf } from "../../dist/report/page/chart.js";
 import { must } from "../../dist/util/errors.js";
 import { deviation, mean } from "../../dist/util/numbers.js";

@@ -1,10 +1,10 @@
 /** The error of the thought advantage against M and K, with many answers' mean as a thought's true value. */
 import { standardise } from "../../dist/objective/advantages.js";
 import { thoughtAdvantageVariance } from "../../dist/objective/variance/formulas.js";
-import { Draws } from "../../dist/objective/variance/normal-draws.js";
 import { type Chart, colourOf } from "../../dist/report/page/chart.js";
 import { must } from "../../dist/util/errors.js";
 import { deviation, largest, mean, range } from "../../dist/util/numbers.js";
+import { Draws } from "../../dist/util/random.js";
 import type { ValuesRecord } from "./records.js";
 
 const [GROUPS, TRIALS] = [8, 40];

@@ -11,7 +11,7 @@ import type { Plan } from "../commands/plan.js";
 import type { Scores } from "../commands/score.js";
 import type { Message, Report, RunResult } from "../index.js";
 import { comparisonTables } from "../report/comparison.js";
-import { counted, fixed } from "../report/figures.js";
+import { counted, fixed } from "../report/number-text.js";
 import { REPORT_FILE } from "../report/page/page.js";
 import { conclusionLines } from "../report/run/verdict.js";
 import type { TreeNode } from "../rollout/tree.js";

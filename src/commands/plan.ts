@@ -6,7 +6,7 @@ import { Forecast } from "../objective/shape/forecast.js";
 import { type Branching, fitRates, type Rates } from "../objective/shape/work.js";
 import { type RewardGroup, rewardGroup } from "../objective/variance/components.js";
 import { covarianceDiagnostics } from "../objective/variance/covariance.js";
-import { present } from "../scoring/reward-values.js";
+import { present } from "../scoring/metrics.js";
 import type { AnyRow, OptionsOf } from "../scoring/task.js";
 import { openTrainableModel } from "../setup/model.js";
 import { resolve } from "../setup/resolve.js";

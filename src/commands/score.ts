@@ -11,11 +11,11 @@ import type { AnyRow, Message, OptionsOf, Sample, Score } from "../scoring/task.
 import { resolve } from "../setup/resolve.js";
 import { openRows } from "../setup/rows.js";
 import { blame, must, UserError } from "../util/errors.js";
+import { unlessAborted } from "../util/event-loop.js";
 import { type Hooks, type WatchedHooks, withHooks } from "../util/events.js";
 import { validate } from "../util/files.js";
 import { range } from "../util/numbers.js";
 import { option, phrase } from "../util/phrase.js";
-import { unlessAborted } from "../util/turns.js";
 
 export type ScoreOptions<Row = AnyRow> = OptionsOf<"score", Row>;
 

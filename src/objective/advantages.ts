@@ -1,7 +1,7 @@
 /** From the rewards in a tree's leaves to an advantage for every node. docs/method.md has the formulas. */
 import type { ObjectiveSettings } from "../config/schema.js";
 import { leafPaths, leaves, levels, sampledCount, type Tree } from "../rollout/tree.js";
-import { present } from "../scoring/reward-values.js";
+import { present } from "../scoring/metrics.js";
 import { must } from "../util/errors.js";
 import { deviation, largest, mean, sum } from "../util/numbers.js";
 

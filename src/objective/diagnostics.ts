@@ -1,7 +1,7 @@
 /** A rollout's metrics, under TRL's names where TRL has them. */
 
 import { leafPaths, leaves, levels, sampledCount, type Tree, type TreeNode } from "../rollout/tree.js";
-import { accuracyOf, present, rewardNames } from "../scoring/reward-values.js";
+import { accuracyOf, present, rewardNames } from "../scoring/metrics.js";
 import { closing } from "../scoring/sections.js";
 import type { Score } from "../scoring/task.js";
 import { must } from "../util/errors.js";

@@ -72,10 +72,10 @@ class TrunkPiece implements Disposable {
   }
 
   private chain(): Chain {
-    const handOn = (cacheState: CacheState, tensor: Tensor): void => {
+    const saveState = (cacheState: CacheState, tensor: Tensor): void => {
       this.produced.push([cacheState, this.owner.keep(() => tensor.reshape(...tensor.shape))]);
     };
-    return this.model.chain(this.layout, this.rows.length > 0 ? this.rows : [0], { ...this.options, handOn });
+    return this.model.chain(this.layout, this.rows.length > 0 ? this.rows : [0], { ...this.options, saveState });
   }
 
   private forward(): Tensor | undefined {

@@ -4,15 +4,14 @@ import { isOutOfMemory } from "../engine/runtime/engine.js";
 import type { Tensor } from "../engine/tensor/tensor.js";
 import type { Decoder } from "../model/decoder.js";
 import type { View } from "../model/nn/layout.js";
-import { FeatureStore } from "../model/vision/feature-store.js";
-import { ImageFeatures } from "../model/vision/image-features.js";
+import { FeatureStore, ImageFeatures } from "../model/vision/image-features.js";
 import type { TargetSequence } from "../objective/terms.js";
 import { UserError } from "../util/errors.js";
+import { yieldToEventLoop } from "../util/event-loop.js";
 import { type Notify, warning } from "../util/events.js";
 import { largest, sum } from "../util/numbers.js";
 import { option, phrase } from "../util/phrase.js";
 import { keyedInteger } from "../util/random.js";
-import { nextTurn } from "../util/turns.js";
 import type { Learner } from "./learner.js";
 import type { MemoryPlan } from "./memory/memory-plan.js";
 import { byTerm, type MicroBatch, microBatches, piecesOf } from "./micro-batches.js";
@@ -112,7 +111,7 @@ export class StepPasses implements Disposable {
     try {
       for (;;) {
         const { done, value } = passes.next();
-        await nextTurn(this.process.signal);
+        await yieldToEventLoop(this.process.signal);
         if (done) return value;
       }
     } finally {

@@ -3,9 +3,9 @@ import { existsSync } from "node:fs";
 import { basename, join, resolve } from "node:path";
 import { largest, mean } from "../util/numbers.js";
 import { type ArmRuns, type Comparison, comparisonTables, type SeedRun } from "./comparison.js";
-import { fixed, MISSING, timeUnit } from "./figures.js";
 import { type Curve, SPIKE } from "./history.js";
 import { estimate } from "./interval.js";
+import { fixed, MISSING, timeUnit } from "./number-text.js";
 import {
   CHART_HELP,
   type Chart,

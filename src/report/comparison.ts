@@ -6,9 +6,9 @@ import { RunFolder } from "../run/run-folder.js";
 import { runPath, type Study } from "../run/study.js";
 import { must } from "../util/errors.js";
 import { deviation, mean, range } from "../util/numbers.js";
-import { duration, fixed, MISSING, signed } from "./figures.js";
 import { type Curve, damageText, History, SPIKE, valueAt } from "./history.js";
 import { type Estimate, estimate, studentT } from "./interval.js";
+import { duration, fixed, MISSING, signed } from "./number-text.js";
 import { listed, nameOfScoredRows } from "./terms.js";
 
 export interface SeedRun {

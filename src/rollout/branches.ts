@@ -136,13 +136,13 @@ export class TreeBuilder {
   }
 
   private endTurn(branch: Branch): Continuation {
-    if (branch.episode) return { branches: [], input: [], later: this.nextTurn(branch, branch.episode) };
+    if (branch.episode) return { branches: [], input: [], later: this.yieldToEventLoop(branch, branch.episode) };
     this.fillEmpty(branch.node, branch.stage + 1);
     return { branches: [], input: [] };
   }
 
   /** Waits for the replies to a turn, and appends them as ids, so that no sampled token is encoded again. */
-  private async nextTurn(branch: Branch, episode: Episode): Promise<Continuation> {
+  private async yieldToEventLoop(branch: Branch, episode: Episode): Promise<Continuation> {
     const { node } = branch;
     const next = this.stages.findIndex((stage, i) => i > branch.stage && stage.reply);
     const response = [...branch.above, node].flatMap(({ tokens }) => tokens);

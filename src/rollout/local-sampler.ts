@@ -6,23 +6,21 @@ import type { ResponseSettings, SamplingSettings } from "../config/schema.js";
 import { isOutOfMemory } from "../engine/runtime/engine.js";
 import type { CacheSize } from "../model/nn/pages.js";
 import { must, UserError } from "../util/errors.js";
+import { yieldToEventLoop } from "../util/event-loop.js";
 import { type ProgressEvent, warning } from "../util/events.js";
 import { option, phrase } from "../util/phrase.js";
-import { nextTurn } from "../util/turns.js";
 import type { TreeRequest } from "./branches.js";
 import { cacheSizeFor, demandOfTree, type SamplingLimits } from "./demand.js";
-import { treeRequest } from "./requests.js";
 import type { PromptTree } from "./responses.js";
 import { type BatchInputs, RunningBatch } from "./running-batch.js";
 import type { SampleOptions, Sampler } from "./sampler.js";
+import { treeRequest } from "./sampler.js";
 import type { Tree } from "./tree.js";
 
 export interface LocalSampling extends Omit<BatchInputs, "notify" | "images"> {
   /** Gives the number of optimizer updates that the weights have had, if they are being trained. */
   policyVersion?(): number;
 }
-
-export const GREEDY: SamplingSettings = { temperature: 0, topK: 0, topP: 1 };
 
 /** One call of `sample` that has not settled yet. */
 interface Call extends SampleOptions<{ index: number; tree: Tree }> {
@@ -80,7 +78,7 @@ export class CallQueue {
   private async runUntilIdle(): Promise<void> {
     this.isBusy = true;
     // Calls that are made at the same moment start together.
-    await nextTurn();
+    await yieldToEventLoop();
     for (this.rejectFailed(); this.waiting.length > 0; this.rejectFailed()) {
       try {
         await this.runBatch();
@@ -123,7 +121,7 @@ export class CallQueue {
       this.rejectFailed();
       if (this.running.size === 0) break;
       await scheduler.ready;
-      await nextTurn();
+      await yieldToEventLoop();
       this.rejectFailed();
     }
   }

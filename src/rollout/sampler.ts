@@ -1,11 +1,16 @@
 /** All that training, evaluation and `generate` know of sampling. */
+
+import type { ResponseSettings, SamplingSettings } from "../config/schema.js";
 import type { ImageFeatures } from "../model/vision/image-features.js";
+import { must } from "../util/errors.js";
 import type { Notify } from "../util/events.js";
 import type { Key } from "../util/random.js";
-import type { DrawSettings, TreeRequest } from "./branches.js";
+import type { DrawSettings, SamplerChat, TreeRequest } from "./branches.js";
 import type { SamplingLimits } from "./demand.js";
+import { Episode } from "./episode.js";
 import type { Prompt, PromptTree } from "./responses.js";
 import type { Stage } from "./stages.js";
+import { stagesOf } from "./stages.js";
 
 /** How many nodes lie under each node of the level above: [K, M] in the paper. A level that is left out has one. */
 export type TreeShape = readonly number[];
@@ -42,3 +47,24 @@ export interface Sampler {
     options: SampleOptions<PromptTree<P>>,
   ): Promise<PromptTree<P>[]>;
 }
+
+export function treeRequest(
+  prompt: SampleRequest,
+  shape: TreeShape,
+  settings: ResponseSettings,
+  chat: SamplerChat,
+): TreeRequest {
+  const request = { ...prompt, stages: prompt.stages ?? stagesOf(prompt.task, settings, shape) };
+  const { agent } = prompt.task;
+  if (!agent) return request;
+  const setting = {
+    source: prompt,
+    agent,
+    dialogue: must(chat.dialogue)(agent.schemas, prompt.templateKwargs),
+    decode: (tokens: readonly number[]) => chat.tokenizer.decode(tokens),
+    room: (chat.contextLength ?? Infinity) - prompt.tokens.length,
+  };
+  return { ...request, startEpisode: () => Episode.start(setting, prompt.started) };
+}
+
+export const GREEDY: SamplingSettings = { temperature: 0, topK: 0, topP: 1 };

@@ -2,9 +2,8 @@
 import { readdirSync, renameSync, rmSync, statSync } from "node:fs";
 import { basename, join } from "node:path";
 import { UserError } from "../util/errors.js";
-import { jsonObject, readJson, validate, writeJson } from "../util/files.js";
+import { checksumOf, jsonObject, readJson, validate, writeJson } from "../util/files.js";
 import { buildFolder } from "../util/folders.js";
-import { checksumOf } from "./checksum.js";
 import {
   type CheckpointState,
   checkpointState,

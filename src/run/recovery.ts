@@ -5,7 +5,7 @@ import { dirname, join, resolve } from "node:path";
 import { listTensors } from "../model/hub/safetensors.js";
 import { messageOf, UserError } from "../util/errors.js";
 import { type Notify, warning } from "../util/events.js";
-import { jsonObject, readJson } from "../util/files.js";
+import { checksumOf, jsonObject, readJson } from "../util/files.js";
 import { isFolder } from "../util/folders.js";
 import { option, phrase } from "../util/phrase.js";
 import { Resources } from "../util/resources.js";
@@ -18,7 +18,6 @@ import {
   stepOfCheckpoint,
   storedState,
 } from "./checkpoints.js";
-import { checksumOf } from "./checksum.js";
 import { OPTIMIZER_FILE, REFERENCE_FILE, STATE_FILE } from "./format.js";
 import { mayBeTraining } from "./lock.js";
 import { RunFolder } from "./run-folder.js";

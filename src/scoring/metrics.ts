@@ -3,7 +3,6 @@ import { parse } from "node:path";
 import { blame } from "../util/errors.js";
 import { type Metrics, mean, range } from "../util/numbers.js";
 import type { LoadedTask } from "./loaded-task.js";
-import { accuracyOf, present, rewardNames } from "./reward-values.js";
 import type { TaskRow } from "./rewards/call.js";
 import { hasGroupRewards, type Sample, type Score, type Task } from "./task.js";
 
@@ -79,4 +78,17 @@ export function taskMetrics(scored: readonly ScoredSample[]): Metrics {
       metrics[tasks.size > 1 ? `${labelOf(task, tasks)}/${name}` : name] = value;
   }
   return metrics;
+}
+
+/** The `accuracy` reward, or the total for a task without one. */
+export function accuracyOf({ reward, rewards }: Score): number | null {
+  return rewards.accuracy === undefined ? reward : rewards.accuracy;
+}
+
+export function present(values: readonly (number | null | undefined)[]): number[] {
+  return values.filter((value) => typeof value === "number");
+}
+
+export function rewardNames(scores: readonly Score[]): string[] {
+  return [...new Set(scores.flatMap((score) => Object.keys(score.rewards)))];
 }

@@ -10,10 +10,10 @@ import type { SampleOptions, SampleRequest, Sampler, TreeShape } from "../rollou
 import { stagesOf } from "../rollout/stages.js";
 import type { Tree } from "../rollout/tree.js";
 import { blame, must, phraseOf, UserError } from "../util/errors.js";
+import { unlessAborted } from "../util/event-loop.js";
 import { type Notify, silent, warning } from "../util/events.js";
 import { range } from "../util/numbers.js";
 import { option, phrase } from "../util/phrase.js";
-import { unlessAborted } from "../util/turns.js";
 import { digestOf, listen } from "./http.js";
 import { ProgramCalls, type ProgramContext } from "./program-calls.js";
 import { type ProgramEpisode, programTree } from "./program-tree.js";

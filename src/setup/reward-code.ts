@@ -2,11 +2,11 @@
 import { hash } from "node:crypto";
 import { readFileSync, statSync } from "node:fs";
 import { dirname, join, resolve } from "node:path";
-import { checksumOf } from "../run/checksum.js";
 import type { LoadedTask } from "../scoring/loaded-task.js";
 import { scriptImports } from "../scoring/module.js";
 import type { Task } from "../scoring/task.js";
 import { must } from "../util/errors.js";
+import { checksumOf } from "../util/files.js";
 
 const isFile = (path: string): boolean => statSync(path, { throwIfNoEntry: false })?.isFile() ?? false;
 

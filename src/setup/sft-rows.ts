@@ -6,7 +6,7 @@ import type { Message } from "../model/chat/message.js";
 import type { Tree, TreeNode } from "../rollout/tree.js";
 import { leafPaths } from "../rollout/tree.js";
 import { RunFolder } from "../run/run-folder.js";
-import { accuracyOf } from "../scoring/reward-values.js";
+import { accuracyOf } from "../scoring/metrics.js";
 import type { Score } from "../scoring/task.js";
 import { blame, UserError } from "../util/errors.js";
 import { type Notify, warning } from "../util/events.js";

@@ -11,10 +11,13 @@ import { must, UserError } from "../util/errors.js";
 import type { JsonObject } from "../util/files.js";
 import { option, phrase } from "../util/phrase.js";
 import { code } from "./code/code.js";
-import { SIMULATOR_TASKS } from "./manipulation/manipulation.js";
+import { manipulation } from "./manipulation/manipulation.js";
 import { arithmetic } from "./math/arithmetic.js";
 import { math } from "./math/math.js";
-import { IMAGE_TASKS } from "./vision/image-tasks.js";
+import { detection } from "./vision/detection.js";
+import { ocrVqa } from "./vision/ocr-vqa.js";
+import { affordance, demand } from "./vision/pointing.js";
+import { trajectory } from "./vision/trajectory.js";
 
 /** Takes rows as TRL does, with a `prompt` that is sent as it is. The rewards come from --reward-funcs. */
 const chat: BuiltIn = () => ({
@@ -27,7 +30,18 @@ const chat: BuiltIn = () => ({
 });
 
 const BUILT_IN = new Map(
-  Object.entries({ math, code, arithmetic, chat, ...IMAGE_TASKS, ...SIMULATOR_TASKS }),
+  Object.entries({
+    math,
+    code,
+    arithmetic,
+    chat,
+    detection,
+    affordance,
+    demand,
+    trajectory,
+    "ocr-vqa": ocrVqa,
+    manipulation,
+  }),
 ) as unknown as Map<string, BuiltIn>;
 const NAMES = [...BUILT_IN.keys()].join(", ");
 

@@ -6,7 +6,7 @@ import type { Ranks } from "../engine/distributed/ranks.js";
 import { rankEnvironment } from "../engine/runtime/rank-environment.js";
 import { isSystemPromptFromRows } from "../export/usage.js";
 import type { Workload } from "../policy/memory/pass-size.js";
-import { GREEDY } from "../rollout/local-sampler.js";
+import { GREEDY } from "../rollout/sampler.js";
 import type { RunConfig } from "../run/format.js";
 import { checkpointToResume, finishedStepOrRefusal } from "../run/recovery.js";
 import { RunFolder } from "../run/run-folder.js";

@@ -12,9 +12,9 @@ import { childrenUnder, commonStart } from "../rollout/tree.js";
 import type { Scorer } from "../scoring/rewards/scorer.js";
 import type { TrainableModel } from "../setup/model.js";
 import { must } from "../util/errors.js";
+import { unlessAborted } from "../util/event-loop.js";
 import type { Notify } from "../util/events.js";
 import { largest, range, sum } from "../util/numbers.js";
-import { unlessAborted } from "../util/turns.js";
 
 export interface TreeSource {
   settings: ObjectiveSettings & ResponseSettings & SamplingSettings;

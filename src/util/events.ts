@@ -1,6 +1,6 @@
 import { guardingProcess } from "./crashes.js";
+import { yieldToEventLoop } from "./event-loop.js";
 import { Phrase, type Wording } from "./phrase.js";
-import { nextTurn } from "./turns.js";
 
 /**
  * What a long operation tells its caller. The command prints these on standard error. A message that names
@@ -54,7 +54,7 @@ export async function withHooks<T>(hooks: Hooks, work: (hooks: WatchedHooks) => 
       onMetrics: hooks.onMetrics?.bind(hooks),
       signal: AbortSignal.any([failure.signal, ...(hooks.signal ? [hooks.signal] : [])]),
     });
-    await nextTurn(failure.signal);
+    await yieldToEventLoop(failure.signal);
     return result;
   });
 }

@@ -1,5 +1,5 @@
-import { randomUUID } from "node:crypto";
-import { mkdirSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
+import { createHash, randomUUID } from "node:crypto";
+import { closeSync, mkdirSync, openSync, readFileSync, readSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { dirname } from "node:path";
 import { parse } from "yaml";
 import { z } from "zod";
@@ -53,4 +53,19 @@ export function writeText(path: string, text: string | Uint8Array): void {
 
 export function writeJson(path: string, value: unknown): void {
   writeText(path, `${JSON.stringify(value, null, 2)}\n`);
+}
+
+/** The SHA-256 of these files' contents joined together. The files may be of any size. */
+export function checksumOf(...paths: string[]): string {
+  const [hash, buffer] = [createHash("sha256"), Buffer.allocUnsafe(2 ** 20)];
+  for (const path of paths) {
+    const file = openSync(path, "r");
+    try {
+      for (let size = readSync(file, buffer); size > 0; size = readSync(file, buffer))
+        hash.update(buffer.subarray(0, size));
+    } finally {
+      closeSync(file);
+    }
+  }
+  return hash.digest("hex");
 }

@@ -14,8 +14,8 @@ import {
   simulateAdvantageVariance,
   thoughtAdvantageVariance,
 } from "../../src/objective/variance/formulas.js";
-import { Draws } from "../../src/objective/variance/normal-draws.js";
 import { largest, mean, range, sum } from "../../src/util/numbers.js";
+import { Draws } from "../../src/util/random.js";
 import { drawTree, gradientError, makePolicy, trueGradient } from "../support/policies.js";
 
 const means = [0.1, 0.4, 0.5, 0.9];

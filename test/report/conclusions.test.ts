@@ -1,11 +1,11 @@
 import { appendFileSync, cpSync, readFileSync, rmSync, truncateSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
-import { Draws } from "../../dist/objective/variance/normal-draws.js";
 import { chanceOfSpread } from "../../dist/report/interval.js";
 import { direction, pairedChange } from "../../dist/report/run/change.js";
 import { writeReport } from "../../dist/report/write.js";
 import { mean, range } from "../../dist/util/numbers.js";
+import { Draws } from "../../dist/util/random.js";
 import { fixture, scratch } from "../support/files.js";
 import { generatedTree, learningLogs, writeEvaluatedRun, writeRun, writeStudy } from "../support/reports.js";
 

@@ -9,8 +9,8 @@ import { withPrograms } from "../../src/serve/programs.js";
 import { encodePrompt } from "../../src/setup/encode.js";
 import { readModel } from "../../src/setup/model.js";
 import { resolve } from "../../src/setup/resolve.js";
+import { yieldToEventLoop } from "../../src/util/event-loop.js";
 import { silent } from "../../src/util/events.js";
-import { nextTurn } from "../../src/util/turns.js";
 import { chatOf } from "../support/chats.js";
 import { toolModel } from "../support/episodes.js";
 import { trainingRows } from "../support/stages.js";
@@ -19,7 +19,7 @@ import { trainingRows } from "../support/stages.js";
 export function scriptedSampler(chat, say) {
   const sampler = { prompts: [], running: 0, sample };
   async function grow(branch, prompt, signal) {
-    await nextTurn(signal);
+    await yieldToEventLoop(signal);
     const said = say(prompt, branch);
     const tokens = Array.isArray(said) ? said : chat.tokenizer.encode(said);
     const at = [...branch.above, branch.node].flatMap(({ logprobs }) => logprobs.filter(Boolean)).length;

@@ -3,13 +3,13 @@ import { readFileSync } from "node:fs";
 import { z } from "zod";
 import { PageTable } from "../../src/model/nn/pages.js";
 import { demandOfTree } from "../../src/rollout/demand.js";
-import { treeRequest } from "../../src/rollout/requests.js";
+import { treeRequest } from "../../src/rollout/sampler.js";
 import { Scheduler } from "../../src/rollout/scheduler.js";
 import { largestShape } from "../../src/rollout/stages.js";
 import { encodePrompt } from "../../src/setup/encode.js";
+import { yieldToEventLoop } from "../../src/util/event-loop.js";
 import { silent } from "../../src/util/events.js";
 import { range, sum } from "../../src/util/numbers.js";
-import { nextTurn } from "../../src/util/turns.js";
 import { chatOf } from "./chats.js";
 import { edited, fixture, json } from "./files.js";
 import { trainingRows } from "./stages.js";
@@ -74,7 +74,7 @@ export async function scripted(task, say, { rows = [{}], model = toolModel(), ..
   let read = 0;
   for (let ready = scheduler.ready; ready; ready = scheduler.ready) {
     await ready;
-    await nextTurn();
+    await yieldToEventLoop();
     const batch = scheduler.next();
     read += batch?.slots.length ?? 0;
     for (const { index, tree } of scheduler.advance(batch?.drawing.map((branches) => branches.map(draw)) ?? [])) {

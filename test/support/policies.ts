@@ -1,7 +1,7 @@
 /** Softmax policies over a few thoughts with known rewards, on which a choice of K and M can be judged exactly. */
 
-import { Draws } from "../../src/objective/variance/normal-draws.js";
 import { range, sum } from "../../src/util/numbers.js";
+import { Draws } from "../../src/util/random.js";
 
 const THOUGHTS = 16;
 

@@ -3,9 +3,9 @@ import { existsSync, mkdirSync, writeFileSync } from "node:fs";
 import { delimiter, join } from "node:path";
 import { pathToFileURL } from "node:url";
 import { type Browser, type BrowserContextOptions, chromium } from "playwright-core";
-import { Draws } from "../../dist/objective/variance/normal-draws.js";
 import { evaluatedRowsPath, writeEvaluatedRows } from "../../dist/run/evaluated-rows.js";
 import { mean, range } from "../../dist/util/numbers.js";
+import { Draws } from "../../dist/util/random.js";
 
 export const CHROMIUM = (process.env.PATH ?? "")
   .split(delimiter)

@@ -35,7 +35,7 @@ export type Inherited = ReadonlyMap<CacheState, readonly Tensor[]>;
 export interface Lineage {
   inherited?: Inherited;
   /** Receives each cache state of a pass over a single sequence, for the passes that continue that sequence. */
-  handOn?(cacheState: CacheState, tensor: Tensor): void;
+  saveState?(cacheState: CacheState, tensor: Tensor): void;
 }
 
 /** What is known of a pass on the host, before any tensor is made for it. */

@@ -7,11 +7,11 @@ import { noGrad, Owner, scope } from "../../engine/tensor/scope.js";
 import { concat, type Tensor } from "../../engine/tensor/tensor.js";
 import type { Picture } from "../../images/picture.js";
 import { must } from "../../util/errors.js";
-import { nextTurn } from "../../util/turns.js";
+import { yieldToEventLoop } from "../../util/event-loop.js";
 import type { Decoder } from "../decoder.js";
 import { backward, forward } from "../nn/chain.js";
 import type { View } from "../nn/layout.js";
-import type { FeatureStore } from "./feature-store.js";
+import { tensorBytes } from "../nn/linear.js";
 
 /** Views go through the tower together up to this many patches. */
 export const TOWER_PATCHES = 2048;
@@ -76,7 +76,7 @@ export class ImageFeatures implements Disposable {
         store?.offer(view.key, must(parts[i]));
         if (!this.learner) this.pictures.delete(view.key);
       }
-      await nextTurn(this.signal);
+      await yieldToEventLoop(this.signal);
     }
     return (key) => must(learns ? this.trained.get(key)?.features : (this.frozen.get(key) ?? store?.get(key)));
   }
@@ -98,7 +98,7 @@ export class ImageFeatures implements Disposable {
           output.backward(gradient),
         );
       });
-      await nextTurn(this.signal);
+      await yieldToEventLoop(this.signal);
     }
   }
 
@@ -116,5 +116,37 @@ export class ImageFeatures implements Disposable {
 
   [Symbol.dispose](): void {
     this.clear();
+  }
+}
+
+/**
+ * The store keeps the first features that fit, and evicts none. Epochs and evaluations go through their rows in cycles,
+ * where a least-recently-used cache would never have a hit.
+ */
+export class FeatureStore implements Disposable {
+  private readonly owner = new Owner();
+  private readonly byKey = new Map<string, Tensor>();
+
+  constructor(private spareBytes: number) {}
+
+  get(key: string): Tensor | undefined {
+    return this.byKey.get(key);
+  }
+
+  offer(key: string, features: Tensor): void {
+    const bytes = tensorBytes(features);
+    if (bytes > this.spareBytes) return;
+    this.spareBytes -= bytes;
+    this.byKey.set(
+      key,
+      this.owner.keep(() => features.detach()),
+    );
+  }
+
+  /** Frees all features, and keeps no more from then on. */
+  [Symbol.dispose](): void {
+    this.spareBytes = 0;
+    this.byKey.clear();
+    this.owner[Symbol.dispose]();
   }
 }

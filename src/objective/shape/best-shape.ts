@@ -7,6 +7,7 @@ import type { ObjectiveSettings } from "../../config/schema.js";
 import { mostAutoResponses } from "../../rollout/stages.js";
 import { must, UserError } from "../../util/errors.js";
 import { range } from "../../util/numbers.js";
+import { Draws } from "../../util/random.js";
 import {
   addSums,
   type Components,
@@ -16,7 +17,6 @@ import {
   type VarianceShares,
   type VarianceSums,
 } from "../variance/components.js";
-import { Draws } from "../variance/normal-draws.js";
 import type { Forecast } from "./forecast.js";
 import { type Branching, costOf, type Rates } from "./work.js";
 

@@ -1,6 +1,6 @@
 /** The reward variance between and within thoughts: a one-way analysis of variance, pooled over trees. */
 import { z } from "zod";
-import { present } from "../../scoring/reward-values.js";
+import { present } from "../../scoring/metrics.js";
 import { deviation, mean } from "../../util/numbers.js";
 import { isFlat } from "../advantages.js";
 

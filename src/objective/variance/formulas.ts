@@ -3,8 +3,8 @@ import { z } from "zod";
 import { must, UserError } from "../../util/errors.js";
 import { validate } from "../../util/files.js";
 import { deviation, mean, range, sum } from "../../util/numbers.js";
+import { Draws } from "../../util/random.js";
 import { isFlat, standardise } from "../advantages.js";
-import { Draws } from "./normal-draws.js";
 
 const groupSchema = z.object({
   means: z.array(z.number()).min(2, "expected two or more thoughts"),

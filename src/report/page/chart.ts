@@ -1,8 +1,8 @@
 /** What a chart shows. The page draws it with uPlot, and plot.ts as SVG. */
 import { must } from "../../util/errors.js";
 import { largest, range } from "../../util/numbers.js";
-import { fixed, type TimeUnit } from "../figures.js";
 import type { Curve } from "../history.js";
+import { fixed, type TimeUnit } from "../number-text.js";
 import { type Markup, markup } from "./markup.js";
 
 export interface Line extends Curve {

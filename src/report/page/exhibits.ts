@@ -1,7 +1,7 @@
 /** What a model read and wrote: text, rewards, and pictures with marks on them. */
 import type { Mark } from "../../images/picture.js";
 import type { StoredImage, TurnMessage } from "../../run/format.js";
-import { brief, fixed } from "../figures.js";
+import { brief, fixed } from "../number-text.js";
 import { type Markup, markup } from "./markup.js";
 
 const MOST_CHARACTERS = 10_000;

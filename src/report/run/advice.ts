@@ -1,10 +1,10 @@
 /** What to try next. Each rule reads the logs, gives the number that it rests on, and names the settings to change. */
 import { isFlat } from "../../objective/advantages.js";
-import { present } from "../../scoring/reward-values.js";
+import { present } from "../../scoring/metrics.js";
 import type { JsonObject } from "../../util/files.js";
 import { deviation, largest, mean } from "../../util/numbers.js";
-import { brief, counted, fixed, percent } from "../figures.js";
 import { after, SPIKE } from "../history.js";
+import { brief, counted, fixed, percent } from "../number-text.js";
 import { code, type Markup, markup } from "../page/markup.js";
 import { direction, drift, late, rowChange, sideGain } from "./change.js";
 import { flags } from "./next-step.js";

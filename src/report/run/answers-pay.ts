@@ -5,8 +5,8 @@ import { advise, candidateOf, noiseTimesCost, varianceOf } from "../../objective
 import { Forecast } from "../../objective/shape/forecast.js";
 import { ratesOf } from "../../objective/shape/work.js";
 import { rewardGroup } from "../../objective/variance/components.js";
-import { present } from "../../scoring/reward-values.js";
-import { counted, fixed } from "../figures.js";
+import { present } from "../../scoring/metrics.js";
+import { counted, fixed } from "../number-text.js";
 import { type Markup, markup } from "../page/markup.js";
 import { flags } from "./next-step.js";
 import type { RunFacts } from "./run-facts.js";

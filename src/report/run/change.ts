@@ -2,9 +2,9 @@
 import { isFlat } from "../../objective/advantages.js";
 import { must } from "../../util/errors.js";
 import { largest, mean } from "../../util/numbers.js";
-import { signed } from "../figures.js";
 import type { Curve } from "../history.js";
 import { estimate } from "../interval.js";
+import { signed } from "../number-text.js";
 import { type RowScore, type RunFacts, rowKey } from "./run-facts.js";
 
 export interface Change {

@@ -2,10 +2,10 @@
 import { hash } from "node:crypto";
 import { isFlat } from "../../objective/advantages.js";
 import type { EvaluatedRow } from "../../run/evaluated-rows.js";
-import { present } from "../../scoring/reward-values.js";
+import { present } from "../../scoring/metrics.js";
 import { mean, sum } from "../../util/numbers.js";
-import { counted, fixed, MISSING } from "../figures.js";
 import { chanceOfSpread } from "../interval.js";
+import { counted, fixed, MISSING } from "../number-text.js";
 import { code, type Markup, markup, sentences, table } from "../page/markup.js";
 import { capitalised, listed } from "../terms.js";
 import { type RunFacts, rowKey } from "./run-facts.js";

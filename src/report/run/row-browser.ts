@@ -2,9 +2,9 @@
 import { type MarkedRow, rowImages, rowImagesPath } from "../../run/evaluated-pictures.js";
 import { nameOfRows, type StoredImage } from "../../run/format.js";
 import { readLines } from "../../run/logs.js";
-import { accuracyOf } from "../../scoring/reward-values.js";
+import { accuracyOf } from "../../scoring/metrics.js";
 import { sum } from "../../util/numbers.js";
-import { brief, counted, fixed } from "../figures.js";
+import { brief, counted, fixed } from "../number-text.js";
 import { markKey, picture, rewardParts, text, turnsView } from "../page/exhibits.js";
 import { type Markup, markup, sentences } from "../page/markup.js";
 import { capitalised } from "../terms.js";

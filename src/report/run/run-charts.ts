@@ -1,8 +1,8 @@
 /** The charts of one run. */
 import { isDeepStrictEqual } from "node:util";
 import { nameOfRows } from "../../run/format.js";
-import { timeUnit } from "../figures.js";
 import { after, type History, SPIKE, upTo } from "../history.js";
+import { timeUnit } from "../number-text.js";
 import { type Chart, colourOf, inUnit, type Line, timeLabel, withAverages } from "../page/chart.js";
 import { GSS, nameOfScoredRows } from "../terms.js";
 import type { RunFacts } from "./run-facts.js";

@@ -9,7 +9,7 @@ import { HELD_OUT, type RunConfig } from "../../run/format.js";
 import { readLines } from "../../run/logs.js";
 import { checkpointToUse } from "../../run/recovery.js";
 import { RunFolder } from "../../run/run-folder.js";
-import { accuracyOf, rewardNames } from "../../scoring/reward-values.js";
+import { accuracyOf, rewardNames } from "../../scoring/metrics.js";
 import { must, UserError } from "../../util/errors.js";
 import { after, type Curve, History } from "../history.js";
 import { type Method, methodOf, type StoredTree, sampledTrees } from "../sampled-trees.js";

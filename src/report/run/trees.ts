@@ -4,10 +4,10 @@ import { z } from "zod";
 import { isFlat } from "../../objective/advantages.js";
 import { exampleLine, turnMessage } from "../../run/format.js";
 import { type OnDamage, sampleLines } from "../../run/logs.js";
-import { present } from "../../scoring/reward-values.js";
+import { present } from "../../scoring/metrics.js";
 import { must } from "../../util/errors.js";
 import { deviation, mean } from "../../util/numbers.js";
-import { brief, rounded, signed } from "../figures.js";
+import { brief, rounded, signed } from "../number-text.js";
 import { markKey, picture, rewardParts, text, turnsView } from "../page/exhibits.js";
 import { type Markup, markup } from "../page/markup.js";
 

@@ -1,6 +1,7 @@
 /** A run's conclusions, which open its page and end its command: what it did to the model, and what to do now. */
-import { counted, fixed, signed } from "../figures.js";
+
 import { damageText } from "../history.js";
+import { counted, fixed, signed } from "../number-text.js";
 import { code, type Markup, markup, plainText, sentences } from "../page/markup.js";
 import { capitalised, listed } from "../terms.js";
 import { advice } from "./advice.js";

@@ -5,14 +5,14 @@
 import { setMaxListeners } from "node:events";
 import type { ResponseSettings, SamplingSettings } from "../../config/schema.js";
 import { must, UserError } from "../../util/errors.js";
+import { unlessAborted } from "../../util/event-loop.js";
 import { largest } from "../../util/numbers.js";
 import { option, phrase } from "../../util/phrase.js";
 import { keyedInteger } from "../../util/random.js";
-import { unlessAborted } from "../../util/turns.js";
 import { type Branch, type Continuation, type SamplerChat, TreeBuilder } from "../branches.js";
-import { treeRequest } from "../requests.js";
 import type { Prompts } from "../responses.js";
 import type { Sampler } from "../sampler.js";
+import { treeRequest } from "../sampler.js";
 import { stagesFor, treeSize } from "../stages.js";
 import type { CompletionRequest, ServedAdapter, VllmServer } from "./vllm-server.js";
 

@@ -3,9 +3,9 @@ import { randomUUID } from "node:crypto";
 import { z } from "zod";
 import type { VllmServerSettings } from "../../config/settings/machine-settings.js";
 import { must, UserError } from "../../util/errors.js";
+import { unlessAborted } from "../../util/event-loop.js";
 import type { Notify } from "../../util/events.js";
 import { note } from "../../util/events.js";
-import { unlessAborted } from "../../util/turns.js";
 import { type ServerNeeds, serveCommand, shellWord } from "./serve-command.js";
 import { ONE_FRONT_END, VllmClient, VllmRefusal } from "./vllm-client.js";
 

@@ -1,9 +1,9 @@
 /** Weights & Biases, through its own Python client, which python/wandb_tracker.py holds for the length of a run. */
 import { randomBytes } from "node:crypto";
 import { must } from "../../util/errors.js";
+import { unlessAborted } from "../../util/event-loop.js";
 import type { JsonObject } from "../../util/files.js";
 import { PythonScript } from "../../util/python-script.js";
-import { unlessAborted } from "../../util/turns.js";
 import type { Outcome, Point, RunDescription, Service, TrackedRun } from "./tracker.js";
 
 export class Wandb implements Service {

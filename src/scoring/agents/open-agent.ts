@@ -9,7 +9,7 @@ import type { Notify } from "../../util/events.js";
 import { readJson, validate } from "../../util/files.js";
 import type { LoadedTask } from "../loaded-task.js";
 import { callable } from "../module.js";
-import { functionName, type PythonProcess } from "../rewards/python.js";
+import { functionName, type PythonFunctions } from "../rewards/python.js";
 import { Agent, type ReadyTool } from "./agent.js";
 import { checkedContext, inputSchemaOf, serverSchemaOf } from "./input-schema.js";
 import { mcpServers, mcpTools } from "./mcp.js";
@@ -49,7 +49,7 @@ async function taskTool(name: string, tool: Tool, given: unknown): Promise<Ready
   return { tool, description, context, ...schema };
 }
 
-async function pythonTool(spec: string, python: PythonProcess): Promise<ReadyTool> {
+async function pythonTool(spec: string, python: PythonFunctions): Promise<ReadyTool> {
   const { description, parameters: inputSchema, return: returns } = await python.describeTool(spec);
   // The arguments travel as text, since `JSON.stringify` cannot write a large integer.
   const execute = (input: unknown): Promise<unknown> => python.callTool(spec, stringifyExact(input));
@@ -60,7 +60,7 @@ async function pythonTool(spec: string, python: PythonProcess): Promise<ReadyToo
 export async function openAgent(
   { task, name, origin }: LoadedTask,
   settings: AgentSettings,
-  python: () => PythonProcess,
+  python: () => PythonFunctions,
   notify: Notify,
 ): Promise<Agent | undefined> {
   const { toolsContext } = validate(agentShape, task, origin === "module" ? name : "The task");

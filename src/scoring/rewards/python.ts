@@ -24,7 +24,7 @@ export function locateFunction(spec: string): string {
   return source.endsWith(".py") ? `${resolve(source)}:${functionName(spec)}` : spec;
 }
 
-export class PythonProcess implements Disposable {
+export class PythonFunctions implements Disposable {
   private readonly script = new PythonScript("rewards.py", { needs: "the function's packages", showsOutput: true });
 
   async load(spec: string): Promise<void> {

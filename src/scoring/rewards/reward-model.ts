@@ -10,9 +10,9 @@ import { findWeights, listWeights, loadWeights, type ModelFiles, openModel } fro
 import { readTensor } from "../../model/hub/safetensors.js";
 import { TokenTrie } from "../../model/nn/layout.js";
 import { blameAsync, must, UserError } from "../../util/errors.js";
+import { yieldToEventLoop } from "../../util/event-loop.js";
 import type { Notify } from "../../util/events.js";
 import { option, type Phrase, phrase } from "../../util/phrase.js";
-import { nextTurn } from "../../util/turns.js";
 import { DEFAULT_SECTIONS, tagsOf } from "../sections.js";
 import type { Response } from "./call.js";
 
@@ -106,7 +106,7 @@ export class RewardModel implements Disposable {
       }
       const [layout, rows] = [trie.layout(), ends.map(({ index }) => index)];
       scores.push(...noGrad(() => decoder.hidden(layout, rows).to("float32").mul(direction).sum(-1).numbers()));
-      await nextTurn(signal);
+      await yieldToEventLoop(signal);
     }
     return scores;
   }

@@ -13,7 +13,7 @@ import { closing } from "../sections.js";
 import { hasGroupRewards, type Score, type Task } from "../task.js";
 import { type Call, callTask, describe, groupsOf, inTime, type Response, type TaskRow, TimeUp } from "./call.js";
 import { checkRead, type MissingRead, watchReads } from "./missing-fields.js";
-import { functionName, isFunction, PythonProcess } from "./python.js";
+import { functionName, isFunction, PythonFunctions } from "./python.js";
 import type { RewardModel } from "./reward-model.js";
 import { SingleCalls, type Values } from "./single-calls.js";
 import { RewardThread } from "./thread.js";
@@ -98,7 +98,7 @@ export class Scorer implements Disposable {
   /** The thread of each task module, by the module's path. */
   private readonly threads = new Map<string, RewardThread>();
   private readonly models = new Map<string, RewardModel>();
-  private process?: PythonProcess;
+  private process?: PythonFunctions;
   /** Whether a task has group rewards, which need all responses to a prompt in one call of `score`. `prepare` sets it. */
   needsWholeGroups = false;
 
@@ -119,8 +119,8 @@ export class Scorer implements Disposable {
   }
 
   /** The process that runs Python rewards and tools. It starts when it is first asked for. */
-  get python(): PythonProcess {
-    this.process ??= new PythonProcess();
+  get python(): PythonFunctions {
+    this.process ??= new PythonFunctions();
     return this.process;
   }
 

@@ -170,5 +170,3 @@ export const manipulation: BuiltIn<ManipulationRow> = ({ think, scenes, sceneSiz
     },
   };
 };
-
-export const SIMULATOR_TASKS = { manipulation };

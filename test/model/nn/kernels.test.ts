@@ -67,7 +67,7 @@ function planned(stage) {
 /** A layer's output, and after it the state that it hands on. Only a single sequence has one. */
 function withLastState({ spans }, first, layer) {
   const handed = [];
-  const output = layer({ first, handOn: spans.length === 1 ? (last) => handed.push(last) : undefined });
+  const output = layer({ first, saveState: spans.length === 1 ? (last) => handed.push(last) : undefined });
   return concat([output, ...handed].map((x) => x.reshape(-1)));
 }
 

@@ -92,7 +92,7 @@ export function attentionCore(shape: AttentionShape, headDim: number): Attention
 
   function keep(pass: Pass, cacheState: CacheState, own: Tensor): Tensor {
     if (pass.cache) op("index_copy_", pass.cache.pool(cacheState), 0, pass.input(tree).slots, own);
-    else pass.lineage.handOn?.(cacheState, own);
+    else pass.lineage.saveState?.(cacheState, own);
     return withEarlier(pass, cacheState, own);
   }
 

@@ -33,14 +33,14 @@ export function convolution(frame: Frame, parents: readonly number[], taps: numb
   };
   return () => {
     const [own, states, tails] = [windows(), cached?.states(), cached?.tails()];
-    return (x, filter, { pool, first, handOn }, activation) => {
+    return (x, filter, { pool, first, saveState }, activation) => {
       const channels = x.size(1);
       const before = pool
         ? pool.indexSelect(must(states)).reshape(-1, channels)
         : (first ?? zeros([tail, channels], x.dtype, engine.device));
-      if (handOn) {
+      if (saveState) {
         const fresh = Math.min(tokens, tail);
-        handOn(concat([before.narrow(0, fresh, tail - fresh), x.narrow(0, tokens - fresh, fresh)]));
+        saveState(concat([before.narrow(0, fresh, tail - fresh), x.narrow(0, tokens - fresh, fresh)]));
       }
       // The kernel has SiLU built in.
       const onKernel = engine.kernels && activation;

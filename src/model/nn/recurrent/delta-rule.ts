@@ -36,13 +36,13 @@ export interface Carried {
    * last state.
    */
   first?: Tensor;
-  handOn?(last: Tensor): void;
+  saveState?(last: Tensor): void;
 }
 
 export const carriedIn = ({ cache, lineage }: Pass, cacheState: CacheState): Carried => ({
   pool: cache?.pool(cacheState),
   first: lineage.inherited?.get(cacheState)?.[0],
-  handOn: lineage.handOn && ((tensor) => lineage.handOn?.(cacheState, tensor)),
+  saveState: lineage.saveState && ((tensor) => lineage.saveState?.(cacheState, tensor)),
 });
 
 /** Returns the output as [T, H × value size], or the same numbers in another shape. */
@@ -69,11 +69,11 @@ export const kernelDeltaRule: DeltaPlan = ({ engine, sampling }, parents, { valu
   );
   return () => {
     const table = uploaded();
-    return ({ qkv, g, beta }, { pool, first, handOn }) => {
+    return ({ qkv, g, beta }, { pool, first, saveState }) => {
       if (pool) return op("grpo_ma::delta_rule_", qkv, g, beta, pool, table, L2_EPS);
       const state = first ?? zeros([1, valueHeads, keyDim, valueDim], "float32", engine.device);
       const [output, last] = ops("grpo_ma::delta_rule", qkv, g, beta, state, table, L2_EPS) as [Tensor, Tensor];
-      handOn?.(last);
+      saveState?.(last);
       return output;
     };
   };

@@ -182,7 +182,7 @@ function chunked({ engine, sampling }: Frame, parents: readonly number[], upload
   const back = upload.indices(order);
 
   return () =>
-    (inputs, { pool, first, handOn }) => {
+    (inputs, { pool, first, saveState }) => {
       const padded = mapInputs(inputs, (x) => concat([x, zeros([1, ...x.shape.slice(1)], "float32", engine.device)]));
       const heads = inputs.v.size(1);
       const waiting = new Map(
@@ -213,7 +213,7 @@ function chunked({ engine, sampling }: Frame, parents: readonly number[], upload
         states = level.after;
         outputs.push(...level.outputs);
       }
-      handOn?.(states);
+      saveState?.(states);
       return joined(outputs).indexSelect(back());
     };
 }

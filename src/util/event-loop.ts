@@ -2,7 +2,7 @@
 import { setImmediate } from "node:timers/promises";
 import pTimeout from "p-timeout";
 
-export async function nextTurn(signal?: AbortSignal): Promise<void> {
+export async function yieldToEventLoop(signal?: AbortSignal): Promise<void> {
   await setImmediate();
   signal?.throwIfAborted();
 }
