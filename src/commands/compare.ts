@@ -18,6 +18,7 @@ import { editedCode, textOfRewards } from "../setup/reward-code.js";
 import { openRows } from "../setup/rows.js";
 import { prepareTraining, type Training } from "../setup/training.js";
 import { demonstrationsOf } from "../train/demonstrations.js";
+import { sftWorkload } from "../train/sft.js";
 import { grpoWorkload } from "../train/tree-sampling.js";
 import { blame, blameAsync, must, phraseOf, UserError } from "../util/errors.js";
 import { type Hooks, type Notify, note, silent, warning, withHooks } from "../util/events.js";
@@ -25,7 +26,7 @@ import { writeJson } from "../util/files.js";
 import { isFolder, isVacant } from "../util/folders.js";
 import { joined, option, type Phrase, phrase } from "../util/phrase.js";
 import { type Arm, type Design, designOf } from "./compare/arms.js";
-import { type SftOptions, sft, sftWorkload } from "./sft.js";
+import { type SftOptions, sft } from "./sft.js";
 import { type TrainOptions, train } from "./train.js";
 
 /** The options of a comparison's runs. A list of values in place of one makes an arm for each value. */

@@ -1,17 +1,12 @@
-import type { Workload } from "../policy/memory/pass-size.js";
 import type { RunResult } from "../run/run-result.js";
 import type { AnyRow, OptionsOf } from "../scoring/task.js";
 import { resolve } from "../setup/resolve.js";
-import { type Demonstrations, demonstrationsOf } from "../train/demonstrations.js";
+import { demonstrationsOf } from "../train/demonstrations.js";
 import { fit } from "../train/loop.js";
-import { Sft } from "../train/sft.js";
+import { Sft, sftWorkload } from "../train/sft.js";
 import { type Hooks, withHooks } from "../util/events.js";
 
 export type SftOptions<Row = AnyRow> = OptionsOf<"sft", Row>;
-
-export function sftWorkload({ longest }: Demonstrations): Workload {
-  return { needsReference: false, pathTokens: longest, treeTokens: longest };
-}
 
 /** Teaches a model each row's `completion`, the task's demonstration or a run's successes, and writes a run folder. */
 export function sft<Row = AnyRow>(options: SftOptions<Row>, hooks: Hooks = {}): Promise<RunResult> {

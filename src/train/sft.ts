@@ -1,4 +1,5 @@
 import type { TargetSequence } from "../objective/terms.js";
+import type { Workload } from "../policy/memory/pass-size.js";
 import type { TrainableModel } from "../setup/model.js";
 import { must } from "../util/errors.js";
 import type { JsonObject } from "../util/files.js";
@@ -6,6 +7,10 @@ import { range, sum } from "../util/numbers.js";
 import type { Demonstrations } from "./demonstrations.js";
 import type { Method, StepRecord } from "./method.js";
 import { DataOrder, type Optimizer } from "./schedule.js";
+
+export function sftWorkload({ longest }: Demonstrations): Workload {
+  return { needsReference: false, pathTokens: longest, treeTokens: longest };
+}
 
 export class Sft implements Method {
   private readonly order: DataOrder<number>;
