@@ -1,5 +1,5 @@
 /**
- * The uniform random numbers from which branches draw their next tokens. docs/variance.md has the rule of stratified
+ * The uniform random numbers from which branches draw their next tokens. docs/method.md has the rule of stratified
  * siblings. This file handles no tensors.
  */
 import { must } from "../util/errors.js";

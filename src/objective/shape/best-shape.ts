@@ -1,6 +1,6 @@
 /**
  * Which K and M give the least noisy gradient, for their cost or within a budget. `auto`, `plan` and the report all use
- * this rule, which docs/variance.md explains.
+ * this rule, which docs/method.md explains.
  */
 
 import type { ObjectiveSettings } from "../../config/schema.js";
