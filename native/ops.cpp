@@ -3,6 +3,7 @@
 #include <ATen/Parallel.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_like.h>
+#include <ATen/ops/ones.h>
 #include <ATen/ops/zeros.h>
 #include <torch/csrc/autograd/custom_function.h>
 #include <torch/library.h>
@@ -282,18 +283,19 @@ struct Rotate : Function<Rotate> {
   }
 };
 
-// log-softmax(scale · x·wᵀ) at each row's token. The logits turn into their own derivative, so they exist once.
+// log-softmax(scale · x·wᵀ) at each row's token, with x·wᵀ soft-capped if there is a cap. The logits turn into their own
+// derivative, so they exist once.
 struct ChosenLogProbs : Function<ChosenLogProbs> {
-  static Tensor forward(AutogradContext* ctx, Tensor x, Tensor w, Tensor tokens, double scale) {
+  static Tensor forward(AutogradContext* ctx, Tensor x, Tensor w, Tensor tokens, double scale, std::optional<double> cap) {
     const bool needsInput = w.requires_grad();
     x = checked(x, {x.size(0), w.size(1)});
     w = checkedWeight(w);
     tokens = checked(tokens, {x.size(0)}, at::kLong);
     const int64_t* ids = tokens.const_data_ptr<int64_t>();
     for (const int64_t id : c10::ArrayRef(ids, x.size(0))) TORCH_CHECK(id >= 0 && id < w.size(0), "no such token");
-    TORCH_CHECK(scale > 0, "the scale must be positive");
+    TORCH_CHECK(scale > 0 && cap.value_or(1) > 0, "the scale and the cap must be positive");
     const Tensor logits = product(x, transposed(w)), result = at::empty({x.size(0)}, at::kFloat);
-    cpu->chosenLogProbs(out(logits), ids, scale, ctx != nullptr, x.size(0), w.size(0), out(result));
+    cpu->chosenLogProbs(out(logits), ids, scale, cap.value_or(0), ctx != nullptr, x.size(0), w.size(0), out(result));
     save(ctx, {needsInput ? x : Tensor(), w, logits});
     return result;
   }
@@ -304,25 +306,25 @@ struct ChosenLogProbs : Function<ChosenLogProbs> {
     Tensor dx, dw;
     if (ctx->needs_input_grad(0)) dx = product(slopes, w).mul_(dy);
     if (ctx->needs_input_grad(1)) dw = product(transposed(slopes), x.mul(dy));
-    return {dx, dw, {}, {}};
+    return {dx, dw, {}, {}, {}};
   }
 };
 
 struct Convolve : Function<Convolve> {
-  static kernels::Convolution view(const Tensors& t) {
-    return {in(t[0]), in(t[1]), in(t[2]), t[3].const_data_ptr<int64_t>(), t[0].size(0), t[0].size(1), t[2].size(0)};
+  static kernels::Convolution view(const Tensors& t, bool silu) {
+    return {in(t[0]), in(t[1]), in(t[2]), t[3].const_data_ptr<int64_t>(), t[0].size(0), t[0].size(1), t[2].size(0), silu};
   }
 
-  static Tensor forward(AutogradContext* ctx, Tensor x, Tensor before, Tensor filter, Tensor windows) {
+  static Tensor forward(AutogradContext* ctx, Tensor x, Tensor before, Tensor filter, Tensor windows, bool silu) {
     const int64_t tokens = x.size(0), channels = x.size(1), taps = filter.size(0);
     const Tensors inputs{checked(x, {tokens, channels}), checked(before, {before.size(0), channels}),
                          checked(filter, {taps, channels}), checked(windows, {tokens * taps}, at::kLong)};
-    const auto c = view(inputs);
+    const auto c = view(inputs, silu);
     const int64_t rows = tokens + before.size(0);
     for (const int64_t row : c10::ArrayRef(c.windows, tokens * taps)) TORCH_CHECK(row >= 0 && row < rows, "no such row");
     const Tensor y = at::empty_like(inputs[0]);
     cpu->convolve(c, out(y));
-    save(ctx, inputs);
+    save(ctx, inputs, silu);
     return y;
   }
 
@@ -330,9 +332,10 @@ struct Convolve : Function<Convolve> {
     const auto inputs = ctx->get_saved_variables();
     const Tensor dx = zerosLike(inputs[0]), dBefore = zerosLike(inputs[1]);
     const Tensor dFilter = ctx->needs_input_grad(2) ? zerosLike(inputs[2]) : Tensor();
-    cpu->convolveBackward(view(inputs), in(grads[0].contiguous()), out(dx), out(dBefore),
+    const bool silu = ctx->saved_data["number"].toDouble();
+    cpu->convolveBackward(view(inputs, silu), in(grads[0].contiguous()), out(dx), out(dBefore),
                           dFilter.defined() ? out(dFilter) : nullptr);
-    return {dx, dBefore, dFilter, {}};
+    return {dx, dBefore, dFilter, {}, {}};
   }
 };
 
@@ -420,12 +423,18 @@ TORCH_LIBRARY(grpo_ma, m) {
   m.def("attend", [](T q, T k, T v, T spans, T ranges, const MaybeTensor& bounds, std::optional<double> scale) {
     return run<Attend>(q, k, v, spans, ranges, bounds, scale);
   });
-  m.def("chosen_log_probs", [](T x, T w, T tokens, double scale) { return run<ChosenLogProbs>(x, w, tokens, scale); });
-  m.def("rms_norm", [](T x, T weight, double eps) { return run<RmsNorm>(x, weight, eps); });
+  m.def("chosen_log_probs", [](T x, T w, T tokens, double scale, std::optional<double> cap) {
+    return run<ChosenLogProbs>(x, w, tokens, scale, cap);
+  });
+  m.def("rms_norm", [](T x, const MaybeTensor& weight, double eps) {
+    return run<RmsNorm>(x, weight ? *weight : at::ones({x.size(-1)}, at::kFloat), eps);
+  });
   m.def("swiglu", [](T gate, T up) { return run<Swiglu>(gate, up); });
   m.def("geglu", [](T gate, T up) { return run<Geglu>(gate, up); });
   m.def("rotate", [](T x, T cos, T sin) { return run<Rotate>(x, cos, sin); });
-  m.def("convolve", [](T x, T before, T filter, T windows) { return run<Convolve>(x, before, filter, windows); });
+  m.def("convolve", [](T x, T before, T filter, T windows, bool silu) {
+    return run<Convolve>(x, before, filter, windows, silu);
+  });
   m.def("delta_rule", [](T qkv, T g, T beta, T first, T chunks, double eps) {
     const Tensors results = run<DeltaRule>(qkv, g, beta, first, chunks, eps);
     return std::tuple(results[0], results[1]);

@@ -1,4 +1,4 @@
-// SiLU of a short causal convolution over a tree, with a filter for each channel. Rows are read where they lie.
+// A short causal convolution over a tree, with a filter for each channel and an optional SiLU. Rows are read where they lie.
 #pragma once
 #include "pointwise.h"
 
@@ -28,9 +28,14 @@ void convolve(const Convolution in, float* out) {
   for (int64_t token = 0; token < in.tokens; token++) {
     for (int64_t c = 0; c < in.channels; c += LANES) {
       const Vec y = filtered(in, token, c);
-      store(out + token * in.channels + c, y * sigmoid(y), in.channels - c);
+      store(out + token * in.channels + c, in.silu ? y * sigmoid(y) : y, in.channels - c);
     }
   }
+}
+
+Vec siluSlope(Vec y) {
+  const Vec s = sigmoid(y);
+  return s * (1.f + y * (1.f - s));
 }
 
 void convolveBackward(const Convolution in, const float* dOut, float* dx, float* dBefore, float* dFilter) {
@@ -40,8 +45,8 @@ void convolveBackward(const Convolution in, const float* dOut, float* dx, float*
     float slopes[STRIP_CHANNELS];
     for (int64_t token = 0; token < in.tokens; token++) {
       for (int64_t c = 0; c < count; c += LANES) {
-        const Vec y = filtered(in, token, first + c), s = sigmoid(y);
-        store(slopes + c, load(dOut + token * in.channels + first + c, count - c) * s * (1.f + y * (1.f - s)));
+        const Vec d = load(dOut + token * in.channels + first + c, count - c);
+        store(slopes + c, in.silu ? d * siluSlope(filtered(in, token, first + c)) : d);
       }
       const auto addProduct = [&](const float* factors, float* to) {
         for (int64_t c = 0; c < count; c += LANES) {

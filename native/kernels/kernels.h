@@ -56,6 +56,7 @@ struct Convolution {
   const float *x, *before, *filter;  // [tokens, channels], [any, channels], [taps, channels]
   const int64_t* windows;            // [tokens, taps]: the rows that a token reads, with those of `before` after x's
   int64_t tokens, channels, taps;
+  bool silu;
 };
 
 constexpr int64_t LONGEST_CHUNK = 64;
@@ -90,8 +91,9 @@ struct Kernels {
                  int64_t headDim, float* out);
 
   // out[row] = log-softmax(scale · logits[row])[tokens[row]]. With `derive`, the logits are overwritten with its gradient.
-  void (*chosenLogProbs)(float* logits, const int64_t* tokens, float scale, bool derive, int64_t rows, int64_t size,
-                         float* out);
+  // Unless `cap` is 0, each logit first becomes cap · tanh(logit / cap).
+  void (*chosenLogProbs)(float* logits, const int64_t* tokens, float scale, float cap, bool derive, int64_t rows,
+                         int64_t size, float* out);
 
   void (*convolve)(Convolution in, float* out);
   // Adds to the gradients. dFilter may be null.

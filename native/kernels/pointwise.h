@@ -80,33 +80,44 @@ void rotate(const float* x, const float* cos, const float* sin, float direction,
   }
 }
 
-void chosenLogProbs(float* logits, const int64_t* tokens, float scale, bool derive, int64_t rows, int64_t size, float* out) {
+// cap · tanh(x / cap), in place
+void softCap(float* x, float cap, int64_t count) {
+  for (int64_t i = 0; i < count; i += LANES) {
+    store(x + i, (2.f * sigmoid(load(x + i, count - i) * (2 / cap)) - 1.f) * cap, count - i);
+  }
+}
+
+void chosenLogProbs(float* logits, const int64_t* tokens, float scale, float cap, bool derive, int64_t rows, int64_t size,
+                    float* out) {
   const int64_t whole = size / LANES * LANES;
+  // The cap's derivative is 1 − tanh², which follows from the capped logit.
+  const auto timesSlope = [cap](auto x, auto capped) { return cap ? x * (1.f - capped * capped * (1 / (cap * cap))) : x; };
 #pragma omp parallel for if (rows * size > THREADED_SIZE)
   for (int64_t r = 0; r < rows; r++) {
     float* row = logits + r * size;
+    if (cap) softCap(row, cap, size);
     Vec tops = splat(row[0]), last = splat(-INFINITY);
     for (int64_t i = whole; i < size; i++) last[i - whole] = row[i];
     for (int64_t i = 0; i < whole; i += LANES) tops = max(tops, load(row + i));
-    const float top = largest(max(tops, last)), chosen = (row[tokens[r]] - top) * scale;
+    const float top = largest(max(tops, last)), chosen = row[tokens[r]];
     // The terms are summed in runs, so that a large vocabulary's small terms are not rounded away.
     last = exp((last - top) * scale);
     double total = sum(last);
     for (int64_t run = 0; run < whole; run += 64 * LANES) {
       Vec totals{};
       for (int64_t i = run; i < least(whole, run + 64 * LANES); i += LANES) {
-        const Vec weights = exp((load(row + i) - top) * scale);
+        const Vec logit = load(row + i), weights = exp((logit - top) * scale);
         totals += weights;
-        if (derive) store(row + i, weights);
+        if (derive) store(row + i, timesSlope(weights, logit));
       }
       total += sum(totals);
     }
-    out[r] = chosen - std::log(total);
+    out[r] = (chosen - top) * scale - std::log(total);
     if (!derive) continue;
     const float factor = -scale / total;
     for (int64_t i = 0; i < whole; i += LANES) store(row + i, load(row + i) * factor);
-    storeFirst(row + whole, last * factor, size - whole);
-    row[tokens[r]] += scale;
+    storeFirst(row + whole, timesSlope(last, load(row + whole, size - whole)) * factor, size - whole);
+    row[tokens[r]] += timesSlope(scale, chosen);
   }
 }
 

@@ -173,8 +173,8 @@ const packed = () =>
 /** Chance alone would seldom make these fit. */
 const EXAMPLES = {
   "grpo_ma::attend": () => [...floats([2, 2, 8], [2, 1, 8], [2, 1, 8]), ints(0, 2, 0, 1), ints(0, 2)],
-  "grpo_ma::chosen_log_probs": () => [...floats([3, 8], [9, 8]), anyTensor([3], "int64"), 2],
-  "grpo_ma::convolve": () => [...floats([3, 5], [1, 5], [2, 5]), anyTensor([6], "int64")],
+  "grpo_ma::chosen_log_probs": () => [...floats([3, 8], [9, 8]), anyTensor([3], "int64"), 2, pick([null, 3])],
+  "grpo_ma::convolve": () => [...floats([3, 5], [1, 5], [2, 5]), anyTensor([6], "int64"), oneIn(2)],
   "grpo_ma::delta_rule": deltaRule,
   "grpo_ma::delta_rule_": deltaRule,
   "grpo_ma::linear": () => [...floats([3, 8], [9, 8], [2, 8], [9, 2]), 2],

@@ -23,7 +23,7 @@ import {
 } from "../architecture.js";
 import { type AttentionCore, attentionCore, rotated } from "../nn/attention/self-attention.js";
 import { type Block, savedByNorms } from "../nn/block.js";
-import { geglu, unscaledRmsNorm } from "../nn/layers.js";
+import { geglu, rmsNorm } from "../nn/layers.js";
 import { gatedMlp } from "../nn/mlp.js";
 import { type Layer, Modules } from "../nn/modules.js";
 import type { Pass, PassInput } from "../nn/pass.js";
@@ -155,7 +155,7 @@ function attention(modules: Modules, { c, rope, core, reuses, keysAreValues, has
       return { output: project(core.attendAgain(pass, pass.input(rope)(qNorm(pass, q)), byHead)), keysAndValues: [] };
     }
     const [query, key] = rotated(pass.input(rope), qNorm(pass, q), kNorm(pass, k), !!pass.fused) as [Tensor, Tensor];
-    const value = unscaledRmsNorm(v, normEps);
+    const value = rmsNorm(pass.engine, v, null, normEps);
     return { output: project(core.attend(pass, query, key, value)), keysAndValues: [key, value] };
   };
 }

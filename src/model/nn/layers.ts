@@ -18,13 +18,11 @@ export function linear(engine: Engine, x: Tensor, weight: Tensor, lora?: LowRank
   return lora ? op("add.Tensor", y, linear(engine, linear(engine, x, lora.a), lora.b), lora.scale) : y;
 }
 
-export function rmsNorm(engine: Engine, x: Tensor, weight: Tensor, eps: number): Tensor {
+/** An RMS norm over the last axis, which may have no weight. */
+export function rmsNorm(engine: Engine, x: Tensor, weight: Tensor | null, eps: number): Tensor {
   if (engine.kernels) return op("grpo_ma::rms_norm", x, weight, eps);
-  return op("rms_norm", x, weight.shape, weight.to(x.dtype), eps);
+  return op("rms_norm", x, [x.size(-1)], weight?.to(x.dtype), eps);
 }
-
-/** An RMS norm over the last axis that has no weight. */
-export const unscaledRmsNorm = (x: Tensor, eps: number): Tensor => op("rms_norm", x, [x.size(-1)], null, eps);
 
 export function swiglu(engine: Engine, gate: Tensor, up: Tensor): Tensor {
   return engine.kernels ? op("grpo_ma::swiglu", gate, up) : op("silu", gate).mul(up);

@@ -10,7 +10,7 @@ import { resize } from "../../images/resize.js";
 import { must, UserError } from "../../util/errors.js";
 import { type JsonObject, validate } from "../../util/files.js";
 import { range } from "../../util/numbers.js";
-import { geglu, unscaledRmsNorm } from "../nn/layers.js";
+import { geglu, rmsNorm } from "../nn/layers.js";
 import { type Layer, Modules, type Network } from "../nn/modules.js";
 import { patchRotation, type TowerLayer } from "./qwen-vision.js";
 import {
@@ -106,7 +106,8 @@ function towerBlock(modules: Modules, c: Tower): TowerLayer {
     ];
     // Gemma does not scale its scores, so this undoes the usual 1/√(head dimension).
     const query = rotate(paired(qNorm(network, q))).mul(Math.sqrt(headDim));
-    const mixed = attendInBlocks(lengths, query, rotate(paired(kNorm(network, k))), unscaledRmsNorm(v, c.rms_norm_eps));
+    const value = rmsNorm(network.engine, v, null, c.rms_norm_eps);
+    const mixed = attendInBlocks(lengths, query, rotate(paired(kNorm(network, k))), value);
     const h = x.add(afterAttention(network, oProj(network, mixed)));
     const normed = beforeMlp(network, h);
     return h.add(afterMlp(network, down(network, geglu(network.engine, gate(network, normed), up(network, normed)))));
@@ -154,7 +155,7 @@ export function gemma4Vision(
       .sum(1)
       .mul(Math.sqrt(size) / merge ** 2);
     const standardised = standard ? pooled.sub(standard.bias(network)).mul(standard.scale(network)) : pooled;
-    return project(network, unscaledRmsNorm(standardised, c.rms_norm_eps).to(x.dtype));
+    return project(network, rmsNorm(network.engine, standardised, null, c.rms_norm_eps).to(x.dtype));
   }
 
   const unit = side * merge;

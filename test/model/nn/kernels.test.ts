@@ -132,12 +132,30 @@ describe.runIf(engine.kernels)("kernels", () => {
     });
   });
 
+  it("soft-capped log-probabilities", () => {
+    holds([upTo(9), upTo(70), upTo(300), fc.constantFrom(0.5, 4, 30)], (rows, size, vocabulary, cap) => {
+      const tokens = tensor(
+        range(rows).map((i) => (i * 97 + vocabulary - 1) % vocabulary),
+        "int64",
+        "cpu",
+      );
+      expectSame([normal(rows, size), normal(vocabulary, size)], (on, x, weight) =>
+        on.kernels
+          ? op("grpo_ma::chosen_log_probs", x, weight, tokens, 1.5, cap)
+          : op("log_softmax.int", op("tanh", op("linear", x, weight).div(cap)).mul(1.5 * cap), -1)
+              .gather(tokens.reshape(-1, 1))
+              .reshape(-1),
+      );
+    });
+  });
+
   it("norm, gate and rotation", () => {
     holds([upTo(90), upTo(5), upTo(40)], (rows, heads, half) => {
       const x = normal(rows, heads, 2 * half);
       expectSame([x, normal(2 * half)], (on, input, weight) => rmsNorm(on, input, weight, 1e-2));
       expectSame([x.mul(40), normal(...x.shape)], swiglu);
       expectSame([x.mul(4), normal(...x.shape)], geglu);
+      expectSame([x], (on, input) => rmsNorm(on, input, null, 1e-2));
       const angles = normal(rows, 1, half);
       expectSame([x], (on, input) => rotationBy(on, angles)(input));
     });
@@ -204,14 +222,14 @@ describe.runIf(engine.kernels)("kernels", () => {
 
   it("the short convolution over any trie", () => {
     holds(
-      [shortTries, fc.oneof(upTo(40), upTo(1100)), fc.integer({ min: 2, max: 6 })],
-      (layout, channels, taps) => {
+      [shortTries, fc.oneof(upTo(40), upTo(1100)), fc.integer({ min: 2, max: 6 }), fc.constantFrom("silu", undefined)],
+      (layout, channels, taps, activation) => {
         const inputs = [normal(layout.tokens.length, channels), normal(1, taps, channels), normal(taps - 1, channels)];
         expectSame(inputs, (on, x, filter, first) => {
           const convolve = planned((upload) =>
             convolution({ engine: on, layout }, parentsOf(layout, false), taps, upload),
           );
-          return withLastState(layout, first, (carried) => convolve(x, filter, carried));
+          return withLastState(layout, first, (carried) => convolve(x, filter, carried, activation));
         });
       },
       25,
@@ -279,7 +297,7 @@ describe.runIf(engine.kernels)("kernels", () => {
     expect(() => scope(() => attend(table(0, 1, 0, 1), table(0, 2)))).toThrow("cover the queries");
 
     const windows = (...rows) => tensor(rows, "int64", "cpu");
-    const convolve = (rows) => op("grpo_ma::convolve", normal(1, 5), normal(1, 5), normal(2, 5), rows);
+    const convolve = (rows) => op("grpo_ma::convolve", normal(1, 5), normal(1, 5), normal(2, 5), rows, true);
     expect(() => scope(() => convolve(windows(2, 0)))).toThrow("no such row");
     const delta = (name, tokens, channels, chunks) => () =>
       scope(() =>

@@ -42,11 +42,9 @@ export function convolution(frame: Frame, parents: readonly number[], taps: numb
         const fresh = Math.min(tokens, tail);
         saveState(concat([before.narrow(0, fresh, tail - fresh), x.narrow(0, tokens - fresh, fresh)]));
       }
-      // The kernel has SiLU built in.
-      const onKernel = engine.kernels && activation;
-      const all = pool || !onKernel ? concat([x, before]) : undefined;
+      const all = pool || !engine.kernels ? concat([x, before]) : undefined;
       if (pool) op("index_copy_", pool, 0, states, must(all).indexSelect(must(tails)).reshape(-1, tail, channels));
-      if (onKernel) return op("grpo_ma::convolve", x, before, filter.reshape(taps, channels), own);
+      if (engine.kernels) return op("grpo_ma::convolve", x, before, filter.reshape(taps, channels), own, !!activation);
       const mixed = must(all).indexSelect(own).reshape(tokens, taps, channels).mul(filter).sum(1);
       return activation ? op(activation, mixed) : mixed;
     };
