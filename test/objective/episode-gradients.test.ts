@@ -1,22 +1,13 @@
 /** The sampler's episodes, with scripted turns, against flat Transformers and PEFT and against TRL with its tools. */
 import { expect, it } from "vitest";
-import { scope } from "../../src/engine/tensor/scope.js";
-import { Decoder } from "../../src/model/decoder.js";
-import { adapterTensors } from "../../src/model/hub/adapter.js";
-import { mapAdapter } from "../../src/model/nn/lora.js";
 import { assignAdvantages } from "../../src/objective/advantages.js";
 import { rolloutMetrics } from "../../src/objective/diagnostics.js";
-import { policyLoss } from "../../src/objective/loss.js";
-import { termsOf } from "../../src/objective/terms.js";
-import { byTerm, microBatches } from "../../src/policy/micro-batches.js";
-import { backwardPass, logProbsOf } from "../../src/policy/passes.js";
-import { limitsOf } from "../../src/rollout/stages.js";
 import { leafPaths } from "../../src/rollout/tree.js";
 import { clientOf, scriptedProgram } from "../serve/scripted.js";
 import { chatOf } from "../support/chats.js";
+import { expectPeerGradient } from "../support/episode-gradient.js";
 import { add, scripted } from "../support/episodes.js";
-import { fixture, json, storedFloats } from "../support/files.js";
-import { engine, load, relativeError } from "../support/models.js";
+import { fixture, json } from "../support/files.js";
 
 const CASES = {
   tree: { think: true, thoughts: 2, answers: 2, branchAfter: ["thought", "result"], maxTurns: 3 },
@@ -44,7 +35,7 @@ function asProgram({ respond }, schemas) {
 const WAYS = Object.entries(CASES).flatMap(([name, shape]) => ["tools", "rollout"].map((way) => [name, way, shape]));
 
 it.each(WAYS)("%s has its peer's tokens, loss and gradient, with a task's %s", async (name, way, shape) => {
-  const { episodes, loss, callFrequency, ...peer } = json(fixture("episodes/expected.json"))[name];
+  const { episodes, callFrequency, ...peer } = json(fixture("episodes/expected.json"))[name];
   const model = fixture("qwen2/model");
   const { tokenizer } = await chatOf(model);
   const say = ([k, m = 0, n = 0], turn) =>
@@ -72,31 +63,6 @@ it.each(WAYS)("%s has its peer's tokens, loss and gradient, with a task's %s", a
   assignAdvantages(tree, settings);
   expect(rolloutMetrics([tree], [prompt.task.sections])["tools/call_frequency"]).toBe(callFrequency ?? 1);
 
-  const terms = termsOf([tree], settings, limitsOf(prompt.task, settings));
-  const [start, reference] = await Promise.all(
-    ["adapter", "reference"].map((adapter) => load({ model, adapter: fixture("qwen2", adapter) })),
-  );
-  const [whole] = microBatches(terms, { most: 1e9, enough: 1e9 });
-  expect(whole.pieces[0].tokens.length).toBeLessThan(episodes.flatMap(({ tokens }) => tokens).length / 2);
-  for (const [term, values] of byTerm(whole, logProbsOf(reference, whole, settings.temperature)))
-    term.reference = values;
-  const wanted = storedFloats(fixture(`episodes/gradient-${name}.safetensors`));
-  for (const most of [1e9, 500]) {
-    scope(() => {
-      const adapter = mapAdapter(start.adapter, (matrix) => matrix.leaf());
-      const policy = new Decoder(engine, start.architecture, start.weights, adapter);
-      let total = 0;
-      for (const batch of microBatches(terms, { most, enough: most })) {
-        backwardPass(policy, batch, settings, (logProbs, { terms }) => {
-          const part = policyLoss(logProbs, terms, settings).loss;
-          total += part.item();
-          return part;
-        });
-      }
-      expect(total).toBeCloseTo(loss, 4);
-      for (const [key, leaf] of adapterTensors(adapter)) {
-        expect(relativeError(leaf.grad().numbers(), wanted[key]), key).toBeLessThan(1e-4);
-      }
-    });
-  }
+  const passTokens = await expectPeerGradient(name, { tree, prompt, settings }, 500);
+  expect(passTokens).toBeLessThan(episodes.flatMap(({ tokens }) => tokens).length / 2);
 });

@@ -1,20 +1,10 @@
 /** A task's `rollout` against scripted turns. */
 import { expect, it } from "vitest";
-import { scope } from "../../src/engine/tensor/scope.js";
-import { Decoder } from "../../src/model/decoder.js";
-import { adapterTensors } from "../../src/model/hub/adapter.js";
-import { mapAdapter } from "../../src/model/nn/lora.js";
 import { assignAdvantages } from "../../src/objective/advantages.js";
-import { policyLoss } from "../../src/objective/loss.js";
-import { termsOf } from "../../src/objective/terms.js";
-import { microBatches } from "../../src/policy/micro-batches.js";
-import { backwardPass } from "../../src/policy/passes.js";
 import { responsesOf } from "../../src/rollout/responses.js";
-import { limitsOf } from "../../src/rollout/stages.js";
 import { leaves } from "../../src/rollout/tree.js";
-import { range, sum } from "../../src/util/numbers.js";
-import { fixture } from "../support/files.js";
-import { engine, load, relativeError } from "../support/models.js";
+import { expectPeerGradient } from "../support/episode-gradient.js";
+import { fixture, json } from "../support/files.js";
 import { collector } from "../support/runs.js";
 import { clientOf, scriptedProgram } from "./scripted.js";
 
@@ -24,55 +14,24 @@ const asker =
   async (...messages) =>
     (await clientOf({ baseURL }, apiKey).chat.completions.create({ model, messages })).choices[0].message;
 
-it("has the gradient of one flat sequence a call, when a program calls in parallel and rewrites its history", async () => {
+it("has the gradient of flat Transformers and PEFT, when a program calls in parallel and rewrites its history", async () => {
   async function rollout(episode) {
     const ask = asker(episode);
-    const calls = [];
-    const logged = async (...messages) => {
-      const reply = await ask(...messages);
-      calls.push([...messages, reply].map(({ role, content }) => ({ role, content })));
-      return reply;
-    };
-    const plan = await logged(user("Make a plan for the sum."));
-    const [a, b] = await Promise.all(["a", "b"].map((part) => logged(user(`Do ${part} of ${plan.content}`))));
-    await logged(user(`Do a of ${plan.content}`), a, user("Again."));
-    await logged(user("Make a plan for the sum."), { role: "assistant", content: "(cut)" }, user(b.content));
-    await logged(user("Make a plan for the sum."), plan, user("Done?"));
-    return calls;
+    const plan = await ask(user("Make a plan for the sum."));
+    const [a, b] = await Promise.all(["a", "b"].map((part) => ask(user(`Do ${part} of ${plan.content}`))));
+    await ask(user(`Do a of ${plan.content}`), a, user("Again."));
+    await ask(user("Make a plan for the sum."), { role: "assistant", content: "(cut)" }, user(b.content));
+    await ask(user("Make a plan for the sum."), plan, user("Done?"));
   }
+  const { settings, rewards } = json(fixture("episodes/expected.json")).program;
   const say = ([k, m = 0], _, prompt) => `${k}${"-".repeat(m + k)}${prompt.length}`;
-  const shape = { thoughts: 2, answers: 2, branchAfter: ["result"], maxTurns: 6, beta: 0 };
-  const { tree, prompt, settings, chat, sampler } = await scriptedProgram({ rollout }, say, shape);
+  const shape = { thoughts: 2, answers: 2, branchAfter: ["result"], maxTurns: 6 };
+  const grown = await scriptedProgram({ rollout }, say, { ...shape, ...settings });
   // Each plan is sampled once, for both of the episodes that go on from it.
-  expect(sampler.prompts).toHaveLength(2 + 4 * 5);
-  for (const [i, leaf] of leaves(tree).entries()) Object.assign(leaf, { reward: [1, 0, 3, 7][i], rewards: {} });
-  assignAdvantages(tree, settings);
-
-  const flat = responsesOf({ prompt, tree }, chat).flatMap(({ sample }, i) => {
-    const sequences = sample.result.map((messages) => {
-      const [before, said] = [chat.prompt(messages.slice(0, -1)), chat.tokenizer.encode(messages.at(-1).content)];
-      return { tokens: [...before, ...said, chat.stopIds[0]], positions: range(said.length + 1, before.length) };
-    });
-    const later = sum(sequences.slice(1).map(({ positions }) => positions.length));
-    return sequences.map((sequence, call) => ({
-      ...sequence,
-      advantage: (call === 0 ? tree.children[i >> 1] : leaves(tree)[i]).advantage,
-      weight: 1 / 4 / (call === 0 ? sequence.positions.length : later),
-    }));
-  });
-  const start = await load({ model: fixture("qwen2/model"), adapter: fixture("qwen2/adapter") });
-  const gradientOf = (batches) =>
-    scope(() => {
-      const adapter = mapAdapter(start.adapter, (matrix) => matrix.leaf());
-      const policy = new Decoder(engine, start.architecture, start.weights, adapter);
-      for (const batch of batches)
-        backwardPass(policy, batch, settings, (logProbs, { terms }) => policyLoss(logProbs, terms, settings).loss);
-      return [...adapterTensors(adapter)].flatMap(([, leaf]) => leaf.grad().numbers());
-    });
-  const wanted = gradientOf(flat.flatMap((term) => microBatches([[term]], { most: 1e9, enough: 1e9 })));
-  const terms = termsOf([tree], settings, limitsOf(prompt.task, settings));
-  for (const most of [1e9, 40])
-    expect(relativeError(gradientOf(microBatches(terms, { most, enough: most })), wanted)).toBeLessThan(1e-4);
+  expect(grown.sampler.prompts).toHaveLength(2 + 4 * 5);
+  for (const [i, leaf] of leaves(grown.tree).entries()) Object.assign(leaf, { reward: rewards[i], rewards: {} });
+  assignAdvantages(grown.tree, grown.settings);
+  await expectPeerGradient("program", grown, 40);
 });
 
 it("keeps each episode's own prompt where siblings send different ones", async () => {
