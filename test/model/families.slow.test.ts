@@ -25,11 +25,13 @@ describe.each(SLOW_TEXT_FAMILIES)("%s", (family) => {
 
 describe.each(SLOW_VISION_FAMILIES)("%s", visionParity);
 
-it("reads PEFT's all-linear on Qwen3.5-MoE, and refuses LoRA on its stacks", async () => {
+it("reads PEFT's all-linear on Qwen3.5-MoE, adapts the same layers, and refuses LoRA on its stacks", async () => {
   const { tokens, settings, allLinear } = expected("qwen3_5_moe_text");
   const [model, adapter] = ["model", "all-linear"].map((name) => fixture("qwen3_5_moe_text", name));
   const ours = sequenceLogProbs(await load({ model, adapter }), tokens, settings.temperature);
   expect(largestGap(ours, allLinear)).toBeLessThan(1e-4);
+  const namesIn = (folder) => [...listTensors(join(folder, "adapter_model.safetensors")).keys()].sort();
+  expect(namesIn((await train(familyRun("qwen3_5_moe_text", { maxSteps: 1 }))).checkpoint)).toEqual(namesIn(adapter));
   const stacked = edited(adapter, { "adapter_config.json": { target_parameters: ["mlp.experts.down_proj"] } });
   await expect(load({ model, adapter: stacked })).rejects.toThrow("adapts routers or experts");
   const run = familyRun("qwen3_5_moe_text", { loraTargetModules: ["gate"] });

@@ -24,7 +24,7 @@ const expertConfig = z
  * Routers and experts get LoRA only on request. At the default rank, LoRA on the experts of Qwen3-30B-A3B would be 3.3
  * billion numbers.
  */
-export const ROUTERS_AND_EXPERTS = /\.mlp\.(gate$|shared_expert_gate$|experts\.)/;
+export const ROUTERS_AND_EXPERTS = /\.mlp\.(gate$|experts\.)/;
 
 /** Reads a config's mixture of experts. `defaults` are a family's, where they differ from Qwen3-MoE's. */
 export function expertsOf(config: JsonObject, place: string, defaults: JsonObject = {}): Experts {
