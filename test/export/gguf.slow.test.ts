@@ -99,7 +99,10 @@ describe.skipIf(!LLAMA_CPP)("llama.cpp gives our token ids and our greedy text",
     ["lfm2", { conv_bias: false }],
     ["olmo3", { tie_word_embeddings: false }],
     ["smolvlm", {}],
-    ["qwen3_5", { text_config: { ...json(fixture("qwen3_5", "model"), "config.json").text_config, ...even } }],
+    ...["qwen3_5", "qwen3_5_moe"].map((family) => [
+      family,
+      { text_config: { ...json(fixture(family, "model"), "config.json").text_config, ...even } },
+    ]),
   ])("for a small random %s of the published shape", async (family, config) => {
     const model = edited(fixture(family, "model"), { "config.json": config });
     const shapes = weightShapes((await openModel(model, undefined, silent)).architecture);

@@ -96,7 +96,7 @@ it.each([
   ["gemma3_text", { final_logit_softcapping: 30 }, "final_logit_softcapping"],
   ["gemma3_text", { use_bidirectional_attention: true }, "use_bidirectional_attention"],
   ["gemma3", { mm_tokens_per_image: 9 }, "mm_tokens_per_image"],
-  ["gemma4_text", { enable_moe_block: true }, "mixture of experts is not supported"],
+  ["gemma4_text", { enable_moe_block: true }, "num_experts"],
   ["gemma4_text", { use_bidirectional_attention: "all" }, "use_bidirectional_attention"],
   ["gemma4_text", { num_kv_shared_layers: 3 }, "num_kv_shared_layers"],
   ["gemma4_text", { per_layer_config: { 2: { head_dim: 16 } } }, "per_layer_config"],

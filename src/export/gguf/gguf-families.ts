@@ -190,6 +190,15 @@ const GEMMA4_NAMES = {
     per_layer_input_gate: "inp_gate",
     per_layer_projection: "proj",
     post_per_layer_input_norm: "post_norm",
+    post_feedforward_layernorm_1: "post_ffw_norm_1",
+    pre_feedforward_layernorm_2: "pre_ffw_norm_2",
+    post_feedforward_layernorm_2: "post_ffw_norm_2",
+    "router.proj": "ffn_gate_inp",
+    "router.scale": "ffn_gate_inp.scale",
+    "router.per_expert_scale": "ffn_down_exps.scale",
+    "experts.0.gate_proj": "ffn_gate_exps",
+    "experts.0.up_proj": "ffn_up_exps",
+    "experts.0.down_proj": "ffn_down_exps",
   },
   outer: {
     embed_tokens_per_layer: "per_layer_token_embd",
@@ -200,7 +209,7 @@ const GEMMA4_NAMES = {
 
 const gemma4: Describe = (config, architecture) => {
   const own = gemma4Config(config, "config.json");
-  const { kinds, byKind, rope_parameters: ropes, num_kv_shared_layers: reusing } = own;
+  const { kinds, byKind, mixture, rope_parameters: ropes, num_kv_shared_layers: reusing } = own;
   const { full_attention: full, sliding_attention: sliding } = byKind;
   const owning = kinds.length - reusing;
   if (reusing > 0 && String(kinds.slice(owning - 2, owning)) !== "sliding_attention,full_attention")
@@ -228,6 +237,11 @@ const gemma4: Describe = (config, architecture) => {
     ),
     "rope.dimension_count_swa": u32(sliding.headDim),
     "rope.freq_base_swa": f32(Number(local.rope_theta)),
+    ...(mixture && {
+      expert_count: u32(mixture.experts),
+      expert_used_count: u32(mixture.active),
+      expert_feed_forward_length: u32(mixture.intermediateSize),
+    }),
   });
   // llama.cpp divides each plain frequency by its entry here, so a huge entry keeps a pair from turning.
   const slowings = full.rope.frequencies.map((frequency, i) =>

@@ -57,7 +57,7 @@ export function ggufTensors(family: GgufFamily, model: Decoder): GgufTensor[] {
   }));
   const weights = Object.entries(model.weights).flatMap(([source, { shape }]) =>
     ggufNames(source, family, model).map((name, part, parts): GgufTensor => {
-      if (name.includes("_exps.")) {
+      if (source.includes(".experts.0.")) {
         const experts = range(Number(family.keys.expert_count?.value)).map((i) =>
           source.replace(".experts.0.", `.experts.${i}.`),
         );

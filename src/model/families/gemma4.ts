@@ -1,6 +1,7 @@
 /**
  * Gemma 4: sliding and full layers with heads of different sizes, and soft-capped logits. In E2B and E4B each layer
- * also has an embedding of its own, and the last layers attend to the keys and values of earlier ones.
+ * also has an embedding of its own, and the last layers attend to the keys and values of earlier ones. In 26B-A4B each
+ * layer has routed experts beside its MLP.
  *
  * What a later layer needs travels as further columns of each block's output:
  *
@@ -22,7 +23,8 @@ import {
   windowOf,
 } from "../architecture.js";
 import { type AttentionCore, attentionCore, rotated } from "../nn/attention/self-attention.js";
-import { type Block, savedByNorms } from "../nn/block.js";
+import { type Block, blockOf, savedByNorms } from "../nn/block.js";
+import { type ExpertSizes, expertMlps, topExperts } from "../nn/experts.js";
 import { geglu, rmsNorm } from "../nn/layers.js";
 import { gatedMlp } from "../nn/mlp.js";
 import { type Layer, Modules } from "../nn/modules.js";
@@ -51,7 +53,7 @@ const ropeConfig = z.looseObject({
 });
 const ownConfig = z.object({
   hidden_activation: z.literal("gelu_pytorch_tanh", "only gelu_pytorch_tanh is supported").optional(),
-  enable_moe_block: z.literal(false, "Gemma 4's mixture of experts is not supported").nullish(),
+  enable_moe_block: z.boolean().nullish(),
   use_bidirectional_attention: z.literal("vision", 'only "vision" is supported').nullish(),
   attention_bias: z.boolean().default(false),
   attention_k_eq_v: z.boolean().default(false),
@@ -72,12 +74,16 @@ const ownConfig = z.object({
     .record(z.string(), z.strictObject({ head_dim: size.optional(), num_key_value_heads: size.optional() }))
     .nullish(),
 });
+const expertConfig = z
+  .object({ num_experts: size.max(1024), top_k_experts: size, moe_intermediate_size: size })
+  .refine((e) => e.top_k_experts <= e.num_experts, "top_k_experts is over num_experts");
 
 export interface Gemma4Config extends z.output<typeof ownConfig> {
   kinds: Kind[];
   /** The sizes and the RoPE of each kind of layer. */
   byKind: Record<Kind, TextConfig>;
   window?: number;
+  mixture?: ExpertSizes;
 }
 
 export function gemma4Config(config: JsonObject, place: string): Gemma4Config {
@@ -119,7 +125,15 @@ export function gemma4Config(config: JsonObject, place: string): Gemma4Config {
   if (own.hidden_size_per_layer_input && own.vocab_size_per_layer_input < c.vocabSize)
     throw new UserError(`${place}: vocab_size_per_layer_input is under vocab_size.`);
   const byKind = { full_attention: sizesOf("full_attention"), sliding_attention: sizesOf("sliding_attention") };
-  return { ...own, kinds, byKind, window: windowOf(config, place, 512) };
+  const e = own.enable_moe_block ? validate(expertConfig, config, place) : undefined;
+  const mixture = e && {
+    hiddenSize: c.hiddenSize,
+    intermediateSize: e.moe_intermediate_size,
+    experts: e.num_experts,
+    active: e.top_k_experts,
+    normalises: true,
+  };
+  return { ...own, kinds, byKind, mixture, window: windowOf(config, place, 512) };
 }
 
 /** The sizes and the attention of one layer. A layer that `reuses` has the core of the layer whose keys it reads. */
@@ -160,16 +174,37 @@ function attention(modules: Modules, { c, rope, core, reuses, keysAreValues, has
   };
 }
 
+/** The MLP with the norm before it. With a `mixture`, it is the sum of that and of routed experts, each one normalised. */
+function feedForward(modules: Modules, c: TextConfig, mixture?: ExpertSizes): Block {
+  const { hiddenSize, normEps } = c;
+  const norm = (name: string): Layer => modules.rmsNorm(name, hiddenSize, normEps);
+  const [mlp, beforeMlp] = [gatedMlp(modules.at("mlp"), c, { gelu: true }), norm("pre_feedforward_layernorm")];
+  const dense = blockOf([mlp], savedByNorms(hiddenSize), (pass, x) => mlp.forward(pass, beforeMlp(pass, x)));
+  if (!mixture) return dense;
+  const router = modules.linear("router.proj", hiddenSize, mixture.experts);
+  const routerGain = modules.weight("router.scale", [hiddenSize]);
+  const expertGains = modules.weight("router.per_expert_scale", [mixture.experts]);
+  const experts = expertMlps(modules, mixture, { gelu: true });
+  const [afterMlp, afterExperts] = [norm("post_feedforward_layernorm_1"), norm("post_feedforward_layernorm_2")];
+  const beforeExperts = norm("pre_feedforward_layernorm_2");
+  return blockOf([dense, experts], savedByNorms(3 * hiddenSize), (pass, x) => {
+    const logits = router(pass, rmsNorm(pass.engine, x, routerGain(pass), normEps)).div(Math.sqrt(hiddenSize));
+    const { chosen, weights } = topExperts(logits, mixture);
+    const gains = op("expand", expertGains(pass), logits.shape).gather(chosen);
+    const mixed = experts.mix(pass, beforeExperts(pass, x), { chosen, weights: weights.mul(gains) });
+    return afterMlp(pass, dense.forward(pass, x)).add(afterExperts(pass, mixed));
+  });
+}
+
 /** A block's arithmetic. `own` is its per-layer input, if the model has those. */
 type GemmaLayer = (pass: Pass, x: Tensor, own: Tensor | undefined, reused: readonly Tensor[]) => ReturnType<Attention>;
 
-function gemmaLayer(modules: Modules, plan: LayerPlan, perLayer: number): GemmaLayer {
+function gemmaLayer(modules: Modules, plan: LayerPlan, mlp: Block, perLayer: number): GemmaLayer {
   const { hiddenSize, normEps } = plan.c;
   const attend = attention(modules.at("self_attn"), plan);
-  const mlp = gatedMlp(modules.at("mlp"), plan.c, { gelu: true });
   const norm = (name: string): Layer => modules.rmsNorm(name, hiddenSize, normEps);
   const [beforeAttention, afterAttention] = [norm("input_layernorm"), norm("post_attention_layernorm")];
-  const [beforeMlp, afterMlp] = [norm("pre_feedforward_layernorm"), norm("post_feedforward_layernorm")];
+  const afterMlp = norm("post_feedforward_layernorm");
   const third = perLayer > 0 && {
     gate: modules.linear("per_layer_input_gate", hiddenSize, perLayer),
     project: modules.linear("per_layer_projection", perLayer, hiddenSize),
@@ -179,7 +214,7 @@ function gemmaLayer(modules: Modules, plan: LayerPlan, perLayer: number): GemmaL
   return (pass, x, own, reused) => {
     const { output, keysAndValues } = attend(pass, beforeAttention(pass, x), reused);
     let h = x.add(afterAttention(pass, output));
-    h = h.add(afterMlp(pass, mlp.forward(pass, beforeMlp(pass, h))));
+    h = h.add(afterMlp(pass, mlp.forward(pass, h)));
     if (third) h = h.add(third.norm(pass, third.project(pass, geglu(pass.engine, third.gate(pass, h), must(own)))));
     return { output: h.mul(gain(pass)), keysAndValues };
   };
@@ -208,11 +243,13 @@ function perLayerInputs(modules: Modules, config: Gemma4Config, slotId?: number)
 }
 
 /** How many numbers a layer saves for each token, as `selfAttention`, `gatedMlp` and their norms count them. */
-function savedBy({ c, reuses }: LayerPlan, perLayer: number): Block["activations"] {
+function savedBy({ c, reuses }: LayerPlan, { activations: byMlp }: Block, perLayer: number): Block["activations"] {
   const byAttention = (3 * c.heads + (reuses ? 2 : 5) * c.kvHeads) * c.headDim;
-  const norms = savedByNorms((perLayer ? 6 : 4) * c.hiddenSize);
-  const gated = c.intermediateSize + perLayer;
-  return { kernels: norms.kernels + byAttention + 2 * gated, stock: norms.stock + 1.5 * byAttention + 4 * gated };
+  const norms = savedByNorms((perLayer ? 5 : 3) * c.hiddenSize);
+  return {
+    kernels: norms.kernels + byAttention + byMlp.kernels + 2 * perLayer,
+    stock: norms.stock + 1.5 * byAttention + byMlp.stock + 4 * perLayer,
+  };
 }
 
 function layerPlans(config: Gemma4Config): LayerPlan[] {
@@ -254,9 +291,10 @@ function gemma4Decoder(stored: JsonObject, place: string, prefix: string, slotId
 
   function block(modules: Modules, index: number): Block {
     const plan = must(plans[index]);
-    const layer = gemmaLayer(modules, plan, perLayer);
+    const mlp = feedForward(modules, plan.c, config.mixture);
+    const layer = gemmaLayer(modules, plan, mlp, perLayer);
     const [before, after] = [sourcesAt(index), sourcesAt(index + 1)];
-    const saved = savedBy(plan, perLayer);
+    const saved = savedBy(plan, mlp, perLayer);
     // The first layer makes every layer's input. A later one saves views of the whole of its own input.
     const whole = (index === 0 ? 3 : 1) * carriedInto(index);
     return {
@@ -264,7 +302,8 @@ function gemma4Decoder(stored: JsonObject, place: string, prefix: string, slotId
       inputs: [plan.rope, ...plan.core.inputs, ...(inputs ? [inputs.ids] : [])],
       attentionPattern: plan.core.attentionPattern,
       activations: { kernels: saved.kernels + (index === 0 ? whole : 0), stock: saved.stock + whole },
-      temporaries: 2 * carriedInto(index),
+      temporaries: 2 * carriedInto(index) + (mlp.temporaries ?? 0),
+      isDynamic: mlp.isDynamic,
       carries: carriedInto(index + 1),
       forward(pass, x) {
         // A sampler reads the reused keys and values from its cache, so it carries none.
@@ -295,6 +334,8 @@ function gemma4Decoder(stored: JsonObject, place: string, prefix: string, slotId
     ...stackBlocks(c, root, block),
     embeddingScale: Math.sqrt(c.hiddenSize),
     logitCap: config.final_logit_softcapping ?? undefined,
+    onRequest: /\.(router|experts)\./,
+    stacksExperts: config.mixture !== undefined,
     unused: new RegExp(String.raw`^model\.(${idle}|(${towers})_tower\.|embed_(${towers})\.)`),
   };
 }

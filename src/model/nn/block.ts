@@ -55,7 +55,11 @@ export const savedByNorms = (size: number): Activations => ({ kernels: size, sto
 /**
  * Builds a block that runs `forward`. Its needs are those of its `parts`, plus the `activations` that it saves itself.
  */
-export function blockOf(parts: readonly Block[], activations: Activations, forward: Block["forward"]): Block {
+export function blockOf(
+  parts: readonly Omit<Block, "forward">[],
+  activations: Activations,
+  forward: Block["forward"],
+): Block {
   const saved = (by: keyof Activations): number => activations[by] + sum(parts.map((part) => part.activations[by]));
   return {
     cacheStates: parts.flatMap((part) => part.cacheStates),

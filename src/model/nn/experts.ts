@@ -3,9 +3,10 @@ import { scope } from "../../engine/tensor/scope.js";
 import { concat, op, ops, type Tensor, tensor } from "../../engine/tensor/tensor.js";
 import { must } from "../../util/errors.js";
 import { range } from "../../util/numbers.js";
-import type { Activations, Sublayer } from "./block.js";
-import { gatedMlp, type MlpSizes } from "./mlp.js";
+import type { Activations, Block, Sublayer } from "./block.js";
+import { gatedMlp, type MlpOptions, type MlpSizes } from "./mlp.js";
 import type { Modules } from "./modules.js";
+import type { Pass } from "./pass.js";
 
 export interface ExpertSizes extends MlpSizes {
   experts: number;
@@ -22,10 +23,26 @@ function byExpert(chosen: readonly number[], experts: number): number[][] {
   return places;
 }
 
-export function routedExperts(modules: Modules, sizes: ExpertSizes): Sublayer {
-  const { hiddenSize, experts, active, normalises } = sizes;
-  const router = modules.linear("gate", hiddenSize, experts);
-  const mlps = range(experts).map((i) => gatedMlp(modules.at(`experts.${i}`), sizes));
+/** The experts that each token goes through, and the weight of each one's output. Both are [T, active]. */
+export interface Routing {
+  chosen: Tensor;
+  weights: Tensor;
+}
+
+/** Routes each token by a router's logits, [T, experts]. */
+export function topExperts(logits: Tensor, { active, normalises }: ExpertSizes): Routing {
+  const [scores, chosen] = ops("topk", op("softmax.int", logits, -1, "float32"), active) as [Tensor, Tensor];
+  return { chosen, weights: normalises ? scores.div(scores.sum(1).reshape(-1, 1)) : scores };
+}
+
+/** The experts' MLPs, for a family's own router to choose among. */
+export function expertMlps(
+  modules: Modules,
+  sizes: ExpertSizes,
+  options?: MlpOptions,
+): Omit<Block, "forward"> & { mix(pass: Pass, x: Tensor, routing: Routing): Tensor } {
+  const { hiddenSize, experts, active } = sizes;
+  const mlps = range(experts).map((i) => gatedMlp(modules.at(`experts.${i}`), sizes, options));
   const saved = (by: keyof Activations): number => 2 * experts + active * (must(mlps[0]).activations[by] + hiddenSize);
   return {
     cacheStates: [],
@@ -33,12 +50,7 @@ export function routedExperts(modules: Modules, sizes: ExpertSizes): Sublayer {
     activations: { kernels: saved("kernels"), stock: saved("stock") },
     temporaries: 2 * active * hiddenSize,
     isDynamic: true,
-    forward(pass, x, onto) {
-      const [scores, chosen] = ops("topk", op("softmax.int", router(pass, x), -1, "float32"), active) as [
-        Tensor,
-        Tensor,
-      ];
-      const routingWeights = normalises ? scores.div(scores.sum(1).reshape(-1, 1)) : scores;
+    mix(pass, x, { chosen, weights }) {
       const places = byExpert(chosen.numbers(), experts);
       const usedExperts = range(experts).filter((expert) => must(places[expert]).length > 0);
       const sorted = places.flat();
@@ -54,10 +66,22 @@ export function routedExperts(modules: Modules, sizes: ExpertSizes): Sublayer {
       const outputs = usedExperts.map((expert, i) => scope(() => must(mlps[expert]).forward(pass, must(inputs[i]))));
       // The outputs are gathered and then summed, since a scatter-add has no fixed order on a GPU.
       const byToken = concat(outputs).indexSelect(rows.narrow(0, sorted.length, sorted.length));
-      const mixed = byToken
+      return byToken
         .reshape(-1, active, hiddenSize)
-        .mul(routingWeights.to(x.dtype).reshape(-1, active, 1))
+        .mul(weights.to(x.dtype).reshape(-1, active, 1))
         .sum(1);
+    },
+  };
+}
+
+/** Experts behind a router that is one linear layer. */
+export function routedExperts(modules: Modules, sizes: ExpertSizes): Sublayer {
+  const router = modules.linear("gate", sizes.hiddenSize, sizes.experts);
+  const { mix, ...needs } = expertMlps(modules, sizes);
+  return {
+    ...needs,
+    forward(pass, x, onto) {
+      const mixed = mix(pass, x, topExperts(router(pass, x), sizes));
       return onto ? onto.add(mixed) : mixed;
     },
   };

@@ -50,7 +50,7 @@ describe.each([...ALL_TEXT_FAMILIES, ...ALL_VISION_FAMILIES])("%s", (family) => 
     const whole = await train({ ...options, out: scratch("whole") }, hooks);
     standIn.reset();
     await train({ ...options, maxSteps: 1 }, hooks);
-    expect([standIn.counts.flash > 0, standIn.counts.replays > 0]).toEqual([true, !family.includes("_moe")]);
+    expect([standIn.counts.flash > 0, standIn.counts.replays > 0]).toEqual([true, !/_moe|^gemma4$/.test(family)]);
     expect(contentOf(await train(options, hooks))).toEqual(contentOf(whole));
     const { task, data } = options;
     if (isThorough)
