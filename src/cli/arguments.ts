@@ -27,6 +27,8 @@ export function addFlags(parser: Parser, command: Command): (notify: Notify) => 
     parser.addOption(flag);
     parser.on(`option:${flag.name()}`, () => counts.set(key, (counts.get(key) ?? 0) + 1));
   }
+  // Both say how many responses a prompt gets, so this flag replaces the `thoughts` of a recipe or of an earlier flag.
+  parser.on("option:num-generations", () => parser.setOptionValue("thoughts", undefined));
   // The parser would stop at the first word that it does not know. This way it leaves them all in `args`.
   parser.allowUnknownOption().allowExcessArguments();
 

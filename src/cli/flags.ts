@@ -71,7 +71,8 @@ export function gathers(command: Command, key: string): boolean {
 }
 
 /** The settings that --help lists first, since most runs need no others. */
-const COMMON = `model task data out resume evalData maxSteps learningRate promptsPerStep thoughts answers tags
+const COMMON =
+  `model task data out resume evalData maxSteps learningRate promptsPerStep numGenerations thoughts answers tags
   maxThoughtTokens maxAnswerTokens`.split(/\s+/);
 export const COMMON_GROUP = "Common options:";
 

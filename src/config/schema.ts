@@ -9,13 +9,19 @@ import { listening } from "./settings/serve-settings.js";
 import { fromZero, off, oneOrMore, positive, setting, text, whole } from "./settings/setting.js";
 import { MOST_SAMPLES, objective, optimizer, shape } from "./settings/training-settings.js";
 
+/** group-size.ts turns this into `thoughts` and `answers`, and a run stores only those. */
+const numGenerations = setting(
+  whole(1).max(MOST_SAMPLES).optional(),
+  "Responses to each prompt, sampled whole unless other settings ask for a tree",
+);
+
 /** The settings by topic, in the order in which --help shows them. */
 export const TOPICS: Record<string, z.ZodRawShape> = {
   "Model and LoRA": { ...source, ...lora },
   "Data and prompts": { ...rows, ...rowChoice, ...prompts },
   Responses: { ...form, ...responses, ...sampling, ...siblings },
   Rewards: rewards,
-  "Trees and loss": { ...shape, ...objective },
+  "Trees and loss": { numGenerations, ...shape, ...objective },
   Optimizer: optimizer,
   "Steps, evaluation and checkpoints": { ...run, ...evaluation },
   Images: { ...pixels, ...imageTasks },
@@ -37,6 +43,7 @@ const train = z.object({
   ...source,
   ...responding,
   ...rewards,
+  numGenerations,
   ...shape,
   ...objective,
   ...sampling,

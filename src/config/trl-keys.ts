@@ -12,7 +12,7 @@ export const RENAMED = new Map(
 );
 
 /** Keys from which settings are worked out. */
-export const TRANSLATED = `num_generations max_completion_length max_prompt_length per_device_train_batch_size
+export const TRANSLATED = `max_completion_length max_prompt_length per_device_train_batch_size
   gradient_accumulation_steps generation_batch_size num_processes warmup_ratio bf16 torch_dtype use_cpu no_cuda
   dataset_config dataset_config_name dataset_train_split dataset_test_split dataset_prompt_column eval_strategy
   evaluation_strategy resume_from_checkpoint vllm_mode vllm_server_host vllm_server_port
@@ -92,7 +92,6 @@ export const MISSING: [keys: string, off: RegExp, advice: string][] = [
 
 /** TRL's defaults where they are not ours, by our setting. Its `epsilon_high` defaults to `epsilon`. */
 export const TRL_DEFAULTS = {
-  beta: 0,
   epsilonHigh: 0.2,
   lossType: "dapo",
   useBiasCorrectionKl: true,
@@ -102,8 +101,6 @@ export const TRL_DEFAULTS = {
   seed: 42,
   dtype: "float32",
   usePeft: false,
-  loraR: 16,
-  loraAlpha: 32,
   loraDropout: 0.05,
 };
 

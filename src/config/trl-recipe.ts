@@ -45,7 +45,6 @@ export class Translation {
     this.rewardFunctions();
     // Our own recipes share keys such as epsilon_high, and there they have our meaning.
     if (Object.keys(keys).length === 0) return;
-    if (command !== "sft") this.group();
     this.lengths();
     this.batch();
     this.data();
@@ -111,29 +110,6 @@ export class Translation {
     } else if (names.some((name, i) => name !== written[i])) this.replace("rewardFuncs", names);
   }
 
-  /** TRL samples whole responses, so its group becomes plain GRPO unless the settings ask for a tree. */
-  private group(): void {
-    const size = this.read("num_generations", whole(1));
-    if (!size) return;
-    const from = `num_generations: ${size}`;
-    const [algorithm, thoughts, answers] = ["algorithm", "thoughts", "answers"].map((key) => this.setting(key));
-    const isTree = algorithm ? algorithm === "grpo-ma" : (thoughts ?? answers ?? this.setting("breaks")) !== undefined;
-    if (thoughts === "auto") this.notes.push(`${from} gives way to thoughts: auto.`);
-    else if (!isTree || this.setting("think") === false) {
-      const hint = algorithm || isTree ? "" : " Set algorithm: grpo-ma to split the group into thoughts and answers.";
-      this.derive(from, { algorithm: "grpo", thoughts: size }, hint);
-    } else if (answers === "auto" || this.setting("breaks") || (thoughts && answers)) {
-      this.notes.push(`${from} gives way to the tree's own shape.`);
-    } else {
-      const each = thoughts
-        ? size / Number(thoughts)
-        : Number(answers ?? [4, 2].find((m) => size % m === 0 && size > m) ?? 1);
-      if (Number.isInteger(each) && size % each === 0) this.derive(from, { thoughts: size / each, answers: each });
-      else
-        this.problems.push(`${from} is no multiple of ${thoughts ? `thoughts: ${thoughts}` : `answers: ${answers}`}.`);
-    }
-  }
-
   private lengths(): void {
     const prompt = this.read("max_prompt_length", whole(1));
     if (prompt)
@@ -163,12 +139,11 @@ export class Translation {
       "generation_batch_size",
     ];
     const [each, steps, devices, sampled] = names.map((key) => this.read(key, whole(1)));
-    if (!(each ?? steps ?? devices ?? sampled)) return;
     // TRL counts a generation in micro-batches, of which a step has `gradient_accumulation_steps`.
     const microBatches = Number(unquoted(this.values.stepsPerGeneration));
     if (microBatches > 0) this.replace("stepsPerGeneration", Math.ceil(microBatches / (steps ?? 1)));
     const responses = sampled ?? (each ?? BATCH) * (steps ?? 1) * (devices ?? 1);
-    const group = this.command === "sft" ? 1 : Number(this.keys.num_generations) || GENERATIONS;
+    const group = this.command === "sft" ? 1 : Number(this.values.numGenerations) || GENERATIONS;
     const remark = devices || sampled ? "" : " That is for one device: multiply it by the number that TRL ran on.";
     this.derive(`A batch of ${responses} responses`, { promptsPerStep: Math.ceil(responses / group) }, remark);
   }

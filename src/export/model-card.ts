@@ -4,12 +4,15 @@ import { stringify } from "yaml";
 import type { ModelFiles } from "../model/hub/model.js";
 import { nameOfRows } from "../run/format.js";
 import { must } from "../util/errors.js";
+import type { JsonObject } from "../util/files.js";
 import { isFolder } from "../util/folders.js";
+import { ollamaCaveats } from "./modelfile.js";
 import type { Usage } from "./usage.js";
 
 type Run = NonNullable<Usage["run"]>;
 
-const SETTINGS = `task algorithm thoughts answers promptsPerStep learningRate beta usePeft loraR loraAlpha temperature
+const SETTINGS =
+  `task algorithm numGenerations thoughts answers promptsPerStep learningRate beta usePeft loraR loraAlpha temperature
   think responseForm tags maxThoughtTokens maxAnswerTokens seed`.split(/\s+/);
 
 /** A fence of backticks that is longer than any in the text, so that the text cannot end it. */
@@ -65,7 +68,25 @@ function scores({ folder, step, settings }: Run): string[] {
   ];
 }
 
-function settingsTable({ settings }: Run): string {
+/** The run's settings, without those of thoughts and tags if its responses had none. */
+function settingsInUse({ folder, settings }: Run): JsonObject {
+  if (settings.think !== false) return settings;
+  const { thoughts, answers, algorithm, think, responseForm, tags, maxThoughtTokens: _, ...others } = settings;
+  const shape = splitsAfterResult(settings) ? { algorithm, thoughts, answers } : { numGenerations: thoughts };
+  return { ...others, ...shape, ...(!folder.config()?.hasOneSection && { think, responseForm, tags }) };
+}
+
+const splitsAfterResult = ({ algorithm, branchAfter }: JsonObject): boolean =>
+  algorithm !== "grpo" && Array.isArray(branchAfter) && branchAfter.includes("result");
+
+function methodOf({ folder, settings }: Run): string {
+  if (folder.config()?.command === "sft") return "SFT";
+  const splitsAfterThought = settings.algorithm !== "grpo" && settings.think !== false;
+  return splitsAfterThought || splitsAfterResult(settings) ? "GRPO-MA" : "GRPO";
+}
+
+function settingsTable(run: Run): string {
+  const settings = settingsInUse(run);
   const shown = (key: string): string => code(key === "task" ? basename(String(settings[key])) : settings[key]);
   const keys = SETTINGS.filter((key) => settings[key] !== undefined);
   return table(
@@ -74,13 +95,19 @@ function settingsTable({ settings }: Run): string {
   );
 }
 
-function prompting({ systemPrompt, kwargs, run }: Usage): string[] {
+function prompting({ systemPrompt, kwargs, tools, run }: Usage): string[] {
   const parts = ["Send messages through the model's chat template."];
   if (systemPrompt !== undefined) {
     parts.push("Where a conversation has no system message, the template adds this one:", block(systemPrompt));
   }
   if (Object.keys(kwargs).length > 0) {
     parts.push("It has these variables as its defaults:", block(JSON.stringify(kwargs), "json"));
+  }
+  if (tools) {
+    const which = tools.length > 0 ? `these tools: ${tools.map(code).join(", ")}` : "tools that its prompts listed";
+    parts.push(
+      `It was trained to call ${which}. List them in each request as they were in training, and run its calls yourself.`,
+    );
   }
   if (run?.settings.tags === "guided") {
     parts.push(
@@ -121,7 +148,6 @@ export function modelCard(name: string, files: ModelFiles, usage: Usage, dtype: 
   const base = String(config?.model ?? files.repository.id);
   const revision = config?.revision ?? files.repository.commit;
   const isOnHub = !base.startsWith("/") && !isFolder(base);
-  const method = config && (config.command === "sft" ? "SFT" : config.algorithm === "grpo" ? "GRPO" : "GRPO-MA");
   const metadata = {
     ...(isOnHub && { base_model: base }),
     ...(!gguf && { library_name: "transformers" }),
@@ -131,7 +157,7 @@ export function modelCard(name: string, files: ModelFiles, usage: Usage, dtype: 
   const origin = isOnHub
     ? `${code(base)}${revision ? ` at revision ${code(revision)}` : ""}`
     : `the local model ${code(basename(base))}`;
-  const made = run ? `trained for ${run.step} steps with ${method} by grpo-ma` : "exported by grpo-ma";
+  const made = run ? `trained for ${run.step} steps with ${methodOf(run)} by grpo-ma` : "exported by grpo-ma";
   const bits = files.quantization?.method === "bitsandbytes" ? files.quantization.bits : files.loadInBits;
   const rounded = bits ? ` The base model's linear layers were quantised to ${bits} bits first.` : "";
   const parts = [
@@ -142,6 +168,7 @@ export function modelCard(name: string, files: ModelFiles, usage: Usage, dtype: 
     ...prompting(usage),
     "## How to run it",
     running(files, gguf),
+    ...(gguf ? ollamaCaveats(usage) : []),
     ...(run ? ["## Scores", ...scores(run), "## Settings", settingsTable(run)] : []),
   ];
   return `${parts.join("\n\n")}\n`;

@@ -1,5 +1,6 @@
 /** Writes Ollama's Modelfile. Its Go template is built from the text that the Jinja template puts between messages. */
 import { randomUUID } from "node:crypto";
+import { given } from "../config/options.js";
 import type { Usage } from "./usage.js";
 
 /** Renders the whole prompt for some messages. */
@@ -49,6 +50,27 @@ function templateLines(render: Render, systemPrompt: string | undefined): string
   return [`TEMPLATE """${head}${turns.join("")}"""`, ...(isWritable ? [`SYSTEM """${systemPrompt}"""`] : [])];
 }
 
+/** Ollama's context on a machine with under 24 GiB of GPU memory. It drops the start of a conversation that is longer. */
+const DEFAULT_CONTEXT = 4096;
+
+/** The `num_ctx` that holds the run's conversations, or undefined if Ollama's default does. */
+function contextFor({ longestConversation = 0 }: Usage): number | undefined {
+  return longestConversation > DEFAULT_CONTEXT ? 2 ** Math.ceil(Math.log2(longestConversation)) : undefined;
+}
+
+/** Sentences on how the model will differ under Ollama from what it was in training. */
+export function ollamaCaveats(usage: Usage): string[] {
+  const [tools, context] = [usage.tools, contextFor(usage)];
+  return [
+    tools &&
+      "Ollama will not call this model's tools: the Modelfile's template has no place for them, so Ollama refuses a request " +
+        "that lists any. Serve it with `llama-server --jinja` or `grpo-ma serve`.",
+    context &&
+      `The run's conversations reach ${usage.longestConversation} tokens, and Ollama may keep only ${DEFAULT_CONTEXT} by ` +
+        `default. The Modelfile therefore sets \`num_ctx\` to ${context}; raise it if yours are longer.`,
+  ].filter((sentence) => typeof sentence === "string");
+}
+
 export function modelfile(gguf: string, render: Render, stops: readonly string[], usage: Usage): string {
   const { temperature = 1, topK = 0, topP = 1 } = usage.run?.settings ?? {};
   const lines = [
@@ -56,9 +78,9 @@ export function modelfile(gguf: string, render: Render, stops: readonly string[]
     ...templateLines(render, usage.systemPrompt),
     ...stops.filter((stop) => /^[^\s"]+$/.test(stop)).map((stop) => `PARAMETER stop "${stop}"`),
     // Ollama's defaults would penalise the repeats that tags and JSON are made of.
-    ...Object.entries({ temperature, top_k: topK, top_p: topP, repeat_penalty: 1 }).map(
-      ([name, value]) => `PARAMETER ${name} ${value}`,
-    ),
+    ...Object.entries(
+      given({ temperature, top_k: topK, top_p: topP, repeat_penalty: 1, num_ctx: contextFor(usage) }),
+    ).map(([name, value]) => `PARAMETER ${name} ${value}`),
   ];
   return `${lines.join("\n")}\n`;
 }

@@ -1,6 +1,8 @@
 /** How a model was prompted in training. Its export keeps that, except for text that comes from the rows. */
 import { storedSettings } from "../config/options.js";
 import type { Settings } from "../config/schema.js";
+import { History } from "../report/history.js";
+import { type StoredTree, sampledTrees } from "../report/sampled-trees.js";
 import type { Prompts } from "../rollout/responses.js";
 import type { RunConfig } from "../run/format.js";
 import type { RunFolder } from "../run/run-folder.js";
@@ -9,12 +11,17 @@ import { trainedSystemPrompt } from "../setup/system-message.js";
 import { phraseOf } from "../util/errors.js";
 import { type Notify, warning } from "../util/events.js";
 import type { JsonObject } from "../util/files.js";
+import { largest } from "../util/numbers.js";
 import { option, phrase } from "../util/phrase.js";
 
 export interface Usage {
   systemPrompt: string | undefined;
   /** Variables of the chat template. */
   kwargs: JsonObject;
+  /** The names of the tools that the model was trained with. The list is empty if they differ from row to row. */
+  tools?: string[];
+  /** The most tokens in any conversation of the run's records. */
+  longestConversation?: number;
   /** The run that made the model, with its settings, if a run did. */
   run?: { folder: RunFolder; settings: JsonObject; step: number };
 }
@@ -72,6 +79,33 @@ async function publicSystemPrompt(config: RunConfig, notify: Notify): Promise<st
   return undefined;
 }
 
+/** A program names its tools only in its calls. A name that some prompts lack may be text of a row, and is left out. */
+function toolsOf({ toolNames }: RunConfig, trees: readonly StoredTree[], history: History): string[] | undefined {
+  const offered = trees.map(({ tree }) => tree.children.flatMap((node) => node.tools ?? []));
+  const names = [...new Set(offered.flat())];
+  if (names.length > 0) return names.filter((name) => offered.every((some) => some.includes(name)));
+  return toolNames ?? (history.metric("tools/call_frequency").y.some(Boolean) ? [] : undefined);
+}
+
+type StoredNode = Pick<StoredTree["tree"]["children"][number], "tokens" | "children" | "sequences">;
+
+function longestUnder(node: StoredNode, above = 0): number {
+  const end = above + node.tokens.length;
+  const [children, sequences] = [node.children ?? [], node.sequences ?? []];
+  return largest([
+    end,
+    ...children.map((child) => longestUnder(child, end)),
+    ...sequences.map((one) => one.tokens.length),
+  ]);
+}
+
+/** `sft` stores no trees, so the mean length of the rows in its longest step stands in for the longest row. */
+function longestConversation(config: RunConfig, trees: readonly StoredTree[], history: History): number {
+  if (config.command === "train") return largest([0, ...trees.map(({ tree }) => longestUnder(tree))]);
+  const steps = history.metric("num_tokens").y.map((total, i, totals) => total - (totals[i - 1] ?? 0));
+  return Math.ceil(largest([0, ...steps]) / Number(config.promptsPerStep));
+}
+
 export async function usageOf(
   asked: Settings<"export">,
   checkpoint: { folder: RunFolder; step: number } | undefined,
@@ -81,7 +115,10 @@ export async function usageOf(
   if (!checkpoint || !config) return { systemPrompt: asked.systemPrompt, kwargs: asked.chatTemplateKwargs ?? {} };
   const settings = storedSettings(config);
   const skipsThought = settings.think === false;
+  const [trees, history] = [sampledTrees(checkpoint.folder.path, () => {}), new History(checkpoint.folder.path)];
   return {
+    tools: toolsOf(config, trees, history),
+    longestConversation: longestConversation(config, trees, history),
     systemPrompt: asked.systemPrompt ?? (await publicSystemPrompt(config, notify)),
     kwargs: {
       ...(skipsThought && { enable_thinking: false }),

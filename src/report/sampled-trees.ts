@@ -13,6 +13,8 @@ const node = z.object({
   logprobs: z.array(z.number().nullable()),
   reward: z.number().nullable().optional(),
   messages: z.array(z.unknown()).optional(),
+  sequences: z.array(z.object({ tokens })).optional(),
+  tools: z.array(z.string()).optional(),
   get children() {
     return z.array(node).optional();
   },

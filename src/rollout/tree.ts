@@ -38,6 +38,8 @@ export interface TreeNode {
   [PROGRAM]?: { opening: Message[]; result: unknown };
   /** A program's calls that do not go on from the tokens above, such as a summary's. They share this node's advantage. */
   sequences?: Transcript[];
+  /** In a node of the first level: the names of the tools that a program offered the model, if it offered any. */
+  tools?: string[];
   /** Mean entropy of the distributions that its tokens were drawn from. */
   entropy: number;
   advantage: number;

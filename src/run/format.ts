@@ -26,6 +26,10 @@ export const runConfig = z.looseObject({
   startedAt: z.iso.datetime({ local: true }).optional(),
   /** Whether the system message that the prompts share is made from the rows, in which case an export leaves it out. */
   systemPromptIsFromRows: z.boolean().optional(),
+  /** Set if the task's responses have no tags or only one, so that `think` is false whatever the user gave. */
+  hasOneSection: z.boolean().optional(),
+  /** The names of the task's tools. The list is empty if only the rows have tools. */
+  toolNames: z.array(z.string()).optional(),
   /** How many of the evaluation rows the model has been trained on. row-record.ts has the rows themselves. */
   rows: z.object({
     /** SHA-256 of the numbers of the rows that were chosen to train on. */

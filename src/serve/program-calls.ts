@@ -32,6 +32,7 @@ interface Answered {
   pieces: Piece[];
   /** The call's messages, with any system message that was added. */
   messages: Message[];
+  tools: string[];
   text: string;
 }
 
@@ -136,7 +137,8 @@ export class ProgramCalls {
         messages: i === nodes.length - 1 ? [messageOf(reply)] : [],
       }));
       const pieces = [{ id: name, level: 0, before: prompt.tokens, messages: added }, ...replied];
-      this.answered.push({ order: [number, name], pieces, messages, text: reply.text });
+      const tools = request.tools.map((tool) => tool.function.name);
+      this.answered.push({ order: [number, name], pieces, messages, tools, text: reply.text });
       return { ...reply, logprobs: request.topLogprobs === undefined ? undefined : this.logprobsOf(nodes) };
     });
     return { promptTokens: prompt.tokens.length, choices };
@@ -161,6 +163,7 @@ export class ProgramCalls {
         path: this.path,
         pieces: [{ ...first, messages: [] }, ...later],
         opening: must(calls[0]).messages,
+        tools: calls.flatMap(({ tools }) => tools),
         completion: must(calls.at(-1)).text,
         isCut: this.cut !== undefined,
         result,

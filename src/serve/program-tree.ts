@@ -35,6 +35,8 @@ export interface ProgramEpisode {
   pieces: Piece[];
   /** The messages of its first call. */
   opening: Message[];
+  /** The names of the tools in its calls. */
+  tools: string[];
   completion: string;
   isCut: boolean;
   result: unknown;
@@ -81,6 +83,8 @@ function nodesOf(
     node.finish = isLeaf && isCut ? "length" : (sampled.at(-1)?.finish ?? finish);
     node.text = decode(node.tokens);
     if (sampled[0]?.forcedClose) node.forcedClose = true;
+    const tools = [...new Set(below.flatMap((episode) => episode.tools))];
+    if (level === 0 && tools.length > 0) node.tools = tools;
     if (isLeaf) return Object.assign(node, { completion, [PROGRAM]: { opening, result } });
     const place = { above: [...above, ...node.tokens], taken: taken + own.length, finish: node.finish };
     return Object.assign(node, { children: nodesOf(below, level + 1, place, decode) });

@@ -6,6 +6,7 @@
 
 import { resolve as resolvePath } from "node:path";
 import { isDeepStrictEqual } from "node:util";
+import { shapeOfGroup } from "../config/group-size.js";
 import {
   given,
   idleOptions,
@@ -46,6 +47,12 @@ export interface Spec<C extends TaskCommand = TaskCommand> {
 }
 
 export const trains = (command: Command): boolean => schemaOf(command, "learningRate") !== undefined;
+
+/** Whether the task itself, and not the user's `think`, leaves its responses without a thought. */
+export function hasOneSection({ named }: Tasks): boolean {
+  const own = named?.task.sections ?? (named?.task.rollout && []);
+  return own !== undefined && own.length < 2 && named?.sections.length === 1;
+}
 
 /** The config of the run in `out`, if it has begun. Such a folder is refused unless the user asked to resume it. */
 export function runToResume(command: TrainingCommand, { out, resume }: JsonObject): RunConfig | undefined {
@@ -97,7 +104,7 @@ function inheritedSettings(command: TaskCommand, options: JsonObject, config: Ru
     ([key, value]) =>
       rulesFor(command, key).inherit?.some((kind) => kinds.includes(kind)) &&
       !(key in options) &&
-      !(key === "think" && needsThoughts && trains(command)) &&
+      !(key === "think" && (needsThoughts || config.hasOneSection) && trains(command)) &&
       !isDeepStrictEqual(value, schemaOf(command, key)?.parse(undefined)),
   );
   return Object.fromEntries(inherited);
@@ -163,16 +170,19 @@ export async function resolve<C extends TaskCommand>(
   const stored = resumed ?? (writesRun ? unstartedRun(command, written) : undefined);
   const source = sourceRun({ ...stored, ...written });
   const inherited = source && !stored ? inheritedSettings(command, written, source.config) : {};
-  if (trains(command)) noteInherited(inherited, written.adapter ?? written.model, notify);
   const merged = { ...inherited, ...(stored && resumedSettings(stored, written)), ...written };
   const asked: Settings<TaskCommand> = parseSettings(command, merged, isDryRun ? ["out"] : []);
   if ("thoughts" in asked) refuseIfAny(shapeProblems(asked));
 
   const tasks = await tasksOf(taskSource(command, asked, options.task), asked);
   // A task with no tags has no thought, and the chat template, the limits and the run's config must know that too.
-  const settings = { ...asked, think: asked.think && tasks.named?.sections.length !== 1 };
+  const think = asked.think && tasks.named?.sections.length !== 1;
+  const settings = { ...asked, think, ...shapeOfGroup({ ...asked, think }, written, notify) };
+  const told = hasOneSection(tasks) ? given({ ...inherited, think: undefined }) : inherited;
+  if (trains(command)) noteInherited(told, written.adapter ?? written.model, notify);
+  const idle = idleOptions(command, written, { ...settings, hasOneSection: hasOneSection(tasks) });
   const ownTask = tasks.named?.origin === "built-in" ? undefined : tasks.named?.task;
-  for (const message of [...strayKeys(ownTask), ...idleOptions(command, written, settings)]) notify(warning(message));
+  for (const message of [...strayKeys(ownTask), ...idle]) notify(warning(message));
   for (const value of Object.values(settings)) Object.freeze(value);
   return Object.freeze({ command, settings: Object.freeze(settings) as Settings<C>, tasks, source, resumed });
 }

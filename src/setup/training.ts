@@ -17,7 +17,7 @@ import { type Notify, note } from "../util/events.js";
 import { checksumOf } from "../util/files.js";
 import { encodePrompt, encodePrompts } from "./encode.js";
 import { advisableSettings, type ModelText, readModel, type TrainingInputs, wallClock } from "./model.js";
-import type { Spec, TrainingCommand } from "./resolve.js";
+import { hasOneSection, type Spec, type TrainingCommand } from "./resolve.js";
 import { cannotResume, checkSameRun } from "./resume.js";
 import { rewardChecksums } from "./reward-code.js";
 import { evalSources } from "./row-reader.js";
@@ -62,6 +62,11 @@ function absolutePaths(settings: Settings<"sft">): Partial<Settings<"sft">> {
 /** A Hub model is pinned by its commit, and a local one by this checksum. */
 function checksumOfWeights({ weights }: StoredModel): string {
   return checksumOf(...new Set(Array.from(weights.values(), ({ path }) => path).sort()));
+}
+
+function toolNamesOf(prompts: Prompts): string[] | undefined {
+  const names = prompts.agent?.schemas.map((schema) => schema.function.name) ?? [];
+  return names.length > 0 || prompts.row(0).templateKwargs?.tools ? names : undefined;
 }
 
 /** `checkpoint` is the folder of the checkpoint that a resumed run continues from. */
@@ -129,6 +134,7 @@ export async function prepareTraining<C extends TrainingCommand>(
       },
       startedAt: wallClock(text.now),
       sharedSystemPrompt: sharedSystemPrompt(prompts),
+      ...given({ hasOneSection: hasOneSection(spec.tasks) || undefined, toolNames: toolNamesOf(prompts) }),
       origins: {
         code: rewardChecksums(rows.tasks, [...(settings.rewardFuncs ?? []), ...(settings.tools ?? [])]),
         weights,

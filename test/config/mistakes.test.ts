@@ -23,9 +23,16 @@ describe("a command line", () => {
   });
 
   it("has all its mistakes listed at once", () => {
-    expect(() => parsed("train", "--thougts 4 --beta x --num_generations 8 --output_dir=o --no-thinking")).toThrow(
+    expect(() =>
+      parsed("train", "--thougts 4 --beta x --max_completion_length 8 --output_dir=o --no-thinking"),
+    ).toThrow(
       /5 problems.*'--thougts'. Did you mean --thoughts.*in a recipe.*--out\?.*--no-think\?.*`beta` cannot be 'x'/s,
     );
+  });
+
+  it("lets --num-generations replace the thoughts of a recipe or of an earlier flag", () => {
+    for (const before of [file("a.yaml", "thoughts: 8"), "--thoughts 8"])
+      expect(parsed("train", `${before} --num-generations 16`).options).toEqual({ numGenerations: 16 });
   });
 
   it("takes JSON, and text that looks like a flag", () => {

@@ -4,6 +4,7 @@ import { describe, expect, it } from "vitest";
 import { parseSettings } from "../../src/config/options.js";
 import { readRecipe } from "../../src/config/recipe.js";
 import { TRL_DEFAULTS } from "../../src/config/trl-keys.js";
+import { resolve } from "../../src/setup/resolve.js";
 import { learningRateAt } from "../../src/train/schedule.js";
 import { file } from "../support/files.js";
 
@@ -66,8 +67,7 @@ describe("a TRL recipe", () => {
       evalData: "org/rows:default:test",
       columns: { prompt: "problem" },
       dtype: "bfloat16",
-      algorithm: "grpo",
-      thoughts: 16,
+      numGenerations: 16,
       promptsPerStep: 4,
       maxThoughtTokens: 768,
       maxAnswerTokens: 256,
@@ -86,7 +86,7 @@ describe("a TRL recipe", () => {
       "save_strategy",
       "use_bnb_nested_quant",
       "comet_ml",
-      "beta: 0",
+      "loss_type: dapo",
     ]) {
       expect(said).toContain(word);
     }
@@ -121,10 +121,10 @@ reward_funcs: [accuracy, format]\npush_to_hub: true`;
       /"lerning_rate". Did you mean "learning_rate"\?$/,
       /unknown setting "zzz".$/,
       /where to find accuracy, format/,
-      /num_generations cannot be many/,
       /bnb_4bit_quant_type cannot be fp4/,
       /min_p: 0.1 is not supported/,
       /`lossType` cannot be 'bnpo'/,
+      /`numGenerations` cannot be 'many'/,
       /`beta` cannot be -1/,
     ];
     const message = expect.toSatisfy(
@@ -139,14 +139,27 @@ reward_funcs: [accuracy, format]\npush_to_hub: true`;
     [{ thoughts: 2 }, { algorithm: "grpo-ma", thoughts: 2, answers: 8 }],
     [{ think: false }, { thoughts: 16, maxAnswerTokens: 100 }],
     [{ maxAnswerTokens: 10 }, { maxThoughtTokens: 90 }],
-  ])("keeps its group and its length with the flags %j", (flags, wanted) => {
-    expect(read("num_generations: 16\nmax_completion_length: 100", flags).settings).toMatchObject(wanted);
+    [{}, { algorithm: "grpo", thoughts: 16 }],
+    [
+      { think: false, branchAfter: ["result"] },
+      { algorithm: "grpo-ma", thoughts: 4, answers: 4 },
+    ],
+    [{ think: false, thoughts: 2 }, { thoughts: 2 }],
+  ])("keeps its group and its length with the flags %j", async (flags, wanted) => {
+    const path = file("a.yaml", `${NAMES}task: arithmetic\nnum_generations: 16\nmax_completion_length: 100`);
+    const { settings } = await resolve("train", { ...readRecipe(path, "train", { flags }), ...flags }, () => {});
+    expect(settings).toMatchObject(wanted);
   });
 
   it("gives cispo its bound from epsilon_high, which a recipe of ours does not", () => {
     const text = "loss_type: cispo\nepsilon_high: 3\n";
-    expect(read(`${text}num_generations: 4`).settings.cispoCap).toBe(3);
+    expect(read(`${text}bf16: true`).settings.cispoCap).toBe(3);
     expect(read(text)).toMatchObject({ settings: { cispoCap: 5 }, said: "" });
+  });
+
+  it("has TRL's batch of 8 responses if it gives none, which a recipe of ours does not", () => {
+    expect(read("bf16: true\nnum_generations: 4").settings.promptsPerStep).toBe(2);
+    expect(read("num_generations: 4").said).toBe("");
   });
 
   it("counts sft's batch in rows", () => {

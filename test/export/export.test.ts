@@ -10,6 +10,8 @@ import { openChat } from "../../src/model/chat/chat.js";
 import { ChatTemplate } from "../../src/model/chat/template.js";
 import { openModel } from "../../src/model/hub/model.js";
 import { silent } from "../../src/util/events.js";
+import program from "../serve/program.mjs";
+import { add, toolModel } from "../support/episodes.js";
 import { dataFile, edited, file, fixture, json, scratch } from "../support/files.js";
 import { collector, letters, ROWS, smallRun } from "../support/runs.js";
 
@@ -174,6 +176,34 @@ describe("GGUF", () => {
       "general.file_type": 7,
       "tokenizer.ggml.pre": "qwen2",
     });
+  });
+
+  const besides = async (changes) => {
+    const { messages, onProgress } = collector();
+    const { out } = await exportModel(
+      { model: await trained(changes), format: "gguf", out: scratch("m.gguf") },
+      { onProgress },
+    );
+    const [modelfile, card] = ["Modelfile", "README.md"].map((end) => readFileSync(out.replace(/gguf$/, end), "utf8"));
+    return { said: messages.join(), modelfile, card };
+  };
+
+  it.each([
+    ["a task's", { ...letters, tools: { add } }],
+    ["a program's", program],
+  ])("names %s tools in the card, and says that Ollama will not call them", async (_, task) => {
+    const { said, card, modelfile } = await besides({ model: toolModel(), task, maxTurns: 3, promptsPerStep: 1 });
+    expect(card).toContain("these tools: `add`.");
+    for (const text of [said, card]) expect(text).toContain("Ollama will not call");
+    expect(modelfile).not.toContain("num_ctx");
+  });
+
+  it("gives Ollama a context that holds the run's conversations", async () => {
+    const long = edited(model, { "config.json": { max_position_embeddings: 9000 } });
+    const data = [{ question: "ab ".repeat(1400) }];
+    const { said, modelfile } = await besides({ model: long, data, promptsPerStep: 1 });
+    expect(said).toMatch(/^The run's conversations reach 4\d\d\d tokens/);
+    expect(modelfile).toContain("PARAMETER num_ctx 8192");
   });
 
   const otherSplit = { "tokenizer.json": { pre_tokenizer: { type: "Whitespace" } } };

@@ -73,7 +73,7 @@ test.each([
   [[[4, 2]], { messages: [] }, [], "GRPO-MA, with K = 4 first turns a prompt and M = 2 continuations after a result"],
   [[[4, 2]], {}, [], "GRPO-MA, with K = 4 thoughts a prompt and M = 2 answers a thought"],
   [[[3, 2, 3]], {}, [], "K = 3 thoughts a prompt and M = 2 × 3 answers"],
-  [[[8], [6]], {}, [{ step: 1, thoughts: 12 }], "GRPO, with K = 6 to 12 responses a prompt"],
+  [[[8], [6]], {}, [{ step: 1, thoughts: 12 }], "GRPO, with 6 to 12 responses a prompt"],
 ])("a page gives the shape of the trees %j, whatever the settings say", (shapes, turn, metrics, words) => {
   const rollouts = shapes.map((widths) => {
     const tree = generatedTree(widths, String);
@@ -240,7 +240,7 @@ describe("a run's opening sentences", () => {
     [() => ({}), []],
     [
       () => ({ frac_reward_zero_std: 0.9, no_zero_rate: 0.1 }),
-      [/flat.*90%.*no success.*--thoughts 8 --resample-rounds 2/],
+      [/flat.*90%.*no success.*--num-generations 8 --resample-rounds 2/],
     ],
     [() => ({ frac_reward_zero_std: 0.9, no_zero_rate: 1, "rewards/accuracy/mean": 0.95 }), [/harder rows/]],
     [(step) => ({ frac_reward_zero_std: Number(step < 20), "thoughts/unclosed_ratio": Number(step < 20) }), []],

@@ -1,8 +1,8 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, it } from "vitest";
-import { score, train } from "../../src/index.js";
-import { lines } from "../support/files.js";
+import { exportModel, inspect, score, train } from "../../src/index.js";
+import { json, lines, scratch } from "../support/files.js";
 import { collector, contentOf, letters, smallRun } from "../support/runs.js";
 
 const task = { ...letters, sections: [] };
@@ -36,4 +36,29 @@ it("trains as --no-think does, writes no tag even when guided, and resumes", asy
 
 it("refuses to split a response that has no tags", async () => {
   await expect(train(smallRun({ task, answers: "auto" }))).rejects.toThrow("has no tags to split a response at");
+});
+
+it("takes `numGenerations`, and speaks of no thought in its messages, its report or its card", async () => {
+  const { messages, onProgress } = collector();
+  const plain = { task, thoughts: undefined, answers: undefined, maxThoughtTokens: undefined, numGenerations: 5 };
+  const first = await train(smallRun({ ...plain, maxSteps: 1, validationSplit: 2 }), { onProgress });
+  expect(lines(first.out, "rollouts.jsonl").map(({ tree }) => tree.children.length)).toEqual([5, 5]);
+  await train(smallRun({ ...plain, maxSteps: 1, model: first.out }), { onProgress });
+  const idle = collector();
+  await inspect(smallRun({ ...plain, maxThoughtTokens: 6 }), idle);
+  expect(idle.messages).toContain("`maxThoughtTokens` has no effect on this task, whose responses have only one part.");
+  const { out } = await exportModel({ model: first.out, out: scratch("merged") });
+  const page = readFileSync(join(first.out, "report.html"), "utf8");
+  const shown = page.replace(/<(script|style).*?<\/\1>|<details class="settings">.*?<\/details>|<[^>]*>/gs, "");
+  const card = readFileSync(join(out, "README.md"), "utf8");
+  expect(card).toMatch(/with GRPO by.*`numGenerations` \| `5`/s);
+  expect(
+    [...messages, shown, card.replace('"enable_thinking"', "")].join().match(/.{0,40}(thought|think)/gi),
+  ).toBeNull();
+});
+
+it("does not take the thought from a later run whose task has one", async () => {
+  const first = await train(smallRun({ task, maxSteps: 1 }));
+  const next = await train(smallRun({ model: first.out, maxSteps: 1 }));
+  expect(json(next.out, "config.json").think).toBe(true);
 });

@@ -2,7 +2,7 @@
 import { z } from "zod";
 import { option, phrase } from "../../util/phrase.js";
 import { needsTask } from "./data-settings.js";
-import { type Idleness, idleWith, off, on, positive, type Rules, setting, whole } from "./setting.js";
+import { type Idleness, idleWith, off, on, positive, type Rules, setting, whole, withNoThought } from "./setting.js";
 
 const FORM: Rules = { inherit: ["form"] };
 const CODE: Rules = { isPath: true, perRank: true, inherit: ["task"] };
@@ -64,7 +64,7 @@ export const responses = {
   ),
   maxThoughtTokens: setting(whole(1).default(768), "Most tokens sampled for a thought", {
     ...FORM,
-    idle: [idleWith("think", false)],
+    idle: [withNoThought],
   }),
   maxAnswerTokens: setting(whole(1).default(256), "Most tokens sampled for an answer", FORM),
   ...episodes,

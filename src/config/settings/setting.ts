@@ -50,6 +50,10 @@ export function idleWith(key: string, value: unknown): (settings: JsonObject) =>
   return (settings) => settings[key] === value && phrase`with ${option(key, value)}`;
 }
 
+/** The setting is about thoughts, and responses have none. `hasOneSection` is set where the task decided that, and not the user. */
+export const withNoThought: Idleness = (settings) =>
+  settings.hasOneSection ? "on this task, whose responses have only one part" : idleWith("think", false)(settings);
+
 /** The setting has an effect only when `key` has this value. */
 export function needs(key: string, value: unknown): Idleness {
   return (settings) => key in settings && settings[key] !== value && phrase`without ${option(key, value)}`;

@@ -11,12 +11,12 @@ import type { ModelFiles } from "../../model/hub/model.js";
 import { longestSequence } from "../../policy/load.js";
 import { blame, UserError } from "../../util/errors.js";
 import type { Notify } from "../../util/events.js";
-import { note } from "../../util/events.js";
+import { note, warning } from "../../util/events.js";
 import { writeText } from "../../util/files.js";
 import { option, phrase } from "../../util/phrase.js";
 import { bakedTemplate } from "../baked-template.js";
 import { modelCard } from "../model-card.js";
-import { modelfile, type Render } from "../modelfile.js";
+import { modelfile, ollamaCaveats, type Render } from "../modelfile.js";
 import type { Usage } from "../usage.js";
 import { unsupported } from "./gguf-decoder.js";
 import { ggufFamilyOf } from "./gguf-families.js";
@@ -82,6 +82,7 @@ export function planGguf(
     "grpo_ma.system_prompt": usage.systemPrompt === undefined ? undefined : text(usage.systemPrompt),
   };
   const names = { model: basename(out), modelfile: basename(modelfilePath) };
+  for (const caveat of ollamaCaveats(usage)) notify(warning(caveat));
   const stops = stopIds.map((id) => tokenizer.decode([id]));
 
   return async (model) => {

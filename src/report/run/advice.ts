@@ -75,7 +75,8 @@ responses, which teaches nothing.`;
   if (accuracy > 0.8 && accuracy <= 1)
     return { text: markup`${fact} The model gets most of them right, so train on harder rows.` };
   const remedy = {
-    thoughts: 2 * (run.method?.widths[0] ?? run.setting("thoughts")),
+    [run.method?.name === "GRPO-MA" || run.config.answers === "auto" ? "thoughts" : "numGenerations"]:
+      2 * (run.method?.widths[0] ?? run.setting("thoughts")),
     resampleRounds: run.setting("resampleRounds") + 2,
   };
   const easier = markup`Most prompts had no success: add easier rows or a reward for partial success, or begin with ${code("grpo-ma sft")}. `;

@@ -89,7 +89,7 @@ export function signalCharts(run: RunFacts): Chart[] {
         "flat groups": "frac_reward_zero_std",
         inconsistency: "inconsistency_rate",
       }),
-      "A group is all the answers to one prompt. These are the shares of groups that earned some accuracy reward, of groups whose rewards were all equal, and of answers pushed the other way from their thought.",
+      `A group is all the responses to one prompt. NoZeroRate is the share of groups that earned some accuracy reward, and a flat group's rewards were all equal.${history.metrics.has("inconsistency_rate") ? " Inconsistency is the share of answers pushed the other way from their thought." : ""}`,
     ),
     metricChart(run, "Each reward", rewards.length > 1 ? rewards : []),
   ];

@@ -19,7 +19,7 @@ import { conclusionsOf } from "./verdict.js";
 function methodText({ config, method }: RunFacts): string | undefined {
   if (!method) return config.command === "sft" ? SFT : undefined;
   const { name, K, M, splitsTurns } = method;
-  if (name === "GRPO") return `GRPO, with K = ${K} responses a prompt`;
+  if (name === "GRPO") return `GRPO, with ${K} responses a prompt`;
   return splitsTurns
     ? `${name}, with K = ${K} first turns a prompt and M = ${M} continuations after a result`
     : `${name}, with K = ${K} thoughts a prompt and M = ${M} answers a thought`;
