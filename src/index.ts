@@ -21,6 +21,7 @@ export { type ServeOptions, type Server, serve } from "./commands/serve.js";
 export { type SftOptions, sft } from "./commands/sft.js";
 export { type TrainOptions, train } from "./commands/train.js";
 export type { WrittenMessage } from "./model/chat/message.js";
+export type { FunctionCall } from "./model/chat/row-calls.js";
 export {
   answerAdvantageVariance,
   type SimulationOptions,
@@ -33,6 +34,7 @@ export type { RunResult } from "./run/run-result.js";
 export type { Environment, McpServer, Situation, Tool, ToolContext } from "./scoring/agents/tool.js";
 export { defineTask } from "./scoring/define-task.js";
 export { groupJudge, type JudgeOptions } from "./scoring/judge.js";
+export { matchCalls } from "./scoring/match-calls.js";
 export type {
   Message,
   Reward,

@@ -3,6 +3,7 @@
 import type { ResponseSettings } from "../config/schema.js";
 import type { Size } from "../images/picture.js";
 import type { Chat } from "../model/chat/chat.js";
+import { readRowCalls } from "../model/chat/row-calls.js";
 import type { Agent } from "../scoring/agents/agent.js";
 import { moveCoordinates } from "../scoring/coordinates.js";
 import { imageSizes, type Response, type TaskRow } from "../scoring/rewards/call.js";
@@ -62,7 +63,7 @@ export function responseOf(prompt: Prompt, path: readonly TreeNode[], chat: Samp
   const sampled = (): string => tokenizer.decode(path.at(-1)?.finish === "eos" ? tokens.slice(0, -1) : tokens);
   const completion = inPixels(end?.completion ?? started + sampled());
   const turns = end && path.flatMap((node) => node.messages ?? []);
-  const response = writtenResponse(prompt, { completion, turns, state: end?.[OUTCOME] });
+  const response = writtenResponse(prompt, { completion, turns, state: end?.[OUTCOME] }, chat);
   const run = end?.[PROGRAM];
   if (run) {
     const messages = structuredClone([...run.opening, ...(turns ?? [])]);
@@ -75,16 +76,35 @@ export function responseOf(prompt: Prompt, path: readonly TreeNode[], chat: Samp
   };
 }
 
+/** Reads a turn's calls of the row's own tools: in the form of `chat`'s template, or with no `chat` in any known form. */
+export function rowCallsIn(
+  turn: string,
+  { templateKwargs }: TaskRow,
+  chat?: SamplerChat,
+): ReturnType<typeof readRowCalls> | undefined {
+  const tools = templateKwargs?.tools as object[] | undefined;
+  return tools && readRowCalls(turn, tools, chat?.dialogue?.([], templateKwargs).support?.reader);
+}
+
 /** A response that is known by its text. `turns` are an episode's messages after the prompt. */
 export function writtenResponse(
   source: TaskRow,
   { completion, turns, state }: Pick<Sample, "completion" | "state"> & Pick<Response, "turns">,
+  chat?: SamplerChat,
 ): Response {
   const parts = splitResponse(completion, source.task.sections);
   // The messages are copied, since siblings share their earlier messages and a reward may change what it is given.
   const own = turns ? structuredClone(turns) : [{ role: "assistant", content: completion }];
   const messages = [...source.messages.map((message) => ({ ...message })), ...own];
-  const sample = { row: source.row, ...parts, completion, images: imageSizes(source), messages };
+  const calls = turns ? undefined : rowCallsIn(completion, source, chat)?.calls;
+  const sample = {
+    row: source.row,
+    ...parts,
+    completion,
+    images: imageSizes(source),
+    messages,
+    ...(calls && { calls }),
+  };
   return { source, sample: state === undefined ? sample : { ...sample, state }, tokens: [], turns };
 }
 

@@ -2,6 +2,7 @@
 import type { Command, SettingsInput, TaskSettings } from "../config/schema.js";
 import type { ImageInput, Mark, Size } from "../images/picture.js";
 import type { Message, WrittenMessage } from "../model/chat/message.js";
+import type { FunctionCall } from "../model/chat/row-calls.js";
 import type { JsonObject } from "../util/files.js";
 import type { Environment, McpServer, Situation, Tool, Untyped } from "./agents/tool.js";
 
@@ -24,6 +25,8 @@ export interface Sample<Row = AnyRow> {
   images: Size[];
   /** The whole conversation: the prompt, the model's turns, and what tools and `respond` said. */
   messages: Message[];
+  /** The response's calls of the row's `tools`, if the row has some and the task runs none. Empty if one cannot be read. */
+  calls?: FunctionCall[];
   /** What the episode left of the task's `environment`. */
   state?: Untyped;
   /** What the task's `rollout` returned. */
