@@ -39,19 +39,22 @@ interface Summary {
   max: number;
 }
 
-/** The summaries of one node, which ranks exchange to compute the step's metrics. */
-export type MismatchTally = Record<"gap" | "ratio" | "modified", Summary>;
+/** The summaries of one node, which ranks exchange to compute the step's metrics. A stale node has no importance weights. */
+export type MismatchTally = { gap: Summary; ratio?: Summary; modified?: Summary };
+
+const summary = (values: number[]): Summary => ({
+  count: values.length,
+  sum: sum(values),
+  min: -largest(values.map((value) => -value)),
+  max: largest(values),
+});
+
+export const gapSummary = (node: Mismatch): Summary => summary(gapsOf(node).map(Math.abs));
 
 export function mismatchTally(node: Mismatch, settings: MismatchSettings): MismatchTally {
-  const summary = (values: number[]): Summary => ({
-    count: values.length,
-    sum: sum(values),
-    min: -largest(values.map((value) => -value)),
-    max: largest(values),
-  });
   const ratios = ratiosOf(node, settings);
   return {
-    gap: summary(gapsOf(node).map(Math.abs)),
+    gap: gapSummary(node),
     ratio: summary(ratios.map(({ bounded }) => bounded)),
     modified: summary(ratios.map(({ raw, bounded }) => Number(raw !== bounded))),
   };
@@ -69,16 +72,17 @@ export const MEAN_GAP = "sampling/sampling_logp_difference/mean";
 export function mismatchMetrics(tallies: readonly MismatchTally[], settings: MismatchSettings): Metrics {
   if (tallies.length === 0) return {};
   const all = (part: keyof MismatchTally, statistic: keyof Summary): number[] =>
-    tallies.map((tally) => tally[part][statistic]);
+    tallies.flatMap((tally) => tally[part]?.[statistic] ?? []);
   const mean = (part: keyof MismatchTally): number => sum(all(part, "sum")) / sum(all(part, "count"));
   return {
     [MEAN_GAP]: mean("gap"),
     "sampling/sampling_logp_difference/max": largest(all("gap", "max")),
-    ...(settings.vllmImportanceSamplingCorrection && {
-      "sampling/importance_sampling_ratio/min": all("ratio", "min").reduce((a, b) => Math.min(a, b)),
-      "sampling/importance_sampling_ratio/mean": mean("ratio"),
-      "sampling/importance_sampling_ratio/max": largest(all("ratio", "max")),
-      "sampling/frac_modified_importance_sampling_ratio": mean("modified"),
-    }),
+    ...(settings.vllmImportanceSamplingCorrection &&
+      tallies.some(({ ratio }) => ratio) && {
+        "sampling/importance_sampling_ratio/min": all("ratio", "min").reduce((a, b) => Math.min(a, b)),
+        "sampling/importance_sampling_ratio/mean": mean("ratio"),
+        "sampling/importance_sampling_ratio/max": largest(all("ratio", "max")),
+        "sampling/frac_modified_importance_sampling_ratio": mean("modified"),
+      }),
   };
 }

@@ -11,6 +11,7 @@ import { Episode } from "./episode.js";
 import type { Prompt, PromptTree } from "./responses.js";
 import type { Stage } from "./stages.js";
 import { stagesOf } from "./stages.js";
+import type { ServedAdapter } from "./vllm/vllm-server.js";
 
 /** How many nodes lie under each node of the level above: [K, M] in the paper. A level that is left out has one. */
 export type TreeShape = readonly number[];
@@ -36,9 +37,11 @@ export interface SampleOptions<Result> {
   memory?: SamplingLimits;
   /** The local sampler leaves the images' features here for the trainer. By default they last for one pass. */
   images?: ImageFeatures;
+  /** A vLLM server samples from this adapter, in place of the present weights. */
+  adapter?: ServedAdapter;
 }
 
-/** One sampler serves a model for as long as that is open, and always samples from its present weights. */
+/** One sampler serves a model for as long as that is open, and samples from its present weights. */
 export interface Sampler {
   /** Gives one tree for each prompt, in order. A call that is made while others are under way is decoded with them. */
   sample<P extends SampleRequest>(

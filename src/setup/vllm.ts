@@ -49,14 +49,21 @@ interface ServingInputs {
   notify: Notify;
 }
 
+/** A tree that is sampled ahead takes its old log-probabilities from the server. */
+const samplesAhead = (settings: Settings<"train">): boolean =>
+  settings.stepsPerGeneration > 1 || settings.maxStaleness > 0;
+
 /**
  * Which log-probabilities to ask the server for. The trainer's apply the temperature and no top-k or top-p, where the
  * server's apply all of them ("processed") or none ("raw").
  */
-function logprobsFor({ temperature, topK, topP, stepsPerGeneration }: Settings<"train">): ServerNeeds["logprobs"] {
+function logprobsFor(settings: Settings<"train">): ServerNeeds["logprobs"] {
+  const { temperature, topK, topP } = settings;
   if (topK === 0 && topP === 1) return temperature === 1 ? undefined : "processed";
   if (temperature === 1) return "raw";
-  const otherwise = stepsPerGeneration > 1 ? phrase` and leave out ${option("stepsPerGeneration")}` : "";
+  const otherwise = samplesAhead(settings)
+    ? phrase` with neither ${option("stepsPerGeneration")} nor ${option("maxStaleness")}`
+    : "";
   throw new UserError(
     phrase`With ${option("topK")} or ${option("topP")} and a ${option("temperature")} other than 1, vLLM's
         log-probabilities are not those that the loss needs. Leave one of them out, or pass
@@ -84,15 +91,22 @@ function needsOf(inputs: ServingInputs): ServerNeeds {
       phrase`${option("vllmImportanceSamplingClipMin")} must be below ${option("vllmImportanceSamplingClipMax")}.`,
     );
   }
-  // A tree that is sampled ahead takes its old log-probabilities from the server.
-  const usesLogprobs = settings.vllmImportanceSamplingCorrection || settings.stepsPerGeneration > 1;
+  const usesLogprobs = settings.vllmImportanceSamplingCorrection || samplesAhead(settings);
   const logprobs = usesLogprobs ? logprobsFor(settings) : undefined;
   return {
     repository: stored.files.repository,
     loraRank: lora.rank,
+    adapters: Math.ceil(settings.maxStaleness / (settings.stepsPerGeneration * settings.numIterations)) + 1,
     adaptsHead: modulesOf(inputs).includes(HEAD_MODULE),
     logprobs,
   };
+}
+
+/** An adapter that stays on the server, however the weights change, until this is disposed. */
+export interface HeldAdapter extends Disposable {
+  adapter: ServedAdapter;
+  /** Aborts when the run ends. */
+  signal: AbortSignal;
 }
 
 /** Keeps the server on the weights that are being trained. After an update, the next sample first sends the adapter. */
@@ -100,7 +114,9 @@ export class AdapterSync implements Disposable {
   readonly server: VllmServer;
   private readonly folder: string;
   private run: string = randomUUID();
-  private written?: string;
+  /** The adapters in the folder, by name, each with the number of its holds. */
+  private readonly written = new Map<string, number>();
+  private readonly ended = new AbortController();
 
   constructor(private readonly inputs: ServingInputs) {
     const { settings, stored, prompts, evalSets, notify } = inputs;
@@ -116,17 +132,33 @@ export class AdapterSync implements Disposable {
     this.run = must((await ranks.gather(this.run))[0]);
   }
 
-  /** The first rank that needs the adapter writes it. By then no rank uses the one before, since all meet at an update. */
+  /** The first rank that needs the adapter writes it. By then no rank uses an earlier one that is not held, since all meet at an update. */
   async adapterOf({ policy, optimizer }: Learner): Promise<ServedAdapter> {
     const { stored } = this.inputs;
     const name = `grpo-ma-${this.run}-${optimizer.updates}`;
     const path = resolve(this.folder, name);
-    if (path !== this.written) this.removeWritten();
+    const unused = [...this.written].flatMap(([other, holds]) => (other !== name && holds === 0 ? [other] : []));
+    for (const other of unused) {
+      this.written.delete(other);
+      await this.server.unload(other);
+      this.remove(other);
+    }
     await blameAsync(phrase`Cannot write the adapter for vLLM in ${option("vllmAdapterFolder")}`, () =>
       cachedFolder(path, silent, async (folder) => writeAdapter(folder, must(policy.adapter), stored.files, 0)),
     );
-    this.written = path;
+    this.written.set(name, this.written.get(name) ?? 0);
     return { name, path, policyVersion: optimizer.updates };
+  }
+
+  /** Puts the present weights on the server, for sampling that goes on while they are updated. */
+  async hold(learner: Learner, stop: AbortSignal): Promise<HeldAdapter> {
+    const signal = AbortSignal.any([stop, this.ended.signal]);
+    const adapter = await this.adapterOf(learner);
+    await this.server.send(adapter, signal);
+    const count = (change: number): void =>
+      void this.written.set(adapter.name, must(this.written.get(adapter.name)) + change);
+    count(1);
+    return { adapter, signal, [Symbol.dispose]: () => count(-1) };
   }
 
   /**
@@ -161,13 +193,14 @@ export class AdapterSync implements Disposable {
     throw new UserError(this.server.client.advice(fault));
   }
 
-  private removeWritten(): void {
-    if (this.written) rmSync(this.written, { recursive: true, force: true });
+  private remove(name: string): void {
+    rmSync(resolve(this.folder, name), { recursive: true, force: true });
   }
 
   [Symbol.dispose](): void {
+    this.ended.abort();
     this.server[Symbol.dispose]();
-    this.removeWritten();
+    for (const name of this.written.keys()) this.remove(name);
   }
 }
 

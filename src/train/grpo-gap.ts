@@ -3,12 +3,15 @@
  * checks both on the real model at every step, at no cost.
  */
 import type { Settings } from "../config/schema.js";
-import { gapsOf, MEAN_GAP, mismatchMetrics, mismatchTally, ROUNDING_GAP } from "../objective/mismatch.js";
+import { gapSummary, gapsOf, MEAN_GAP, mismatchMetrics, mismatchTally, ROUNDING_GAP } from "../objective/mismatch.js";
 import type { Term } from "../objective/terms.js";
 import type { TrainableModel } from "../setup/model.js";
 import { must, UserError } from "../util/errors.js";
 import { type Metrics, sum } from "../util/numbers.js";
 import { option, phrase } from "../util/phrase.js";
+
+/** The log-probabilities of each term under the present weights. */
+export type LogProbs = ReadonlyMap<Term, number[]>;
 
 /** The mean gap over all ranks' `trees`, from a new pass that has no dropout. */
 async function gapWithoutDropout(trees: Term[][], temperature: number, model: TrainableModel): Promise<number> {
@@ -55,21 +58,24 @@ async function checkLocalSampler(
 
 /**
  * Gives the metrics of the gap for this rank's `terms` and the others', and throws if it shows that sampler and trainer
- * run different models. `isNew` is whether this step sampled the terms, since a reused rollout has been checked.
+ * run different models. There is no `present` for a reused rollout, which has been checked.
  */
 export async function checkedGap(
   terms: readonly Term[][],
+  present: LogProbs | undefined,
   settings: Settings<"train">,
   model: TrainableModel,
-  isNew: boolean,
 ): Promise<Metrics> {
-  const own = terms.flat().flatMap(({ old, decoded, sampled = decoded }) => {
-    return sampled ? mismatchTally({ old: must(old), sampled }, settings) : [];
+  const own = terms.flat().flatMap((term) => {
+    const { old, decoded, sampled = decoded } = term;
+    if (sampled) return mismatchTally({ old: must(old), sampled }, settings);
+    // A server may be exchanged at any time, so its stale trees are compared too. Their gap includes the lag.
+    return model.vllm && present ? { gap: gapSummary({ old: must(present.get(term)), sampled: must(old) }) } : [];
   });
   const vllmImportanceSamplingCorrection = settings.useVllm && settings.vllmImportanceSamplingCorrection;
   const tallies = (await model.ranks.gather(own)).flat();
   const metrics = mismatchMetrics(tallies, { ...settings, vllmImportanceSamplingCorrection });
-  const gap = isNew ? (metrics[MEAN_GAP] ?? 0) : 0;
+  const gap = present ? (metrics[MEAN_GAP] ?? 0) : 0;
   if (model.vllm) await model.vllm.checkModel(gap, terms.flat(), model);
   else await checkLocalSampler(gap, terms, settings, model);
   return metrics;

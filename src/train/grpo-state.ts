@@ -38,6 +38,16 @@ export const grpoState = z.object({
       metrics,
     })
     .optional(),
+  /** What `maxStaleness` has ordered from the server for later steps. The trees are not kept, since they may be unfinished. */
+  orders: z
+    .array(
+      z.object({
+        step: z.number(),
+        shape: numbers,
+        prompts: z.array(z.object({ position: z.number(), key: z.array(z.union([z.string(), z.number()])) })),
+      }),
+    )
+    .optional(),
   /** The latest rollout, if `numIterations` has later steps train on it again. */
   rollout: z
     .object({

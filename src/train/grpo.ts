@@ -9,7 +9,7 @@ import { policyLoss } from "../objective/loss.js";
 import { type ShapeChooser, shapeChooser } from "../objective/shape/chooser.js";
 import { type Term, termsOf } from "../objective/terms.js";
 import { byTerm } from "../policy/micro-batches.js";
-import type { Prompt, Prompts, PromptTree } from "../rollout/responses.js";
+import type { Prompts, PromptTree } from "../rollout/responses.js";
 import type { TreeShape } from "../rollout/sampler.js";
 import { levelLimits, limitsOf } from "../rollout/stages.js";
 import { leaves } from "../rollout/tree.js";
@@ -18,20 +18,19 @@ import { must } from "../util/errors.js";
 import { type Notify, warning } from "../util/events.js";
 import { type JsonObject, validate } from "../util/files.js";
 import { type Metrics, sum } from "../util/numbers.js";
-import { checkedGap } from "./grpo-gap.js";
+import { checkedGap, type LogProbs } from "./grpo-gap.js";
 import { FLAT_ROLLOUTS, flatWarning, lossMetrics, lossSums, treeLines, treeMetrics } from "./grpo-log.js";
 import { type GrpoState, grpoState, type Rollout } from "./grpo-state.js";
 import type { Method, StepRecord, Stopwatch } from "./method.js";
-import { type Optimizer, PromptQueue, type QueuedPrompt } from "./schedule.js";
-import { TreeSampler, type TreeSource } from "./tree-sampling.js";
+import { type Optimizer, PromptQueue } from "./schedule.js";
+import type { TreeSource } from "./tree-sampling.js";
+import { type Generation, type Order, TreeSupply, type Trees } from "./tree-supply.js";
 
 export interface GrpoInputs extends TreeSource {
   settings: Settings<"train">;
   prompts: Prompts;
   notify: Notify;
 }
-
-type Trees = PromptTree<Prompt & Pick<QueuedPrompt, "position">>[];
 
 /** A group is flat if all its answers have one reward, which leaves nothing to learn from. */
 const isFlat = ({ tree }: PromptTree): boolean => leaves(tree).every((leaf) => leaf.advantage === 0);
@@ -41,7 +40,7 @@ export class Grpo implements Method {
   private readonly state: GrpoState;
   private readonly queue: PromptQueue;
   private readonly shapes: ShapeChooser;
-  private readonly trees: TreeSampler;
+  private readonly supply: TreeSupply;
   /** The new trees of the latest step. A step that reused a rollout has none. */
   sampled: Trees = [];
 
@@ -56,23 +55,26 @@ export class Grpo implements Method {
     this.state = validate(grpoState, progress, "The checkpoint");
     this.queue = new PromptQueue(inputs.prompts, inputs.settings.seed, this.state.drawn);
     this.shapes = shapeChooser(inputs.settings, this.state);
-    this.trees = new TreeSampler(inputs, model);
+    this.supply = new TreeSupply(inputs, model, this.state, this);
   }
 
   async step(step: number, stopwatch: Stopwatch): Promise<StepRecord> {
     const { settings, state, model } = this;
     stopwatch.expect("sample", "score", "reference");
 
+    // With `maxStaleness`, a server samples for the next steps while this one computes.
+    await this.supply.sampleAhead(step, stopwatch);
     // Sample and score trees, unless an earlier step has left a rollout to train on again.
-    this.sampled = state.rollout ? [] : await this.sampleTrees(step, stopwatch);
+    const taken = state.rollout ? undefined : await this.supply.take(step, stopwatch);
+    this.sampled = taken?.trees ?? [];
     // Make each thought and each answer a term of the loss, with its advantage and its weight.
-    const rollout = state.rollout ?? { ...this.weighedTerms(this.sampled), metrics: this.observe(this.sampled) };
+    const rollout = state.rollout ?? { ...this.weighedTerms(this.sampled), metrics: this.observe(must(taken)) };
     const lines = await treeLines(step, this.sampled, settings.numIterations, this.inputs.chat, model.ranks);
     const terms = this.ownTerms(rollout);
     // Compute the reference's log-probabilities, and then the gradient of the loss.
     if (settings.beta > 0) await stopwatch.time("reference", () => this.addReference(terms));
-    const loss = await this.backward(step, terms);
-    const mismatch = await this.compareWithSampler(terms);
+    const { loss, present } = await this.backward(step, terms);
+    const mismatch = await this.compareWithSampler(terms, present);
     // Each rollout serves `numIterations` steps.
     state.rollout = step % settings.numIterations === 0 ? undefined : { ...rollout, terms: await this.allTerms(terms) };
     // Update the weights.
@@ -81,33 +83,22 @@ export class Grpo implements Method {
     return { metrics: { ...loss, ...mismatch, ...rollout.metrics, ...update, num_tokens: state.tokens }, ...lines };
   }
 
-  /** Gives the trees of the step's prompts. With `stepsPerGeneration`, an earlier step may have sampled them. */
-  private async sampleTrees(step: number, stopwatch: Stopwatch): Promise<Trees> {
-    const { settings, state } = this;
-    if (state.ahead) {
-      const taken = state.ahead.trees.splice(0, settings.promptsPerStep);
-      return taken.map(({ position, tree }) => ({ prompt: { ...this.inputs.prompts.at(position), position }, tree }));
-    }
-    // The shape is [K, M]. It comes from the settings, or `auto` chooses it from the earlier rollouts.
-    const shape = this.shapes.shape();
-    const trees = await this.generate(settings.stepsPerGeneration * settings.promptsPerStep, shape, step, stopwatch);
-    const later = trees.slice(settings.promptsPerStep).map(({ prompt, tree }) => ({ position: prompt.position, tree }));
-    state.ahead = { trees: later, shape: [...shape], metrics: this.shapes.learn(trees) };
-    return trees.slice(0, settings.promptsPerStep);
+  /** Chooses the next prompts, and the shape [K, M]. That comes from the settings, or with `auto` from earlier rollouts. */
+  order(step: number): Order {
+    const { stepsPerGeneration, promptsPerStep } = this.settings;
+    return { step, shape: this.shapes.shape(), prompts: this.queue.take(step, stepsPerGeneration * promptsPerStep) };
   }
 
-  /** Samples a tree for each of the next `count` prompts, and resamples the flat ones. */
-  private async generate(count: number, shape: TreeShape, step: number, stopwatch: Stopwatch): Promise<Trees> {
-    const { resampleRounds } = this.settings;
-    let trees = await this.scoredTrees(this.queue.take(step, count), shape, step, stopwatch);
+  /** Samples a tree for each of the order's prompts, and resamples the flat ones. */
+  async generate(order: Order, stopwatch: Stopwatch): Promise<Generation> {
+    let trees = await this.scoredTrees(order, stopwatch);
     // As in DAPO, new prompts take the place of flat groups. By default there are no such rounds.
-    for (let round = 0; round < resampleRounds && trees.some(isFlat); round++) {
+    for (let round = 0; round < this.settings.resampleRounds && trees.some(isFlat); round++) {
       const kept = trees.filter((tree) => !isFlat(tree));
-      const prompts = this.queue.take(step, count - kept.length);
-      trees = [...kept, ...(await this.scoredTrees(prompts, shape, step, stopwatch))];
+      const prompts = this.queue.take(order.step, trees.length - kept.length);
+      trees = [...kept, ...(await this.scoredTrees({ ...order, prompts }, stopwatch))];
     }
-    this.state.drawn = this.queue.drawn;
-    return trees;
+    return { trees, metrics: this.shapes.learn(trees, order.shape) };
   }
 
   /**
@@ -116,17 +107,8 @@ export class Grpo implements Method {
    *     thought i    (V_i − mean V) / (std V + 1e-4)     over the K thoughts, with V_i = mean_j R_ij
    *     answer ij    (R_ij − mean R) / (std R + 1e-4)    over all K·M answers
    */
-  private async scoredTrees(
-    prompts: QueuedPrompt[],
-    shape: TreeShape,
-    step: number,
-    stopwatch: Stopwatch,
-  ): Promise<Trees> {
-    // With several ranks, each samples and scores its own part of the thoughts.
-    const parts = await stopwatch.time("sample", () => this.trees.sample(prompts, shape));
-    await stopwatch.time("score", () => this.trees.score(parts, step));
-    // Waiting for the other ranks' parts counts as sampling, since that is mostly what they are still doing.
-    const trees = await stopwatch.time("sample", () => this.trees.gather(parts));
+  private async scoredTrees(order: Order, stopwatch: Stopwatch): Promise<Trees> {
+    const trees = await this.supply.scored(order, stopwatch);
     for (const { tree } of trees) assignAdvantages(tree, this.settings);
     return trees;
   }
@@ -169,7 +151,7 @@ export class Grpo implements Method {
    *
    * A token that several nodes share, such as a thought's under its M answers, goes through the model once.
    */
-  private async backward(step: number, terms: readonly Term[][]): Promise<Metrics> {
+  private async backward(step: number, terms: readonly Term[][]): Promise<{ loss: Metrics; present: LogProbs }> {
     const { settings } = this;
     const { passes, ranks } = this.model;
     const depth = levelLimits(settings).length;
@@ -180,34 +162,33 @@ export class Grpo implements Method {
         tally: { sums: lossSums(result, batch, depth), logProbs: byTerm(batch, logProbs.numbers()) },
       };
     });
+    const present = new Map(own.tallies.flatMap((tally) => tally.logProbs));
     // The policy of a rollout's first step is the old policy of its later ones.
-    for (const [term, logProbs] of own.tallies.flatMap((tally) => tally.logProbs)) term.old ??= logProbs;
+    for (const [term, logProbs] of present) term.old ??= logProbs;
     const all = await ranks.gather({ tokens: own.tokens, sums: own.tallies.map((tally) => tally.sums) });
     this.state.tokens += sum(all.map(({ tokens }) => tokens));
     const sums = all.flatMap((share) => share.sums);
-    return lossMetrics(sums, depth, settings.beta > 0);
+    return { loss: lossMetrics(sums, depth, settings.beta > 0), present };
   }
 
   // That is the whole method. The rest serves the logs, a check of the sampler, several ranks and checkpoints.
 
   /** Gives a new rollout's metrics, and warns if the groups have long been flat. */
-  private observe(sampled: Trees): Metrics {
+  private observe({ trees, shape, metrics: chosen }: Generation & { shape: TreeShape }): Metrics {
     const { settings, state } = this;
-    const ahead = must(state.ahead);
     const metrics: Metrics = {
-      ...treeMetrics(sampled, ahead.shape, settings.siblingSampling),
-      ...ahead.metrics,
-      epoch: (state.drawn - ahead.trees.length) / this.inputs.prompts.count,
+      ...treeMetrics(trees, shape, settings.siblingSampling),
+      ...chosen,
+      epoch: (this.queue.drawn - this.supply.waiting) / this.inputs.prompts.count,
     };
-    if (ahead.trees.length === 0) state.ahead = undefined;
     state.flatRollouts = metrics.frac_reward_zero_std === 1 ? state.flatRollouts + 1 : 0;
     if (state.flatRollouts === FLAT_ROLLOUTS) this.inputs.notify(warning(flatWarning(metrics, settings)));
     return metrics;
   }
 
   /** Measures the gap between the sampler's log-probabilities and ours, and throws if rounding cannot explain it. */
-  private compareWithSampler(terms: readonly Term[][]): Promise<Metrics> {
-    return checkedGap(terms, this.settings, this.model, this.sampled.length > 0);
+  private compareWithSampler(terms: readonly Term[][], present: LogProbs): Promise<Metrics> {
+    return checkedGap(terms, this.sampled.length > 0 ? present : undefined, this.settings, this.model);
   }
 
   /** Gives copies of the terms that this rank computes, with their images. */
@@ -227,6 +208,6 @@ export class Grpo implements Method {
   }
 
   progress(): JsonObject {
-    return structuredClone(this.state);
+    return structuredClone({ ...this.state, drawn: this.queue.drawn });
   }
 }

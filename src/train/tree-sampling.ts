@@ -11,6 +11,7 @@ import { largestShape, limitsOf, stagesOf, treeSize } from "../rollout/stages.js
 import { childrenUnder, commonStart } from "../rollout/tree.js";
 import type { Scorer } from "../scoring/rewards/scorer.js";
 import type { TrainableModel } from "../setup/model.js";
+import type { HeldAdapter } from "../setup/vllm.js";
 import { must } from "../util/errors.js";
 import { unlessAborted } from "../util/event-loop.js";
 import type { Notify } from "../util/events.js";
@@ -38,7 +39,11 @@ export class TreeSampler {
   }
 
   /** Samples this rank's part of each prompt's tree. A tree goes to its rewards as soon as it is whole, while others decode. */
-  async sample<P extends SampleRequest>(prompts: readonly P[], shape: TreeShape): Promise<PromptTree<P>[]> {
+  async sample<P extends SampleRequest>(
+    prompts: readonly P[],
+    shape: TreeShape,
+    held?: HeldAdapter,
+  ): Promise<PromptTree<P>[]> {
     const { settings, scorer, chat, notify } = this.source;
     const { sampler, ranks, signal, memory, passes } = this.model;
     const shares = ownThoughts(prompts.length, must(shape[0]), {
@@ -50,7 +55,8 @@ export class TreeSampler {
       .filter(({ only }) => only.length > 0);
     const trees = await sampler.sample(own, shape, {
       sampling: settings,
-      signal,
+      signal: held?.signal ?? signal,
+      adapter: held?.adapter,
       notify,
       memory: memory.sampling,
       images: passes.images,

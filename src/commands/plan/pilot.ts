@@ -87,7 +87,8 @@ export class Pilot {
         return { grad_norm: model.learner.optimizer.step(0) };
       },
     };
-    const settings = { ...inputs.settings, ...shape, numIterations: 1, stepsPerGeneration: 1, resampleRounds: 0 };
+    const plain = { numIterations: 1, stepsPerGeneration: 1, maxStaleness: 0, resampleRounds: 0 };
+    const settings = { ...inputs.settings, ...shape, ...plain };
     const method = new Grpo({ ...inputs, settings, notify: silent }, model, optimizer, {
       tokens: 0,
       drawn,

@@ -74,6 +74,10 @@ export const vllmServer = {
 const OF_CORRECTION: Rules = { idle: [needsVllm, idleWith("vllmImportanceSamplingCorrection", false)] };
 
 export const vllmTraining = {
+  maxStaleness: setting(whole(0).max(64).default(0), "Steps by which the server may sample ahead of training", {
+    ...FREE,
+    idle: [needsVllm],
+  }),
   vllmAdapterFolder: setting(
     text.optional(),
     "Folder through which the server gets each step's adapter (default: the temporary folder)",

@@ -89,8 +89,8 @@ type ChooserSettings = ObjectiveSettings & ResponseSettings & { siblingSampling:
 export interface ShapeChooser {
   /** Gives the shape of the next rollout. */
   shape(): TreeShape;
-  /** Takes a rollout's scored trees, and returns what to log of its shape. */
-  learn(trees: readonly PromptTree[]): Metrics;
+  /** Takes a rollout's scored trees, and returns what to log of their shape, which may have been chosen some steps ago. */
+  learn(trees: readonly PromptTree[], shape: TreeShape): Metrics;
 }
 
 /** The part of a checkpoint's state that the chooser keeps up to date. */
@@ -103,10 +103,11 @@ function automatic(settings: ChooserSettings, state: ChooserState): ShapeChooser
   const now = (): AutoState => state.autoShape ?? autoStart(choices);
   return {
     shape: () => [now().shape.thoughts, now().shape.answers],
-    learn(trees) {
-      const { shape } = now();
-      state.autoShape = nextAuto(now(), new Forecast(trees, trees.length, settings.siblingSampling), choices);
-      return { ...shape };
+    learn(trees, [thoughts, answers]) {
+      const shape = { thoughts: must(thoughts), answers: must(answers) };
+      const forecast = new Forecast(trees, trees.length, settings.siblingSampling);
+      state.autoShape = nextAuto({ ...now(), shape }, forecast, choices);
+      return shape;
     },
   };
 }

@@ -9,6 +9,8 @@ export interface ServerNeeds {
   repository: Pick<Repository, "id" | "commit">;
   /** The adapter's rank, if the run has an adapter. */
   loraRank?: number;
+  /** How many steps' adapters sample at once. With a lower --max-loras, they take turns. */
+  adapters?: number;
   /** Whether the adapter covers the model's head, which vLLM leaves out unless it has a flag. */
   adaptsHead?: boolean;
   /** Whether log-probabilities must be from before or after temperature and truncation. Absent if either will do. */
@@ -19,7 +21,7 @@ export const shellWord = (word: string): string =>
   /^[\w./:@-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
 
 export function serveCommand(
-  { repository, loraRank, adaptsHead, logprobs = "processed" }: ServerNeeds,
+  { repository, loraRank, adapters = 1, adaptsHead, logprobs = "processed" }: ServerNeeds,
   url: string,
 ): string {
   const { hostname, port } = new URL(url);
@@ -31,6 +33,7 @@ export function serveCommand(
     repository.commit && `--revision ${shellWord(repository.commit)}`,
     port && `--port ${port}`,
     loraRank && `--enable-lora --max-lora-rank ${LORA_RANKS.find((rank) => rank >= loraRank) ?? loraRank}`,
+    adapters > 1 && `--max-loras ${adapters}`,
     adaptsHead && "--enable-lora-embedding-modules",
     `--logprobs-mode ${logprobs}_logprobs --generation-config vllm`,
     isLocal && `--host ${hostname.replace(/[[\]]/g, "")}`,

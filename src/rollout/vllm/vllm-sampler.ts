@@ -117,13 +117,13 @@ export function vllmSampler(inputs: VllmSampling): Sampler {
   }
 
   return {
-    async sample(prompts, shape, { sampling, signal: stop, onTree }) {
+    async sample(prompts, shape, { sampling, signal: stop, onTree, adapter: held }) {
       const shared = samplingFields(sampling, chat);
       if (prompts.some(({ views }) => views?.length)) throw new UserError(NO_IMAGES);
       refuseHighTemperature(sampling);
       for (const { tokens, task } of prompts.toSorted((a, b) => b.tokens.length - a.tokens.length))
         checkRoom(server, { longest: tokens.length, sections: [task.sections] }, settings);
-      const adapter = prompts.length > 0 ? await inputs.adapter?.() : undefined;
+      const adapter = prompts.length > 0 ? (held ?? (await inputs.adapter?.())) : undefined;
       const ended = new AbortController();
       const signal = AbortSignal.any([ended.signal, ...(stop ? [stop] : [])]);
       setMaxListeners(0, signal);

@@ -1,4 +1,4 @@
-/** A vLLM server as a run uses it: it checks the server, keeps the current adapter on it, and asks for tokens. */
+/** A vLLM server as a run uses it: it checks the server, keeps the run's adapters on it, and asks for tokens. */
 import { randomUUID } from "node:crypto";
 import { z } from "zod";
 import type { VllmServerSettings } from "../../config/settings/machine-settings.js";
@@ -24,6 +24,11 @@ export interface Completion {
 
 /** The body of a request to /v1/completions, without the model's name. */
 export type CompletionRequest = { prompt: number[]; max_tokens: number } & Record<string, unknown>;
+
+interface Sending {
+  done: Promise<void>;
+  signal: AbortSignal;
+}
 
 const MOST_RELOADS = 3;
 const UNLOAD_SECONDS = 5;
@@ -55,8 +60,8 @@ export class VllmServer implements Disposable {
   /** The most tokens that a prompt and its response may have there. */
   maxModelLen = Infinity;
   private baseModel = "";
-  /** The adapter that was sent last. `signal` is that of the request which sends it. */
-  private loaded?: { adapter: ServedAdapter; done: Promise<void>; signal: AbortSignal };
+  /** The adapters that have been sent, by name. `signal` is that of the call which sends one. */
+  private readonly sent = new Map<string, Sending>();
 
   /** `checkRun` throws if the server does not suit the run's prompts or adapters. It is called each time that a server is met. */
   constructor(
@@ -114,7 +119,7 @@ export class VllmServer implements Disposable {
     } catch (error) {
       throw isUnknownModel(error) ? this.keepsLosing(error) : error;
     } finally {
-      await this.unload(adapter);
+      await this.unload(adapter.name);
     }
   }
 
@@ -123,7 +128,23 @@ export class VllmServer implements Disposable {
     return new UserError(this.client.advice(fault), { cause });
   }
 
-  /** Asks the base model for tokens, or else `adapter`, which then replaces the adapter that the server had. */
+  /** Waits until the server has the adapter. Only the first call sends it. */
+  async send(adapter: ServedAdapter, signal: AbortSignal): Promise<Sending> {
+    for (;;) {
+      const sending = this.sent.get(adapter.name) ?? { signal, done: this.load(adapter, signal) };
+      this.sent.set(adapter.name, sending);
+      try {
+        await unlessAborted(sending.done, signal);
+        return sending;
+      } catch (error) {
+        if (signal.aborted || !sending.signal.aborted) throw error;
+        // Another call was aborted while it sent the adapter, so this one takes over.
+        if (this.sent.get(adapter.name) === sending) this.sent.delete(adapter.name);
+      }
+    }
+  }
+
+  /** Asks the base model for tokens, or else `adapter`. */
   async complete(
     request: CompletionRequest,
     adapter: ServedAdapter | undefined,
@@ -131,27 +152,16 @@ export class VllmServer implements Disposable {
   ): Promise<Completion> {
     if (!adapter) return this.tokensFrom(this.baseModel, request, signal);
     for (let reloads = 0; ; ) {
-      if (this.loaded?.adapter.name !== adapter.name) {
-        this.loaded = { adapter, signal, done: this.replace(adapter, signal) };
-      }
-      const { loaded } = this;
-      try {
-        await unlessAborted(loaded.done, signal);
-      } catch (error) {
-        if (signal.aborted || !loaded.signal.aborted) throw error;
-        // Another call was aborted while it sent the adapter, so this one takes over.
-        if (this.loaded === loaded) this.loaded = { adapter, signal, done: this.load(adapter, signal) };
-        continue;
-      }
+      const sending = await this.send(adapter, signal);
       try {
         return await this.tokensFrom(adapter.name, request, signal);
       } catch (error) {
         if (!isUnknownModel(error)) throw error;
         if (reloads++ === MOST_RELOADS) throw this.keepsLosing(error);
-        if (this.loaded !== loaded) continue;
+        if (this.sent.get(adapter.name) !== sending) continue;
         // The server has been started again, perhaps with other flags. The first request to notice acts for all.
         this.notify(note("The vLLM server has lost the adapter, so it is sent again."));
-        this.loaded = { adapter, signal, done: this.connect(signal).then(() => this.load(adapter, signal)) };
+        this.sent.set(adapter.name, { signal, done: this.connect(signal).then(() => this.load(adapter, signal)) });
       }
     }
   }
@@ -171,11 +181,6 @@ export class VllmServer implements Disposable {
     }
   }
 
-  private async replace(adapter: ServedAdapter, signal: AbortSignal): Promise<void> {
-    await this.unload();
-    await this.load(adapter, signal);
-  }
-
   private async load({ name, path }: ServedAdapter, signal?: AbortSignal): Promise<void> {
     try {
       await this.client.ask("load_lora_adapter", { lora_name: name, lora_path: path }, signal);
@@ -186,12 +191,12 @@ export class VllmServer implements Disposable {
   }
 
   /** Unloading may fail harmlessly: another rank may have done it, and the server evicts adapters that nothing uses. */
-  private async unload(adapter = this.loaded?.adapter): Promise<void> {
-    if (!adapter) return;
-    await this.client.send("unload_lora_adapter", { lora_name: adapter.name }, UNLOAD_SECONDS).catch(() => {});
+  async unload(name: string): Promise<void> {
+    this.sent.delete(name);
+    await this.client.send("unload_lora_adapter", { lora_name: name }, UNLOAD_SECONDS).catch(() => {});
   }
 
   [Symbol.dispose](): void {
-    void this.unload().then(() => this.client.close());
+    void Promise.all([...this.sent.keys()].map((name) => this.unload(name))).then(() => this.client.close());
   }
 }
