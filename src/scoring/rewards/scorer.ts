@@ -135,7 +135,7 @@ export class Scorer implements Disposable {
   }
 
   /** Starts what the tasks' rewards run in, so that a reward that cannot run is found before the model loads. */
-  async prepare(tasks: Iterable<LoadedTask>): Promise<void> {
+  async prepare(tasks: Iterable<LoadedTask>, { needsRewards = true } = {}): Promise<void> {
     for (const { task, origin, name, prepare } of tasks) {
       const names = [
         ...Object.keys(task.rewards ?? {}),
@@ -143,7 +143,7 @@ export class Scorer implements Disposable {
         ...Object.keys(task.groupRewards ?? {}),
         ...this.functions.map(functionName),
       ];
-      if (names.length === 0)
+      if (needsRewards && names.length === 0)
         throw new UserError(phrase`The task ${name} has no rewards. Give it some, or pass ${option("rewardFuncs")}.`, {
           code: "BAD_TASK",
         });
@@ -199,11 +199,16 @@ export class Scorer implements Disposable {
       calls.map(async (call) =>
         call.isBatch ? (await this.start(call)).values : this.singles.valuesOf(call.name, must(call.responses[0])),
       ),
-    ).finally(() => {
-      this.slots.clearQueue();
-      // A missing field is reported in place of the error that it may have made a reward throw.
-      this.checkReads();
-    });
+    )
+      .catch((error: unknown) => {
+        // Only a failure may drop the waiting calls, since `begin` may have queued some for a later step.
+        this.slots.clearQueue();
+        throw error;
+      })
+      .finally(() => {
+        // A missing field is reported in place of the error that it may have made a reward throw.
+        this.checkReads();
+      });
     for (const [i, call] of calls.entries()) record(call, must(results[i]));
     for (const spec of this.functions) {
       const call = { name: functionName(spec), isBatch: true, responses };
