@@ -4,7 +4,11 @@ model: Qwen/Qwen2.5-VL-3B-Instruct
 task: affordance
 out: runs/affordance
 max_pixels: 1003520
+lora_r: 64
 lora_dropout: 0.05
+learning_rate: 1e-5
+beta: 0.04
+prompts_per_step: 1
 thoughts: 4
 answers: 4
 

@@ -11,9 +11,4 @@ max_turns: 2
 max_answer_tokens: 48
 max_result_tokens: 64
 
-prompts_per_step: 4
 max_steps: 12
-beta: 0
-learning_rate: 3e-5
-lr_scheduler_type: linear
-lora_r: 16

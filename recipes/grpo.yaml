@@ -3,6 +3,10 @@
 model: Qwen/Qwen2.5-3B-Instruct
 task: math
 out: runs/grpo
+lora_r: 64
 lora_dropout: 0.05
+learning_rate: 1e-5
+beta: 0.04
+prompts_per_step: 1
 algorithm: grpo
 thoughts: 4

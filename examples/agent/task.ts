@@ -1,4 +1,4 @@
-/** Trains the agent of agent.ts on the calculator's word problems. docs/own-agent.md explains it. */
+/** Trains the agent of agent.ts on the calculator's word problems. docs/agents.md explains it. */
 import { defineTask } from "grpo-ma";
 import calculator from "../calculator.js";
 import { solve } from "./agent.js";

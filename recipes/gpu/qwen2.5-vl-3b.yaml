@@ -6,7 +6,10 @@ task: detection
 out: runs/qwen2.5-vl-3b
 device: cuda
 max_pixels: 1003520
+lora_r: 64
 lora_dropout: 0.05
+learning_rate: 1e-5
+beta: 0.04
 thoughts: 4
 answers: 4
 

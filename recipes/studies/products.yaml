@@ -9,6 +9,7 @@ use_peft: false
 prompts_per_step: 8
 max_steps: 100
 learning_rate: 3.0e-5
+beta: 0.04
 eval_steps: 20
 save_total_limit: 1
 out: runs/studies/products

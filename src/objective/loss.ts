@@ -22,7 +22,14 @@ export interface Loss {
 
 type LossSettings = Pick<
   ObjectiveSettings,
-  "beta" | "epsilon" | "epsilonHigh" | "lossType" | "importanceSamplingLevel" | "cispoCap" | "useBiasCorrectionKl"
+  | "beta"
+  | "epsilon"
+  | "epsilonHigh"
+  | "lossType"
+  | "importanceSamplingLevel"
+  | "cispoCap"
+  | "useBiasCorrectionKl"
+  | "teacherWeight"
 > &
   MismatchSettings;
 
@@ -88,6 +95,9 @@ function corrected(gain: Tensor, old: Tensor, terms: readonly Term[], settings: 
  * The policy loss with its KL term, for the tokens of `terms` in order:
  *
  *     −gain + beta·(exp(d) − d − 1),   r = exp(lp − lp_old),   d = lp_ref − lp
+ *
+ * A teacher adds teacherWeight·(lp_teacher − lp_old) to each token's advantage. The gradient of that is the gradient of the
+ * reverse KL to the teacher at the token, in the mean over what the policy might have sampled there.
  */
 export function policyLoss(logProbs: Tensor, terms: readonly Term[], settings: LossSettings): Loss {
   const listed = (of: (term: Term) => number[]): Tensor => tensor(terms.flatMap(of), logProbs.dtype, logProbs.device);
@@ -95,12 +105,10 @@ export function policyLoss(logProbs: Tensor, terms: readonly Term[], settings: L
   const old = oldLogProbs(logProbs, terms);
   const logRatio = logProbs.sub(old);
   const ratio = safeExp(settings.importanceSamplingLevel === "sequence" ? termMeans(logRatio, terms) : logRatio);
-  const { gain: plainGain, clipped } = gainOf(
-    ratio,
-    spread((term) => term.advantage),
-    logProbs,
-    settings,
-  );
+  const rewarded = spread((term) => term.advantage);
+  const taught = terms[0]?.teacher && listed((term) => must(term.teacher)).sub(old);
+  const advantages = taught ? rewarded.add(taught.mul(settings.teacherWeight)) : rewarded;
+  const { gain: plainGain, clipped } = gainOf(ratio, advantages, logProbs, settings);
   const gain = corrected(plainGain, old, terms, settings);
   const weights = spread((term) => term.weight);
   if (settings.beta === 0) return { loss: gain.mul(-1).mul(weights).sum(), clipped };

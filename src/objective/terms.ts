@@ -21,6 +21,8 @@ export interface Term extends TargetSequence {
   /** Log-probabilities under the reference, and under the policy that sampled the node, once they are known. */
   reference?: number[];
   old?: number[];
+  /** Log-probabilities under the teacher, if there is one. */
+  teacher?: number[];
   /** A vLLM server's log-probabilities, if it sampled the node with the same weights that give `old`. */
   sampled?: number[];
   /** The same from the local sampler. They are compared with `old`, and the loss does not use them. */

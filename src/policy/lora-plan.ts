@@ -7,7 +7,7 @@ import { sum } from "../util/numbers.js";
 import { option, phrase } from "../util/phrase.js";
 import type { StoredModel } from "./load.js";
 
-const DEFAULT_RANK = 64;
+const DEFAULT_RANK = 16;
 
 export interface LoraPlan {
   rank: number;

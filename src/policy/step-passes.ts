@@ -45,21 +45,23 @@ export class StepPasses implements Disposable {
   }
 
   /**
-   * Returns each sequence with its log-probabilities under a frozen model with the policy's tokenizer, such as the reference.
-   * `trees` holds each tree's sequences, depth first.
+   * Returns each sequence with its log-probabilities under the policy, its reference or its teacher, and computes no
+   * gradient. `trees` holds each tree's sequences, depth first.
    */
   logProbsUnder<T extends TargetSequence>(
-    frozen: Decoder,
+    model: Decoder,
     trees: readonly T[][],
     temperature: number,
   ): Promise<[T, number[]][]> {
     return this.inMicroBatches(trees, async (batches) => {
       const found: [T, number[]][] = [];
-      // The step's image features come from the starting policy's tower, so any other model computes its own.
-      using own = frozen === this.learner.reference ? undefined : new ImageFeatures(undefined, this.process.signal);
+      // The step's image features come from the starting policy's tower, so a model with another tower computes its own.
+      const { reference, policy } = this.learner;
+      const hasThatTower = model === reference || (model === policy && !this.settings.trainVisionTower);
+      using own = hasThatTower ? undefined : new ImageFeatures(undefined, this.process.signal);
       for (const batch of batches) {
-        const features = await (own ?? this.images).compute(frozen, viewsOf([batch]));
-        found.push(...byTerm(batch, await this.run(forwardPasses(frozen, batch, temperature, { features }))));
+        const features = await (own ?? this.images).compute(model, viewsOf([batch]));
+        found.push(...byTerm(batch, await this.run(forwardPasses(model, batch, temperature, { features }))));
       }
       return found;
     });
@@ -78,6 +80,8 @@ export class StepPasses implements Disposable {
     const { settings, memory, images } = this;
     const { policy } = this.learner;
     return this.inMicroBatches(trees, async (batches) => {
+      // An attempt that ran out of memory has left a part of the gradient.
+      if (this.hasRunOut) this.learner.optimizer.clearGradients();
       const tallies: Tally[] = [];
       const views = viewsOf(batches);
       const features = await images.compute(policy, views);
@@ -133,7 +137,6 @@ export class StepPasses implements Disposable {
         return await work(batches);
       } catch (error) {
         if (!isOutOfMemory(error)) throw error;
-        this.learner.optimizer.clearGradients();
         this.images.clear();
         this.featureStore?.[Symbol.dispose]();
         const tokens = largestOf(batches);

@@ -8,6 +8,7 @@ import { bridge } from "../engine/tensor/bridge.js";
 import { Owner } from "../engine/tensor/scope.js";
 import type { Architecture } from "../model/architecture.js";
 import { openChat } from "../model/chat/chat.js";
+import type { Decoder } from "../model/decoder.js";
 import { withProvenPaths } from "../policy/fast-paths.js";
 import { createLearner, type Learner } from "../policy/learner.js";
 import { loadStoredModel, type ModelSource, openSource, type StoredModel } from "../policy/load.js";
@@ -247,6 +248,7 @@ export async function openModel(
 export interface TrainableModel extends OpenModel {
   memory: MemoryPlan;
   learner: Learner;
+  teacher?: Decoder;
   passes: StepPasses;
   /** Samples the steps' trees and the evaluations, from the weights as they are. */
   sampler: Sampler;
@@ -256,6 +258,7 @@ export interface TrainableModel extends OpenModel {
 
 export interface TrainingInputs extends Omit<MemoryInputs, "otherModels"> {
   stored: ModelOutline;
+  teacher?: ModelOutline;
   chat: SamplerChat;
   rewardModels?: RewardModels;
 }
@@ -300,6 +303,10 @@ export async function openTrainableModel(
     resources.use(new Owner()),
   );
   resources.use(learner.optimizer);
+  const taught = await inputs.teacher?.fetch();
+  const teacher =
+    taught &&
+    loadStoredModel(await engineFor(settings, taught.files.architecture, notify), taught, resources.use(new Owner()));
 
   const ranks = await meetRanks(engine, settings, hooks, resources);
   const { signal } = ranks;
@@ -320,6 +327,7 @@ export async function openTrainableModel(
     ...responding(inputs, engine, sampler, ranks, hooks),
     memory,
     learner,
+    teacher,
     passes,
     vllm,
     sampler,

@@ -19,6 +19,7 @@ import {
 import type { Command } from "../config/schema.js";
 import { rewardSettings, type Settings, taskSettings } from "../config/schema.js";
 import type { Inheritance } from "../config/settings/setting.js";
+import { FLAT_GROUP_SIZE } from "../config/settings/training-settings.js";
 import { type DataSource, locateSource, sourcesIn } from "../data/sources.js";
 import { type SourceRun, sourceRun } from "../policy/source.js";
 import type { RunConfig } from "../run/format.js";
@@ -139,6 +140,12 @@ function shapeProblems(settings: Omit<Settings<"train">, "out">): Wording[] {
   return [];
 }
 
+/** With no thought to branch after, `thoughts` is the size of the whole group, and its usual default would be too small. */
+function flatDefault({ thoughts, think, branchAfter }: JsonObject, chosen: JsonObject): JsonObject {
+  const branches = think || [branchAfter].flat().includes("result");
+  return thoughts === undefined || "thoughts" in chosen || branches ? {} : { thoughts: FLAT_GROUP_SIZE };
+}
+
 /** A message that comes with no row needs a task only for its tags, its system prompt and its tools. */
 function taskSource(command: TaskCommand, settings: JsonObject, written: unknown): string | object | undefined {
   if (typeof written === "object" && written !== null) return written;
@@ -177,7 +184,12 @@ export async function resolve<C extends TaskCommand>(
   const tasks = await tasksOf(taskSource(command, asked, options.task), asked);
   // A task with no tags has no thought, and the chat template, the limits and the run's config must know that too.
   const think = asked.think && tasks.named?.sections.length !== 1;
-  const settings = { ...asked, think, ...shapeOfGroup({ ...asked, think }, written, notify) };
+  const settings = {
+    ...asked,
+    think,
+    ...flatDefault({ ...asked, think }, merged),
+    ...shapeOfGroup({ ...asked, think }, written, notify),
+  };
   const told = hasOneSection(tasks) ? given({ ...inherited, think: undefined }) : inherited;
   if (trains(command)) noteInherited(told, written.adapter ?? written.model, notify);
   const idle = idleOptions(command, written, { ...settings, hasOneSection: hasOneSection(tasks) });

@@ -24,6 +24,7 @@ import { evalSources } from "./row-reader.js";
 import type { Rows } from "./rows.js";
 import { type Success, successesOf, teachableRows } from "./sft-rows.js";
 import { sharedSystemPrompt } from "./system-message.js";
+import { readTeacher } from "./teacher.js";
 
 export interface EvaluationPrompts {
   name: string;
@@ -84,7 +85,9 @@ export async function prepareTraining<C extends TrainingCommand>(
   const successes = settings.fromRun ? await successesOf(settings.fromRun, chosen) : undefined;
   const taught =
     command === "sft" && !successes && settings.badRows === "skip" ? teachableRows(chosen, notify) : chosen;
-  if (command === "train" || evaluation.length > 0) await scorer.prepare(rows.tasks);
+  // A teacher can train a model alone, but an evaluation needs rewards.
+  const needsRewards = !settings.teacher || evaluation.length > 0;
+  if (command === "train" || evaluation.length > 0) await scorer.prepare(rows.tasks, { needsRewards });
 
   const text = await readModel(spec, rows.tasks, notify, checkpoint);
   if (!text.chat.hasTemplate) notify(note("The model has no chat template, so prompts are plain text."));
@@ -100,6 +103,7 @@ export async function prepareTraining<C extends TrainingCommand>(
   // A checkpoint holds all that it needs of the starting adapter, which may be gone by now.
   const { files, adapter } = text.source;
   const stored = await outlineOf({ files, adapter: checkpoint && resumed?.usePeft ? checkpoint : adapter }, notify);
+  const teacher = settings.teacher ? await readTeacher(settings.teacher, text, prompts, notify) : undefined;
   const isGone = checkpoint && adapter && !existsSync(adapter) && resolve(adapter) === resumed?.adapter;
   const pinned = {
     ...settings,
@@ -107,6 +111,7 @@ export async function prepareTraining<C extends TrainingCommand>(
     model: files.repository.id,
     revision: files.repository.commit,
     adapter: isGone ? resolve(adapter) : adapter,
+    teacher: teacher?.name,
     task: spec.tasks.named?.name,
     maxSteps: steps,
   };
@@ -159,6 +164,7 @@ export async function prepareTraining<C extends TrainingCommand>(
     evalSets,
     successes: successes?.map((one) => ({ ...one, prompt: () => encodePrompt(chosen.dataset.row(one.row), text) })),
     stored,
+    teacher,
     lora,
     steps,
     config: () => configOf(lora),

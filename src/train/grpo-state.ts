@@ -12,6 +12,7 @@ const term = z.object({
   advantage: z.number(),
   weight: z.number(),
   reference: numbers.optional(),
+  teacher: numbers.optional(),
   old: numbers.optional(),
   sampled: numbers.optional(),
   decoded: numbers.optional(),

@@ -4,6 +4,7 @@
  */
 import type { Settings } from "../config/schema.js";
 import { rankOf } from "../engine/distributed/shares.js";
+import type { Decoder } from "../model/decoder.js";
 import { assignAdvantages } from "../objective/advantages.js";
 import { policyLoss } from "../objective/loss.js";
 import { type ShapeChooser, shapeChooser } from "../objective/shape/chooser.js";
@@ -17,7 +18,7 @@ import type { TrainableModel } from "../setup/model.js";
 import { must } from "../util/errors.js";
 import { type Notify, warning } from "../util/events.js";
 import { type JsonObject, validate } from "../util/files.js";
-import { type Metrics, sum } from "../util/numbers.js";
+import { type Metrics, mean, sum } from "../util/numbers.js";
 import { checkedGap, type LogProbs } from "./grpo-gap.js";
 import { FLAT_ROLLOUTS, flatWarning, lossMetrics, lossSums, treeLines, treeMetrics } from "./grpo-log.js";
 import { type GrpoState, grpoState, type Rollout } from "./grpo-state.js";
@@ -60,7 +61,7 @@ export class Grpo implements Method {
 
   async step(step: number, stopwatch: Stopwatch): Promise<StepRecord> {
     const { settings, state, model } = this;
-    stopwatch.expect("sample", "score", "reference");
+    stopwatch.expect("sample", "score", "reference", ...(model.teacher ? ["teacher"] : []));
 
     // With `maxStaleness`, a server samples for the next steps while this one computes.
     await this.supply.sampleAhead(step, stopwatch);
@@ -71,14 +72,18 @@ export class Grpo implements Method {
     const rollout = state.rollout ?? { ...this.weighedTerms(this.sampled), metrics: this.observe(must(taken)) };
     const lines = await treeLines(step, this.sampled, settings.numIterations, this.inputs.chat, model.ranks);
     const terms = this.ownTerms(rollout);
-    // Compute the reference's log-probabilities, and then the gradient of the loss.
-    if (settings.beta > 0) await stopwatch.time("reference", () => this.addReference(terms));
+    // Compute the log-probabilities of the reference and the teacher, if the loss has them, and then its gradient.
+    await this.addLogProbs("reference", model.learner.reference, terms, stopwatch);
+    await this.addLogProbs("teacher", model.teacher, terms, stopwatch);
     const { loss, present } = await this.backward(step, terms);
     const mismatch = await this.compareWithSampler(terms, present);
     // Each rollout serves `numIterations` steps.
     state.rollout = step % settings.numIterations === 0 ? undefined : { ...rollout, terms: await this.allTerms(terms) };
-    // Update the weights.
-    const update = await this.optimizer.step(step);
+    // Update the weights. A learning rate of `auto` comes from what the update does to the terms that teach something.
+    const teaching = terms.map((group) =>
+      group.filter((term) => this.teaches(term)).map((term) => ({ ...term, current: present.get(term) })),
+    );
+    const update = await this.optimizer.step(step, teaching);
 
     return { metrics: { ...loss, ...mismatch, ...rollout.metrics, ...update, num_tokens: state.tokens }, ...lines };
   }
@@ -127,28 +132,39 @@ export class Grpo implements Method {
     const tokenLimits = (i: number): number[] => limitsOf(must(sampled[i]).prompt.task, settings);
     // A tree from earlier weights than these takes its `old` log-probabilities from the sampler.
     const terms = termsOf(trees, settings, tokenLimits, this.model.learner.optimizer.updates);
-    // Without a KL term, a node with no advantage has no gradient of its own.
-    const hasGradient = (term: Term): boolean => settings.beta > 0 || term.advantage !== 0;
+    // Without a KL term, a node that teaches nothing has no gradient of its own.
+    const hasGradient = (term: Term): boolean => settings.beta > 0 || this.teaches(term);
     return {
       terms: terms.map((group) => group.filter(hasGradient)),
       prompts: sampled.map(({ prompt }) => prompt.position),
     };
   }
 
-  /** Gives each term its log-probabilities under the reference, which is the policy as it stood before step 1. */
-  private async addReference(terms: readonly Term[][]): Promise<void> {
+  private teaches(term: Term): boolean {
+    return term.advantage !== 0 || this.model.teacher !== undefined;
+  }
+
+  /** Gives each term its log-probabilities under the teacher, or the reference, which is the policy as it stood before step 1. */
+  private async addLogProbs(
+    name: "reference" | "teacher",
+    frozen: Decoder | undefined,
+    terms: readonly Term[][],
+    stopwatch: Stopwatch,
+  ): Promise<void> {
     // The terms of a reused rollout have them already.
-    if (terms.flat().every((term) => term.reference)) return;
-    const { passes, learner } = this.model;
-    const found = await passes.logProbsUnder(must(learner.reference), terms, this.settings.temperature);
-    for (const [term, logProbs] of found) term.reference = logProbs;
+    if (!frozen || terms.flat().every((term) => term[name])) return;
+    const found = await stopwatch.time(name, () =>
+      this.model.passes.logProbsUnder(frozen, terms, this.settings.temperature),
+    );
+    for (const [term, logProbs] of found) term[name] = logProbs;
   }
 
   /**
-   * Leaves the gradient of the loss on the weights. With r = exp(lp − lp_old) and d = lp_ref − lp, the default loss is
+   * Leaves the gradient of the loss on the weights. With r = exp(lp − lp_old) and d = lp_ref − lp, the loss is
    *
    *     Σ over tokens of  weight · ( −min(r·A, clip(r)·A) + beta·(exp(d) − d − 1) )
    *
+   * A teacher adds lp_teacher − lp_old to each token's advantage A.
    * A token that several nodes share, such as a thought's under its M answers, goes through the model once.
    */
   private async backward(step: number, terms: readonly Term[][]): Promise<{ loss: Metrics; present: LogProbs }> {
@@ -165,10 +181,12 @@ export class Grpo implements Method {
     const present = new Map(own.tallies.flatMap((tally) => tally.logProbs));
     // The policy of a rollout's first step is the old policy of its later ones.
     for (const [term, logProbs] of present) term.old ??= logProbs;
-    const all = await ranks.gather({ tokens: own.tokens, sums: own.tallies.map((tally) => tally.sums) });
+    const gaps = [...present].flatMap(([{ teacher = [] }, logProbs]) => teacher.map((lp, i) => must(logProbs[i]) - lp));
+    const all = await ranks.gather({ tokens: own.tokens, sums: own.tallies.map((tally) => tally.sums), gaps });
     this.state.tokens += sum(all.map(({ tokens }) => tokens));
     const sums = all.flatMap((share) => share.sums);
-    return { loss: lossMetrics(sums, depth, settings.beta > 0), present };
+    const toTeacher = this.model.teacher && { teacher_kl: mean(all.flatMap((share) => share.gaps)) };
+    return { loss: { ...lossMetrics(sums, depth, settings.beta > 0), ...toTeacher }, present };
   }
 
   // That is the whole method. The rest serves the logs, a check of the sampler, several ranks and checkpoints.
@@ -181,7 +199,7 @@ export class Grpo implements Method {
       ...chosen,
       epoch: (this.queue.drawn - this.supply.waiting) / this.inputs.prompts.count,
     };
-    state.flatRollouts = metrics.frac_reward_zero_std === 1 ? state.flatRollouts + 1 : 0;
+    state.flatRollouts = metrics.frac_reward_zero_std === 1 && !settings.teacher ? state.flatRollouts + 1 : 0;
     if (state.flatRollouts === FLAT_ROLLOUTS) this.inputs.notify(warning(flatWarning(metrics, settings)));
     return metrics;
   }

@@ -21,6 +21,7 @@ import { addAdvice, messageOf, must, UserError } from "../util/errors.js";
 import { type Hooks, isHookFailure, type Notify, note, silent, warning } from "../util/events.js";
 import type { JsonObject } from "../util/files.js";
 import { option, type Phrase, phrase } from "../util/phrase.js";
+import { AutoRate } from "./auto-rate.js";
 import { evaluateSets } from "./evaluation.js";
 import { type Method, takeStep } from "./method.js";
 import { diskFull, isDiskFull, Recorder, whatIsKept } from "./recorder.js";
@@ -124,6 +125,20 @@ function rewardsEditedAt(
   return done;
 }
 
+/** Starts the method with its optimizer. A checkpoint holds the progress of both. */
+function startMethod(
+  plan: MethodPlan,
+  model: TrainableModel,
+  { settings, steps, notify }: Training,
+  progress: JsonObject | undefined,
+): Method {
+  const auto = new AutoRate(model, settings, notify, progress);
+  const schedule = { ...settings, maxSteps: steps };
+  const optimizer = scheduledOptimizer(model.learner.optimizer, model.ranks, schedule, notify, auto);
+  const method = plan.start(model, optimizer, progress);
+  return { step: method.step.bind(method), progress: () => ({ ...method.progress(), ...auto.progress() }) };
+}
+
 /** Trains the model that `spec` names, or goes on with the run in its `out`. */
 export async function fit<C extends TrainingCommand>(
   spec: Spec<C>,
@@ -161,13 +176,7 @@ export async function fit<C extends TrainingCommand>(
     using model = await openTrainableModel(training, plan.workload, hooks);
     await agree(model.ranks, training.now, config, done);
     if (checkpoint) model.learner.restore(checkpoint);
-    const optimizer = scheduledOptimizer(
-      model.learner.optimizer,
-      model.ranks,
-      { ...settings, maxSteps: training.steps },
-      notify,
-    );
-    const method = plan.start(model, optimizer, checkpoint?.state.progress);
+    const method = startMethod(plan, model, training, checkpoint?.state.progress);
     recorder?.open({ ...config, rewardsEditedAt: rewardsEditedAt(resumed, config, done, notify) }, rows.record);
     if (resumed) notify(note(`Resuming after step ${done}.`));
     await runSteps(training, model, method, recorder, { done, owesEvaluation }, hooks.signal);

@@ -9,38 +9,51 @@ import { must } from "../util/errors.js";
 import { type Notify, warning } from "../util/events.js";
 import { type Metrics, range } from "../util/numbers.js";
 import { Random } from "../util/random.js";
+import type { AutoRate, Trained } from "./auto-rate.js";
 
 export interface RateSchedule extends OptimizerSettings {
   maxSteps: number;
 }
 
-/** Transformers' schedules, in which a warm-up's first step has rate 0. Steps count from 1. */
-export function learningRateAt(
-  step: number,
-  { learningRate, lrSchedulerType, warmupSteps: warmup, maxSteps }: RateSchedule,
-): number {
+/** The share of the peak rate at a step, by Transformers' schedules, in which a warm-up starts at 0. Steps count from 1. */
+export function scheduleAt(step: number, { lrSchedulerType, warmupSteps: warmup, maxSteps }: RateSchedule): number {
   const warmupSteps = warmup < 1 ? Math.ceil(warmup * maxSteps) : warmup;
-  if (step <= warmupSteps) return (learningRate * (step - 1)) / warmupSteps;
+  if (step <= warmupSteps) return (step - 1) / warmupSteps;
   const done = (step - 1 - warmupSteps) / (maxSteps - warmupSteps);
-  return learningRate * { constant: 1, linear: 1 - done, cosine: (1 + Math.cos(Math.PI * done)) / 2 }[lrSchedulerType];
+  return { constant: 1, linear: 1 - done, cosine: (1 + Math.cos(Math.PI * done)) / 2 }[lrSchedulerType];
 }
 
 export interface Optimizer {
-  /** Applies and clears the gradient. It is a step's last act, so a step that is cut short changes no weight. */
-  step(step: number): Promise<Metrics>;
+  /**
+   * Applies and clears the gradient. It is a step's last act, so a step that is cut short changes no weight. `trees` has
+   * this rank's sequences that the gradient is meant to change, for each of the step's prompts.
+   */
+  step(step: number, trees: readonly Trained[][]): Promise<Metrics>;
 }
 
-/** AdamW on the learning rate's schedule. Each rank's loss is its share of the step's, so the gradients just add up. */
-export function scheduledOptimizer(adamW: AdamW, ranks: Ranks, schedule: RateSchedule, notify: Notify): Optimizer {
+/**
+ * AdamW on the learning rate's schedule. Each rank's loss is its share of the step's, so the gradients just add up.
+ * `auto` chooses the rate if the schedule names none.
+ */
+export function scheduledOptimizer(
+  adamW: AdamW,
+  ranks: Ranks,
+  schedule: RateSchedule,
+  notify: Notify,
+  auto?: AutoRate,
+): Optimizer {
   return {
-    async step(step) {
+    async step(step, trees) {
       await ranks.sum(adamW.gradients);
-      const learningRate = learningRateAt(step, schedule);
-      const norm = adamW.step(learningRate);
+      const [norm, share] = [adamW.clip(), scheduleAt(step, schedule)];
+      let rate: number | undefined;
       if (!Number.isFinite(norm)) {
         notify(warning(`Step ${step} has a gradient that is not finite, so it changed nothing.`));
-      }
-      return { grad_norm: norm, learning_rate: learningRate };
+      } else if (schedule.learningRate === "auto") rate = await must(auto).choose(step, trees, share);
+      else rate = share * schedule.learningRate;
+      if (rate === undefined) adamW.clearGradients();
+      else adamW.apply(rate);
+      return { grad_norm: norm, learning_rate: rate ?? 0 };
     },
   };
 }

@@ -1,9 +1,9 @@
-import type { TargetSequence } from "../objective/terms.js";
 import type { Workload } from "../policy/memory/pass-size.js";
+import { byTerm } from "../policy/micro-batches.js";
 import type { TrainableModel } from "../setup/model.js";
-import { must } from "../util/errors.js";
 import type { JsonObject } from "../util/files.js";
 import { range, sum } from "../util/numbers.js";
+import type { Trained } from "./auto-rate.js";
 import type { Demonstrations } from "./demonstrations.js";
 import type { Method, StepRecord } from "./method.js";
 import { DataOrder, type Optimizer } from "./schedule.js";
@@ -34,17 +34,18 @@ export class Sft implements Method {
   async step(step: number): Promise<StepRecord> {
     const { ranks, passes } = this.model;
     const size = this.settings.promptsPerStep;
-    const trees: TargetSequence[][] = [];
+    const trees: Trained[][] = [];
     for (const [i, { item }] of this.order.take((step - 1) * size, size).entries()) {
-      if (i % ranks.size === ranks.rank) trees.push([await this.demonstrations.at(item)]);
+      trees.push(i % ranks.size === ranks.rank ? [{ ...(await this.demonstrations.at(item)) }] : []);
     }
-    const targets = sum(await ranks.gather(sum(trees.map(([sequence]) => must(sequence).positions.length))));
-    const own = await passes.backward(step, trees, 1, (logProbs) => {
+    const targets = sum(await ranks.gather(sum(trees.flat().map(({ positions }) => positions.length))));
+    const own = await passes.backward(step, trees, 1, (logProbs, batch) => {
+      for (const [sequence, values] of byTerm(batch, logProbs.numbers())) sequence.current = values;
       const loss = logProbs.sum().div(-targets);
       return { loss, tally: loss.item() };
     });
     const all = await ranks.gather(own);
-    const update = await this.optimizer.step(step);
+    const update = await this.optimizer.step(step, trees);
 
     this.tokens += sum(all.map((part) => part.tokens));
     const [loss, epoch] = [sum(all.flatMap((part) => part.tallies)), (step * size) / this.demonstrations.count];

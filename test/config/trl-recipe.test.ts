@@ -5,7 +5,7 @@ import { parseSettings } from "../../src/config/options.js";
 import { readRecipe } from "../../src/config/recipe.js";
 import { TRL_DEFAULTS } from "../../src/config/trl-keys.js";
 import { resolve } from "../../src/setup/resolve.js";
-import { learningRateAt } from "../../src/train/schedule.js";
+import { scheduleAt } from "../../src/train/schedule.js";
 import { file } from "../support/files.js";
 
 const NAMES = "model_name_or_path: org/model\ndataset_name: org/rows\noutput_dir: runs/a\n";
@@ -169,7 +169,7 @@ reward_funcs: [accuracy, format]\npush_to_hub: true`;
 
   it("warms up over a share of the steps, rounded up", () => {
     const settings = { ...read("warmup_steps: 0.1\nlearning_rate: 3").settings, maxSteps: 25 };
-    expect([1, 2, 3, 4].map((step) => learningRateAt(step, settings))).toEqual([0, 1, 2, 3]);
+    expect([1, 2, 3, 4].map((step) => settings.learningRate * scheduleAt(step, settings))).toEqual([0, 1, 2, 3]);
   });
 
   it("finds each default that differs in the manual", () => {

@@ -25,6 +25,7 @@ export const smallRun = (changes = {}) => ({
   maxAnswerTokens: 4,
   maxSteps: 2,
   learningRate: 3e-3,
+  beta: 0.04,
   ...changes,
 });
 

@@ -53,6 +53,11 @@ describe("--nproc", () => {
       3,
       { siblingSampling: "stratified", topK: 3, thoughts: "auto", answers: "auto", autoMaxThoughts: 6 },
     ],
+    [
+      "three ranks that choose the learning rate and have a teacher",
+      3,
+      { learningRate: "auto", teacher: fixture("qwen2", "model"), maxSteps: 4, thoughts: 6 },
+    ],
     ["three ranks of which one is idle", 3, { promptsPerStep: 1, thoughts: 2, resampleRounds: 1 }],
   ])("gives one process's gradient and logs on %s", async (_, count, changes) => {
     const run = smallCommand({ ...raw, ...changes, evalData: changes.evalData && dataFile(ROWS) });

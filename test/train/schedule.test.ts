@@ -1,5 +1,5 @@
 import { describe, expect, it } from "vitest";
-import { DataOrder, learningRateAt } from "../../src/train/schedule.js";
+import { DataOrder, scheduleAt } from "../../src/train/schedule.js";
 import { range } from "../../src/util/numbers.js";
 
 const rounded = (values) => values.map((value) => Number(value.toFixed(4)));
@@ -9,8 +9,8 @@ describe("schedules", () => {
     ["linear", [0, 0.5, 1, 0.75, 0.5, 0.25]],
     ["cosine", [0, 0.5, 1, 0.8536, 0.5, 0.1464]],
   ])("%s", (lrSchedulerType, rates) => {
-    const settings = { learningRate: 1, lrSchedulerType, warmupSteps: 2, maxSteps: 6 };
-    expect(rounded(range(6, 1).map((step) => learningRateAt(step, settings)))).toEqual(rates);
+    const settings = { lrSchedulerType, warmupSteps: 2, maxSteps: 6 };
+    expect(rounded(range(6, 1).map((step) => scheduleAt(step, settings)))).toEqual(rates);
   });
 
   it("visit every row once an epoch, in a new order, also where a batch crosses an epoch's edge", () => {

@@ -22,7 +22,7 @@ import { keyedUniform } from "../../util/random.js";
 /** The attention heads of Qwen2.5-3B. */
 export const HEADS = { kvHeads: 2, headDim: 128 };
 /** With a large epsilon, Adam's update follows the gradient and not only its signs, which rounding can flip. */
-const SETTINGS = parseSettings("train", { model: "tiny", beta: 0, adamEpsilon: 1, learningRate: 1 }, ["out"]);
+const SETTINGS = parseSettings("train", { model: "tiny", beta: 0, adamEpsilon: 1 }, ["out"]);
 const VOCABULARY = { tokenizer: { encode: () => [], decode: () => "" }, stopIds: [], bannedIds: [] };
 const [THOUGHTS, ANSWERS, PROMPT_TOKENS, ANSWER_TOKENS] = [4, 4, 24, 4];
 const WHOLE = { most: Infinity, enough: Infinity };
@@ -74,7 +74,7 @@ class TinyTrainer implements Disposable {
         policyLoss(logProbs, terms, SETTINGS).loss;
       backwardPass(this.model, batch, { temperature: 1, recompute: false }, loss);
     }
-    this.optimizer.step(SETTINGS.learningRate);
+    this.optimizer.step(1);
   }
 
   [Symbol.dispose](): void {

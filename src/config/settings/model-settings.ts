@@ -15,7 +15,7 @@ export const source = {
 
 export const lora = {
   usePeft: setting(on, "Train a LoRA adapter; when off, every weight is trained"),
-  loraR: setting(whole(1).optional(), "LoRA rank (default: 64, or the adapter's)", OF_LORA),
+  loraR: setting(whole(1).optional(), "LoRA rank (default: 16, or the adapter's)", OF_LORA),
   loraAlpha: setting(positive.optional(), "LoRA alpha (default: twice the rank, or the adapter's)", OF_LORA),
   loraDropout: setting(fraction.default(0), "Dropout on LoRA's input", OF_LORA),
   loraTargetModules: setting(z.array(text).min(1).optional(), "Layers that get LoRA, such as q_proj (default: all)", {

@@ -28,7 +28,7 @@ const trackers = z
 export const run = {
   out: setting(text, "Run folder to create", { ...FREE, perRank: true }),
   resume: setting(off, "Go on from the newest whole checkpoint in the run folder, if any", FREE),
-  promptsPerStep: setting(whole(1).max(65_536).default(1), "Prompts in a step"),
+  promptsPerStep: setting(whole(1).max(65_536).default(4), "Prompts in a step"),
   maxSteps: setting(whole(1).optional(), "Steps in all (default: as many as the epochs take)", {
     ...FREE,
     aliases: { "-1": undefined },

@@ -12,11 +12,16 @@ import {
   positive,
   type Rules,
   setting,
+  text,
   whole,
+  withNoThought,
 } from "./setting.js";
 
 /** No machine holds more of anything that is sampled, so a larger count is a slip. */
 export const MOST_SAMPLES = 65_536;
+
+/** The default of `thoughts` for responses that have no thought. */
+export const FLAT_GROUP_SIZE = 8;
 
 const scaling = z.enum(["group", "none"]).default("group");
 const count = z
@@ -28,7 +33,7 @@ const unlessResultsBranch =
   (idleness: Idleness): Idleness =>
   (settings) =>
     !(Array.isArray(settings.branchAfter) && settings.branchAfter.includes("result")) && idleness(settings);
-const hasOneLevel = [idleWith("algorithm", "grpo"), unlessResultsBranch(idleWith("think", false))];
+const hasOneLevel = [idleWith("algorithm", "grpo"), unlessResultsBranch(withNoThought)];
 
 /** `plan`, which is the command that has `trees`, advises by the rule of `auto`. */
 const unlessPlanning =
@@ -43,7 +48,10 @@ const isFixed: Idleness = ({ thoughts, answers }) =>
 const OF_AUTO: Rules = { idle: [unlessPlanning(isFixed)] };
 
 export const shape = {
-  thoughts: setting(count, "K: thoughts for each prompt, or responses with grpo; or auto"),
+  thoughts: setting(
+    count,
+    `K: thoughts for each prompt, or responses with grpo (${FLAT_GROUP_SIZE} if they have no thought); or auto`,
+  ),
   answers: setting(count, "M: answers under each thought, or auto; grpo does not use it", {
     idle: [...hasOneLevel, unlessResultsBranch(idleBeside("breaks"))],
   }),
@@ -73,7 +81,14 @@ const isCispo: Idleness = ({ lossType }) =>
   lossType === "cispo" && phrase`with ${option("lossType", "cispo")}, whose bound is ${option("cispoCap")}`;
 
 export const objective = {
-  beta: setting(fromZero.default(0.04), "Weight of the KL term; 0 skips the reference pass"),
+  beta: setting(fromZero.default(0), "Weight of the KL term; 0 skips the reference pass"),
+  teacher: setting(text.optional(), "Model to distil on the policy's own samples; it needs the same tokenizer", {
+    isPath: true,
+    perRank: true,
+  }),
+  teacherWeight: setting(positive.default(1), "Weight of the teacher's term beside the rewards'", {
+    idle: [({ teacher }) => !teacher && phrase`without ${option("teacher")}`],
+  }),
   epsilon: setting(fraction.default(0.2), "Lower clipping range of the ratio", { idle: [isCispo] }),
   epsilonHigh: setting(fromZero.default(0.28), "Upper clipping range of the ratio", { idle: [isCispo] }),
   numIterations: setting(whole(1).default(1), "Steps taken on each rollout"),
@@ -115,7 +130,10 @@ const warmup = fromZero.refine(
 );
 
 export const optimizer = {
-  learningRate: setting(fromZero.default(1e-5), "AdamW's peak learning rate"),
+  learningRate: setting(
+    z.union([fromZero, z.literal("auto")], "expected a number from 0, or auto").default("auto"),
+    "AdamW's peak learning rate; auto chooses it from what the first update does to the model",
+  ),
   lrSchedulerType: setting(z.enum(["constant", "linear", "cosine"]).default("constant"), "Rate after the warm-up", {
     aliases: { constant_with_warmup: "constant" },
   }),

@@ -113,8 +113,12 @@ export class Tokenizer {
     return this.backend.token_to_id(token);
   }
 
+  tokenOf(id: number): string | undefined {
+    return this.backend.id_to_token(id);
+  }
+
   has(id: number): boolean {
-    return this.backend.id_to_token(id) !== undefined;
+    return this.tokenOf(id) !== undefined;
   }
 
   isSpecial(id: number): boolean {

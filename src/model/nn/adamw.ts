@@ -1,5 +1,6 @@
-import { noGrad, Owner } from "../../engine/tensor/scope.js";
+import { noGrad, Owner, scope } from "../../engine/tensor/scope.js";
 import { op, ops, type Tensor, tensor } from "../../engine/tensor/tensor.js";
+import { must } from "../../util/errors.js";
 
 export interface AdamSettings {
   adamBeta1: number;
@@ -53,39 +54,68 @@ export class AdamW implements Disposable {
     );
   }
 
-  /**
-   * Applies and clears the gradients, and returns their norm before clipping. If that is not finite, no weight changes.
-   */
-  step(learningRate: number): number {
+  /** Scales the gradients down to `maxGradNorm`, and returns their norm before that. */
+  clip(): number {
     return noGrad(() => {
-      const { gradients } = this;
+      const [{ gradients }, { maxGradNorm }] = [this, this.settings];
       const norm = op("linalg_vector_norm", op("stack", ops("_foreach_norm.Scalar", gradients))).item();
-      if (Number.isFinite(norm)) {
-        const { maxGradNorm, weightDecay } = this.settings;
-        if (maxGradNorm > 0 && norm > maxGradNorm) ops("_foreach_mul_.Scalar", gradients, maxGradNorm / (norm + 1e-6));
-        this.updates++;
-        this.update((slot) => slot.weight.shape.length > 1, learningRate, weightDecay);
-        this.update((slot) => slot.weight.shape.length <= 1, learningRate, 0);
-      }
-      this.clearGradients();
+      if (maxGradNorm > 0 && norm > maxGradNorm) ops("_foreach_mul_.Scalar", gradients, maxGradNorm / (norm + 1e-6));
       return norm;
     });
+  }
+
+  /** Applies and clears the gradients as they are. */
+  apply(learningRate: number): void {
+    this.update(this.slots, learningRate);
+    this.updates++;
+    this.clearGradients();
+  }
+
+  /** Clips, applies and clears the gradients, and returns their norm. If that is not finite, no weight changes. */
+  step(learningRate: number): number {
+    const norm = this.clip();
+    if (Number.isFinite(norm)) this.apply(learningRate);
+    else this.clearGradients();
+    return norm;
+  }
+
+  /** Calls `look` while the weights are as `apply` would leave them, and then puts them back, also if it throws. */
+  async preview<Result>(learningRate: number, look: () => Promise<Result>): Promise<Result> {
+    using owner = new Owner();
+    const copy = (of: Tensor): Tensor => of.detach().on(of.device, of.dtype, true);
+    const saved = owner.keep(() => noGrad(() => this.slots.map(({ weight }) => copy(weight))));
+    try {
+      // The moments must stay as they are, and copying them for one matrix at a time takes little memory.
+      for (const slot of this.slots)
+        scope(() => this.update([{ ...slot, expAvg: copy(slot.expAvg), expAvgSq: copy(slot.expAvgSq) }], learningRate));
+      return await look();
+    } finally {
+      noGrad(() => {
+        for (const [i, { weight }] of this.slots.entries()) op("copy_", weight, must(saved[i]));
+      });
+    }
   }
 
   clearGradients(): void {
     noGrad(() => void ops("_foreach_zero_", this.gradients));
   }
 
-  private update(chosen: (slot: Slot) => boolean, learningRate: number, decay: number): void {
-    const slots = this.slots.filter(chosen);
-    if (!slots[0]) return;
-    const count = tensor([this.updates], "float32", slots[0].weight.device);
-    const lists = (["weight", "gradient", "expAvg", "expAvgSq"] as const).map((part) =>
-      slots.map((slot) => slot[part]),
-    );
-    const { adamBeta1, adamBeta2, adamEpsilon } = this.settings;
-    const numbers = [learningRate, adamBeta1, adamBeta2, decay, adamEpsilon];
-    ops("_fused_adamw_", ...lists, [], Array<Tensor>(slots.length).fill(count), ...numbers, false, false);
+  /** Takes the next update on these slots. Only matrices decay. */
+  private update(all: readonly Slot[], learningRate: number): void {
+    const { adamBeta1, adamBeta2, adamEpsilon, weightDecay } = this.settings;
+    for (const isMatrix of [true, false]) {
+      const slots = all.filter(({ weight }) => weight.shape.length > 1 === isMatrix);
+      const device = slots[0]?.weight.device;
+      if (!device) continue;
+      const lists = (["weight", "gradient", "expAvg", "expAvgSq"] as const).map((part) =>
+        slots.map((slot) => slot[part]),
+      );
+      const numbers = [learningRate, adamBeta1, adamBeta2, isMatrix ? weightDecay : 0, adamEpsilon];
+      noGrad(() => {
+        const counts = Array<Tensor>(slots.length).fill(tensor([this.updates + 1], "float32", device));
+        ops("_fused_adamw_", ...lists, [], counts, ...numbers, false, false);
+      });
+    }
   }
 
   [Symbol.dispose](): void {

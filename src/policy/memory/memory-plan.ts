@@ -144,10 +144,12 @@ function fewerBits({ stored: { files }, settings }: SamplingInputs): Choices {
   return files.loadInBits ? [{ loadIn8bit: false, loadIn4bit: true }] : [{ loadIn8bit: true }, { loadIn4bit: true }];
 }
 
+/** A GPU's fast paths are proven for each architecture when its model is loaded, so another model's plan cannot count on them. */
+const withoutFastPaths = (engine: Engine): Engine => ({ ...engine, flash: undefined });
+
 /** Adds the process's own size and the other models, which read sequences of up to `pathTokens`, to a model's needs. */
 function allNeeds(bytes: Estimates, { otherModels }: SamplingInputs, own: Needs, pathTokens: number): Needs {
-  // A GPU's fast paths are proven for the policy's architecture only.
-  const plain = { ...bytes.engine, flash: undefined };
+  const plain = withoutFastPaths(bytes.engine);
   const passes = otherModels.map(({ files }) => ({
     bytes: new Estimates(plain, files.architecture).forward(REWARD_PASS_TOKENS + pathTokens, pathTokens),
     what: "a reward model's pass",
@@ -194,6 +196,7 @@ const fusedLoraBytes = ({ kernels }: Engine): number => (kernels ? 0 : 6);
 export interface MemoryInputs extends SamplingInputs {
   settings: Settings<"sft">;
   lora: LoraPlan | undefined;
+  teacher?: SamplingInputs["stored"];
   evalSets: readonly { prompts: Prompts }[];
 }
 
@@ -266,6 +269,23 @@ class TrainingMemory {
       { bytes: this.tower, what: "the vision tower" },
       ...samplings.map(({ need }) => need),
     ];
+    if (settings.learningRate === "auto") {
+      // The trained weights are copied while an update is tried out in a pass with no gradient.
+      const copy = 4 * (lora?.parameters ?? model.parameters);
+      passing.push({ bytes: copy + this.pass(this.worstPass, true), what: "trying an update" });
+    }
+    if (inputs.teacher) {
+      const { files, weights, adapter } = inputs.teacher;
+      const plain = withoutFastPaths(engine);
+      held.push({
+        bytes: bytesToHold(plain, weights) + 4 * countOf(adapter?.tensors.values() ?? []),
+        what: "the teacher",
+      });
+      passing.push({
+        bytes: new Estimates(plain, files.architecture).pass(this.worstPass, most, 1, true),
+        what: "the teacher's pass",
+      });
+    }
     const longest = largest([pathTokens, ...samplings.map((each) => each.pathTokens)]);
     this.needs = allNeeds(bytes, inputs, { held, passing }, longest);
   }

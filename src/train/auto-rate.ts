@@ -1,0 +1,145 @@
+/**
+ * `--learning-rate auto`. One rate barely changes one model and breaks another, but what a good update does to a model's
+ * predictions is much the same for all. So the first update is tried out, and the rate is scaled until it has that effect.
+ * docs/method.md has the formulas.
+ */
+import { z } from "zod";
+import type { Settings } from "../config/schema.js";
+import type { TargetSequence } from "../objective/terms.js";
+import type { TrainableModel } from "../setup/model.js";
+import { must } from "../util/errors.js";
+import { type Notify, note } from "../util/events.js";
+import { type JsonObject, validate } from "../util/files.js";
+import { sum } from "../util/numbers.js";
+import { keyedUniform } from "../util/random.js";
+
+/** A sequence that an update is meant to change. */
+export interface Trained extends TargetSequence {
+  /** The sequences of a tree with the same `thought` are measured together, and lie on one rank. */
+  thought?: number;
+  /** Its log-probabilities in the pass that gave the gradient. */
+  current?: number[];
+}
+
+/** The shift of the first update. The first update at a tuned rate has about this shift, on the quickstart and the calculator. */
+const TARGET_SHIFT = 1.25;
+/** An update leaps if its shift is over this. Later updates usually have under half the first one's shift. */
+const LEAP_SHIFT = 2.5;
+/** The search for a rate starts from a usual one, and stays below a rate that no model trains at. */
+const RATES = { lora: 1e-4, full: 1e-5, most: 1e-2 };
+const MOST_TRIALS = 6;
+/** The rate falls as 1 / √(1 + updates / DECAY_UPDATES), so that a long run does not wander off. */
+const DECAY_UPDATES = 10;
+/** The checks for a leap read at most about this share of the tokens that training reads. */
+const CHECKED_SHARE = 0.1;
+
+const stored = z.object({ peakRate: z.number().positive().optional() });
+
+/** Two digits are as many as the measurement has, and they keep rounding errors from giving ranks different rates. */
+const rounded = (rate: number): number => Number(rate.toPrecision(2));
+
+const ownTokens = (sequences: readonly Trained[]): number => sum(sequences.map(({ positions }) => positions.length));
+
+export class AutoRate {
+  /** The rate of the first update. It is unknown until a step has had something to learn from. */
+  private peak: number | undefined;
+
+  /** `progress` is the state that a checkpoint has stored. */
+  constructor(
+    private readonly model: Pick<TrainableModel, "learner" | "passes" | "ranks">,
+    private readonly settings: Pick<Settings<"sft">, "seed" | "usePeft" | "loraDropout"> & { temperature?: number },
+    private readonly notify: Notify,
+    progress: JsonObject = {},
+  ) {
+    this.peak = validate(stored, progress, "The checkpoint").peakRate;
+  }
+
+  progress(): JsonObject {
+    return this.peak === undefined ? {} : { peakRate: this.peak };
+  }
+
+  /**
+   * Returns the rate for the gradient that the optimizer holds, or undefined if there has been nothing to learn from yet.
+   * `trees` has this rank's sequences for each of the step's prompts, and `scheduled` is the schedule's share of the peak.
+   */
+  async choose(step: number, trees: readonly Trained[][], scheduled: number): Promise<number | undefined> {
+    const { isEmpty, sample } = await this.sampleToCheck(step, trees);
+    if (this.peak === undefined) {
+      if (isEmpty) return undefined;
+      const start = this.settings.usePeft ? RATES.lora : RATES.full;
+      this.peak = await this.search(trees, start, await this.shiftAt(start, trees));
+      this.notify(note(`The learning rate is ${this.peak.toExponential()}, from the effect of the first update.`));
+      return scheduled * this.peak;
+    }
+    const rate = (scheduled * this.peak) / Math.sqrt(1 + this.model.learner.optimizer.updates / DECAY_UPDATES);
+    // The sample's shift is noisy, so all of the step's sequences decide whether the update leaps.
+    if (!sample || (await this.shiftAt(rate, sample)) <= LEAP_SHIFT) return rate;
+    const shift = await this.shiftAt(rate, trees);
+    if (shift <= LEAP_SHIFT) return rate;
+    const shorter = Math.min(rate, await this.search(trees, rate, shift));
+    // One odd batch should not slow the rest of the run as much as its own update.
+    this.peak *= Math.sqrt(shorter / rate);
+    const change = `${shorter.toExponential(1)} in place of ${rate.toExponential(1)}`;
+    this.notify(note(`Step ${step} would have changed the model too much, so it took a learning rate of ${change}.`));
+    return shorter;
+  }
+
+  /** Finds the rate that gives the target shift, starting from a rate whose shift is known. A shift grows about as the rate. */
+  private async search(trees: readonly Trained[][], rate: number, shift: number): Promise<number> {
+    for (let trial = 1; ; trial++) {
+      const factor = Math.min(10, Math.max(0.1, TARGET_SHIFT / shift));
+      rate = rounded(Math.min(RATES.most, rate * factor));
+      if ((factor > 2 / 3 && factor < 3 / 2) || rate === RATES.most || trial === MOST_TRIALS) return rate;
+      shift = await this.shiftAt(rate, trees);
+    }
+  }
+
+  /**
+   * The shift of an update is about how far it moves the log-odds of the tokens that the model was unsure of:
+   *
+   *     Σ |lp_after − lp_before| / (1 + Σ (1 − p_before))
+   *
+   * Unlike a KL divergence, it does not depend on how many tokens were certain anyway. No weight is left changed.
+   */
+  private async shiftAt(rate: number, trees: readonly Trained[][]): Promise<number> {
+    const { learner, passes, ranks } = this.model;
+    const { temperature = 1, loraDropout } = this.settings;
+    const logProbs = (): Promise<[Trained, number[]][]> => passes.logProbsUnder(learner.policy, trees, temperature);
+    // Dropout makes the training pass's log-probabilities noisy.
+    const withoutDropout = new Map(loraDropout > 0 ? await logProbs() : []);
+    const own = { moved: 0, unsure: 0 };
+    for (const [sequence, after] of await learner.optimizer.preview(rate, logProbs)) {
+      for (const [i, before] of must(withoutDropout.get(sequence) ?? sequence.current).entries()) {
+        own.moved += Math.abs(must(after[i]) - before);
+        own.unsure += 1 - Math.exp(before);
+      }
+    }
+    // An update that makes a log-probability infinite or NaN has moved it as far as can be.
+    const all = await ranks.gather({ ...own, moved: Number.isFinite(own.moved) ? own.moved : 1e30 });
+    return sum(all.map(({ moved }) => moved)) / (1 + sum(all.map(({ unsure }) => unsure)));
+  }
+
+  /**
+   * Draws one thought with its answers, in the same way on any number of ranks. Where that is a large part of a step, as
+   * with long prompts and short responses, only every few steps have a sample.
+   */
+  private async sampleToCheck(
+    step: number,
+    trees: readonly Trained[][],
+  ): Promise<{ isEmpty: boolean; sample?: Trained[][] }> {
+    const own = trees.flatMap((sequences, tree) =>
+      [...new Set(sequences.map(({ thought }) => thought))].map((thought) => {
+        const part = sequences.filter((sequence) => sequence.thought === thought);
+        const order = keyedUniform(["check", this.settings.seed, step, tree, thought ?? 0]);
+        return { tree, thought, order, prefix: must(part[0]?.positions[0]), tokens: ownTokens(part) };
+      }),
+    );
+    const parts = (await this.model.ranks.gather(own)).flat().sort((a, b) => a.order - b.order);
+    const [drawn] = parts;
+    if (!drawn) return { isEmpty: true };
+    const prefixes = new Map(parts.map(({ tree, prefix }) => [tree, prefix]));
+    const share = (drawn.prefix + drawn.tokens) / sum([...prefixes.values(), ...parts.map(({ tokens }) => tokens)]);
+    if (step % Math.ceil(share / CHECKED_SHARE) !== 0) return { isEmpty: false };
+    return { isEmpty: false, sample: [must(trees[drawn.tree]).filter(({ thought }) => thought === drawn.thought)] };
+  }
+}
