@@ -10,6 +10,9 @@ export function chunkTokens(engine: Engine): number {
   return engine.device === "cpu" ? 128 : 1024;
 }
 
+/** Log-probabilities, and a gradient at the hidden states that they came from. */
+type Differentiated = Record<"logProbs" | "gradient", Tensor>;
+
 export class Head {
   constructor(
     private readonly engine: Engine,
@@ -19,29 +22,25 @@ export class Head {
     private readonly cap?: number,
   ) {}
 
-  /** Logits are fp32, since bf16 would round a logit near 20 to a multiple of 0.125. */
-  private logits(hidden: Tensor): Tensor {
-    const { engine, lora } = this;
-    const logits = this.product(hidden);
-    if (!lora) return logits;
-    return op("add.Tensor", logits, linear(engine, linear(engine, hidden.to("float32"), lora.a), lora.b), lora.scale);
-  }
-
+  /** hidden·weightᵀ in fp32, since bf16 would round a logit near 20 to a multiple of 0.125. */
   private product(hidden: Tensor): Tensor {
     const { engine, weight } = this;
     if (!engine.wideProduct) return linear(engine, hidden.to("float32"), weight);
-    const exact = op("mm.dtype", hidden.detach(), weight.detach().to(hidden.dtype).permute(1, 0), "float32");
-    if (!hidden.requiresGrad) return exact;
-    // That operator has no derivative, so a rounded product, which adds exactly 0, carries the gradient.
-    const rounded = linear(engine, hidden, weight);
-    return exact.add(rounded.sub(rounded.detach()));
+    return op("mm.dtype", hidden.detach(), weight.detach().to(hidden.dtype).permute(1, 0), "float32");
   }
 
   /** log-softmax(logits / temperature), [T, V]: the one definition that sampler, policy and reference share. */
-  distribution(hidden: Tensor): Tensor {
-    const [uncapped, { cap }] = [this.logits(hidden), this];
-    const logits = cap ? op("tanh", uncapped.div(cap)).mul(cap) : uncapped;
-    return op("log_softmax.int", this.temperature === 1 ? logits : logits.div(this.temperature), -1);
+  distribution(hidden: Tensor, product?: Tensor): Tensor {
+    const { engine, lora, cap, temperature } = this;
+    return scope(() => {
+      let logits = product ?? this.product(hidden);
+      if (lora) {
+        const update = linear(engine, linear(engine, hidden.to("float32"), lora.a), lora.b);
+        logits = op("add.Tensor", logits, update, lora.scale);
+      }
+      if (cap) logits = op("tanh", logits.div(cap)).mul(cap);
+      return op("log_softmax.int", temperature === 1 ? logits : logits.div(temperature), -1);
+    });
   }
 
   /** Runs `work` on each chunk of tokens. It is given `cut`, which selects that chunk's rows of any tensor. */
@@ -52,11 +51,10 @@ export class Head {
     );
   }
 
-  private chosen(hidden: Tensor, tokens: Tensor): Tensor {
+  private chosen(hidden: Tensor, tokens: Tensor, product?: Tensor): Tensor {
     const { engine, weight, lora, cap, temperature } = this;
-    if (engine.kernels && !lora && !cap)
-      return op("grpo_ma::chosen_log_probs", hidden, weight, tokens, 1 / temperature);
-    return this.distribution(hidden).gather(tokens.reshape(-1, 1)).reshape(-1);
+    if (engine.kernels && !lora) return op("grpo_ma::chosen_log_probs", hidden, weight, tokens, 1 / temperature, cap);
+    return this.distribution(hidden, product).gather(tokens.reshape(-1, 1)).reshape(-1);
   }
 
   /** The log-probability of each token after its hidden state, [T], with no gradient. */
@@ -64,34 +62,47 @@ export class Head {
     return noGrad(() => concat(this.eachChunk(hidden, (cut) => this.chosen(cut(hidden), cut(tokens)))));
   }
 
-  /**
-   * Returns the log-probabilities and their gradient at `hidden`, with each token's weighted by `upstream` if that is
-   * given.
-   */
-  private backwardInChunks(hidden: Tensor, tokens: Tensor, upstream?: Tensor): [Tensor, Tensor] {
-    const chunks = this.eachChunk(hidden, (cut) => {
-      const input = cut(hidden).leaf();
-      const logProbs = this.chosen(input, cut(tokens));
-      (upstream ? logProbs.mul(cut(upstream)) : logProbs).sum().backward();
-      return { logProbs: logProbs.detach(), gradient: input.grad() };
-    });
-    return [concat(chunks.map((chunk) => chunk.logProbs)), concat(chunks.map((chunk) => chunk.gradient))];
+  /** Differentiates `total` of the log-probabilities, from logits that are computed once. */
+  private differentiate(hidden: Tensor, tokens: Tensor, total: (logProbs: Tensor) => Tensor): Differentiated {
+    const [input, { engine, weight }] = [hidden.leaf(), this];
+    // The product with an fp32 result has no derivative, so autograd stops there and the rest is done by hand.
+    const product = engine.wideProduct ? this.product(input).leaf() : undefined;
+    const logProbs = this.chosen(input, tokens, product);
+    total(logProbs).backward();
+    if (product) {
+      const slopes = product.grad().to(hidden.dtype);
+      input.backward(op("matmul", slopes, weight.detach().to(hidden.dtype)));
+      if (weight.requiresGrad) weight.backward(op("matmul", slopes.permute(1, 0), hidden.detach()).to(weight.dtype));
+    }
+    return { logProbs: logProbs.detach(), gradient: input.grad() };
+  }
+
+  /** Differentiates the sum of the log-probabilities, with each token's weighted by `upstream` if that is given. */
+  private differentiateChunks(hidden: Tensor, tokens: Tensor, upstream?: Tensor): Differentiated {
+    const chunks = this.eachChunk(hidden, (cut) =>
+      this.differentiate(cut(hidden), cut(tokens), (own) => (upstream ? own.mul(cut(upstream)) : own).sum()),
+    );
+    const joined = (part: keyof Differentiated): Tensor => concat(chunks.map((chunk) => chunk[part]));
+    return { logProbs: joined("logProbs"), gradient: joined("gradient") };
   }
 
   /** Differentiates `loss` of the log-probabilities, and returns its gradient at `hidden`. */
   backward(hidden: Tensor, tokens: Tensor, loss: (logProbs: Tensor) => Tensor): Tensor {
+    const { engine, weight, lora } = this;
     const lossGradient = (logProbs: Tensor): Tensor => {
       const leaf = logProbs.leaf();
       loss(leaf).backward();
       return leaf.grad();
     };
     return scope(() => {
-      // A trained head's own gradient needs the loss's gradient first, so its chunks are computed twice.
-      if (this.weight.requiresGrad || this.lora?.a.requiresGrad)
-        return this.backwardInChunks(hidden, tokens, lossGradient(this.logProbs(hidden, tokens)))[1];
-      // A token's log-probability depends on one row of `hidden`, so that row's gradient can be scaled afterwards.
-      const [logProbs, unscaled] = this.backwardInChunks(hidden, tokens);
-      return unscaled.mul(lossGradient(logProbs).reshape(-1, 1)).to(hidden.dtype);
+      if (!weight.requiresGrad && !lora?.a.requiresGrad) {
+        // A token's log-probability depends on one row of `hidden`, so that row's gradient can be scaled afterwards.
+        const { logProbs, gradient } = this.differentiateChunks(hidden, tokens);
+        return gradient.mul(lossGradient(logProbs).reshape(-1, 1)).to(hidden.dtype);
+      }
+      if (hidden.size(0) <= chunkTokens(engine)) return this.differentiate(hidden, tokens, loss).gradient;
+      // A trained head's own gradient needs the loss's gradient first, so several chunks must be computed twice.
+      return this.differentiateChunks(hidden, tokens, lossGradient(this.logProbs(hidden, tokens))).gradient;
     });
   }
 }
