@@ -1,6 +1,6 @@
 import type { Engine } from "../engine/runtime/engine.js";
 import { bridge } from "../engine/tensor/bridge.js";
-import { type Owner, scope } from "../engine/tensor/scope.js";
+import { keepWith, type Owner, scope } from "../engine/tensor/scope.js";
 import { concat, op, Tensor, tensor } from "../engine/tensor/tensor.js";
 import { Upload } from "../engine/tensor/upload.js";
 import { must } from "../util/errors.js";
@@ -9,7 +9,7 @@ import { type Architecture, HEAD_MODULE, moduleOf } from "./architecture.js";
 import { type Chain, forward } from "./nn/chain.js";
 import { Head } from "./nn/head.js";
 import type { Layout } from "./nn/layout.js";
-import { denseWeight, fuse } from "./nn/linear.js";
+import { denseWeight, type FusedLinear, fuse, isDense, type LinearLayer, writeLora } from "./nn/linear.js";
 import type { Adapter } from "./nn/lora.js";
 import { type Fused, gainOf, linearIn, type Network, tensorIn, type Weights } from "./nn/modules.js";
 import { type Lineage, Pass, type PassInput, type Sampling } from "./nn/pass.js";
@@ -25,6 +25,8 @@ export interface PassOptions extends Lineage {
 /** Runs an architecture on weights that others own. Policy and reference are two decoders on one base model. */
 export class Decoder implements Network {
   private readonly inputs: PassInput[];
+  /** The fused form of each group of frozen layers, once the model has sampled on stock operators. */
+  private readonly frozenFused = new Map<readonly string[], FusedLinear | undefined>();
 
   constructor(
     readonly engine: Engine,
@@ -47,20 +49,40 @@ export class Decoder implements Network {
     return (weight instanceof Tensor ? denseWeight(weight) : weight).merged(lora);
   }
 
-  /** The model with its current weights, in the form that decodes fastest. `owner` gets the tensors that this makes. */
+  private layersOf(group: readonly string[]): LinearLayer[] {
+    const { weights, adapter } = this;
+    return group.map((module) => {
+      const bias = weights[`${module}.bias`];
+      return {
+        weight: linearIn(weights, `${module}.weight`),
+        bias: bias instanceof Tensor ? bias : undefined,
+        lora: adapter?.layers[module],
+      };
+    });
+  }
+
+  /** Gives the adapter's present values to the models that `forSampling` has made. */
+  updateFused(): void {
+    for (const [group, fused] of this.frozenFused) if (fused) writeLora(fused, this.layersOf(group));
+  }
+
+  /**
+   * The model with its current weights, in the form that decodes fastest. `owner` gets the tensors that this makes, but
+   * frozen layers are fused only once and stay so.
+   */
   forSampling(owner: Owner): Decoder {
-    const { engine, architecture, weights, adapter } = this;
+    const { engine, architecture, weights, adapter, frozenFused } = this;
     if (engine.kernels) return this;
     const fused: Fused = { linears: {}, gains: {} };
     const { groups, offsets, shapes } = architecture.modules;
     for (const group of groups) {
-      const layers = group.map((module) => ({
-        weight: linearIn(weights, `${module}.weight`),
-        bias: shapes.has(`${module}.bias`) ? tensorIn(weights, `${module}.bias`) : undefined,
-        lora: adapter?.layers[module],
-      }));
-      fused.linears[must(group[0])] = owner.keep(() => fuse(engine, layers));
+      const layers = this.layersOf(group);
+      const [{ weight }, make] = [must(layers[0]), () => fuse(engine, layers)];
+      if (isDense(weight) && !weight.matrix.requiresGrad && !frozenFused.has(group))
+        frozenFused.set(group, keepWith(weight.matrix, make));
+      fused.linears[must(group[0])] = frozenFused.get(group) ?? owner.keep(make);
     }
+    this.updateFused();
     const detached = (name: string): Tensor => tensorIn(weights, name).detach();
     for (const name of offsets) fused.gains[name] = owner.keep(() => gainOf(detached(name)).to(engine.dtype));
     // Trained weights are fp32, and would otherwise be cast again for each token.

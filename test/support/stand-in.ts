@@ -7,6 +7,8 @@ import { range } from "../../src/util/numbers.js";
 import { flashOnCpu } from "./stand-in-flash.js";
 
 const GPU = "cuda:0";
+/** The operators that launch no kernel. A reshape that has to copy is missed. */
+const VIEWS = /^(detach|expand|narrow|permute|reshape|slice|split_with_sizes|view)\b/;
 const isTensor = (value) => typeof value?.handle === "number";
 const tensorsIn = (args) => args.flat().filter(isTensor);
 
@@ -19,7 +21,7 @@ const settings = () => ({
   /** Gets each operator's name and arguments on the device, and whether it is being recorded. It may throw, or return other arguments. */
   fault: undefined,
   forgetsToReplay: false,
-  counts: { calls: 0, uploads: 0, reads: 0, captures: 0, replays: 0, flash: 0 },
+  counts: { calls: 0, kernels: 0, uploads: 0, reads: 0, captures: 0, replays: 0, flash: 0 },
 });
 export const standIn = { ...settings(), reset: () => Object.assign(standIn, settings()) };
 
@@ -94,6 +96,7 @@ function callOperator(id, ...given) {
   if (name.startsWith("grpo_ma::")) throw new Error(`${name} has no CUDA kernel`);
   if (moves) transfer(device === GPU ? "uploads" : "reads");
   standIn.counts.calls++;
+  if (!VIEWS.test(name)) standIn.counts.kernels++;
   let args = (standIn.fault?.(name, given, capture !== undefined) ?? given).map((value) =>
     value === GPU ? "cpu" : value,
   );

@@ -71,6 +71,11 @@ export function noGrad<T>(work: () => T): T {
   }
 }
 
+/** A scope whose returned tensors are freed together with `other`, by its scope or its owner. */
+export function keepWith<T>(other: Owned, work: () => T): T {
+  return within(work, other.home);
+}
+
 /** Holds tensors that outlive scopes, such as weights and caches. */
 export class Owner implements Disposable {
   private readonly held = new Set<Owned>();

@@ -1,6 +1,6 @@
 import type { Engine } from "../../engine/runtime/engine.js";
 import { Owner, scope } from "../../engine/tensor/scope.js";
-import { op, type Tensor, zeros } from "../../engine/tensor/tensor.js";
+import { op, ops, type Tensor, zeros } from "../../engine/tensor/tensor.js";
 import { must } from "../../util/errors.js";
 import { type CacheSize, type Copy, PageTable } from "./pages.js";
 
@@ -52,7 +52,7 @@ export class Cache implements Disposable {
    * layers.
    */
   private readonly stacks: { per: CacheState["per"]; tensor: Tensor }[] = [];
-  private readonly pools = new Map<CacheState, { rows: Tensor; pages?: Tensor }>();
+  private readonly pools = new Map<CacheState, { rows: Tensor; pages?: Tensor; pair?: Tensor }>();
 
   /** `longestPath` bounds the tokens of a sequence. */
   constructor(
@@ -77,7 +77,9 @@ export class Cache implements Disposable {
         this.stacks.push({ per, tensor });
         const pools = ofKind.map((cacheState, i) => {
           const rows = tensor.narrow(0, i, 1).reshape(-1, ...shape);
-          const pool = { rows, pages: per === "token" ? rows.reshape(-1, size.pageSize, ...shape) : undefined };
+          const pages = per === "token" ? rows.reshape(-1, size.pageSize, ...shape) : undefined;
+          const pair = pages && i + 1 < ofKind.length ? tensor.narrow(0, i, 2).permute(1, 0, 2, 3) : undefined;
+          const pool = { rows, pages, pair };
           this.pools.set(cacheState, pool);
           return pool;
         });
@@ -96,12 +98,24 @@ export class Cache implements Disposable {
     return must(this.pools.get(cacheState)?.pages);
   }
 
+  /** The storage of a layer's keys together with that of its values, which come next: [slots, 2, heads, head dimension]. */
+  keysAndValues(keys: CacheState): Tensor {
+    return must(this.pools.get(keys)?.pair);
+  }
+
   copy(copies: readonly Copy[]): void {
     for (const { per, from, to, count } of copies) {
       for (const { tensor } of this.stacks.filter((stack) => stack.per === per)) {
         scope(() => void op("copy_", tensor.narrow(1, to, count), tensor.narrow(1, from, count)));
       }
     }
+  }
+
+  clear(): void {
+    ops(
+      "_foreach_zero_",
+      this.stacks.map(({ tensor }) => tensor),
+    );
   }
 
   [Symbol.dispose](): void {

@@ -15,7 +15,12 @@ export interface LowRank {
 export function linear(engine: Engine, x: Tensor, weight: Tensor, lora?: LowRank): Tensor {
   if (engine.kernels) return op("grpo_ma::linear", x, weight, lora?.a, lora?.b, lora?.scale ?? 0);
   const y = op("linear", x, weight.to(x.dtype));
-  return lora ? op("add.Tensor", y, linear(engine, linear(engine, x, lora.a), lora.b), lora.scale) : y;
+  return lora ? addLora(engine, y, x, lora) : y;
+}
+
+/** Adds scale·x·aᵀ·bᵀ to y in place, so that the update and its scaled gradient never exist as tensors of y's size. */
+export function addLora(engine: Engine, y: Tensor, x: Tensor, { a, b, scale }: LowRank): Tensor {
+  return op("addmm_", y, linear(engine, x, a), b.to(y.dtype).permute(1, 0), 1, scale);
 }
 
 /** An RMS norm over the last axis, which may have no weight. */
@@ -33,8 +38,21 @@ export function geglu(engine: Engine, gate: Tensor, up: Tensor): Tensor {
   return engine.kernels ? op("grpo_ma::geglu", gate, up) : op("gelu", gate, "tanh").mul(up);
 }
 
-/** Applies RoPE to [T, H, headDim], by rotating each pair (i, i + headDim / 2). */
-export type Rotate = (x: Tensor) => Tensor;
+/**
+ * Applies RoPE to [T, H, headDim], by rotating each pair (i, i + headDim / 2). On stock operators, `heads` asks for only
+ * the first so many heads to be rotated, in place.
+ */
+export type Rotate = (x: Tensor, heads?: number) => Tensor;
+
+/** `swap` puts the other of its pair in the place of each dimension. */
+function stockRotation(cosines: Tensor, signedSines: Tensor, swap: (x: Tensor) => Tensor): Rotate {
+  return (x, heads) => {
+    if (!heads) return op("addcmul", x.mul(cosines), swap(x), signedSines);
+    const swapped = swap(x).narrow(1, 0, heads);
+    op("addcmul_", op("mul_.Tensor", x.narrow(1, 0, heads), cosines), swapped, signedSines);
+    return x;
+  };
+}
 
 function cosAndSin(angles: Tensor, scale: number): [cos: Tensor, sin: Tensor] {
   const scaled = (wave: Tensor): Tensor => (scale === 1 ? wave : wave.mul(scale));
@@ -47,7 +65,7 @@ export function rotationBy(engine: Engine, angles: Tensor, dtype: DType = engine
   if (engine.kernels) return (x) => op("grpo_ma::rotate", x, cos, sin);
   const [cosines, signedSines] = [concat([cos, cos], -1).to(dtype), concat([sin.mul(-1), sin], -1).to(dtype)];
   const half = angles.size(-1);
-  return (x) => op("addcmul", x.mul(cosines), op("roll", x, [half], [-1]), signedSines);
+  return stockRotation(cosines, signedSines, (x) => op("roll", x, [half], [-1]));
 }
 
 /**
@@ -69,5 +87,5 @@ export function partialRotationBy(engine: Engine, angles: Tensor, scale: number,
     op("full", [angles.size(0), 1, rest], value, "float32", null, engine.device);
   const cosines = concat([cos, cos, filled(1)], -1).to(engine.dtype);
   const signedSines = concat([sin.mul(-1), sin, filled(0)], -1).to(engine.dtype);
-  return (x) => op("addcmul", x.mul(cosines), op("index_select", x, 2, partners), signedSines);
+  return stockRotation(cosines, signedSines, (x) => op("index_select", x, 2, partners));
 }

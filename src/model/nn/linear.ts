@@ -4,8 +4,9 @@
  */
 import type { Engine } from "../../engine/runtime/engine.js";
 import { noGrad, scope } from "../../engine/tensor/scope.js";
-import { concat, op, type Tensor, zeros } from "../../engine/tensor/tensor.js";
+import { concat, op, ops, type Tensor, zeros } from "../../engine/tensor/tensor.js";
 import { must } from "../../util/errors.js";
+import { sum } from "../../util/numbers.js";
 import { type LowRank, linear } from "./layers.js";
 
 /** An implementation is a plain object with its tensors as properties, which is where scopes and owners look for them. */
@@ -17,14 +18,6 @@ export interface LinearWeight {
   product(engine: Engine, x: Tensor, lora?: LowRank): Tensor;
   /** W + scale·b·a as a dense matrix, summed in fp32. Without `lora` it may be the stored tensor: do not change it. */
   merged(lora?: LowRank): Tensor;
-  /** Joins this weight and `others`, which read the same input. Without a result, each layer runs its own product. */
-  stackWith?(engine: Engine, others: readonly LinearWeight[]): StackedWeights | undefined;
-}
-
-/** The weights of several layers as one matrix, for sampling. It is a plain object too. */
-export interface StackedWeights {
-  /** x·Wᵀ + bias + onto, with no gradient. */
-  product(x: Tensor, bias?: Tensor, onto?: Tensor): Tensor;
 }
 
 /** A weight that is one ordinary tensor. It is the only kind that full fine-tuning can train. */
@@ -37,30 +30,6 @@ export const isDense = (weight: LinearWeight): weight is DenseWeight => "matrix"
 export const tensorBytes = ({ count, dtype }: Pick<Tensor, "count" | "dtype">): number =>
   count * (dtype === "float32" ? 4 : 2);
 
-/** Frozen matrices become views of their stack, so that the stack takes no memory beside them. */
-function stackMatrices(engine: Engine, matrices: readonly Tensor[]): Tensor {
-  const cast = matrices.map((matrix) => matrix.detach().to(engine.dtype));
-  if (cast.length === 1) return must(cast[0]);
-  const stack = concat(cast);
-  let row = 0;
-  for (const matrix of matrices) {
-    const isShared = !matrix.requiresGrad && matrix.dtype === engine.dtype;
-    if (isShared) op("set_.source_Tensor", matrix, stack.narrow(0, row, matrix.size(0)));
-    row += matrix.size(0);
-  }
-  return stack;
-}
-
-function denseStack(matrix: Tensor): StackedWeights & Record<"matrix" | "transposed", Tensor> {
-  const transposed = matrix.permute(1, 0);
-  return {
-    matrix,
-    transposed,
-    product: (x, bias, onto) =>
-      onto ? op("addmm", bias ? onto.add(bias) : onto, x, transposed) : op("linear", x, matrix, bias),
-  };
-}
-
 export function denseWeight(matrix: Tensor): DenseWeight {
   return {
     matrix,
@@ -68,51 +37,77 @@ export function denseWeight(matrix: Tensor): DenseWeight {
     bytes: tensorBytes(matrix),
     product: (engine, x, lora) => linear(engine, x, matrix, lora),
     merged: (lora) => (lora ? scope(() => op("addmm", matrix.to("float32"), lora.b, lora.a, 1, lora.scale)) : matrix),
-    stackWith: (engine, others) =>
-      others.every(isDense)
-        ? denseStack(stackMatrices(engine, [matrix, ...others.map((other) => other.matrix)]))
-        : undefined,
   };
+}
+
+export interface LinearLayer {
+  weight: LinearWeight;
+  bias?: Tensor;
+  lora?: LowRank;
 }
 
 /**
  * Layers that read one input, as a sampler on stock operators runs them. There each call costs more than its arithmetic,
- * so the layers are one product and LoRA is cast once. LoRA is never merged, since small updates would round away.
+ * so the layers and LoRA's a are one product. LoRA is never merged, since small updates would round away.
  */
 export interface FusedLinear {
-  weights: StackedWeights;
+  /** Every layer's weight, then every layer's a, then padding. */
+  matrix: Tensor;
   bias?: Tensor;
-  /** `a` stacks every layer's a. `b` is block diagonal, and holds each layer's scaled b, transposed. */
-  lora?: { a: Tensor; b: Tensor };
+  /** `sizes` has the rows of the matrix's three parts. `b` is block diagonal, with each layer's scaled b, transposed. */
+  lora?: { sizes: [outputs: number, ranks: number, padding: number]; b: Tensor };
 }
 
-/** The result holds the values that the layers have now, so it must be made again after an update. */
-export function fuse(
-  engine: Engine,
-  layers: readonly { weight: LinearWeight; bias?: Tensor; lora?: LowRank }[],
-): FusedLinear | undefined {
+/** Flash attention and cuBLAS's fastest kernels read 16 bytes at a time, so a product's rows must start at such a bound. */
+const ALIGNMENT = 8;
+
+/**
+ * Fuses dense layers, with room for their LoRA, which `writeLora` fills. Frozen matrices become views of the result, so
+ * that it takes no memory beside them. Those that are held in another type than the arithmetic's are not fused.
+ */
+export function fuse({ dtype, device }: Engine, layers: readonly LinearLayer[]): FusedLinear | undefined {
+  const matrices = layers.flatMap(({ weight }) => (isDense(weight) ? weight.matrix : []));
+  if (matrices.length < layers.length || matrices.some((each) => !each.requiresGrad && each.dtype !== dtype)) return;
+  const outputs = sum(matrices.map((each) => each.size(0)));
+  const ranks = sum(layers.map(({ lora }) => lora?.a.size(0) ?? 0));
+  const room = ranks && ALIGNMENT * Math.ceil((outputs + ranks) / ALIGNMENT) - outputs;
+  const stacked = (parts: Tensor[]): Tensor => {
+    const cast = parts.map((part) => part.detach().to(dtype));
+    if (room > 0) cast.push(zeros(must(parts[0]).shape.with(0, room), dtype, device));
+    return cast.length === 1 ? must(cast[0]) : concat(cast);
+  };
   return noGrad(() => {
-    const [first, ...others] = layers.map(({ weight }) => weight);
-    const weights = must(first).stackWith?.(engine, others);
-    if (!weights) return undefined;
-    const biases = layers.flatMap(({ bias }) => bias ?? []);
-    const as = layers.flatMap(({ lora }) => lora?.a ?? []);
-    const bs = (): Tensor[] =>
-      layers.map(
-        ({ weight, lora }) => lora?.b.mul(lora.scale) ?? zeros([must(weight.shape[0]), 0], "float32", engine.device),
-      );
+    const [matrix, biases] = [stacked(matrices), layers.flatMap(({ bias }) => bias ?? [])];
+    let row = 0;
+    for (const each of matrices) {
+      if (!each.requiresGrad) op("set_.source_Tensor", each, matrix.narrow(0, row, each.size(0)));
+      row += each.size(0);
+    }
+    const b = ranks > 0 ? zeros([outputs, ranks], dtype, device).permute(1, 0) : undefined;
     return {
-      weights,
-      bias: biases.length > 0 ? concat(biases).to(engine.dtype) : undefined,
-      lora:
-        as.length > 0
-          ? { a: concat(as).to(engine.dtype), b: op("block_diag", bs()).to(engine.dtype).permute(1, 0) }
-          : undefined,
+      matrix,
+      bias: biases.length > 0 ? stacked(biases) : undefined,
+      lora: b && { sizes: [outputs, ranks, room - ranks], b },
     };
   });
 }
 
-export function fusedLinear({ weights, bias, lora }: FusedLinear, x: Tensor, onto?: Tensor): Tensor {
-  const y = weights.product(x, bias, onto);
-  return lora ? op("addmm_", y, op("linear", x, lora.a), lora.b) : y;
+/** Copies the layers' present LoRA into their fused form. No tensor moves, so a recorded graph sees the new values. */
+export function writeLora({ matrix, lora: fused }: FusedLinear, layers: readonly LinearLayer[]): void {
+  if (!fused) return;
+  const [outputs, ranks] = fused.sizes;
+  noGrad(() => {
+    const bs = layers.map(
+      ({ weight, lora }) => lora?.b.mul(lora.scale) ?? zeros([must(weight.shape[0]), 0], "float32", matrix.device),
+    );
+    op("copy_", matrix.narrow(0, outputs, ranks), concat(layers.flatMap(({ lora }) => lora?.a ?? [])));
+    op("copy_", fused.b, op("block_diag", bs).permute(1, 0));
+  });
+}
+
+export function fusedLinear({ matrix, bias, lora }: FusedLinear, x: Tensor): Tensor {
+  const product = op("linear", x, matrix, bias);
+  if (!lora) return product;
+  const [y, low] = ops("split_with_sizes", product, lora.sizes, 1);
+  return op("addmm_", y, low, lora.b);
 }

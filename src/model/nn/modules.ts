@@ -3,7 +3,7 @@ import type { Engine } from "../../engine/runtime/engine.js";
 import { op, ops, Tensor } from "../../engine/tensor/tensor.js";
 import { must } from "../../util/errors.js";
 import { sum } from "../../util/numbers.js";
-import { linear, rmsNorm } from "./layers.js";
+import { addLora, rmsNorm } from "./layers.js";
 import { type FusedLinear, fusedLinear, type LinearWeight } from "./linear.js";
 import type { Adapter } from "./lora.js";
 
@@ -115,10 +115,7 @@ export class Modules {
       const { engine, weights, adapter, loraDropout } = network;
       const lora = adapter?.layers[module];
       let y = linearIn(weights, key).product(engine, x, loraDropout ? undefined : lora);
-      if (lora && loraDropout) {
-        const low = linear(engine, op("dropout", x, loraDropout, true), lora.a);
-        y = y.add(linear(engine, low, lora.b).mul(lora.scale));
-      }
+      if (lora && loraDropout) y = addLora(engine, y, op("dropout", x, loraDropout, true), lora);
       return bias ? y.add(bias(network).to(y.dtype)) : y;
     };
   }
@@ -128,8 +125,8 @@ export class Modules {
     this.groups.push([module]);
     return (network, x, onto) => {
       const fused = network.fused?.linears[module];
-      if (fused) return fusedLinear(fused, x, onto);
-      return onto ? onto.add(project(network, x)) : project(network, x);
+      const y = fused ? fusedLinear(fused, x) : project(network, x);
+      return onto ? onto.add(y) : y;
     };
   }
 

@@ -2,7 +2,7 @@
 import { scope } from "../../engine/tensor/scope.js";
 import { op, type Tensor } from "../../engine/tensor/tensor.js";
 import { must } from "../../util/errors.js";
-import { linear } from "./layers.js";
+import { addLora } from "./layers.js";
 import { denseWeight, type LinearWeight } from "./linear.js";
 
 /** In 4 bits a block of `blockSize` values shares a scale, and in 8 bits a row does. */
@@ -54,7 +54,7 @@ export function quantizedWeight(packed: Packed, shape: readonly number[]): Linea
       if (engine.kernels)
         return op("grpo_ma::quantized_linear", x, codes, scales, levels, rows, lora?.a, lora?.b, lora?.scale ?? 0);
       const y = op("grpo_ma_stock::quantized_linear", x, codes, scales, levels, rows);
-      return lora ? op("add.Tensor", y, linear(engine, linear(engine, x, lora.a), lora.b), lora.scale) : y;
+      return lora ? addLora(engine, y, x, lora) : y;
     },
     merged: (lora) => scope(() => denseWeight(dequantize(packed, shape)).merged(lora)),
   };

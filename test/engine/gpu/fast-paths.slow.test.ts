@@ -95,8 +95,8 @@ describe("the gap between sampler and trainer", () => {
   );
 
   it("stops a run in fp32 at a gap that bf16 would explain", async () => {
-    // Only the sampler's fused layers add LoRA in place.
-    standIn.fault = (name, args) => (name === "addmm_" ? [...args, 1, 0.9] : undefined);
+    // Only the sampler's fused layers add LoRA with no scale.
+    standIn.fault = (name, args) => (name === "addmm_" && args.length === 3 ? [...args, 1, 0.9] : undefined);
     const run = smallRun({ device: "cuda", dtype: "float32", adapter: dropout.adapter });
     await expect(train(run)).rejects.toThrow(
       /are 0\.0\d+ a token from the trainer's, and rounding explains at most 0\.010/,

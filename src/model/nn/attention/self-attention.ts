@@ -70,6 +70,8 @@ export function rotated(rotate: Rotate, q: Tensor, k: Tensor, together: boolean)
 export interface AttentionCore extends Pick<Block, "cacheStates" | "inputs" | "attentionPattern"> {
   /** Attends to the pass's own keys and values and to the earlier ones, and keeps its own for the tokens that follow. */
   attend(pass: Pass, q: Tensor, k: Tensor, v: Tensor): Tensor;
+  /** Does the same in a sampler, for keys and values that lie side by side as [T, 2 × heads, …], with one copy. */
+  attendJoined(pass: Pass, q: Tensor, joined: Tensor): Tensor;
   /**
    * Attends to the keys and values that `attend` was given earlier in the pass. A sampler has them in its cache, and a
    * training pass must give them again as `own`.
@@ -96,13 +98,20 @@ export function attentionCore(shape: AttentionShape, headDim: number): Attention
     return withEarlier(pass, cacheState, own);
   }
 
+  const attendAgain: AttentionCore["attendAgain"] = (pass, q, [k, v]) =>
+    pass.input(tree).attend(q, withEarlier(pass, keys, k), withEarlier(pass, values, v));
+
   return {
     cacheStates: [keys, values],
     inputs: [tree],
     attentionPattern: window || wholeViews ? { window, wholeViews } : undefined,
     attend: (pass, q, k, v) => pass.input(tree).attend(q, keep(pass, keys, k), keep(pass, values, v)),
-    attendAgain: (pass, q, [k, v]) =>
-      pass.input(tree).attend(q, withEarlier(pass, keys, k), withEarlier(pass, values, v)),
+    attendJoined(pass, q, joined) {
+      const pool = must(pass.cache).keysAndValues(keys);
+      op("index_copy_", pool, 0, pass.input(tree).slots, joined.reshape(-1, 2, kvHeads, headDim));
+      return attendAgain(pass, q, []);
+    },
+    attendAgain,
   };
 }
 
@@ -118,6 +127,17 @@ export function selfAttention(modules: Modules, sizes: AttentionSizes, options: 
   const [qNorm, kNorm] = [headNorm?.(modules, "q_norm"), headNorm?.(modules, "k_norm")];
   const core = attentionCore({ heads, kvHeads, scale, window, wholeViews }, headDim);
   const saved = ((heads + kvHeads) * (headNorm ? 3 : 2) + (gated ? 3 * heads : 0)) * headDim;
+
+  function attend(pass: Pass, q: Tensor, k: Tensor, v: Tensor): Tensor {
+    const rotate: Rotate = rope ? pass.input(rope) : (x) => x;
+    const scaled = (query: Tensor): Tensor => (queryScale ? query.mul(pass.input(queryScale)) : query);
+    if (!pass.fused || !pass.cache) return core.attend(pass, scaled(rotate(q)), rotate(k), v);
+    // A sampler on stock operators joins all three, so that one rotation and one copy into the cache serve them.
+    const all = rotate(concat([q, k, v], 1), heads + kvHeads);
+    const [query, joined] = ops("split_with_sizes", all, [heads, 2 * kvHeads], 1) as [Tensor, Tensor];
+    return core.attendJoined(pass, scaled(query), joined);
+  }
+
   return {
     cacheStates: core.cacheStates,
     inputs: [rope ?? [], queryScale ?? [], core.inputs].flat(),
@@ -127,9 +147,7 @@ export function selfAttention(modules: Modules, sizes: AttentionSizes, options: 
       const [queries, k, v] = qkvProj(pass, x) as [Tensor, Tensor, Tensor];
       const everyOther = (first: number): Tensor => op("slice.Tensor", queries, 1, first, null, 2);
       const q = gated ? everyOther(0) : queries;
-      const normed = [qNorm?.(pass, q) ?? q, kNorm?.(pass, k) ?? k] as const;
-      const [query, key] = (rope ? rotated(pass.input(rope), ...normed, !!pass.fused) : normed) as [Tensor, Tensor];
-      const mixed = core.attend(pass, queryScale ? query.mul(pass.input(queryScale)) : query, key, v);
+      const mixed = attend(pass, qNorm?.(pass, q) ?? q, kNorm?.(pass, k) ?? k, v);
       return oProj(pass, (gated ? mixed.mul(op("sigmoid", everyOther(1))) : mixed).reshape(x.size(0), -1), onto);
     },
   };
