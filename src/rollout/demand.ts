@@ -1,6 +1,6 @@
 /**
- * Upper bounds on the pages and batch rows that a tree, or what is left of it, can still need. The scheduler admits a
- * tree only if its demand is sure to be met, so it never has to pre-empt one.
+ * Upper bounds on the pages and batch rows that a tree, or what is left of it, can still need. The scheduler reserves
+ * the rows of a whole tree, but the pages of each branch only as far as its next fork.
  */
 import type { Sequence } from "../model/nn/layout.js";
 import type { CacheSize } from "../model/nn/pages.js";
@@ -20,6 +20,8 @@ export interface SamplingLimits {
   rows: number;
   /** The most prompt tokens in one forward pass. */
   prefillTokens: number;
+  /** A cache of up to this many tokens stays for the next batch, with its graphs. The weights must be frozen. */
+  keptTokens?: number;
 }
 
 /** The pages that the tokens fill, and one more for the partly filled page that a fork copies. */
@@ -35,8 +37,17 @@ function demandFrom([stage, ...later]: readonly Stage[], sampled: number, pageSi
   return { pages: own + reply + count * below.pages, rows: count * below.rows };
 }
 
-export function demandOfBranch({ builder, stage, inStage }: Branch, pageSize: number): Demand {
-  return demandFrom(builder.stages.slice(stage), inStage, pageSize);
+/** The stages that a node goes through before it forks. */
+export function untilFork(stages: readonly Stage[]): readonly Stage[] {
+  const fork = stages.findIndex(({ branches }, i) => i > 0 && branches);
+  return fork < 0 ? stages : stages.slice(0, fork);
+}
+
+/** What the scheduler reserves for a branch. */
+export function reservedForBranch({ builder, stage, inStage }: Branch, pageSize: number): Demand {
+  const stages = builder.stages.slice(stage);
+  const { pages } = demandFrom(untilFork(stages), inStage, pageSize);
+  return { pages, rows: demandFrom(stages, inStage, pageSize).rows };
 }
 
 /** The demand of prefilling these sequences past their first `computed` tokens. Equal neighbours count once. */
@@ -69,6 +80,12 @@ export function demandOfTree(request: TreeRequest, pageSize: number, before?: Tr
   const isShared = before?.stages[0]?.opening === stages[0]?.opening && areEqual(request, before);
   const prompt = isShared ? 0 : tokens.length + (stages[0]?.opening?.length ?? 0);
   return demandOfShape(stages, prompt, pageSize, only?.length);
+}
+
+/** What the scheduler reserves for a tree as it starts. */
+export function reservedForTree(request: TreeRequest, pageSize: number, before?: TreeRequest): Demand {
+  const { pages } = demandOfTree({ ...request, stages: untilFork(request.stages) }, pageSize, before);
+  return { pages, rows: demandOfTree(request, pageSize).rows };
 }
 
 /** A cache for all these requests at once, or else for as many as the limits allow, and at least for the largest. */

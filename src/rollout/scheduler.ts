@@ -1,7 +1,8 @@
 /**
  * Decides what each forward pass of the sampler computes. Branches with the same tokens so far form a group, which is
  * one sequence in the cache. So a prompt, a thought and identical siblings are each computed once. Requests may be added
- * and aborted between passes. This file handles no tensors.
+ * and aborted between passes. If the cache runs out of pages, the newest branches are pre-empted: they give theirs up, and
+ * their tokens are prefilled again once there is room. This file handles no tensors.
  */
 import { type Layout, type PlacedView, positionsOf } from "../model/nn/layout.js";
 import type { CachedSequence, CacheSize, PageTable } from "../model/nn/pages.js";
@@ -16,9 +17,9 @@ import {
   TreeBuilder,
   type TreeRequest,
 } from "./branches.js";
-import { demandOfBranch, demandOfPrefill, demandOfTree } from "./demand.js";
+import { type Demand, demandOfPrefill, reservedForBranch, reservedForTree } from "./demand.js";
 import { Pauses } from "./pauses.js";
-import type { Tree } from "./tree.js";
+import type { Tree, TreeNode } from "./tree.js";
 
 /** Prompts share a prefix only where that saves this many tokens, since sharing costs a pass or a copy. */
 const WORTH_SHARING = 16;
@@ -117,6 +118,8 @@ export class Scheduler<R extends TreeRequest = TreeRequest> {
   private waitingQueue: Omit<ScheduledTree<R>, "tree">[] = [];
   private readonly running = new Map<TreeBuilder, ScheduledTree<R> & { prompt: Input }>();
   private groups: SequenceGroup[] = [];
+  /** The branches that have given up their pages, in the order in which they will go on. */
+  private preempted: Branch[] = [];
   /** The groups in the latest batch. */
   private scheduled = new Set<SequenceGroup>();
   private readonly pauses = new Pauses();
@@ -141,13 +144,19 @@ export class Scheduler<R extends TreeRequest = TreeRequest> {
     this.waitingQueue = this.waitingQueue.filter(({ request }) => !isAborted(request));
     for (const [builder, { request }] of this.running) if (isAborted(request)) this.running.delete(builder);
     const isRunning = ({ builder }: Branch): boolean => this.running.has(builder);
+    this.keepOnly(isRunning);
+    this.preempted = this.preempted.filter(isRunning);
+    for (const sequence of this.pauses.abort((branch) => !isRunning(branch))) this.table.release(sequence);
+  }
+
+  /** Takes the other branches out of their groups, and frees the sequences on which none is left. */
+  private keepOnly(isKept: (branch: Branch) => boolean): void {
     for (const group of this.groups) {
-      for (const input of group.inputs) input.branches = input.branches.filter(isRunning);
+      for (const input of group.inputs) input.branches = input.branches.filter(isKept);
       group.inputs = group.inputs.filter(({ branches }) => branches.length > 0);
       if (group.inputs.length === 0) this.table.release(group.sequence);
     }
     this.groups = this.groups.filter(({ inputs }) => inputs.length > 0);
-    for (const sequence of this.pauses.abort((branch) => !isRunning(branch))) this.table.release(sequence);
   }
 
   requestOf({ builder }: Branch): R {
@@ -168,6 +177,7 @@ export class Scheduler<R extends TreeRequest = TreeRequest> {
   next(): Batch | undefined {
     this.resume();
     this.admit();
+    this.makeRoom();
     this.scheduled = new Set();
     if (this.groups.length === 0) return undefined;
     const decoding = !this.groups.some((group) => group.isPrefill);
@@ -217,7 +227,11 @@ export class Scheduler<R extends TreeRequest = TreeRequest> {
   }
 
   private branches(): Branch[] {
-    return this.sequences().flatMap(({ branches }) => branches);
+    return [...this.sequences().flatMap(({ branches }) => branches), ...this.preempted];
+  }
+
+  private get freePages(): number {
+    return this.capacity.pages - (this.table.size.pages - this.table.free);
   }
 
   /** Gives each child a fork of the sequence. The first takes the sequence itself, unless paused branches still need it. */
@@ -270,21 +284,63 @@ export class Scheduler<R extends TreeRequest = TreeRequest> {
     this.scheduled.add(group);
   }
 
-  /** Starts each waiting tree that is sure of its pages and rows, even if every branch runs to its limit. */
+  /** The most pages that the groups' inputs can fill, and that the forks after them can copy. */
+  private pagesOfNextPass(): number {
+    const pagesOf = (tokens: number): number => Math.ceil(tokens / this.capacity.pageSize);
+    const filled = this.groups.map(
+      ({ sequence, common, computed }) => pagesOf(sequence.length + common - computed) - sequence.pages.length,
+    );
+    return sum(filled) + sum(this.sequences().map(({ branches }) => branches.length - 1));
+  }
+
+  /** Pre-empts the newest branches until the next pass is sure of its pages. */
+  private makeRoom(): void {
+    const thoughtOf = ({ above, node }: Branch): TreeNode => above[0] ?? node;
+    while (this.groups.length > 0 && this.pagesOfNextPass() > this.freePages) {
+      if (this.branches().length === this.preempted.length + 1)
+        throw new Error("Internal error: the cache cannot hold one sequence.");
+      const active = this.groups.flatMap(({ inputs }) => inputs.flatMap(({ branches }) => branches));
+      const [first, last] = [must(active[0]), must(active.at(-1))];
+      // A thought's pages are freed only with all its answers. The first thought loses one at a time, so that some go on.
+      const isFirst = thoughtOf(last) === thoughtOf(first);
+      const victims = isFirst ? [last] : active.filter((branch) => thoughtOf(branch) === thoughtOf(last));
+      this.keepOnly((branch) => !victims.includes(branch));
+      this.preempted.unshift(...victims);
+    }
+  }
+
+  /** All the tokens before a pre-empted branch's next draw. */
+  private inputOf(branch: Branch): Input {
+    const { request, prompt } = must(this.running.get(branch.builder));
+    const tokens = [request, ...branch.above, branch.node].flatMap((part) => part.tokens);
+    const later = range(tokens.length - prompt.tokens.length, must(prompt.positions.at(-1)) + 1);
+    return { tokens, positions: [...prompt.positions, ...later], views: prompt.views, branches: [branch] };
+  }
+
+  /** Starts as many pre-empted branches, and then waiting trees, as can reserve their pages and rows. */
   private admit(): void {
-    if (this.waitingQueue.length === 0) return;
-    const { table, capacity } = this;
-    const { pageSize } = capacity;
+    if (this.waitingQueue.length + this.preempted.length === 0) return;
+    const { pageSize, sequences } = this.capacity;
     const prefills = this.groups
-      // A branch's own demand covers the one token that it has drawn.
+      // A branch's own reservation covers the one token that it has drawn.
       .filter(({ isPrefill, common }) => isPrefill || common > 1)
       .map(({ inputs, computed }) => demandOfPrefill(inputs, computed, pageSize));
-    const promised = [...prefills, ...this.branches().map((branch) => demandOfBranch(branch, pageSize))];
-    let pages = capacity.pages - (table.size.pages - table.free) - sum(promised.map((demand) => demand.pages));
-    let rows = capacity.sequences - sum(promised.map((demand) => demand.rows));
+    const cached = this.sequences().flatMap(({ branches }) => branches);
+    const reserved = (branch: Branch): Demand => reservedForBranch(branch, pageSize);
+    let pages = this.freePages - sum([...prefills, ...cached.map(reserved)].map((demand) => demand.pages));
+    let rows = sequences - sum(this.branches().map((branch) => reserved(branch).rows));
     const prompts: Input[] = [];
+    for (const branch of this.preempted) {
+      const [input, before] = [this.inputOf(branch), prompts.at(-1)];
+      const shared = before ? commonPrefix(input, before, input.tokens.length) : 0;
+      pages -= demandOfPrefill([input], shared, pageSize).pages + reserved(branch).pages;
+      // An empty cache holds any one sequence, whatever the bounds say.
+      if (pages < 0 && cached.length + prompts.length > 0) break;
+      prompts.push(input);
+    }
+    const resumed = this.preempted.splice(0, prompts.length).length;
     for (const [i, { index, request }] of this.waitingQueue.entries()) {
-      const demand = demandOfTree(request, pageSize, this.waitingQueue[i - 1]?.request);
+      const demand = reservedForTree(request, pageSize, this.waitingQueue[i - 1]?.request);
       [pages, rows] = [pages - demand.pages, rows - demand.rows];
       if (pages < 0 || rows < 0) break;
       const builder = new TreeBuilder(request.stages, this.chat);
@@ -296,7 +352,7 @@ export class Scheduler<R extends TreeRequest = TreeRequest> {
     }
     if (prompts.length === 0 && this.branches().length === 0)
       throw new Error("Internal error: the cache cannot hold one tree.");
-    this.waitingQueue.splice(0, prompts.length);
+    this.waitingQueue.splice(0, prompts.length - resumed);
     if (prompts.length > 0) this.startPrefill(prompts);
   }
 

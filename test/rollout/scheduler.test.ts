@@ -1,10 +1,11 @@
 /** The scheduler and its pages, with no model: a slot holds the text that was read up to it. */
 import fc from "fast-check";
-import { expect, it } from "vitest";
+import { describe, expect, it } from "vitest";
 import { keyIndices } from "../../src/model/nn/layout.js";
 import { PageTable } from "../../src/model/nn/pages.js";
 import { demandOfTree } from "../../src/rollout/demand.js";
 import { Scheduler } from "../../src/rollout/scheduler.js";
+import { range, sum } from "../../src/util/numbers.js";
 import { keyedInteger } from "../../src/util/random.js";
 
 const chat = {
@@ -70,7 +71,11 @@ it("gives each tree as if it were alone, whenever it arrives, in any cache that 
   });
   const cases = [fc.array(prompt, { minLength: 1, maxLength: 8 }), fc.array(stage, { minLength: 1, maxLength: 3 })];
   const property = async (prompts, [first, ...later], pageSize, share, prefillTokens, choices) => {
-    const stages = [{ ...first, reply: undefined }, ...later];
+    // As in real responses, no tag is written at the end of a turn.
+    const stages = [{ ...first, reply: undefined }, ...later].map((one, i) => ({
+      ...one,
+      closes: one.closes && !later[i]?.reply,
+    }));
     const startEpisode = later.some(({ reply }) => reply) ? () => episodeOf([]) : undefined;
     const tokensOf = (runs) => runs.flatMap(([token, count]) => Array(count).fill(token));
     const requests = prompts.map((runs, i) => ({
@@ -114,6 +119,32 @@ it("gives a finished branch's place to a waiting prompt, while a long one goes o
   const { passes } = await run(requests, { pageSize: 4, pages: 99, sequences: 2 }, 99, 2 ** 40);
   expect(passes.filter(({ decoding }) => decoding)).toHaveLength(49);
   expect(passes.findIndex(({ whole }) => whole === 3)).toBeLessThan(10);
+});
+
+describe("trees of four thoughts with four answers each", () => {
+  const stages = [
+    { branches: 4, limit: 32 },
+    { branches: 4, limit: 12 },
+  ];
+  // The image's four tokens take only two positions.
+  const views = [{ key: "image", start: 2, count: 4, columns: 2 }];
+  const requests = range(4).map((i) => ({ tokens: Array(8).fill(i + 1), views, started: "", stages, key: [i] }));
+  const inCacheOf = (pages) => run(requests, { pageSize: 4, pages, sequences: 64 }, 999, 2 ** 40);
+  const prefilledIn = ({ passes }) => sum(passes.map(({ decoding, tokens }) => (decoding ? 0 : tokens)));
+
+  it("are never pre-empted in a cache that holds them whole", async () => {
+    expect(demandOfTree(requests[0], 4).pages).toBe(103);
+    expect(prefilledIn(await inCacheOf(4 * 103))).toBe(4 * 8);
+  });
+
+  it("start on the 39 pages of their prompt and thoughts, and are the same after being pre-empted", async () => {
+    const [roomy, tight] = [await inCacheOf(999), await inCacheOf(4 * 39)];
+    expect(tight.trees).toEqual(roomy.trees);
+    expect(tight.passes[10].tokens).toBe(16);
+    // One tree at a time would take 176 passes. No thought is prefilled again more than once, with its prompt.
+    expect(tight.passes.length).toBeLessThan(80);
+    expect(prefilledIn(tight)).toSatisfy((tokens) => tokens > 4 * 8 && tokens < 16 * 40);
+  });
 });
 
 it("reads an opening that prompts share once, and a long prompt in pieces", async () => {
