@@ -31,10 +31,10 @@ export function padToBucket(batch: Batch, pageSize: number): void {
 const recorders = new Set<DecodeGraphs>();
 
 export class DecodeGraphs implements Disposable {
+  hasFailed = false;
   private readonly owner = new Owner();
   private readonly recorded = new Map<string, { id: number; input: Tensor; output: Tensor }>();
   private readonly ids: number[] = [];
-  private hasFailed = false;
 
   constructor(
     private readonly graphs: Graphs,

@@ -1,23 +1,25 @@
 /**
  * The sampler that runs in this process, with continuous batching: a call joins the batch that is running, and its trees
- * start as soon as there is room for them. An idle sampler holds no tensors.
+ * start as soon as there is room for them. An idle sampler holds no cache, unless its limits have room to keep one.
  */
 import type { ResponseSettings, SamplingSettings } from "../config/schema.js";
 import { isOutOfMemory } from "../engine/runtime/engine.js";
 import type { CacheSize } from "../model/nn/pages.js";
+import { Backoff } from "../util/backoff.js";
 import { must, UserError } from "../util/errors.js";
 import { yieldToEventLoop } from "../util/event-loop.js";
 import { type ProgressEvent, warning } from "../util/events.js";
 import { option, phrase } from "../util/phrase.js";
 import type { TreeRequest } from "./branches.js";
 import { cacheSizeFor, demandOfTree, type SamplingLimits } from "./demand.js";
+import { ModelRunner } from "./model-runner.js";
 import type { PromptTree } from "./responses.js";
 import { type BatchInputs, RunningBatch } from "./running-batch.js";
 import type { SampleOptions, Sampler } from "./sampler.js";
 import { treeRequest } from "./sampler.js";
 import type { Tree } from "./tree.js";
 
-export interface LocalSampling extends Omit<BatchInputs, "notify" | "images"> {
+export interface LocalSampling extends Omit<BatchInputs, "images"> {
   /** Gives the number of optimizer updates that the weights have had, if they are being trained. */
   policyVersion?(): number;
 }
@@ -44,18 +46,21 @@ function unfinishedRequests(call: Call): CallRequest[] {
 }
 
 /** Takes calls at any time, and runs one batch after another for as long as it has any. */
-export class CallQueue {
+export class CallQueue implements Disposable {
   /** Calls that are not in the batch yet, oldest first. */
   private waiting: Call[] = [];
   private readonly running = new Set<Call>();
   /** The errors of calls that have failed, which are rejected between two passes. */
   private readonly failures = new Map<Call, unknown>();
   private batch?: RunningBatch<CallRequest>;
+  private runner?: ModelRunner;
+  private readonly backoffs = new WeakMap<SamplingLimits, Backoff<SamplingLimits>>();
   private isBusy = false;
+  private isDisposed = false;
 
   constructor(private readonly inputs: LocalSampling) {}
 
-  /** Gives one tree for each request. When the last call settles, the cache has been freed. */
+  /** Gives one tree for each request. When the last call settles, the cache has been freed or kept. */
   async sample(
     requests: readonly TreeRequest[],
     options: SampleOptions<{ index: number; tree: Tree }>,
@@ -83,6 +88,7 @@ export class CallQueue {
       try {
         await this.runBatch();
       } catch (error) {
+        this.freeRunner();
         this.recover(error);
       }
       this.batch = undefined;
@@ -98,9 +104,12 @@ export class CallQueue {
     const matches = (call: Call): boolean =>
       call.memory === memory && call.images === images && this.inputs.policyVersion?.() === policyVersion;
     this.takeWhile(matches);
-    const inputs = { ...this.inputs, memory, images, notify: (event: ProgressEvent) => this.notify(event) };
-    using batch = new RunningBatch(inputs, [...this.running].flatMap(unfinishedRequests));
+    const backoff = this.backoffOf(memory);
+    const { limits } = backoff;
+    const requests = [...this.running].flatMap(unfinishedRequests);
+    const batch = new RunningBatch({ ...this.inputs, memory: limits, images }, requests);
     this.batch = batch;
+    const runner = this.runnerFor(batch, limits);
     // The trees of a single call do without, so that their rounding does not depend on which tree ends first.
     if (this.running.size > 1) batch.reusePrefixes();
     const { scheduler } = batch;
@@ -109,7 +118,7 @@ export class CallQueue {
     while (this.running.size > 0) {
       this.takeWhile((call) => matches(call) && batch.join(unfinishedRequests(call)));
       const next = scheduler.next();
-      const draws = next ? await batch.run(next) : [];
+      const draws = next ? await batch.run(runner, next) : [];
       for (const [row, drawn] of draws.entries()) {
         for (const [i, { logprob }] of drawn.entries()) {
           if (Number.isNaN(logprob)) this.fail(scheduler.requestOf(must(next?.drawing[row]?.[i])).call, notFinite());
@@ -124,6 +133,33 @@ export class CallQueue {
       await yieldToEventLoop();
       this.rejectFailed();
     }
+    backoff.succeed();
+    if (this.isDisposed || !mayKeep(runner, limits)) this.freeRunner();
+  }
+
+  private backoffOf(memory: SamplingLimits): Backoff<SamplingLimits> {
+    if (!this.backoffs.has(memory)) this.backoffs.set(memory, new Backoff(memory));
+    return must(this.backoffs.get(memory));
+  }
+
+  /** Gives the runner that the last batch has left if it will do, and otherwise a new one. */
+  private runnerFor({ scheduler, longestPath }: RunningBatch<CallRequest>, limits: SamplingLimits): ModelRunner {
+    const { model, chat } = this.inputs;
+    if (this.runner?.holds(scheduler.capacity, longestPath) && mayKeep(this.runner, limits)) this.runner.reset();
+    else this.freeRunner();
+    this.runner ??= new ModelRunner(model, chat.bannedIds, (event) => this.notify(event));
+    return this.runner;
+  }
+
+  private freeRunner(): void {
+    this.runner?.[Symbol.dispose]();
+    this.runner = undefined;
+  }
+
+  /** Frees a cache that has been kept. A batch that is still running frees its own. */
+  [Symbol.dispose](): void {
+    this.isDisposed = true;
+    if (!this.batch) this.freeRunner();
   }
 
   /** Moves waiting calls to `running` in order, until one is not accepted. Later ones cannot pass it, so none starves. */
@@ -177,7 +213,10 @@ export class CallQueue {
     if (size && isOutOfMemory(error)) {
       this.inputs.featureStore?.[Symbol.dispose]();
       const requests = calls.flatMap(unfinishedRequests);
-      if (halveLimits(must(calls[0]).memory, size, requests)) {
+      const backoff = this.backoffOf(must(calls[0]).memory);
+      const halved = halvedLimits(backoff.limits, size, requests);
+      if (halved) {
+        backoff.lower(halved);
         this.notify(warning("Out of memory while sampling. Trying again with half as much at a time."));
       } else {
         const pagesOf = (request: TreeRequest): number => demandOfTree(request, size.pageSize).pages;
@@ -189,15 +228,21 @@ export class CallQueue {
   }
 }
 
-/** Lowers the limits for good to half of a cache that did not fit, and returns false if that would save nothing. */
-function halveLimits(limits: SamplingLimits, size: CacheSize, requests: readonly TreeRequest[]): boolean {
+const mayKeep = ({ size, hasFailed }: ModelRunner, { keptTokens = 0 }: SamplingLimits): boolean =>
+  size !== undefined && size.pages * size.pageSize <= keptTokens && !hasFailed;
+
+/** Gives limits for half of a cache that did not fit, or none if that would save nothing. */
+function halvedLimits(
+  limits: SamplingLimits,
+  size: CacheSize,
+  requests: readonly TreeRequest[],
+): SamplingLimits | undefined {
   const { pageSize, pages, sequences } = size;
   const prefillTokens = Math.max(pageSize, Math.floor(limits.prefillTokens / 2));
   const halved = { cachedTokens: (pages * pageSize) / 2, rows: sequences / 2, prefillTokens };
   const smaller = cacheSizeFor(requests, halved, pageSize);
-  if (smaller.pages === pages && smaller.sequences === sequences && prefillTokens >= limits.prefillTokens) return false;
-  Object.assign(limits, halved);
-  return true;
+  const isSame = smaller.pages === pages && smaller.sequences === sequences && prefillTokens >= limits.prefillTokens;
+  return isSame ? undefined : halved;
 }
 
 const notFinite = (): UserError =>
@@ -205,8 +250,8 @@ const notFinite = (): UserError =>
 
 const outOfMemory = (cause: unknown): UserError =>
   new UserError(
-    phrase`There is not enough memory to sample from one prompt. Lower ${option("thoughts")}, ${option("answers")} or
-        ${option("maxThoughtTokens")}.`,
+    phrase`There is not enough memory to sample from one prompt. Lower ${option("numGenerations")}, or the limits on a
+        response's tokens.`,
     { cause, code: "OUT_OF_MEMORY" },
   );
 
@@ -218,9 +263,13 @@ export function sampleTrees(
   return new CallQueue(inputs).sample(requests, { sampling: inputs, images: inputs.images });
 }
 
-export function localSampler({ settings, ...inputs }: LocalSampling & { settings: ResponseSettings }): Sampler {
+export function localSampler({
+  settings,
+  ...inputs
+}: LocalSampling & { settings: ResponseSettings }): Sampler & Disposable {
   const queue = new CallQueue(inputs);
   return {
+    [Symbol.dispose]: () => queue[Symbol.dispose](),
     async sample(prompts, shape, options) {
       const requests = prompts.map((prompt) => treeRequest(prompt, shape, settings, inputs.chat));
       const withPrompt = (tree: Tree, i: number): PromptTree<(typeof prompts)[number]> => ({

@@ -178,10 +178,8 @@ describe("when memory runs out", () => {
     throw new Error("CUDA out of memory");
   };
 
-  it("starts all calls again with half as much at a time", async () => {
-    const memory = { ...ROOMY };
-    const { sample, during, expectAsAlone } = await setUp("llama", {
-      memory,
+  it("starts all calls again with half as much at a time, and later tries the full size", async () => {
+    const { sample, during, passes, expectAsAlone } = await setUp("llama", {
       failsAt: (pass) => pass === 6 && runOut(),
     });
     const messages = [];
@@ -191,8 +189,12 @@ describe("when memory runs out", () => {
       during(2, () => sample([request(1)], { notify })),
     ]);
     expect(messages).toEqual([expect.stringContaining("Out of memory while sampling")]);
-    expect(memory).toMatchObject({ rows: 31, prefillTokens: 256 });
     await expectAsAlone(trees.flat(), [request(0), request(1)]);
+
+    // The eighth batch that succeeds brings the planned limits back.
+    passes.length = 6;
+    for (const key of range(8)) await sample([request(key, { tokens: [...SHARED, ...SHARED], limit: 1 })]);
+    expect(passes.slice(6).map(({ tokens }) => tokens)).toEqual([...range(7).flatMap(() => [256, 44]), 300]);
   });
 
   it("fails only the call whose tree cannot fit", async () => {

@@ -161,13 +161,25 @@ describe("draws", () => {
       const staged = stageDraws([uniforms], all, upload);
       upload.send(device);
       const head = new Head(engine, floats(shares.map(Math.log), -1, 1), 1);
-      return staged(head, floats([1], 1, 1), tensor(banned, "int64", device))[0];
+      return staged.read(staged.compute(head, floats([1], 1, 1), tensor(banned, "int64", device)))[0];
     });
   const counts = (draws) => range(3).map((id) => draws.filter(({ token }) => token === id).length);
 
   it.each(ENGINES)("divide logits by the temperature on %s", (_, on) => {
     const logProbs = scope(() => new Head(on, floats([2, 1, 0], 3, 1), 0.5).distribution(floats([1], 1, 1)).numbers());
     expect(largestGap(logProbs, [-0.1429, -2.1429, -4.1429])).toBeLessThan(1e-4);
+  });
+
+  it.each([1000, 1024])("are those of one running sum over %i tokens, of which whole blocks are banned", (size) => {
+    const shares = range(size).map((id) => 1 + ((id * id) % 17) ** 3);
+    const banned = [...range(300, 100), ...range(200, size - 200)];
+    let total = 0;
+    const cumulative = shares.map((share, id) => {
+      total += banned.includes(id) ? 0 : share;
+      return total;
+    });
+    const wanted = range(1000).map((i) => cumulative.findIndex((sum) => sum > (total * (i + 0.5)) / 1000));
+    expect(draw(shares, {}, banned).map(({ token }) => token)).toEqual(wanted);
   });
 
   it.each([

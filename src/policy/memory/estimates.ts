@@ -125,10 +125,13 @@ export class Estimates {
       this.patternMasks(tokens, longestPath).masks +
       gathered +
       STATE_COPIES * rows * this.inOneLayer("branch");
-    // A draw holds a row of logits in five forms, one of them fp64.
+    // A draw holds a row of logits in up to six forms.
     const draws = Math.min(rows, chunkTokens(engine)) * vocabSize * 24;
     const wideHead = this.itemBytes === 2 && !engine.wideProduct ? 4 * vocabSize * hiddenSize : 0;
-    return SLACK * Math.max(layers, draws) + wideHead + rows * this.cacheState("branch");
+    // Graphs keep the memory of their draws to themselves.
+    return (
+      SLACK * (Math.max(layers, draws) + (engine.graphs ? draws : 0)) + wideHead + rows * this.cacheState("branch")
+    );
   }
 
   /** Returns the bytes of a forward and backward pass. `rank` is LoRA's, or 0 when every weight is trained. */
@@ -162,9 +165,8 @@ export class Estimates {
   }
 
   private logitCopies(): number {
-    // Soft-capped logits go through stock operators on any engine, and the cap makes three more copies.
-    if (this.architecture.logitCap) return 7;
-    return this.engine.kernels ? 1 : 4;
+    // On stock operators, a soft cap makes three more copies.
+    return this.engine.kernels ? 1 : this.architecture.logitCap ? 7 : 4;
   }
 
   /** Returns the bytes of the features of this many image tokens, with a gradient or a second model's copy. */

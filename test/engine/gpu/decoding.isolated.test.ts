@@ -1,5 +1,5 @@
 /** The GPU's paths on the stand-in, in fp32 against the CPU, and what a decoded token costs there. */
-import { describe, expect, it } from "vitest";
+import { describe, expect, it, vi } from "vitest";
 import { scope } from "../../../src/engine/tensor/scope.js";
 import { tensor } from "../../../src/engine/tensor/tensor.js";
 import { openChat } from "../../../src/model/chat/chat.js";
@@ -22,7 +22,7 @@ import { standIn } from "../../support/stand-in.js";
 
 const nodesOf = (trees) => trees.flatMap(paths).map((path) => path.at(-1));
 
-async function sampled(family, engine, { thought = 12, lengths = [250, 9, 300], ...queue } = {}) {
+async function sampled(family, engine, { thought = 12, answers = 2, lengths = [250, 9, 300], ...queue } = {}) {
   standIn.takesFloat32 = true;
   const model = await load({ model: fixture(family, "model"), adapter: fixture(family, "adapter") }, engine);
   const chat = { ...openChat(await openModel(fixture(family, "model"), undefined, silent), []), stopIds: [] };
@@ -30,7 +30,7 @@ async function sampled(family, engine, { thought = 12, lengths = [250, 9, 300], 
     ["think", "answer"],
     { algorithm: "grpo-ma", tags: "guided", maxThoughtTokens: thought, maxAnswerTokens: 3 },
     2,
-    2,
+    answers,
   );
   const requests = lengths.map((length, i) => ({
     tokens: range(length).map((j) => (j * j) % 251),
@@ -39,19 +39,20 @@ async function sampled(family, engine, { thought = 12, lengths = [250, 9, 300], 
     key: [i],
   }));
   const memory = { cachedTokens: 1e5, rows: 8, prefillTokens: 200 };
-  // The calls that each block made in the last pass that ran it.
-  const blockCalls = [];
+  // The calls that each block made in the last pass that ran it, and the kernels that they would launch.
+  const [blockCalls, blockKernels] = [[], []];
   for (const [i, block] of model.architecture.blocks.entries()) {
     const { forward } = block;
     block.forward = (...args) => {
-      const [before, output] = [standIn.counts.calls, forward(...args)];
-      blockCalls[i] = standIn.counts.calls - before;
+      const [before, output] = [{ ...standIn.counts }, forward(...args)];
+      blockCalls[i] = standIn.counts.calls - before.calls;
+      blockKernels[i] = standIn.counts.kernels - before.kernels;
       return output;
     };
   }
   const sampling = { temperature: 1, topK: 0, topP: 1 };
   const trees = await new CallQueue({ model, chat, memory }).sample(requests, { sampling, ...queue });
-  return { model, trees, blockCalls };
+  return { model, trees, blockCalls, blockKernels };
 }
 
 function gradientOf({ model, trees }) {
@@ -79,7 +80,7 @@ describe.each(TEXT_FAMILIES)("%s", (family) => {
     }
   });
 
-  it("decodes a token with one upload, one read, and under 35 calls a layer", async () => {
+  it("decodes a token with one upload, one read, and under 25 kernels and 40 calls a layer", async () => {
     /** What each further token of the thoughts adds. */
     async function costOn(engine) {
       const totals = [];
@@ -95,6 +96,7 @@ describe.each(TEXT_FAMILIES)("%s", (family) => {
         calls: each("calls"),
         replays: each("replays"),
         blockCalls: totals[1].blockCalls,
+        blockKernels: totals[1].blockKernels,
         model: totals[1].model,
       };
     }
@@ -111,14 +113,41 @@ describe.each(TEXT_FAMILIES)("%s", (family) => {
     if (process.env.SHOW_COUNTS)
       console.log(
         family,
-        [onPlain, eager, recorded].map(({ calls, blockCalls }) => [calls, blockCalls]),
+        [onPlain, eager, recorded].map(
+          ({ calls, blockCalls, blockKernels }) => `${calls}, ${blockCalls}, ${blockKernels}`,
+        ),
       );
-    expect(Math.max(...attending.map((i) => eager.blockCalls[i]))).toBeLessThan(35);
-    expect([recorded.replays, recorded.calls < 35]).toEqual([isDynamic ? 0 : 1, !isDynamic]);
+    expect(Math.max(...attending.map((i) => eager.blockCalls[i]))).toBeLessThan(40);
+    expect(Math.max(...attending.map((i) => eager.blockKernels[i]))).toBeLessThan(25);
+    expect([recorded.replays, recorded.calls <= 5]).toEqual([isDynamic ? 0 : 1, !isDynamic]);
   });
 });
 
 const tokensOf = ({ trees }) => nodesOf(trees).map((node) => node.tokens);
+
+it("launches 20 kernels for a layer of Llama with LoRA", async () => {
+  const { blockKernels } = await sampled("llama", { ...GPU_ENGINES[1][1], graphs: undefined }, { lengths: [20] });
+  // Four products with LoRA take 8, rotation 4, the cache 1, attention 1, the gate 2, norms 2, and residuals 2.
+  expect(blockKernels).toEqual([20, 20]);
+});
+
+it.each(["llama", "qwen3_5_text"])(
+  "gives %s the same trees on each path when answers are pre-empted",
+  async (family) => {
+    const options = { lengths: [20, 21, 22, 23], thought: 3, answers: 6 };
+    const wanted = tokensOf(await sampled(family, cpu, options));
+    const passes = vi.spyOn(Decoder.prototype, "stage");
+    // The least cache has 30 pages, for one whole tree. Each tree starts on 6, and the answers of all need 48.
+    const memory = { cachedTokens: 0, rows: 99, prefillTokens: 200 };
+    for (const [name, engine] of GPU_ENGINES) {
+      passes.mockClear();
+      expect(tokensOf(await sampled(family, engine, { ...options, memory })), name).toEqual(wanted);
+      const batches = passes.mock.calls.map(([, , { sampling }]) => sampling);
+      const [first, ...later] = batches.slice(batches.findIndex(({ decoding }) => decoding));
+      expect([first.drawing.flat().length, later.some(({ decoding }) => !decoding)], name).toEqual([8, true]);
+    }
+  },
+);
 
 it("gives each head its own keys under a mask, where a last block would have one query", async () => {
   // The second piece of the prompt has 65 queries, and a mask since it sees the first piece.
@@ -176,6 +205,45 @@ it("keeps logits in fp32 under bf16 arithmetic", () => {
     });
     expect(logProbs[1] - logProbs[0]).toBeCloseTo(0.0625, 5);
   }
+});
+
+it.each([
+  ["frozen", 1030, 2],
+  ["trained", 1000, 1],
+  ["trained", 1030, 4],
+])("gives a %s head's gradient for %i tokens from %i products of logits", (kind, count, products) => {
+  const names = [];
+  standIn.fault = (name, [, weight]) =>
+    void (/^(mm.dtype|linear)$/.test(name) && weight.count === 400 && names.push(name));
+  const [ours, wanted] = [GPU_ENGINES[1][1], { ...cpu, kernels: false }].map((engine) =>
+    scope(() => {
+      const waves = (rows, columns) =>
+        tensor(
+          range(rows * columns).map((i) => Math.sin(i * i + rows)),
+          "float32",
+          engine.device,
+        ).reshape(rows, columns);
+      const trained = kind === "trained" ? [waves(50, 8), waves(2, 8), waves(50, 2)].map((each) => each.leaf()) : [];
+      const [weight = waves(50, 8), a, b] = trained;
+      const head = new Head(engine, weight, 0.7, a && { a, b, scale: 0.5 }, 3);
+      const [hidden, tokens] = [
+        waves(count, 8),
+        tensor(
+          range(count).map((i) => i % 50),
+          "int64",
+          engine.device,
+        ),
+      ];
+      const loss = (logProbs) => logProbs.mul(logProbs).sum();
+      const input = hidden.leaf();
+      // On the CPU, autograd takes all the logits at once.
+      if (engine.device === "cpu") loss(head.chosen(input, tokens)).backward();
+      const gradient = engine.device === "cpu" ? input.grad() : head.backward(hidden, tokens, loss);
+      return [gradient, ...trained.map((each) => each.grad())].map((each) => each.numbers());
+    }),
+  );
+  for (const [i, values] of wanted.entries()) expect(relativeError(ours[i], values)).toBeLessThan(1e-5);
+  expect(names).toEqual(Array(products).fill("mm.dtype"));
 });
 
 it("the stand-in refuses mixed devices, and what flash attention would", async () => {
