@@ -1,20 +1,26 @@
-import { readFileSync } from "node:fs";
-import { join } from "node:path";
+import { readdirSync } from "node:fs";
 import { expect, it } from "vitest";
-import { runPage } from "../support/manual.js";
+import { blocksOf, runPages } from "../support/manual.js";
 
-it.each([
-  ["data.md", /Rows: 3 read.*runs\/problems\/checkpoint-2.*runs\/mix\/checkpoint-1/s],
-  ["tasks.md", /"reward":1.1.*runs\/mine\/checkpoint-1/s],
-  ["trl.md", /runs\/from-trl\/checkpoint-1/],
-])("the examples in %s run", (page, output) => {
-  expect(runPage(page)).toMatch(output);
+/** The pages of one entry share a project, so the later ones use the guide's run. */
+const PROJECTS = [
+  [["README.md"], /runs\/cities\/checkpoint-1/],
+  [
+    ["docs/guide.md", "docs/deploy.md", "docs/run-folder.md", "docs/report.md", "docs/compare.md"],
+    /Wrote task.ts.*people\/checkpoint-1.*Reply: .*people-model.*people.gguf.*people\/checkpoint-\d.*people.html.*runs\/sizes/s,
+  ],
+  [["docs/data.md"], /Rows: 3 read.*runs\/mix\/checkpoint-1/s],
+  [["docs/tasks.md"], /"reward":1.1.*runs\/mine\/checkpoint-1/s],
+  [["docs/agents.md"], /Multiplies two numbers.*One /s],
+  [["docs/trl.md"], /runs\/from-trl\/checkpoint-1/],
+];
+
+it.each(PROJECTS)("the examples in %j run", (pages, output) => {
+  expect(runPages(...pages)).toMatch(output);
 });
 
-it("the guide shows the files that init writes", () => {
-  const guide = readFileSync("docs/guide.md", "utf8");
-  const starter = (name) => readFileSync(join("examples/starter", name), "utf8");
-  expect(guide).toContain(starter("task.ts"));
-  expect(guide).toContain(starter("recipe.yaml"));
-  expect(guide).toContain(starter("people.csv").split("\n").slice(0, 4).join("\n"));
+it("leaves no page's `sh` blocks unrun", () => {
+  const pages = readdirSync("docs").flatMap((name) => (name.endsWith(".md") ? [`docs/${name}`] : []));
+  const withCommands = pages.filter((page) => blocksOf(page).some(({ language }) => language === "sh"));
+  expect(PROJECTS.flatMap(([run]) => run)).toEqual(expect.arrayContaining(withCommands));
 });

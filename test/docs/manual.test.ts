@@ -1,12 +1,18 @@
-/** The manual's links, the files that it names, and the code that it quotes. */
+/** The manual's links, the files and flags that it names, and the code that it quotes. */
 import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { dirname, join } from "node:path";
+import { Command } from "commander";
 import { expect, it } from "vitest";
+import { addFlags } from "../../src/cli/arguments.js";
+import { flagsOf } from "../../src/cli/flags.js";
+import { problemsOf } from "../../src/config/options.js";
+import { schemas } from "../../src/config/schema.js";
+import { blocksOf } from "../support/manual.js";
 
 const read = (path) => readFileSync(path, "utf8");
 const prose = (path) => read(path).replace(/^```.*?^```/gms, "");
 const docs = readdirSync("docs").filter((name) => name.endsWith(".md"));
-const pages = ["README.md", "CONTRIBUTING.md", ...docs.map((name) => `docs/${name}`)];
+const pages = ["README.md", "CONTRIBUTING.md", "CHANGELOG.md", ...docs.map((name) => `docs/${name}`)];
 const anchorsOf = (path) =>
   Array.from(prose(path).matchAll(/^#+ (.*)/gm), ([, title]) =>
     title
@@ -42,7 +48,7 @@ it("names only files that exist", () => {
 });
 
 it("quotes the step as it is", () => {
-  const [, quoted] = read("docs/step.md").match(/```ts\n(.*?)```/s);
+  const [, quoted] = read("docs/development.md").match(/```ts\n(.*?)```/s);
   const linesOf = (code) =>
     code
       .split("\n")
@@ -50,4 +56,40 @@ it("quotes the step as it is", () => {
       .filter((line) => line && !line.startsWith("//"))
       .join("\n");
   expect(linesOf(read("src/train/grpo.ts"))).toContain(linesOf(quoted));
+});
+
+it("quotes the files that init writes", () => {
+  const starter = (name) => read(join("examples/starter", name));
+  const shown = [starter("task.ts"), starter("recipe.yaml"), starter("people.csv").split("\n").slice(0, 4).join("\n")];
+  for (const text of shown) expect(read("docs/guide.md")).toContain(text);
+});
+
+it("gives only commands whose flags, values and recipes are valid, also where they are too large to run", () => {
+  const scripts = pages.flatMap(blocksOf).filter(({ language }) => language === "bash");
+  const lines = scripts.flatMap(({ text }) => text.replaceAll("\\\n", "").match(/(?<=\bgrpo-ma )[^#&;\n]*/g) ?? []);
+  expect(lines.length).toBeGreaterThan(20);
+  for (const line of lines) {
+    // A recipe outside the repository, or one with a variable in its name, cannot be read here.
+    const [name, ...words] = line
+      .trim()
+      .split(/ +/)
+      .filter((word) => !/^\w+\.yaml$|\$/.test(word));
+    const parser = new Command().exitOverride().argument("[recipe]").option("--nproc <n>");
+    const readOptions = addFlags(parser, name);
+    parser.parse(words, { from: "user" });
+    const options = readOptions(() => {});
+    expect(name === "compare" ? [] : problemsOf(name, options), line).toEqual([]);
+  }
+});
+
+it("names only flags that exist, but for those of other programs", () => {
+  const ours = Object.keys(schemas)
+    .flatMap(flagsOf)
+    .map(({ long }) => long);
+  const ofCommandLine = ["--help", "--json", "--nproc", "--version"];
+  const ofOthers = /^--(gpus|api-|data-parallel|enable-lora|logprobs-mode|max-model-len|rdzv-|served-model-name)/;
+  const named = pages
+    .filter((page) => page !== "CHANGELOG.md")
+    .flatMap((page) => prose(page).match(/(?<=`)--[a-z][a-z\d-]*(?=[` ])/g) ?? []);
+  expect(named.filter((flag) => ![...ours, ...ofCommandLine].includes(flag) && !ofOthers.test(flag))).toEqual([]);
 });
