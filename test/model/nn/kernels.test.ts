@@ -173,10 +173,11 @@ describe.runIf(engine.kernels)("kernels", () => {
     });
   });
 
-  it("attention within each query's bounds, at any scale", () => {
+  it("attention within each query's bounds, at any scale, up to Gemma 4's heads", () => {
     holds(
-      [upTo(150), upTo(40), upTo(3), upTo(60)],
-      (queries, before, group, window) => {
+      [upTo(150), upTo(40), upTo(3), upTo(60), fc.constantFrom(16, 16, 256, 512)],
+      (queries, before, group, window, headDim) => {
+        const scale = 1.6 / Math.sqrt(headDim);
         const keys = before + queries;
         // A window back, and up to the end of each run of seven.
         const bounds = range(queries, before).map((at) => [
@@ -188,30 +189,32 @@ describe.runIf(engine.kernels)("kernels", () => {
           bounds.flatMap(([first, end]) => range(keys).map((key) => key >= first && key < end)),
         );
         const byHead = (x) => x.permute(1, 0, 2);
-        expectSame([normal(queries, 2 * group, 16), normal(keys, 2, 16), normal(keys, 2, 16)], (on, ...qkv) =>
-          on.kernels
-            ? op(
-                "grpo_ma::attend",
-                ...qkv,
-                ints([[0, queries, 0, 2]]),
-                ints([
-                  [0, before],
-                  [before, queries],
-                ]),
-                ints(bounds),
-                0.4,
-              )
-            : byHead(
-                op(
-                  "scaled_dot_product_attention",
-                  ...qkv.map(byHead),
-                  fromBytes(seen, [queries, keys], "bool"),
-                  0,
-                  false,
-                  0.4,
-                  true,
+        expectSame(
+          [normal(queries, 2 * group, headDim), normal(keys, 2, headDim), normal(keys, 2, headDim)],
+          (on, ...qkv) =>
+            on.kernels
+              ? op(
+                  "grpo_ma::attend",
+                  ...qkv,
+                  ints([[0, queries, 0, 2]]),
+                  ints([
+                    [0, before],
+                    [before, queries],
+                  ]),
+                  ints(bounds),
+                  scale,
+                )
+              : byHead(
+                  op(
+                    "scaled_dot_product_attention",
+                    ...qkv.map(byHead),
+                    fromBytes(seen, [queries, keys], "bool"),
+                    0,
+                    false,
+                    scale,
+                    true,
+                  ),
                 ),
-              ),
         );
       },
       25,
