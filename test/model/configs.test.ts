@@ -82,7 +82,7 @@ it("keeps LongRoPE's short factors within their context, until the limits ask fo
 });
 
 it.each([
-  ["llama", { model_type: "gpt2" }, /"gpt2" is not supported. These are: .*granite.*qwen3_vl.*docs\/models.md/],
+  ["llama", { model_type: "gpt2" }, /"gpt2" is not supported. These are: .*granite.*qwen3_vl.*docs\/development.md/],
   ["llama", { rope_parameters: { rope_type: "yarn" } }, "factor"],
   ["llama", { rope_parameters: { rope_type: "longrope" } }, 'RoPE type "longrope"'],
   ["llama", { partial_rotary_factor: 0.5 }, "partial_rotary_factor"],

@@ -59,6 +59,6 @@ export function familyOf(config: JsonObject, place: string): Family {
   const known = [...FAMILIES.keys()].join(", ");
   throw new UserError(
     `${place}: the architecture "${config.model_type}" is not supported. These are: ${known}. ` +
-      'To add another, see "Adding a family" in docs/models.md.',
+      'To add another, see "Adding a family" in docs/development.md.',
   );
 }

@@ -57,7 +57,7 @@ describe.each([...ALL_TEXT_FAMILIES, ...ALL_VISION_FAMILIES])("%s", (family) => 
       expect((await evaluate({ model: whole.out, task, data, samples: 2 }, hooks)).metrics).toHaveProperty("pass@2");
 
     const taught = (device) => {
-      const { thoughts, answers, ...rest } = run({ ...oneStep, device });
+      const { thoughts, answers, beta, ...rest } = run({ ...oneStep, device });
       return sft(rest, hooks);
     };
     expect(relativeError(gradientOf(await taught("cuda")), gradientOf(await taught("cpu")))).toBeLessThan(0.1);
