@@ -6,6 +6,7 @@ import type { Decoder } from "../model/decoder.js";
 import type { View } from "../model/nn/layout.js";
 import { FeatureStore, ImageFeatures } from "../model/vision/image-features.js";
 import type { TargetSequence } from "../objective/terms.js";
+import { Backoff } from "../util/backoff.js";
 import { UserError } from "../util/errors.js";
 import { yieldToEventLoop } from "../util/event-loop.js";
 import { type Notify, warning } from "../util/events.js";
@@ -14,7 +15,7 @@ import { option, phrase } from "../util/phrase.js";
 import { keyedInteger } from "../util/random.js";
 import type { Learner } from "./learner.js";
 import type { MemoryPlan } from "./memory/memory-plan.js";
-import { byTerm, type MicroBatch, microBatches, piecesOf } from "./micro-batches.js";
+import { type BatchLimits, byTerm, type MicroBatch, microBatches, piecesOf } from "./micro-batches.js";
 import { backwardPasses, forwardPasses, type Passes } from "./passes.js";
 
 type PassSettings = Pick<Settings<"sft">, "seed" | "loraDropout" | "trainVisionTower">;
@@ -30,8 +31,7 @@ export class StepPasses implements Disposable {
   readonly images: ImageFeatures;
   /** Keeps a frozen vision tower's features from step to step. There is none if the tower is trained. */
   readonly featureStore?: FeatureStore;
-  /** Once memory has run out, the estimates are not trusted, and activations are always recomputed. */
-  private hasRunOut = false;
+  private readonly backoff: Backoff<BatchLimits>;
 
   constructor(
     private readonly learner: Learner,
@@ -39,9 +39,15 @@ export class StepPasses implements Disposable {
     private readonly settings: PassSettings,
     private readonly process: { rank: number; signal: AbortSignal; notify: Notify },
   ) {
+    this.backoff = new Backoff(memory.microBatch);
     if (!settings.trainVisionTower) this.featureStore = new FeatureStore(memory.featureBytes);
     const trained = settings.trainVisionTower ? learner.policy : undefined;
     this.images = new ImageFeatures(trained, process.signal, this.featureStore);
+  }
+
+  /** For a while after memory has run out, the estimates are not trusted, and activations are always recomputed. */
+  private get hasRunOut(): boolean {
+    return this.backoff.isLowered;
   }
 
   /**
@@ -102,6 +108,7 @@ export class StepPasses implements Disposable {
         new Set(views.map(({ key }) => key)),
         (tokens) => this.hasRunOut || memory.recomputesTower(tokens),
       );
+      this.backoff.succeed();
       return { tallies, tokens: sum(piecesOf(batches).map(({ tokens }) => tokens.length)) };
     });
   }
@@ -124,15 +131,15 @@ export class StepPasses implements Disposable {
     }
   }
 
-  /** When memory runs out, the work starts again in micro-batches of half the size, and the run keeps to those. */
+  /** When memory runs out, the work starts again in micro-batches of half the size, and the next steps keep to those. */
   private async inMicroBatches<T extends TargetSequence, Result>(
     trees: readonly T[][],
     work: (batches: MicroBatch<T>[]) => Promise<Result>,
   ): Promise<Result> {
-    const limits = this.memory.microBatch;
+    const { backoff } = this;
     const largestOf = (batches: readonly MicroBatch<T>[]): number =>
       largest(piecesOf(batches).map(({ tokens }) => tokens.length));
-    for (let batches = microBatches(trees, limits); ; ) {
+    for (let batches = microBatches(trees, backoff.limits); ; ) {
       try {
         return await work(batches);
       } catch (error) {
@@ -140,7 +147,7 @@ export class StepPasses implements Disposable {
         this.images.clear();
         this.featureStore?.[Symbol.dispose]();
         const tokens = largestOf(batches);
-        limits.most = Math.max(FEWEST_TOKENS, Math.floor(tokens / 2));
+        const limits = { ...backoff.limits, most: Math.max(FEWEST_TOKENS, Math.floor(tokens / 2)) };
         batches = microBatches(trees, limits);
         if (this.hasRunOut && largestOf(batches) >= tokens) {
           const remedy = phrase`Lower ${option("maxThoughtTokens")} or ${option("maxPromptTokens")}, or free some of the
@@ -150,7 +157,7 @@ export class StepPasses implements Disposable {
             code: "OUT_OF_MEMORY",
           });
         }
-        this.hasRunOut = true;
+        backoff.lower(limits);
         const message = `Out of memory in a pass over ${tokens} tokens. Trying again with half as many, and less kept.`;
         this.process.notify(warning(message));
       }
