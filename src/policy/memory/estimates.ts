@@ -180,7 +180,7 @@ export class Estimates {
     const { vision } = this.architecture;
     if (!vision || tokens === 0) return 0;
     // A layer's input is about a thirtieth of what the layer makes.
-    const layers = { frozen: 1, recomputed: 2 + vision.layers / 30, stored: 1 + vision.layers }[mode];
+    const layers = { frozen: 1.15, recomputed: 2 + vision.layers / 30, stored: 1 + vision.layers }[mode];
     return (
       SLACK * layers * Math.max(tokens, TOWER_PATCHES / vision.patchesPerToken) * vision.activations * this.itemBytes
     );
