@@ -315,13 +315,15 @@ export async function openTrainableModel(
   const shared = { chat: inputs.chat, settings };
   const plain = vllm
     ? vllmSampler({ ...shared, server: vllm.server, adapter: () => vllm.adapterOf(learner) })
-    : localSampler({
-        ...shared,
-        model: learner.policy,
-        memory: memory.evaluation,
-        featureStore: passes.featureStore,
-        policyVersion: () => learner.optimizer.updates,
-      });
+    : resources.use(
+        localSampler({
+          ...shared,
+          model: learner.policy,
+          memory: memory.evaluation,
+          featureStore: passes.featureStore,
+          policyVersion: () => learner.optimizer.updates,
+        }),
+      );
   const sampler = withPrograms(plain);
   return resources.moveTo({
     ...responding(inputs, engine, sampler, ranks, hooks),

@@ -50,7 +50,11 @@ export const ranks = {
 };
 
 export const microBatches = {
-  microBatchTokens: setting(whole(1).default(4096), "Most tokens in one forward and backward pass", LOCAL),
+  microBatchTokens: setting(
+    whole(1).optional(),
+    "Most tokens in one forward and backward pass (default: 4096, or on a GPU what its memory holds)",
+    LOCAL,
+  ),
 };
 
 const needsVllm = needs("useVllm", true);

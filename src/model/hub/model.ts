@@ -174,23 +174,40 @@ export function frozenType(engine: Engine, { dtype, shape }: Pick<StoredTensor, 
   return engine.kernels && dtype === "bfloat16" && shape.length === 2 ? dtype : engine.dtype;
 }
 
+const bytesOf = (spec: WeightSpec, dtype: DType): number =>
+  spec.packing ? packedBytes(spec.shape, spec.packing) : tensorBytes({ count: countOf(spec.shape), dtype });
+
+/**
+ * A GPU that computes in fp32, such as a T4, is fastest on fp32 weights. If those would take over half of the budget,
+ * linear layers that are stored in bf16 stay so, and are widened for each product. Returns those layers.
+ */
+export function narrowWeights(engine: Engine, weights: ReadonlyMap<string, WeightSpec>): Set<WeightSpec> {
+  if (engine.device === "cpu" || engine.dtype !== "float32") return new Set();
+  const specs = [...weights.values()];
+  const isLarge = sum(specs.map((spec) => bytesOf(spec, "float32"))) > engine.memoryBudget / 2;
+  return new Set(
+    specs.filter(({ isLinear, dtype, packing }) => isLarge && isLinear && dtype === "bfloat16" && !packing),
+  );
+}
+
+function frozenTypes(engine: Engine, weights: ReadonlyMap<string, WeightSpec>): (spec: WeightSpec) => DType {
+  const narrow = narrowWeights(engine, weights);
+  return (spec) => (narrow.has(spec) ? "bfloat16" : frozenType(engine, spec));
+}
+
 /** The memory that `loadWeights` will take for these weights. */
 export function frozenBytes(engine: Engine, weights: ReadonlyMap<string, WeightSpec>): number {
-  return sum(
-    Array.from(weights.values(), (spec) =>
-      spec.packing
-        ? packedBytes(spec.shape, spec.packing)
-        : tensorBytes({ count: countOf(spec.shape), dtype: frozenType(engine, spec) }),
-    ),
-  );
+  const typeOf = frozenTypes(engine, weights);
+  return sum(Array.from(weights.values(), (spec) => bytesOf(spec, typeOf(spec))));
 }
 
 /** Reads frozen weights. This and `frozenBytes` are the two places that choose how a linear layer is held. */
 export function loadWeights(engine: Engine, stored: StoredWeights): Weights {
+  const typeOf = frozenTypes(engine, stored);
   return Object.fromEntries(
     Array.from(stored, ([name, entry]) => {
       if (entry.packing) return [name, readQuantized(name, entry, entry.packing, engine.device)];
-      const tensor = readTensor(name, entry, frozenType(engine, entry), engine.device);
+      const tensor = readTensor(name, entry, typeOf(entry), engine.device);
       return [name, entry.isLinear ? denseWeight(tensor) : tensor];
     }),
   );

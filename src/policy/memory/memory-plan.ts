@@ -4,12 +4,12 @@
  */
 import type { ResponseSettings, Settings } from "../../config/schema.js";
 import type { Engine } from "../../engine/runtime/engine.js";
-import { frozenBytes } from "../../model/hub/model.js";
+import { frozenBytes, narrowWeights } from "../../model/hub/model.js";
 import { quantizedTo } from "../../model/hub/quantize.js";
 import { pageSizeFor, pagesInUse } from "../../model/nn/cache.js";
 import type { TargetSequence } from "../../objective/terms.js";
 import type { SamplingLimits } from "../../rollout/demand.js";
-import { demandOfShape } from "../../rollout/demand.js";
+import { demandOfShape, untilFork } from "../../rollout/demand.js";
 import type { Prompts } from "../../rollout/responses.js";
 import type { TreeShape } from "../../rollout/sampler.js";
 import { largestShape, stagesOf, treeSize } from "../../rollout/stages.js";
@@ -24,6 +24,12 @@ import { type Changes, type Choices, halvings, type Need, refuseIfOver, totalOf 
 
 /** On a CPU, products of 512 rows run at full speed, and those of 256 nearly so. */
 const ENOUGH_ON_CPU = { enough: 512, enoughBelow: 256 };
+/** The most tokens in a pass, where neither the user nor a GPU's memory gives another number. */
+const MICRO_BATCH_TOKENS = 4096;
+/** A GPU that is short of memory takes the first of these that fits. One that has plenty gains nothing past the most. */
+const PASS_TOKENS_ON_GPU = { fewer: [MICRO_BATCH_TOKENS, 2048, 1024, 512], most: 16384 };
+/** The shares of a GPU's spare memory that a cache may keep between steps, and that passes may take of the rest. */
+const [KEPT_SHARE, PASS_SHARE] = [0.25, 0.9];
 /** A sampler gains no speed from more rows than these, or from more tokens of prompts in a pass. */
 const MOST_ROWS = { cpu: 192, gpu: 1024 };
 const PREFILL_TOKENS = { cpu: 512, gpu: 8192 };
@@ -41,6 +47,13 @@ const LEAST_ADVISED = {
   loraR: 4,
 };
 
+/** Returns the largest whole number up to `most` that fits, or `least` if no larger one does. */
+function largestThat(fits: (count: number) => boolean, least: number, most: number): number {
+  if (least >= most) return least;
+  const middle = Math.ceil((least + most) / 2);
+  return fits(middle) ? largestThat(fits, middle, most) : largestThat(fits, least, middle - 1);
+}
+
 /** The memory of sampling trees of one shape on the longest prompt, with every branch at its limit. */
 class SamplingMemory {
   /** The tokens of the longest sequence and of the largest tree, each with its prompt. */
@@ -49,6 +62,8 @@ class SamplingMemory {
   private readonly oneTree: { cachedTokens: number; rows: number };
   /** Of the cache pages that a tree is promised, a CPU spends memory only on those that are written. */
   private readonly residentTokens: number;
+  /** The cache that a tree takes while its thoughts are sampled. It is less than a whole tree's only where pages are scarce. */
+  private readonly startTokens: number;
   private readonly kind: "cpu" | "gpu";
 
   /** `copiedBytes` is the size of the weights that the sampler holds a second time. */
@@ -70,36 +85,42 @@ class SamplingMemory {
     const written = pageSize * (Math.ceil(this.treeTokens / pageSize) + this.oneTree.rows - 1);
     const onGpu = pagesInUse(bytes.engine, { pages: cachedTokens / pageSize, sequences: this.oneTree.rows });
     this.residentTokens = this.kind === "cpu" ? Math.min(written, cachedTokens) : pageSize * onGpu;
+    // A CPU prefills too slowly for pre-emption to pay, and with no page table it is rows that take the memory.
+    const startPages = stages.map((each) => demandOfShape(untilFork(each), prompts.longest, pageSize).pages);
+    const preempts = this.kind === "gpu" && bytes.engine.flash !== "stretches";
+    this.startTokens = preempts ? pageSize * largest(startPages) : cachedTokens;
   }
 
-  private limitsOf(trees: number): SamplingLimits {
-    const { cachedTokens, rows } = this.oneTree;
-    return { cachedTokens: trees * cachedTokens, rows: trees * rows, prefillTokens: PREFILL_TOKENS[this.kind] };
+  /** By default, the cache holds all the trees whole. */
+  limitsOf(trees: number, cachedTokens = trees * this.oneTree.cachedTokens): SamplingLimits {
+    return { cachedTokens, rows: trees * this.oneTree.rows, prefillTokens: PREFILL_TOKENS[this.kind] };
   }
 
-  bytesOf(trees: number): number {
-    const resident = { ...this.limitsOf(trees), cachedTokens: trees * this.residentTokens };
+  bytesOf(limits: SamplingLimits): number {
+    const cachedTokens = (limits.cachedTokens * this.residentTokens) / this.oneTree.cachedTokens;
     return (
-      resident.cachedTokens * this.bytes.cacheState("token") +
-      this.bytes.sampling(resident, this.pathTokens) +
+      cachedTokens * this.bytes.cacheState("token") +
+      this.bytes.sampling({ ...limits, cachedTokens }, this.pathTokens) +
       this.bytes.tower(this.prompts.largestView, "frozen") +
       this.copiedBytes
     );
   }
 
-  /** Returns how many trees can be sampled at once in `spare` bytes, and at least 1. */
-  treesWithin(spare: number): number {
-    let trees = Math.max(1, Math.floor(MOST_ROWS[this.kind] / this.oneTree.rows));
-    while (trees > 1 && this.bytesOf(trees) > spare) trees--;
-    return trees;
-  }
-
-  limitsWithin(spare: number): SamplingLimits {
-    return this.limitsOf(this.treesWithin(spare));
+  /** Returns limits for as many trees as can start in `spare` bytes, from 1 to `most`, and as much cache as then fits. */
+  limitsWithin(spare: number, most = Infinity): SamplingLimits {
+    const { cachedTokens: whole, rows } = this.oneTree;
+    const leastFor = (trees: number): number => Math.max(whole, trees * this.startTokens);
+    const fits = (trees: number, tokens: number): boolean => this.bytesOf(this.limitsOf(trees, tokens)) <= spare;
+    const mostTrees = Math.min(most, Math.floor(MOST_ROWS[this.kind] / rows));
+    const trees = largestThat((count) => fits(count, leastFor(count)), 1, mostTrees);
+    return this.limitsOf(
+      trees,
+      largestThat((tokens) => fits(trees, tokens), leastFor(trees), trees * whole),
+    );
   }
 
   get need(): Need {
-    return { bytes: this.bytesOf(1), what: "sampling from one prompt" };
+    return { bytes: this.bytesOf(this.limitsOf(1)), what: "sampling from one prompt" };
   }
 }
 
@@ -119,16 +140,19 @@ interface Needs {
   passing: Need[];
 }
 
-const bytesToHold = (engine: Engine, weights: ModelSizes["weights"]): number =>
-  frozenBytes(engine, weights) + dequantizingBytes(engine, weights.values());
+function bytesToHold(engine: Engine, { files, weights }: ModelSizes): number {
+  // Weights that are held in bf16 under fp32 arithmetic are widened a block at a time.
+  const widened = (4 * countOf(narrowWeights(engine, weights))) / files.architecture.blocks.length;
+  return frozenBytes(engine, weights) + dequantizingBytes(engine, weights.values()) + widened;
+}
 
 /** Returns a function that gives the bytes of the frozen weights, under changes that may quantise them. */
-function frozenBytesUnder(engine: Engine, { weights }: ModelSizes): (changes: Changes) => number {
+function frozenBytesUnder(engine: Engine, model: ModelSizes): (changes: Changes) => number {
   // A mixture of experts has tens of thousands of weights, and a search for advice asks hundreds of times.
   const known = new Map<number | undefined, number>();
   return ({ loadIn4bit, loadIn8bit }) => {
     const bits = loadIn4bit ? 4 : loadIn8bit ? 8 : undefined;
-    if (!known.has(bits)) known.set(bits, bytesToHold(engine, quantizedTo(bits, weights)));
+    if (!known.has(bits)) known.set(bits, bytesToHold(engine, { ...model, weights: quantizedTo(bits, model.weights) }));
     return must(known.get(bits));
   };
 }
@@ -154,7 +178,7 @@ function allNeeds(bytes: Estimates, { otherModels }: SamplingInputs, own: Needs,
     bytes: new Estimates(plain, files.architecture).forward(REWARD_PASS_TOKENS + pathTokens, pathTokens),
     what: "a reward model's pass",
   }));
-  const weights = { bytes: sum(otherModels.map((model) => bytesToHold(plain, model.weights))), what: "reward models" };
+  const weights = { bytes: sum(otherModels.map((model) => bytesToHold(plain, model))), what: "reward models" };
   return {
     held: [...own.held, weights, { bytes: bytes.runtime, what: "the process itself" }],
     passing: [...own.passing, ...passes],
@@ -228,12 +252,14 @@ class TrainingMemory {
   readonly tower: number;
   readonly needs: Needs;
   /** The size of the trained weights in the type of the arithmetic, when every weight is trained. */
-  private readonly copiedBytes: number;
+  readonly copiedBytes: number;
+  /** What the largest step has to train on. */
+  readonly step: Workload;
 
   /** `model` holds the number of the model's parameters, and their size when frozen. */
   constructor(
     private readonly bytes: Estimates,
-    model: { parameters: number; frozenBytes: number },
+    private readonly model: { parameters: number; frozenBytes: number; isNarrow: boolean },
     private readonly inputs: MemoryInputs,
     workload: Workload,
   ) {
@@ -250,11 +276,11 @@ class TrainingMemory {
     this.trees = workload.shape && sampling(prompts, workload.shape);
     this.evaluations = inputs.evalSets.map((set) => ({ rows: set.prompts.count, sampling: sampling(set.prompts) }));
 
-    const most = settings.microBatchTokens;
+    const most = settings.microBatchTokens ?? MICRO_BATCH_TOKENS;
     const { pathTokens, treeTokens } = this.trees ?? workload;
-    const step = { ...workload, pathTokens, treeTokens };
+    this.step = { ...workload, pathTokens, treeTokens };
     this.microBatch = { most, ...(engine.device === "cpu" ? ENOUGH_ON_CPU : { enough: most }) };
-    this.worstPass = sizeAtMost(engine, step, prompts.longest, settings.promptsPerStep, this.microBatch);
+    this.worstPass = sizeAtMost(engine, this.step, prompts.longest, settings.promptsPerStep, this.microBatch);
     this.tower = bytes.tower(prompts.largestView, settings.trainVisionTower ? "recomputed" : "frozen");
 
     const samplings = [this.trees ?? [], this.evaluations.map((set) => set.sampling)].flat();
@@ -268,30 +294,45 @@ class TrainingMemory {
       { bytes: this.pass(this.worstPass, true), what: `a pass over ${passTokens} tokens` },
       { bytes: this.tower, what: "the vision tower" },
       ...samplings.map(({ need }) => need),
+      ...this.otherPasses(this.worstPass),
     ];
-    if (settings.learningRate === "auto") {
-      // The trained weights are copied while an update is tried out in a pass with no gradient.
-      const copy = 4 * (lora?.parameters ?? model.parameters);
-      passing.push({ bytes: copy + this.pass(this.worstPass, true), what: "trying an update" });
-    }
     if (inputs.teacher) {
-      const { files, weights, adapter } = inputs.teacher;
-      const plain = withoutFastPaths(engine);
-      held.push({
-        bytes: bytesToHold(plain, weights) + 4 * countOf(adapter?.tensors.values() ?? []),
-        what: "the teacher",
-      });
-      passing.push({
-        bytes: new Estimates(plain, files.architecture).pass(this.worstPass, most, 1, true),
-        what: "the teacher's pass",
-      });
+      const adapter = 4 * countOf(inputs.teacher.adapter?.tensors.values() ?? []);
+      held.push({ bytes: bytesToHold(withoutFastPaths(engine), inputs.teacher) + adapter, what: "the teacher" });
     }
     const longest = largest([pathTokens, ...samplings.map((each) => each.pathTokens)]);
     this.needs = allNeeds(bytes, inputs, { held, passing }, longest);
   }
 
+  /** The passes with no gradient that run on the same micro-batches. */
+  private otherPasses(size: PassSize): Need[] {
+    const { settings, lora, teacher } = this.inputs;
+    const needs: Need[] = [];
+    if (settings.learningRate === "auto") {
+      // The trained weights are copied while an update is tried out.
+      const copy = 4 * (lora?.parameters ?? this.model.parameters);
+      needs.push({ bytes: copy + this.pass(size, true), what: "trying an update" });
+    }
+    if (teacher) {
+      const bytes = new Estimates(withoutFastPaths(this.bytes.engine), teacher.files.architecture);
+      needs.push({ bytes: bytes.pass(size, this.microBatch.most, 1, true), what: "the teacher's pass" });
+    }
+    return needs;
+  }
+
+  /** Returns the bytes of passes over this many tokens at once, with none recomputed. No sequence may be longer. */
+  storing(tokens: number): number {
+    const { settings, prompts } = this.inputs;
+    const step = { ...this.step, treeTokens: Math.min(tokens, this.step.treeTokens) };
+    const limits = { most: tokens, enough: tokens };
+    const size = sizeAtMost(this.bytes.engine, step, prompts.longest, settings.promptsPerStep, limits);
+    return largest([this.pass(size, false), ...this.otherPasses(size).map((need) => need.bytes)]);
+  }
+
   pass(size: PassSize, recompute: boolean): number {
     const { bytes, inputs } = this;
+    // Autograd would save the widened copy of each weight, and there is no room for those.
+    if (this.model.isNarrow && !recompute) return Infinity;
     // In bf16, autograd saves the cast copy of each trained weight.
     const casts = recompute || bytes.itemBytes === 4 ? 0 : this.copiedBytes;
     return casts + bytes.pass(size, this.microBatch.most, inputs.lora?.rank ?? 0, recompute);
@@ -331,7 +372,11 @@ function refuseTrainingIfOver(
     fewerBranches("answers", "autoMaxAnswers"),
     inputs.lora ? ranks : [{}, ...ranks].map((changes) => ({ usePeft: true, ...changes })),
   ];
-  const smallerPasses = halvings("microBatchTokens", settings.microBatchTokens, LEAST_ADVISED.microBatchTokens);
+  const smallerPasses = halvings(
+    "microBatchTokens",
+    settings.microBatchTokens ?? MICRO_BATCH_TOKENS,
+    LEAST_ADVISED.microBatchTokens,
+  );
   refuseIfOver(
     {
       peak: (changes) => peakOf(memoryUnder(changes).needs),
@@ -342,36 +387,79 @@ function refuseTrainingIfOver(
   );
 }
 
+type PassPlan = Pick<MemoryPlan, "microBatch" | "trunkTokens"> & { bytes: number; recompute: boolean };
+
+/** Sizes the training passes for `room` bytes. `given` is the user's limit on the tokens of a pass. */
+function planPasses(engine: Engine, memory: TrainingMemory, room: number, given: number | undefined): PassPlan {
+  const { microBatch, worstPass, step } = memory;
+  // Passes that shared less room than this would wait on the launches of their kernels, which costs more than recomputing.
+  const least = Math.max(MICRO_BATCH_TOKENS, step.pathTokens);
+  const fits = (tokens: number): boolean => memory.storing(tokens) <= PASS_SHARE * room;
+  if (engine.device === "cpu" || !fits(least)) {
+    const recompute = memory.pass(worstPass, false) > room;
+    const trunkTokens = microBatch.most - Math.min(microBatch.most, microBatch.enough);
+    return { microBatch, trunkTokens, recompute, bytes: memory.pass(worstPass, recompute) };
+  }
+  // A tree that fits goes through in one pass. A larger one shares the room between its trunks and their children.
+  const stored = largestThat(fits, least, 2 * Math.max(least, given ?? PASS_TOKENS_ON_GPU.most));
+  const most = given ?? Math.min(stored, PASS_TOKENS_ON_GPU.most);
+  // Each trunk that kept its graph would also keep a cast copy of the trained weights.
+  const trunkTokens = memory.copiedBytes > 0 ? 0 : Math.max(stored - most, Math.floor(stored / 2));
+  const enough = Math.min(most, stored);
+  const bytes = memory.storing(Math.min(stored, most + step.pathTokens));
+  return {
+    microBatch: { most, enough, enoughBelow: Math.min(most, stored - trunkTokens) },
+    trunkTokens,
+    recompute: false,
+    bytes,
+  };
+}
+
 export function planTraining(engine: Engine, inputs: MemoryInputs, workload: Workload): MemoryPlan {
   const { settings, stored, prompts } = inputs;
   const budget = engine.memoryBudget;
   const bytes = new Estimates(engine, stored.files.architecture);
   const [parameters, frozen] = [countOf(stored.weights.values()), frozenBytesUnder(engine, stored)];
+  const isNarrow = narrowWeights(engine, stored.weights).size > 0;
   const memoryOf = (of: MemoryInputs, work: Workload, changes: Changes = {}): TrainingMemory =>
-    new TrainingMemory(bytes, { parameters, frozenBytes: frozen(changes) }, of, work);
-  const memory = memoryOf(inputs, workload);
-  const { weights, microBatch, worstPass, trees, evaluations, needs } = memory;
-  if (totalOf(peakOf(needs)) > budget) refuseTrainingIfOver(budget, inputs, workload, memoryOf);
+    new TrainingMemory(bytes, { parameters, frozenBytes: frozen(changes), isNarrow }, of, work);
+  const fitsBudget = ({ needs }: TrainingMemory): boolean => totalOf(peakOf(needs)) <= budget;
+  const sizes = engine.device === "cpu" || settings.microBatchTokens ? [] : PASS_TOKENS_ON_GPU.fewer;
+  const memory =
+    sizes
+      .map((microBatchTokens) => memoryOf({ ...inputs, settings: { ...settings, microBatchTokens } }, workload))
+      .find(fitsBudget) ?? memoryOf(inputs, workload);
+  const { weights, trees, evaluations, needs } = memory;
+  if (!fitsBudget(memory)) refuseTrainingIfOver(budget, inputs, workload, memoryOf);
 
   const spare = budget - totalOf(needs.held);
-  const recompute = memory.pass(worstPass, false) > spare;
+  const largestNeed = largest(needs.passing.map((need) => need.bytes));
+  const passesIn = (room: number): PassPlan => planPasses(engine, memory, room, settings.microBatchTokens);
+  // A GPU with memory to spare keeps a step's cache, so that it need not allocate that and record its graphs again.
+  const ofStep = trees?.limitsOf(sampledAtOnce(settings));
+  const cacheBytes = trees && ofStep ? trees.bytesOf(ofStep) : Infinity;
+  const mayKeep = engine.device !== "cpu" && inputs.lora && !("useVllm" in settings && settings.useVllm);
+  const hasRoom = cacheBytes <= Math.min(KEPT_SHARE * spare, spare - largestNeed);
+  const keepsCache = mayKeep && hasRoom && !passesIn(spare - cacheBytes).recompute;
+  const kept = keepsCache ? cacheBytes : 0;
+  const room = spare - kept;
+  const { microBatch, trunkTokens, recompute, ...passes } = passesIn(room);
+
   const samplings = [...(trees ? [{ rows: sampledAtOnce(settings), sampling: trees }] : []), ...evaluations];
   const passing = largest([
-    memory.pass(worstPass, recompute),
-    ...needs.passing.map((need) => need.bytes),
-    ...samplings.map(({ rows, sampling }) => sampling.bytesOf(Math.min(rows, sampling.treesWithin(spare)))),
+    kept + Math.max(passes.bytes, largestNeed),
+    ...samplings.map(({ rows, sampling }) => sampling.bytesOf(sampling.limitsWithin(spare, rows))),
   ]);
   const [longest] = evaluations.map((set) => set.sampling).sort((a, b) => b.pathTokens - a.pathTokens);
   const single = longest ?? new SamplingMemory(bytes, prompts, settings);
-  const trunkTokens = microBatch.most - Math.min(microBatch.most, microBatch.enough);
   return {
-    sampling: (trees ?? single).limitsWithin(spare),
+    sampling: { ...(trees ?? single).limitsWithin(spare), keptTokens: keepsCache ? ofStep?.cachedTokens : 0 },
     evaluation: single.limitsWithin(spare),
     microBatch,
     trunkTokens,
     featureBytes: recompute ? 0 : Math.min(MOST_FEATURE_BYTES, (spare - passing) / 2),
-    recomputes: (batch) => memory.pass(sizeOf(engine, batch, trunkTokens), false) > spare,
-    recomputesTower: (count) => bytes.tower(count, "stored") > spare,
+    recomputes: (batch) => memory.pass(sizeOf(engine, batch, trunkTokens), false) > room,
+    recomputesTower: (count) => bytes.tower(count, "stored") > room,
     estimate: { weights, peak: budget - spare + passing, budget, recompute },
   };
 }

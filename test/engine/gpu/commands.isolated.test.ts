@@ -1,17 +1,20 @@
 import { describe, expect, it, vi } from "vitest";
 import { startEngine } from "../../../src/engine/runtime/engine.js";
+import { bridge } from "../../../src/engine/tensor/bridge.js";
 import { inspect, train } from "../../../src/index.js";
 import { silent } from "../../../src/util/events.js";
-import { lines } from "../../support/files.js";
+import { dataFile, lines } from "../../support/files.js";
 import { gradientOf, oneStep } from "../../support/gpu.js";
 import { largestGap, relativeError } from "../../support/models.js";
-import { collector, smallRun } from "../../support/runs.js";
+import { collector, ROWS, smallRun } from "../../support/runs.js";
 import { standIn } from "../../support/stand-in.js";
 
 vi.mock("../../../src/engine/runtime/cuda.js", async () => {
   const { standInGraphs } = await import("../../support/stand-in.js");
   return { hasGpu: () => true, loadGraphs: async () => standInGraphs };
 });
+
+const GAP = "sampling/sampling_logp_difference/mean";
 
 describe("choosing the device", () => {
   it("takes fp32 and the plain path on a GPU with no bf16, and a share of its free memory", async () => {
@@ -66,6 +69,25 @@ describe("a fast path gives way", () => {
   });
 });
 
+it("keeps the cache, the fused weights and the graphs from step to step, and samples from the new adapter", async () => {
+  let moves = 0;
+  const [made, before] = [[], bridge().liveTensors()];
+  standIn.fault = (name, [shape]) => {
+    if (name === "set_.source_Tensor" || (name === "zeros" && shape.length === 4)) moves++;
+  };
+  const onMetrics = () => void made.push([moves, standIn.counts.captures]);
+  const { out } = await train(
+    smallRun({ device: "cuda", maxSteps: 3, learningRate: 0.03, data: dataFile([ROWS[0], ROWS[0]]) }),
+    { onMetrics },
+  );
+  expect(made).toEqual([made[0], made[0], made[0]]);
+  const [first, , last] = lines(out, "metrics.jsonl");
+  // The policy has moved far from where it began, and the sampler with it.
+  expect(last.kl).toBeGreaterThan(0.2);
+  expect(last[GAP]).toBeLessThan(3 * first[GAP]);
+  expect(bridge().liveTensors()).toBe(before);
+});
+
 describe("out of memory", () => {
   const options = (changes) =>
     smallRun({ ...oneStep, device: "cuda", dtype: "float32", promptsPerStep: 4, ...changes });
@@ -88,6 +110,20 @@ describe("out of memory", () => {
     expect(relativeError(gradientOf(ours), gradientOf(wanted))).toBeLessThan(1e-4);
     const figures = ({ out }) => lines(out, "metrics.jsonl").flatMap(({ loss, kl, reward }) => [loss, kl, reward]);
     expect(largestGap(figures(ours), figures(wanted))).toBeLessThan(1e-5);
+  });
+
+  it("goes back to whole passes after eight steps", async () => {
+    const [sizes, run] = [
+      [0],
+      options({ maxSteps: 9, promptsPerStep: 1, thoughts: 8, beta: 0, data: dataFile([ROWS[0]]) }),
+    ];
+    standIn.fault = (name, [x]) => {
+      if (!isPassOver(0)(name, [x])) return;
+      if (sizes.length === 1) refusing(isPassOver(100))(name, [x]);
+      sizes.push(Math.max(sizes.pop(), x.size(0)));
+    };
+    await train(run, { onMetrics: () => void sizes.push(0) });
+    expect(sizes.slice(0, 9).map((size) => size > 60)).toEqual([...Array(8).fill(false), true]);
   });
 
   it("saves the last whole step before it gives up", async () => {

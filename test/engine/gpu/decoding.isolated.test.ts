@@ -149,6 +149,20 @@ it.each(["llama", "qwen3_5_text"])(
   },
 );
 
+it("gives the same samples and gradient in fp32 from weights that stay in bf16 for lack of room", async () => {
+  const [[, plain], options] = [GPU_ENGINES[0], { lengths: [20], thought: 3 }];
+  const [ours, wanted] = [
+    await sampled("qwen2", { ...plain, memoryBudget: 1e4 }, options),
+    await sampled("qwen2", plain, options),
+  ];
+  const typesOf = ({ model }) => [
+    ...new Set(Object.values(model.weights).flatMap(({ matrix }) => matrix?.dtype ?? [])),
+  ];
+  expect([typesOf(ours), typesOf(wanted)]).toEqual([["bfloat16"], ["float32"]]);
+  expect(tokensOf(ours)).toEqual(tokensOf(wanted));
+  expect(relativeError(gradientOf(ours), gradientOf(wanted))).toBeLessThan(1e-6);
+});
+
 it("gives each head its own keys under a mask, where a last block would have one query", async () => {
   // The second piece of the prompt has 65 queries, and a mask since it sees the first piece.
   const long = { lengths: [265], thought: 2 };

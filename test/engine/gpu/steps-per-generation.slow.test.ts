@@ -19,7 +19,7 @@ it("takes a quarter of the sampler's passes for four steps, on the same prompts"
     let passes = 0;
     // Each pass of the sampler ends in one draw.
     standIn.fault = (name) => {
-      if (name === "searchsorted.Tensor") passes++;
+      if (name === "softmax.int") passes++;
     };
     const { out } = await train(smallRun({ device: "cuda", dtype: "float32", maxSteps: 4, stepsPerGeneration }));
     const rollouts = lines(out, "rollouts.jsonl");
