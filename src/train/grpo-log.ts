@@ -1,6 +1,5 @@
-/** What a step of GRPO writes to the logs: its metrics, its trees, and a warning when there is nothing to learn from. */
+/** What a step of GRPO writes to the logs: its metrics and its trees. */
 
-import type { ObjectiveSettings, ResponseSettings } from "../config/schema.js";
 import type { Ranks } from "../engine/distributed/ranks.js";
 import { thumbnail } from "../images/decode.js";
 import type { Mark } from "../images/picture.js";
@@ -14,13 +13,11 @@ import type { SamplerChat } from "../rollout/branches.js";
 import { type PromptTree, responseOf } from "../rollout/responses.js";
 import type { TreeShape } from "../rollout/sampler.js";
 import type { SiblingSampling } from "../rollout/siblings.js";
-import { largestShape, levelLimits } from "../rollout/stages.js";
 import type { TreeNode } from "../rollout/tree.js";
 import { leafPaths, levels } from "../rollout/tree.js";
 import { type ExampleLine, exampleLine } from "../run/format.js";
 import { blameAsync, must } from "../util/errors.js";
 import { type Metrics, range, sum } from "../util/numbers.js";
-import { option, phrase, type Wording } from "../util/phrase.js";
 import type { StepRecord } from "./method.js";
 
 /** The report shows eight rollouts for each doubling of their count, so a run of any length keeps about a hundred. */
@@ -126,33 +123,4 @@ export function lossMetrics(sums: readonly LossSums[], depth: number, hasKl: boo
   const kl = (levels: number[]): number => over(levels, "kl") / over(levels, "tokens");
   const byLevel = names.length === 1 ? [] : names.map((name, i) => [`${name}/kl`, kl([i])]);
   return { ...metrics, kl: kl(every), ...Object.fromEntries(byLevel) };
-}
-
-/** How many rollouts in a row may have only flat groups before the user is told. */
-export const FLAT_ROLLOUTS = 10;
-
-function likelyCause(metrics: Metrics, settings: ObjectiveSettings & ResponseSettings): Wording {
-  if (
-    largestShape(settings)
-      .slice(0, levelLimits(settings).length)
-      .every((count) => count === 1)
-  ) {
-    return phrase`A group has one response: raise ${option("thoughts")}.`;
-  }
-  if (Number.isNaN(metrics.reward)) return "Every reward abstains.";
-  if (metrics.no_zero_rate === 1) {
-    return "Every response earns the same: the rows may be too easy, or the reward may not depend on the response.";
-  }
-  if (settings.tags === "free" && (metrics["thoughts/unclosed_ratio"] ?? 0) > 0.5) {
-    return phrase`Most thoughts are never closed: try ${option("tags", "guided")}, a warm-up with sft, or more
-        ${option("maxThoughtTokens")}.`;
-  }
-  if ((metrics["completions/clipped_ratio"] ?? 0) > 0.5)
-    return phrase`Most responses are cut off: raise ${option("maxAnswerTokens")}.`;
-  return "No response is right: check the reward against rollouts.jsonl, or try easier rows or a warm-up with sft.";
-}
-
-export function flatWarning(metrics: Metrics, settings: ObjectiveSettings & ResponseSettings): Wording {
-  const fact = `For ${FLAT_ROLLOUTS} rollouts, all responses to each prompt got one reward, so there is nothing to learn from.`;
-  return phrase`${fact} ${likelyCause(metrics, settings)}`;
 }

@@ -16,11 +16,12 @@ import { levelLimits, limitsOf } from "../rollout/stages.js";
 import { leaves } from "../rollout/tree.js";
 import type { TrainableModel } from "../setup/model.js";
 import { must } from "../util/errors.js";
-import { type Notify, warning } from "../util/events.js";
+import type { Notify } from "../util/events.js";
 import { type JsonObject, validate } from "../util/files.js";
 import { type Metrics, mean, sum } from "../util/numbers.js";
+import { warnOfFlatRollouts } from "./flat-groups.js";
 import { checkedGap, type LogProbs } from "./grpo-gap.js";
-import { FLAT_ROLLOUTS, flatWarning, lossMetrics, lossSums, treeLines, treeMetrics } from "./grpo-log.js";
+import { lossMetrics, lossSums, treeLines, treeMetrics } from "./grpo-log.js";
 import { type GrpoState, grpoState, type Rollout } from "./grpo-state.js";
 import type { Method, StepRecord, Stopwatch } from "./method.js";
 import { type Optimizer, PromptQueue } from "./schedule.js";
@@ -191,7 +192,7 @@ export class Grpo implements Method {
 
   // That is the whole method. The rest serves the logs, a check of the sampler, several ranks and checkpoints.
 
-  /** Gives a new rollout's metrics, and warns if the groups have long been flat. */
+  /** Gives a new rollout's metrics, and warns if there is nothing to learn from. */
   private observe({ trees, shape, metrics: chosen }: Generation & { shape: TreeShape }): Metrics {
     const { settings, state } = this;
     const metrics: Metrics = {
@@ -200,7 +201,7 @@ export class Grpo implements Method {
       epoch: (this.queue.drawn - this.supply.waiting) / this.inputs.prompts.count,
     };
     state.flatRollouts = metrics.frac_reward_zero_std === 1 && !settings.teacher ? state.flatRollouts + 1 : 0;
-    if (state.flatRollouts === FLAT_ROLLOUTS) this.inputs.notify(warning(flatWarning(metrics, settings)));
+    warnOfFlatRollouts(trees, state.flatRollouts, this.model.learner.optimizer.updates, this.inputs);
     return metrics;
   }
 
