@@ -2,6 +2,7 @@ import { refuseIfAny } from "../config/options.js";
 import type { Settings } from "../config/schema.js";
 import { asDrawing, locateImage, measureImage } from "../images/decode.js";
 import type { Drawing } from "../images/picture.js";
+import type { FunctionCall } from "../model/chat/row-calls.js";
 import { respond } from "../rollout/respond.js";
 import { type Prompts, responseOf } from "../rollout/responses.js";
 import { leafPaths } from "../rollout/tree.js";
@@ -20,7 +21,13 @@ export type GenerateOptions<Row = AnyRow> = OptionsOf<"generate", Row>;
 export interface Generation {
   /** The row's number, from 0. */
   row: number;
+  /** A hash of the row's fields, by which `sft` finds the row again. A message that was typed has none. */
+  key?: number;
   completion: string;
+  /** Set if the response to a row reached its token limit. */
+  truncated?: true;
+  /** The response's calls of the row's own tools, if the row has some and the task runs none. */
+  calls?: FunctionCall[];
   /** The whole episode, if the task has tools or `respond`. */
   messages?: Message[];
 }
@@ -59,8 +66,16 @@ async function sampleResponses<Row>(options: GenerateOptions<Row>, hooks: Watche
   using model = await openModel(spec, text, prompts, hooks);
   const groups = await respond(model.responder(settings), prompts, settings.samples, "generate", (trees) =>
     trees.map(({ prompt, tree }) => {
-      const { completion, messages } = responseOf(prompt, must(leafPaths(tree)[0]), text.chat).sample;
-      return { row: prompt.index, completion, ...(prompt.task.agent && { messages }) };
+      const path = must(leafPaths(tree)[0]);
+      const { completion, calls, messages } = responseOf(prompt, path, text.chat).sample;
+      return {
+        row: prompt.index,
+        ...(rows.main && { key: rows.main.dataset.keys.rows[prompt.index] }),
+        completion,
+        ...(rows.main && path.at(-1)?.finish === "length" && { truncated: true as const }),
+        ...(calls && { calls }),
+        ...(prompt.task.agent && { messages }),
+      };
     }),
   );
   return groups.flat();

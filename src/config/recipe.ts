@@ -43,7 +43,7 @@ function takenBy(command: Command, recipe: JsonObject): JsonObject {
   const { out, validationSplit, data, evalData, ...others } = recipe;
   const isFile = /\.jsonl$/i.test(String(out));
   const values = { ...others, out: isFile ? out : undefined };
-  if (evalData) {
+  if (evalData && recipe.split !== "train") {
     const [first] = typeof evalData === "object" ? Object.values(evalData) : [evalData];
     return given({ ...values, data: String(first).replace(/^[\w-]+=/, "") }, command);
   }
@@ -81,12 +81,14 @@ export function readRecipe(path: string, command: Command, line: CommandLine = {
   if (odd >= 0) refuseIfAny([`${path}, line ${odd + 1} has a no-break space. Type a plain space there.`]);
   const written = respell(parseYaml(text, jsonObject, path));
   const { values, notes, problems } = new Translation(written.trl, written.values, flags, command);
-  const settings = takenBy(command, values);
+  // The split decides whether the recipe's `data` or its `evalData` is taken.
+  const split = given({ split: flags.split });
+  const settings = takenBy(command, { ...values, ...split });
   const all = [...[...written.problems, ...problems].map((problem) => `${path}: ${problem}`), ...(line.problems ?? [])];
   // Wrong values are listed too, or the user would see them only on the next launch. A comparison's arms check their own.
   if (all.length > 0 && command !== "compare") all.push(...problemsOf(command, { ...settings, ...flags }));
   refuseIfAny(all);
   if (notes.length > 0) notify(note([`Reading ${path} as TRL's:`, ...notes].join("\n- ")));
-  noteUnused(given(written.values), command, path, notify);
+  noteUnused({ ...given(written.values), ...split }, command, path, notify);
   return settings;
 }

@@ -1,6 +1,15 @@
 /** The settings of each command. The library's options, recipe files, the flags and their help all come from here. */
 import { z } from "zod";
-import { imageTasks, pixels, prompts, rowArray, rowChoice, rows } from "./settings/data-settings.js";
+import {
+  imageTasks,
+  pixels,
+  predictions,
+  prompts,
+  rowChoice,
+  rows,
+  split,
+  taughtPredictions,
+} from "./settings/data-settings.js";
 import { machine, microBatches, ranks, vllmServer, vllmTraining } from "./settings/machine-settings.js";
 import { exporting, lora, source } from "./settings/model-settings.js";
 import { episodes, form, responses, rewards, sampling, siblings } from "./settings/response-settings.js";
@@ -60,6 +69,7 @@ const generate = z.object({
   prompt: setting(text.optional(), "One user message, in place of a task's rows"),
   image: setting(oneOrMore.optional(), "Image file that goes with --prompt; repeat for several", { flag: "repeated" }),
   ...responding,
+  split,
   evalRows,
   samples: setting(sampleCount.default(1), "Responses to each prompt"),
   ...sampling,
@@ -76,6 +86,7 @@ const loadModel = generate.omit({
   columns: true,
   where: true,
   badRows: true,
+  split: true,
   evalRows: true,
   samples: true,
 });
@@ -110,7 +121,16 @@ export const schemas = {
     folder: setting(text, "Folder of a run or a comparison", { flag: "none" }),
     out: setting(text.optional(), "HTML file to write (default: report.html in the folder)"),
   }),
-  sft: z.object({ ...source, ...responding, fromRun, ...rewards, ...fitting, ...machine, ...ranks }),
+  sft: z.object({
+    ...source,
+    ...responding,
+    fromRun,
+    predictions: taughtPredictions,
+    ...rewards,
+    ...fitting,
+    ...machine,
+    ...ranks,
+  }),
   eval: z.object({
     ...source,
     ...responding,
@@ -130,11 +150,9 @@ export const schemas = {
     .extend(listening),
   score: z.object({
     ...taskRows,
+    split,
     seed: responses.seed,
-    predictions: setting(
-      z.union([text, rowArray]).meta({ type: "string" }),
-      'JSON Lines of {"row": 0, "completion": "…"}',
-    ),
+    predictions: setting(predictions, 'JSON Lines of {"row": 0, "completion": "…"}'),
     withText: setting(off, "Add each sample's completion, thought and answer to the result"),
     ...rewards,
     passAt,

@@ -21,7 +21,12 @@ export const runConfig = z.looseObject({
   formatVersion,
   command: z.enum(["train", "sft"]),
   /** SHA-256 of the rows, so that resuming can tell moved data from changed data. */
-  digests: z.object({ data: z.string(), evalData: z.string().optional(), fromRun: z.string().optional() }),
+  digests: z.object({
+    data: z.string(),
+    evalData: z.string().optional(),
+    fromRun: z.string().optional(),
+    predictions: z.string().optional(),
+  }),
   /** The local time, with no zone, that a chat template sees throughout the run. */
   startedAt: z.iso.datetime({ local: true }).optional(),
   /** Whether the system message that the prompts share is made from the rows, in which case an export leaves it out. */

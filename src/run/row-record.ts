@@ -25,6 +25,17 @@ export class KeySet {
     return new KeySet(all.sort().filter((key, i) => key !== all[i - 1]));
   }
 
+  get isEmpty(): boolean {
+    return this.sorted.length === 0;
+  }
+
+  union(other: KeySet): KeySet {
+    return KeySet.of(
+      Array.from(other.sorted, (key) => 256 * key),
+      this,
+    );
+  }
+
   has(key: number): boolean {
     const wanted = shortened(key);
     let [low, high] = [0, this.sorted.length];
@@ -75,6 +86,15 @@ export interface RowRecord {
 }
 
 export const NO_ROWS: RowRecord = { trained: KeySet.of([]), validation: KeySet.of([]), isComplete: true };
+
+/** A student learns what its teacher was trained on. It holds out the teacher's rows, unless it has its own. */
+export function withTeacher(own: RowRecord, teacher: RowRecord): RowRecord {
+  return {
+    trained: own.trained.union(teacher.trained),
+    validation: own.validation.isEmpty ? teacher.validation : own.validation,
+    isComplete: own.isComplete && teacher.isComplete,
+  };
+}
 
 export function writeRowRecord(run: string, record: RowRecord): void {
   writeText(join(run, FILES.trained), record.trained.toBytes());

@@ -10,6 +10,9 @@ import { UserError } from "../util/errors.js";
 import type { JsonObject } from "../util/files.js";
 import { option, phrase, type Wording } from "../util/phrase.js";
 
+/** The settings whose rows have a digest in the run's config. */
+const DIGESTED = ["data", "evalData", "fromRun", "predictions"] as const;
+
 /** A file that is no longer where the run had it may be named in its new place. Checksums then show if it is the same. */
 function hasMoved(before: unknown): boolean {
   return [before].flat().some((path) => typeof path === "string" && isAbsolute(path) && !isPresent(path));
@@ -36,7 +39,7 @@ export function checkSameRun(earlier: RunConfig, now: RunConfig, out: string): v
       continue;
     throw cannotResume(out, phrase`${option(key)} was ${inspect(before[key])} and is now ${inspect(now[key])}`);
   }
-  for (const key of ["data", "evalData", "fromRun"] as const) {
+  for (const key of DIGESTED) {
     if (earlier.digests[key] !== now.digests[key])
       throw cannotResume(out, phrase`the rows of ${option(key)} have changed`);
   }
@@ -50,10 +53,7 @@ export function sharedByRanks(config: RunConfig): [Wording, unknown][] {
   const keys = settingNames(config.command).filter((key) => !rulesFor(config.command, key).perRank);
   return [
     ...keys.map((key): [Wording, unknown] => [option(key), config[key]]),
-    ...(["data", "evalData", "fromRun"] as const).map((key): [Wording, unknown] => [
-      phrase`the rows of ${option(key)}`,
-      config.digests[key],
-    ]),
+    ...DIGESTED.map((key): [Wording, unknown] => [phrase`the rows of ${option(key)}`, config.digests[key]]),
     ["the rows that the model has been trained on", config.rows],
   ];
 }

@@ -10,9 +10,10 @@ import {
 } from "../config/schema.js";
 import { sampleOf } from "../data/sampling.js";
 import type { DataSource } from "../data/sources.js";
+import { sourceRun } from "../policy/source.js";
 import { resultSplits } from "../rollout/stages.js";
 import type { RunConfig } from "../run/format.js";
-import { NO_ROWS, type RowRecord } from "../run/row-record.js";
+import { NO_ROWS, type RowRecord, withTeacher } from "../run/row-record.js";
 import { RunFolder } from "../run/run-folder.js";
 import { openAgent } from "../scoring/agents/open-agent.js";
 import type { LoadedTask } from "../scoring/loaded-task.js";
@@ -29,6 +30,7 @@ import { digestOf, distinctRows, isTrained, recordAfter, splitRows, withoutEvalu
 import { type Spec, type TrainingCommand, trains } from "./resolve.js";
 import { evalSources, RowReader } from "./row-reader.js";
 import { seenRows } from "./seen-rows.js";
+import { type Success, successesOf } from "./sft-rows.js";
 
 export interface EvaluationSet extends Selection {
   /** A lone set has no name. */
@@ -40,6 +42,8 @@ export interface EvaluationSet extends Selection {
 interface ChosenRows {
   /** The rows that the command works on: to train, to score or to answer. Absent if it is given messages instead. */
   main?: Selection;
+  /** The responses that `sft` teaches in place of the rows' own. `main` then has only the rows that have some. */
+  successes?: Success[];
   /** What a run evaluates on, or for `eval` the main rows. The first set is the one whose metrics have plain names. */
   evaluation: EvaluationSet[];
   /** What the model will have been trained on when the command ends. */
@@ -78,6 +82,7 @@ function warnIfUnknown({ isComplete }: RowRecord, notify: Notify): void {
 async function rowsToTrain(
   { settings, tasks, source, resumed }: Spec<TrainingCommand>,
   reader: RowReader,
+  scorer: Scorer,
   notify: Notify,
 ): Promise<ChosenRows> {
   const { data, unique, validationSplit, sample, seed, evalRows } = settings;
@@ -93,7 +98,10 @@ async function rowsToTrain(
   }
 
   const run = resumed ? { folder: new RunFolder(settings.out), config: resumed } : source;
-  const seen = await seenRows(run, { tasks, data, dataset });
+  const own = await seenRows(run, { tasks, data, dataset });
+  // A resumed run's record has its teacher's rows already.
+  const teacher = "teacher" in settings && !resumed && sourceRun({ model: settings.teacher });
+  const seen = teacher ? withTeacher(own, await seenRows(teacher, { tasks, data, dataset })) : own;
   const split = validationSplit ? splitRows(dataset, validationSplit, seen) : undefined;
   const candidates = (unique ? distinctRows(dataset) : range(dataset.count)).filter(
     (index) => !split?.withheld.has(index),
@@ -109,8 +117,10 @@ async function rowsToTrain(
     sets.map(([, set]) => set),
     notify,
   );
-  const main = { dataset, indices: sampleOf(sample, left.length, ["sample rows", seed]).map((i) => must(left[i])) };
-  if (main.indices.length === 0) throw new UserError(phrase`${option("sample", sample)} leaves no rows to train on.`);
+  const chosen = sampleOf(sample, left.length, ["sample rows", seed]).map((i) => must(left[i]));
+  if (chosen.length === 0) throw new UserError(phrase`${option("sample", sample)} leaves no rows to train on.`);
+  const successes = await successesOf(settings, { dataset, indices: chosen }, scorer, notify);
+  const main = { dataset, indices: successes ? [...new Set(successes.map(({ row }) => row))] : chosen };
   if (split) {
     const { validation, wanted } = split;
     if (validation.length < wanted)
@@ -124,7 +134,7 @@ async function rowsToTrain(
   const record = recordAfter(seen, main, split?.validation ?? []);
   if (sets.length > 0) warnIfUnknown(record, notify);
   const evaluation = sets.map(([name, set]) => evaluationSet(name, set, record, notify));
-  return { main, evaluation, record, choice: { now: digestOf(main.indices), before: resumed && seen.training } };
+  return { main, successes, evaluation, record, choice: { now: digestOf(chosen), before: resumed && own.training } };
 }
 
 /** The run's first evaluation set, which is the one that chose its best checkpoint. */
@@ -233,12 +243,12 @@ async function withAgents(
   return named ? tasks : { ...tasks, load: async (source) => equip(await tasks.load(source)) };
 }
 
-async function chooseRows(spec: Spec, reader: RowReader, notify: Notify): Promise<ChosenRows> {
-  if (trains(spec.command)) return rowsToTrain(spec as Spec<TrainingCommand>, reader, notify);
+async function chooseRows(spec: Spec, reader: RowReader, scorer: Scorer, notify: Notify): Promise<ChosenRows> {
+  if (trains(spec.command)) return rowsToTrain(spec as Spec<TrainingCommand>, reader, scorer, notify);
   if (spec.command === "eval") return rowsToScore(spec as Spec<"eval">, reader, notify);
-  const { data, evalRows, prompt }: Partial<Settings<"generate">> = spec.settings;
+  const { data, split = "test", evalRows, prompt }: Partial<Settings<"generate">> = spec.settings;
   const hasRows = spec.command !== "loadModel" && prompt === undefined;
-  const main = hasRows ? everyRow(await reader.read(data, "test", evalRows)) : undefined;
+  const main = hasRows ? everyRow(await reader.read(data, split, evalRows)) : undefined;
   return { main, evaluation: [], record: NO_ROWS };
 }
 
@@ -250,7 +260,7 @@ export async function openRows(spec: Spec, notify: Notify): Promise<Rows> {
   // `score` writes no prompts, so it starts no tools.
   const tasks =
     "toolTimeout" in settings ? await withAgents(spec.tasks, command, settings, scorer, resources, notify) : spec.tasks;
-  const reader = resources.use(new RowReader(settings, tasks, trains(command) || command === "eval", notify));
-  const chosen = await chooseRows(spec, reader, notify);
+  const reader = resources.use(new RowReader(settings, tasks, command !== "score", notify));
+  const chosen = await chooseRows(spec, reader, scorer, notify);
   return resources.moveTo({ ...chosen, scorer, tasks: reader.usedTasks() });
 }

@@ -15,6 +15,7 @@ import type { Scorer } from "../scoring/rewards/scorer.js";
 import { must } from "../util/errors.js";
 import { type Notify, note } from "../util/events.js";
 import { checksumOf } from "../util/files.js";
+import { range } from "../util/numbers.js";
 import { encodePrompt, encodePrompts } from "./encode.js";
 import { advisableSettings, type ModelText, readModel, type TrainingInputs, wallClock } from "./model.js";
 import { hasOneSection, type Spec, type TrainingCommand } from "./resolve.js";
@@ -22,7 +23,7 @@ import { cannotResume, checkSameRun } from "./resume.js";
 import { rewardChecksums } from "./reward-code.js";
 import { evalSources } from "./row-reader.js";
 import type { Rows } from "./rows.js";
-import { type Success, successesOf, teachableRows } from "./sft-rows.js";
+import { type Success, teachableRows } from "./sft-rows.js";
 import { sharedSystemPrompt } from "./system-message.js";
 import { readTeacher } from "./teacher.js";
 
@@ -38,7 +39,7 @@ export interface Training<C extends TrainingCommand = TrainingCommand> extends M
   settings: Settings<C>;
   scorer: Scorer;
   evalSets: EvaluationPrompts[];
-  /** What `sft --from-run` teaches, each with its prompt. */
+  /** What `sft` teaches from a run or from predictions, each with its prompt. */
   successes?: (Success & { prompt(): Prompt })[];
   steps: number;
   /** Returns what the run's config.json is to hold. It is a function because hashing a local model's weights takes time. */
@@ -55,6 +56,7 @@ function absolutePaths(settings: Settings<"sft">): Partial<Settings<"sft">> {
     rewardFuncs: settings.rewardFuncs?.map(locateFunction),
     tools: settings.tools?.map(locateFunction),
     fromRun: settings.fromRun && resolve(settings.fromRun),
+    predictions: settings.predictions && locateSource(settings.predictions),
     urdfs: settings.urdfs && resolve(settings.urdfs),
     out: settings.out && resolve(settings.out),
   };
@@ -82,9 +84,8 @@ export async function prepareTraining<C extends TrainingCommand>(
   const settings = spec.settings as Settings<"sft"> & Partial<Settings<"train">>;
   const { scorer, evaluation } = rows;
   const chosen = must(rows.main);
-  const successes = settings.fromRun ? await successesOf(settings.fromRun, chosen) : undefined;
   const taught =
-    command === "sft" && !successes && settings.badRows === "skip" ? teachableRows(chosen, notify) : chosen;
+    command === "sft" && !rows.successes && settings.badRows === "skip" ? teachableRows(chosen, notify) : chosen;
   // A teacher can train a model alone, but an evaluation needs rewards.
   const needsRewards = !settings.teacher || evaluation.length > 0;
   if (command === "train" || evaluation.length > 0) await scorer.prepare(rows.tasks, { needsRewards });
@@ -92,6 +93,9 @@ export async function prepareTraining<C extends TrainingCommand>(
   const text = await readModel(spec, rows.tasks, notify, checkpoint);
   if (!text.chat.hasTemplate) notify(note("The model has no chat template, so prompts are plain text."));
   const prompts = encodePrompts(taught, text);
+  // A row whose prompt is too long may have been skipped.
+  const encoded = rows.successes && new Set(range(prompts.count).map((position) => prompts.row(position).index));
+  const successes = rows.successes?.filter(({ row }) => encoded?.has(row));
   const evalSets = evaluation.map((set) => ({
     name: set.name,
     trained: set.trained,
@@ -126,7 +130,7 @@ export async function prepareTraining<C extends TrainingCommand>(
       digests: {
         data: chosen.dataset.digest,
         evalData: evalDigests.length > 0 ? hash("sha256", evalDigests.join()) : undefined,
-        fromRun: successes && hash("sha256", JSON.stringify(successes)),
+        [settings.fromRun ? "fromRun" : "predictions"]: successes && hash("sha256", JSON.stringify(successes)),
       },
       rows: {
         training: must(rows.choice).now,

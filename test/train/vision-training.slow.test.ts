@@ -52,7 +52,7 @@ describe.each([
     });
     expect(marks[0][0].points).toEqual(truth[0].points);
     expect(await generate({ model: checkpoint, data, temperature: 0 })).toEqual([
-      { row: 0, completion: "<answer>[0, 0, 401, 263]</answer>" },
+      { row: 0, key: expect.any(Number), completion: "<answer>[0, 0, 401, 263]</answer>" },
     ]);
 
     const pictures = scratch("pictures");
@@ -134,7 +134,7 @@ it("answers one message about an image as it answers that row", async () => {
   const limits = { model, temperature: 0, maxThoughtTokens: 8, maxAnswerTokens: 8 };
   const about = (name) => generate({ ...limits, prompt: "hello", image: fixture("images", name) });
   const data = dataFile([{ question: "hello", image: fixture("images", "wide.png") }]);
-  expect(await about("wide.png")).toEqual(await generate({ ...limits, task: letters, data }));
+  expect(await generate({ ...limits, task: letters, data })).toMatchObject(await about("wide.png"));
   expect(await about("tall.png")).not.toEqual(await about("wide.png"));
   await expect(about("gone.png")).rejects.toThrow(/^`image`: the image \S+ does not exist/);
 });

@@ -54,6 +54,20 @@ export const rows = {
   systemPrompt: setting(text.optional(), "System message for prompts that have none", { inherit: ["form"] }),
 };
 
+export const split = setting(
+  z.enum(["train", "test"]).default("test"),
+  "Which rows to take of a task that generates them, or of a data set or a recipe that has both",
+  { idle: [idleBeside("prompt")] },
+);
+
+export const predictions = z.union([text, rowArray]).meta({ type: "string" });
+
+export const taughtPredictions = setting(
+  predictions.optional(),
+  "Learn from the responses in this file, as generate prints them, that the task's rewards accept",
+  { isPath: true, mayChange: true, perRank: true },
+);
+
 export const rowChoice = {
   sample: setting(samplingStrategy.default("all"), "Rows to train on: all, first:N, end:N or random:N; N may end in %"),
   unique: setting(off, "Keep only the first of the rows that have one prompt"),
