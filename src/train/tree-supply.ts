@@ -8,6 +8,7 @@ import type { TreeShape } from "../rollout/sampler.js";
 import type { TrainableModel } from "../setup/model.js";
 import type { AdapterSync } from "../setup/vllm.js";
 import { must } from "../util/errors.js";
+import { yieldToEventLoop } from "../util/event-loop.js";
 import { type Metrics, range, sum } from "../util/numbers.js";
 import type { GrpoState } from "./grpo-state.js";
 import type { Stopwatch } from "./method.js";
@@ -125,5 +126,7 @@ export class TreeSupply {
     // A failure is reported by the step that needs these trees.
     parts.catch(() => {});
     this.started.set(order, { ...held, parts });
+    // The first requests must go out before the step's passes block this thread.
+    await yieldToEventLoop();
   }
 }

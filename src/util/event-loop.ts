@@ -2,8 +2,14 @@
 import { setImmediate } from "node:timers/promises";
 import pTimeout from "p-timeout";
 
+/**
+ * Reading a server's answer and sending the request that follows from it takes several turns of the event loop. With only
+ * one turn between passes, a server that samples ahead would wait for several passes. An idle turn takes microseconds.
+ */
+const TURNS = 8;
+
 export async function yieldToEventLoop(signal?: AbortSignal): Promise<void> {
-  await setImmediate();
+  for (let turn = 0; turn < TURNS; turn++) await setImmediate();
   signal?.throwIfAborted();
 }
 

@@ -1,16 +1,18 @@
 /** Sampling ahead of training, against the loopback mock. */
 import { readdirSync } from "node:fs";
+import { setTimeout } from "node:timers/promises";
 import { expect, it, vi } from "vitest";
 import { train } from "../../src/index.js";
 import { paths } from "../../src/rollout/tree.js";
 import { sum } from "../../src/util/numbers.js";
 import { fixture, lines, scratch } from "../support/files.js";
 import { load, sequenceLogProbs } from "../support/models.js";
-import { collector, contentOf, smallRun } from "../support/runs.js";
+import { collector, contentOf, letters, smallRun } from "../support/runs.js";
 import { isProbe, mockVllm } from "../support/vllm-mock.js";
 
 const served = ({ options }, changes) =>
   smallRun({ ...options, loraR: 2, promptsPerStep: 1, maxStaleness: 1, maxSteps: 3, ...changes });
+const SHORT = { maxThoughtTokens: 2, maxAnswerTokens: 2 };
 const versionsOf = ({ out }) => lines(out, "rollouts.jsonl").map(({ tree }) => tree.policyVersion);
 const rowsOf = ({ out }) => [
   lines(out, "rollouts.jsonl").map(({ step, row }) => [step, row]),
@@ -21,7 +23,7 @@ const versionIn = (path, body) =>
   path === "/v1/completions" && !isProbe(body) && body.logit_bias ? Number(body.model.split("-").at(-1)) : undefined;
 
 it("takes a step's ratios against the earlier weights that sampled it, and cleans up", async () => {
-  const [mock, vllmAdapterFolder, model] = [await mockVllm(), scratch(), fixture("qwen2", "model")];
+  const [mock, vllmAdapterFolder, model] = [await mockVllm({ logprobs: "raw" }), scratch(), fixture("qwen2", "model")];
   const loss = { beta: 0, tags: "guided", learningRate: 0.05 };
   const run = await train(served(mock, { ...loss, vllmAdapterFolder, saveSteps: 1, saveTotalLimit: 3 }));
   expect(versionsOf(run)).toEqual([0, 0, 1]);
@@ -66,7 +68,14 @@ it.each([
   [{ stepsPerGeneration: 2, maxSteps: 6 }, [0, 0, 1, 1, 3, 3], [0, 0, 2, 2, 3, 3]],
   [{ numIterations: 2, maxSteps: 5 }, [0, 1, 3], [0, 2, 3]],
 ])("with %j takes the rows of a run that is not stale, also across a resume", async (changes, whole, resumed) => {
-  const options = served(await mockVllm(), { ...changes, thoughts: 2, answers: 1, validationSplit: 1, evalSteps: 2 });
+  const options = served(await mockVllm(), {
+    ...changes,
+    thoughts: 2,
+    answers: 1,
+    validationSplit: 1,
+    evalSteps: 2,
+    ...SHORT,
+  });
   const fresh = await train({ ...options, maxStaleness: 0, out: scratch("fresh") });
   const run = await train({ ...options, out: scratch("whole") });
   expect([versionsOf(run), rowsOf(run)]).toEqual([whole, rowsOf(fresh)]);
@@ -89,7 +98,7 @@ it("resumes without a server, on the prompts that it had ordered", async () => {
 
 it("gives the same run if the server is started again while it holds two adapters", async () => {
   const mock = await mockVllm();
-  const changes = { maxStaleness: 2, maxSteps: 5, answers: "auto", resampleRounds: 1 };
+  const changes = { maxStaleness: 2, maxSteps: 5, thoughts: 2, answers: "auto", resampleRounds: 1, ...SHORT };
   const wanted = contentOf(await train(served(mock, changes)));
   const hooks = collector();
   mock.flags.fault = (path, body) => {
@@ -97,11 +106,17 @@ it("gives the same run if the server is started again while it holds two adapter
     if (versionIn(path, body) !== 2) return;
     mock.flags.fault = undefined;
     mock.stop();
-    setTimeout(mock.start, 50);
+    setTimeout(50).then(mock.start);
     return "hang";
   };
-  expect(contentOf(await train(served(mock, { ...changes, learningRate: 3e-3 }), hooks))).toEqual(wanted);
+  expect(contentOf(await train(served(mock, changes), hooks))).toEqual(wanted);
   expect(hooks.messages.join()).toContain("lost the adapter");
+});
+
+it("keeps the rewards that are queued for the next step while it scores this one", async () => {
+  // One call runs at a time, so those of the step that was sampled beside the first are waiting when the first is scored.
+  const task = { ...letters, rewards: { accuracy: (sample) => setTimeout(20, letters.rewards.accuracy(sample)) } };
+  expect((await train(served(await mockVllm(), { task, rewardConcurrency: 1, maxSteps: 2 }))).step).toBe(2);
 });
 
 it("stops for a server that is exchanged for another model while all its trees are stale", async () => {
