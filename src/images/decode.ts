@@ -85,6 +85,15 @@ export function asDrawing(source: Encoded | Drawing, size: Size): Drawing {
   return { ...size, key, draw: () => withImage(source, decode) };
 }
 
+/** A `data:` URL that holds every pixel as it is. */
+export async function pngUrl({ width, height, data }: Picture): Promise<string> {
+  const { default: sharp } = await import("sharp");
+  const png = await sharp(data, { raw: { width, height, channels: 3 } })
+    .png({ compressionLevel: 2 })
+    .toBuffer();
+  return `data:image/png;base64,${png.toString("base64")}`;
+}
+
 /** A JPEG of at most 384 pixels a side, in base64. */
 export async function thumbnail({ width, height, data }: Picture): Promise<string> {
   const { default: sharp } = await import("sharp");

@@ -5,7 +5,7 @@ import type { Size } from "../images/picture.js";
 import type { Architecture } from "../model/architecture.js";
 import type { Chat, Message } from "../model/chat/chat.js";
 import type { Dialogue } from "../model/chat/dialogue.js";
-import { placeViews, viewsOf } from "../model/chat/images.js";
+import { pictureToSend, placeViews, viewsOf } from "../model/chat/images.js";
 import { textOf } from "../model/chat/message.js";
 import { TemplateFailure } from "../model/chat/template.js";
 import type { ImagePlan } from "../model/vision/vision.js";
@@ -14,7 +14,7 @@ import { levelLimits } from "../rollout/stages.js";
 import type { LoadedTask } from "../scoring/loaded-task.js";
 import type { TaskRow } from "../scoring/rewards/call.js";
 import { closing, openedIn, opening, tagsOf } from "../scoring/sections.js";
-import { blame, must, UserError } from "../util/errors.js";
+import { blame, blameAsync, must, UserError } from "../util/errors.js";
 import type { Notify } from "../util/events.js";
 import { warning } from "../util/events.js";
 import { largest, sum } from "../util/numbers.js";
@@ -96,6 +96,17 @@ const isProgram = ({ task, messages }: TaskRow): boolean => task.task.rollout !=
 const firstPromptTokens = (context: PromptContext): number =>
   context.settings.maxPromptTokens ?? Math.min(1024, promptLimit(context));
 
+function unexpandedPrompt(row: TaskRow, plans: readonly ImagePlan[], { chat, architecture, settings }: PromptContext) {
+  const vision = must(architecture.vision);
+  const kept = plans.map((plan) => ({ ...plan, text: (slot: string) => vision.placeholder ?? slot }));
+  const pictures = () =>
+    Promise.all(row.images.map((image) => pictureToSend(image, (size) => vision.plan(size, settings))));
+  return {
+    tokens: chat.prompt(row.messages, kept, dialogueOf(row, chat)),
+    pictures: () => blameAsync(row.place, pictures),
+  };
+}
+
 export function encodePrompt(row: TaskRow, context: PromptContext): Prompt {
   const { chat, architecture, settings } = context;
   if (isProgram(row)) {
@@ -112,7 +123,10 @@ export function encodePrompt(row: TaskRow, context: PromptContext): Prompt {
     const tokens = chat.prompt(messages, plans, dialogueOf(row, chat));
     if (tokens.length === 0) throw new UserError("the prompt is empty.");
     const all = plans.flatMap((plan, i) => viewsOf(must(row.images[i]), plan, row.place));
-    const views = architecture.vision && placeViews(tokens, architecture.vision.slotId, all);
+    const unexpanded = () => ({ ...unexpandedPrompt({ ...row, messages }, plans, context), length: tokens.length });
+    const views =
+      architecture.vision &&
+      placeViews(tokens, architecture.vision.slotId, all).map((view) => ({ ...view, unexpanded }));
     return {
       ...row,
       messages,

@@ -1,5 +1,6 @@
 /** Puts a model's adapter on a vLLM server: a stored one once, and one that is being trained whenever it has changed. */
 import { hash, randomUUID } from "node:crypto";
+import { setMaxListeners } from "node:events";
 import { rmSync, statSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { dirname, resolve } from "node:path";
@@ -10,6 +11,7 @@ import { startEngine } from "../engine/runtime/engine.js";
 import { HEAD_MODULE } from "../model/architecture.js";
 import { openAdapter, type StoredAdapter, writeAdapter } from "../model/hub/adapter.js";
 import type { ModelFiles } from "../model/hub/model.js";
+import type { PixelLimits } from "../model/vision/vision.js";
 import { ROUNDING_GAP } from "../objective/mismatch.js";
 import type { TargetSequence } from "../objective/terms.js";
 import type { Learner } from "../policy/learner.js";
@@ -19,14 +21,8 @@ import type { StepPasses } from "../policy/step-passes.js";
 import type { SamplerChat } from "../rollout/branches.js";
 import type { Prompts } from "../rollout/responses.js";
 import { LORA_RANKS, type ServerNeeds } from "../rollout/vllm/serve-command.js";
-import {
-  checkRoom,
-  NO_IMAGES,
-  refuseHighTemperature,
-  refuseStrata,
-  samplingFields,
-} from "../rollout/vllm/vllm-sampler.js";
-import { type ServedAdapter, VllmServer } from "../rollout/vllm/vllm-server.js";
+import { checkRoom, refuseHighTemperature, refuseStrata, samplingFields } from "../rollout/vllm/vllm-sampler.js";
+import { imagesOf, NO_TOWER, type ServedAdapter, VllmServer } from "../rollout/vllm/vllm-server.js";
 import { blameAsync, must, UserError } from "../util/errors.js";
 import { type Notify, silent } from "../util/events.js";
 import { cachedFolder } from "../util/folders.js";
@@ -75,6 +71,17 @@ function logprobsFor(settings: Settings<"train">): ServerNeeds["logprobs"] {
 const modulesOf = ({ stored, lora }: ServingInputs): string[] =>
   stored.adapter?.modules ?? [...must(lora).shapes.keys()];
 
+function visionNeeds(
+  { architecture: { vision } }: ModelFiles,
+  modules: readonly string[],
+  limits: PixelLimits,
+): ServerNeeds["vision"] {
+  if (!vision) return undefined;
+  // The processor's arguments are the same for an image of any size.
+  const { processorKwargs } = vision.plan({ width: 1000, height: 1000 }, limits);
+  return { processorKwargs, adaptsTower: modules.some((module) => vision.modules.linears.has(module)) };
+}
+
 function needsOf(inputs: ServingInputs): ServerNeeds {
   const { settings, stored, lora, prompts } = inputs;
   if (!lora)
@@ -83,7 +90,8 @@ function needsOf(inputs: ServingInputs): ServerNeeds {
     );
   if (lora.rank > largest(LORA_RANKS))
     throw new UserError(phrase`vLLM takes a ${option("loraR")} of at most ${largest(LORA_RANKS)}.`);
-  if (prompts.largestView > 0) throw new UserError(NO_IMAGES);
+  const vision = visionNeeds(stored.files, modulesOf(inputs), settings);
+  if (vision?.adaptsTower && prompts.largestView > 0) throw new UserError(NO_TOWER);
   refuseStrata(settings);
   refuseHighTemperature(settings);
   if ((settings.vllmImportanceSamplingClipMin ?? 0) >= (settings.vllmImportanceSamplingClipMax ?? Infinity)) {
@@ -98,6 +106,7 @@ function needsOf(inputs: ServingInputs): ServerNeeds {
     loraRank: lora.rank,
     adapters: Math.ceil(settings.maxStaleness / (settings.stepsPerGeneration * settings.numIterations)) + 1,
     adaptsHead: modulesOf(inputs).includes(HEAD_MODULE),
+    vision,
     logprobs,
   };
 }
@@ -174,12 +183,16 @@ export class AdapterSync implements Disposable {
     if (!(gap > LARGEST_GAP)) return;
     const adapter = await this.adapterOf(learner);
     const fields = samplingFields({ temperature: 1, topK: 0, topP: 1 }, { ...this.inputs.chat, bannedIds: [] });
+    const signal = AbortSignal.any([ranks.signal]);
+    setMaxListeners(0, signal);
     const probes = await Promise.all(
       sequences.slice(0, PROBE.sequences).map(async (sequence, seed) => {
         const prompt = sequence.tokens.slice(0, sequence.positions[0]);
         const request = { ...fields, prompt, seed, max_tokens: Math.min(PROBE.tokens, sequence.positions.length) };
-        const { tokens, logprobs } = await this.server.complete(request, adapter, ranks.signal);
-        return [{ tokens: [...prompt, ...tokens], positions: range(tokens.length, prompt.length), logprobs }];
+        const images = await imagesOf(sequence);
+        const { tokens, logprobs } = await this.server.complete({ ...request, images }, adapter, signal);
+        const positions = range(tokens.length, prompt.length);
+        return [{ tokens: [...prompt, ...tokens], views: sequence.views, positions, logprobs }];
       }),
     );
     const gaps = (await passes.logProbsUnder(learner.policy, probes, 1)).flatMap(([{ logprobs }, ours]) =>
@@ -217,14 +230,19 @@ function asServed({ tensors }: StoredAdapter): ServedAdapter {
  */
 export async function serveSource(
   { files, adapter }: ModelSource,
-  settings: VllmServerSettings & MachineSettings,
+  settings: VllmServerSettings & MachineSettings & PixelLimits,
   notify: Notify,
   signal?: AbortSignal,
 ): Promise<{ server: VllmServer; adapter?: () => Promise<ServedAdapter> }> {
   const stored = adapter === undefined ? undefined : await openAdapter(adapter, files.architecture, notify);
   const served = stored && asServed(stored);
   const head = stored?.modules.filter((module) => module === HEAD_MODULE) ?? [];
-  const needs = { repository: files.repository, loraRank: stored?.rank, adaptsHead: head.length > 0 };
+  const needs = {
+    repository: files.repository,
+    loraRank: stored?.rank,
+    adaptsHead: head.length > 0,
+    vision: visionNeeds(files, stored?.modules ?? [], settings),
+  };
   const server = new VllmServer(settings, needs, notify, async (met, stop) => {
     if (!stored) return;
     await startEngine({ ...settings, device: "cpu" }, notify);

@@ -228,7 +228,10 @@ it.each([
   [{ temperature: 2.5 }, "`temperature` of at most 2"],
   [{ vllmImportanceSamplingClipMin: 3 }, "must be below"],
   [{ vllmServerBaseUrl: "localhost:8000" }, "such as http://localhost:8000"],
-  [{ model: fixture("qwen2_5_vl", "model"), data: fixture("images/rows.jsonl") }, "text only"],
+  [
+    { model: fixture("qwen2_5_vl", "model"), data: fixture("images/rows.jsonl"), trainVisionTower: true },
+    "adapter on the vision tower",
+  ],
 ])("refuses %j before it asks the server", async (changes, message) => {
   const mock = await mockVllm();
   await expect(train(served(mock, changes))).rejects.toThrow(message);

@@ -1,6 +1,7 @@
 /** Where a row's images stand in its prompt. */
 
-import type { Drawing, Picture } from "../../images/picture.js";
+import { isDeepStrictEqual } from "node:util";
+import type { Drawing, Picture, Size } from "../../images/picture.js";
 import { blameAsync, must, UserError } from "../../util/errors.js";
 import { sum } from "../../util/numbers.js";
 import type { PlacedView, View } from "../nn/layout.js";
@@ -52,6 +53,17 @@ export function viewsOf(image: Drawing, plan: ImagePlan, place: string): View[] 
       return plan.cut(picture).map((view, i) => [must(keys[i]), view]);
     });
   return plan.views.map((view, i) => ({ ...view, key: must(keys[i]), load }));
+}
+
+/**
+ * The picture from which another processor makes the same views as `planOf`. If it can, that is the only view itself, so
+ * that the other has no pixel to change and less to read.
+ */
+export async function pictureToSend(image: Drawing, planOf: (size: Size) => ImagePlan): Promise<Picture> {
+  const [picture, plan] = [await image.draw(), planOf(image)];
+  if (plan.views.length > 1) return picture;
+  const view = must(plan.cut(picture)[0]);
+  return isDeepStrictEqual(planOf(view).views, plan.views) ? view : picture;
 }
 
 /** Gives each view the next run of slots in `tokens`. */

@@ -81,6 +81,7 @@ function plan(
       );
       return [...tiles, resize(large, square, processor.resample)];
     },
+    processorKwargs: long < processor.size.longest_edge ? { size: { longest_edge: long } } : undefined,
   };
 }
 

@@ -25,7 +25,16 @@ export interface View {
   load(): Promise<[string, Picture][]>;
 }
 
-export type PlacedView = View & { start: number };
+/** A prompt for a program that has an image processor of its own, with one placeholder for each of its pictures. */
+export interface UnexpandedPrompt {
+  tokens: number[];
+  pictures(): Promise<Picture[]>;
+  /** The length of the prompt once the placeholders are expanded. */
+  length: number;
+}
+
+/** A view in its prompt. All views of a prompt have the same `unexpanded`. */
+export type PlacedView = View & { start: number; unexpanded?(): UnexpandedPrompt };
 
 export interface Sequence {
   tokens: number[];

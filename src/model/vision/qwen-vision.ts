@@ -82,6 +82,7 @@ export function gridPlan(
     views: [{ count, columns: frame.width / unit }],
     text: (slot) => slot.repeat(count),
     cut: (picture) => [resize(picture, frame, processor.resample)],
+    processorKwargs: minPixels || maxPixels ? { min_pixels: Math.min(least, most), max_pixels: most } : undefined,
   };
 }
 

@@ -24,6 +24,8 @@ export interface ImagePlan {
   /** The text that replaces the template's single `slot` token. */
   text(slot: string): string;
   cut(picture: Picture): Picture[];
+  /** The arguments that hold Transformers' processor to the same limits, if they are not the model's own. */
+  processorKwargs?: object;
 }
 
 export interface Vision {

@@ -13,6 +13,8 @@ export interface ServerNeeds {
   adapters?: number;
   /** Whether the adapter covers the model's head, which vLLM leaves out unless it has a flag. */
   adaptsHead?: boolean;
+  /** Set for a vision model. `adaptsTower` is whether the adapter covers its tower or its merger. */
+  vision?: { processorKwargs?: object; adaptsTower: boolean };
   /** Whether log-probabilities must be from before or after temperature and truncation. Absent if either will do. */
   logprobs?: "raw" | "processed";
 }
@@ -21,7 +23,7 @@ export const shellWord = (word: string): string =>
   /^[\w./:@-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
 
 export function serveCommand(
-  { repository, loraRank, adapters = 1, adaptsHead, logprobs = "processed" }: ServerNeeds,
+  { repository, loraRank, adapters = 1, adaptsHead, vision, logprobs = "processed" }: ServerNeeds,
   url: string,
 ): string {
   const { hostname, port } = new URL(url);
@@ -35,6 +37,8 @@ export function serveCommand(
     loraRank && `--enable-lora --max-lora-rank ${LORA_RANKS.find((rank) => rank >= loraRank) ?? loraRank}`,
     adapters > 1 && `--max-loras ${adapters}`,
     adaptsHead && "--enable-lora-embedding-modules",
+    vision && "--enable-scale-out",
+    vision?.processorKwargs && `--mm-processor-kwargs ${shellWord(JSON.stringify(vision.processorKwargs))}`,
     `--logprobs-mode ${logprobs}_logprobs --generation-config vllm`,
     isLocal && `--host ${hostname.replace(/[[\]]/g, "")}`,
   ]

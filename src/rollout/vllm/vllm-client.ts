@@ -8,6 +8,10 @@ import type { Notify } from "../../util/events.js";
 import { warning } from "../../util/events.js";
 import { option, type Phrase, phrase, type Wording } from "../../util/phrase.js";
 
+/** The only path that takes both token ids and images. The others lie under /v1. */
+export const GENERATE = "inference/v1/generate";
+const urlPath = (path: string): string => (path === GENERATE ? `/${path}` : `/v1/${path}`);
+
 /** This many requests fill the server's batch, and stay well within the usual limit of 1,024 open files. */
 const IN_FLIGHT = 512;
 
@@ -26,9 +30,13 @@ export class VllmRefusal extends UserError {
 /** Each of several API servers would know only the adapters that were sent to it, so vLLM loads none at run time there. */
 export const ONE_FRONT_END = "With --data-parallel-size, it also needs --api-server-count 1";
 
-/** vLLM's words for a flag that is missing, and what they mean for a run. Some come with status 500. */
+/** What the server says of a path that it lacks. A model that it lacks has the same status, and other words. */
+export const NO_SUCH_PATH = /"detail": ?"Not Found"/;
+
+/** vLLM's words for a flag that is missing, and what they mean for a run. Some come with status 403 or 500. */
 const CAUSES: [RegExp, Wording][] = [
   [/LoRA is not enabled/, "was started without --enable-lora"],
+  [/Scale-out endpoints are disabled/, "takes no images without --enable-scale-out"],
   [/greater than max_lora_rank/, "was started with too low a --max-lora-rank"],
   [
     /No adapter found for/,
@@ -47,7 +55,8 @@ function causeOf(path: string, status: number, said: string): Wording | undefine
   if (status === 401 || status === 403) return "wants its key in VLLM_API_KEY";
   if (status === 404 && path === "load_lora_adapter")
     return `was started without VLLM_ALLOW_RUNTIME_LORA_UPDATING=1. ${ONE_FRONT_END}`;
-  return status === 404 && path === "models" ? "lacks the API of `vllm serve`" : `refused /v1/${path}`;
+  if (NO_SUCH_PATH.test(said) && path === GENERATE) return "is too old to take images beside token ids";
+  return status === 404 && path === "models" ? "lacks the API of `vllm serve`" : `refused ${urlPath(path)}`;
 }
 
 export class VllmClient {
@@ -80,7 +89,7 @@ export class VllmClient {
     const silence = phrase`no answer in ${Math.ceil(seconds)} s; if it is only slow, raise ${option("vllmServerTimeout")}`;
     const timer = setTimeout(() => late.abort(new UserError(silence)), 1000 * seconds);
     try {
-      const response = await request(`${this.base}/v1/${path}`, {
+      const response = await request(`${this.base}${urlPath(path)}`, {
         method: body ? "POST" : "GET",
         headers: { "content-type": "application/json", ...(key && { authorization: `Bearer ${key}` }) },
         body: body && JSON.stringify(body),

@@ -1,8 +1,9 @@
 /**
  * The sampler that asks a vLLM server. Each stage of each branch is one request, sent as soon as its parent is whole,
- * and the server's prefix cache shares what they have in common. Only token ids travel, in both directions.
+ * and the server's prefix cache shares what they have in common. Text travels only as token ids, in both directions.
  */
 import { setMaxListeners } from "node:events";
+import pLimit from "p-limit";
 import type { ResponseSettings, SamplingSettings } from "../../config/schema.js";
 import { must, UserError } from "../../util/errors.js";
 import { unlessAborted } from "../../util/event-loop.js";
@@ -14,13 +15,19 @@ import type { Prompts } from "../responses.js";
 import type { Sampler } from "../sampler.js";
 import { treeRequest } from "../sampler.js";
 import { stagesFor, treeSize } from "../stages.js";
-import type { CompletionRequest, ServedAdapter, VllmServer } from "./vllm-server.js";
+import {
+  type CompletionRequest,
+  type ImagePrompt,
+  imagesOf,
+  type ServedAdapter,
+  type VllmServer,
+} from "./vllm-server.js";
 
 /** The server takes a `logit_bias` for at most this many tokens. */
 const MOST_BIASED_TOKENS = 1024;
 const HIGHEST_TEMPERATURE = 2;
-
-export const NO_IMAGES = phrase`${option("useVllm")} takes text only, and these prompts have images. Leave it out.`;
+/** A decoded photograph can take hundreds of megabytes, so only this many prompts' images are prepared at a time. */
+const DECODED_AT_ONCE = 4;
 
 export function refuseStrata({ siblingSampling }: SamplingSettings): void {
   if (siblingSampling !== "stratified") return;
@@ -99,6 +106,7 @@ function requestFor({ builder, stage, key, inStage, inNode }: Branch, prompt: nu
 export function vllmSampler(inputs: VllmSampling): Sampler {
   const { server, chat, settings } = inputs;
   const banned = new Set(chat.bannedIds);
+  const imageSlots = pLimit(DECODED_AT_ONCE);
 
   /** Appends a completion to its branch. Tokens past the stage's end are dropped, and an unfinished stage goes on. */
   function extend(branch: Branch, tokens: readonly number[], logprobs: readonly number[]): Continuation {
@@ -119,7 +127,6 @@ export function vllmSampler(inputs: VllmSampling): Sampler {
   return {
     async sample(prompts, shape, { sampling, signal: stop, onTree, adapter: held }) {
       const shared = samplingFields(sampling, chat);
-      if (prompts.some(({ views }) => views?.length)) throw new UserError(NO_IMAGES);
       refuseHighTemperature(sampling);
       for (const { tokens, task } of prompts.toSorted((a, b) => b.tokens.length - a.tokens.length))
         checkRoom(server, { longest: tokens.length, sections: [task.sections] }, settings);
@@ -128,17 +135,21 @@ export function vllmSampler(inputs: VllmSampling): Sampler {
       const signal = AbortSignal.any([ended.signal, ...(stop ? [stop] : [])]);
       setMaxListeners(0, signal);
 
-      async function grow(prefix: readonly number[], { branches, input, later }: Continuation): Promise<void> {
+      async function grow(
+        prefix: readonly number[],
+        { branches, input, later }: Continuation,
+        images?: ImagePrompt,
+      ): Promise<void> {
         const context = [...prefix, ...input];
-        if (later) return grow(context, await unlessAborted(later, signal));
+        if (later) return grow(context, await unlessAborted(later, signal), images);
         await Promise.all(
           branches.map(async (branch) => {
             const { tokens, logprobs } = await server.complete(
-              { ...shared, ...requestFor(branch, context) },
+              { ...shared, ...requestFor(branch, context), images },
               adapter,
               signal,
             );
-            await grow(context, extend(branch, tokens, logprobs));
+            await grow(context, extend(branch, tokens, logprobs), images);
           }),
         );
       }
@@ -152,7 +163,7 @@ export function vllmSampler(inputs: VllmSampling): Sampler {
             const request = treeRequest(prompt, shape, settings, { ...chat, contextLength });
             const { tree, ...start } = new TreeBuilder(request.stages, chat).start(request);
             if (adapter?.policyVersion !== undefined) tree.policyVersion = adapter.policyVersion;
-            await grow([], start);
+            await grow([], start, await imageSlots(imagesOf, prompt));
             onTree?.({ prompt, tree });
             return { prompt, tree };
           }),

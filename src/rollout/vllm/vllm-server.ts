@@ -2,12 +2,15 @@
 import { randomUUID } from "node:crypto";
 import { z } from "zod";
 import type { VllmServerSettings } from "../../config/settings/machine-settings.js";
+import { pngUrl } from "../../images/decode.js";
+import type { Sequence, UnexpandedPrompt } from "../../model/nn/layout.js";
 import { must, UserError } from "../../util/errors.js";
 import { unlessAborted } from "../../util/event-loop.js";
 import type { Notify } from "../../util/events.js";
 import { note } from "../../util/events.js";
+import { option, phrase } from "../../util/phrase.js";
 import { type ServerNeeds, serveCommand, shellWord } from "./serve-command.js";
-import { ONE_FRONT_END, VllmClient, VllmRefusal } from "./vllm-client.js";
+import { GENERATE, NO_SUCH_PATH, ONE_FRONT_END, VllmClient, VllmRefusal } from "./vllm-client.js";
 
 /** A folder in PEFT's format. The server caches prefixes by name, so other weights need another name. */
 export interface ServedAdapter {
@@ -22,8 +25,24 @@ export interface Completion {
   logprobs: number[];
 }
 
-/** The body of a request to /v1/completions, without the model's name. */
-export type CompletionRequest = { prompt: number[]; max_tokens: number } & Record<string, unknown>;
+/** The start of a prompt that has images: its tokens with one placeholder for each, and the `length` that they expand to. */
+export interface ImagePrompt extends Omit<UnexpandedPrompt, "pictures"> {
+  urls: string[];
+}
+
+/** The body of a request to /v1/completions, without the model's name, and with the prompt's images if it has any. */
+export type CompletionRequest = { prompt: number[]; max_tokens: number; images?: ImagePrompt } & Record<
+  string,
+  unknown
+>;
+
+export async function imagesOf({ views }: Sequence): Promise<ImagePrompt | undefined> {
+  if (!views?.[0]) return undefined;
+  const { pictures, ...prompt } = must(views[0].unexpanded)();
+  return { ...prompt, urls: await Promise.all((await pictures()).map(pngUrl)) };
+}
+
+export const NO_TOWER = phrase`${option("useVllm")} does not take images with an adapter on the vision tower, as ${option("trainVisionTower", true)} makes.`;
 
 interface Sending {
   done: Promise<void>;
@@ -42,10 +61,22 @@ const listedModel = z.object({
 const modelList = z.object({
   data: z.array(listedModel).min(1),
 });
+const tokenIds = z.array(z.int().min(0)).min(1);
 const choice = z
-  .object({ token_ids: z.array(z.int().min(0)).min(1), logprobs: z.object({ token_logprobs: z.array(z.number()) }) })
+  .object({ token_ids: tokenIds, logprobs: z.object({ token_logprobs: z.array(z.number()) }) })
   .refine(({ token_ids, logprobs }) => token_ids.length === logprobs.token_logprobs.length);
 const completions = z.object({ choices: z.array(choice).min(1) });
+
+const generated = z.object({
+  prompt_token_ids: z.array(z.int()),
+  choices: z
+    .array(
+      z
+        .object({ token_ids: tokenIds, logprobs: z.object({ content: z.array(z.object({ logprob: z.number() })) }) })
+        .refine(({ token_ids, logprobs }) => token_ids.length === logprobs.content.length),
+    )
+    .min(1),
+});
 
 /** Whether two ids or paths name one model: they are equal, or one is the other's end, as a relative path is. */
 function isSameModel(a: string, b: string): boolean {
@@ -53,7 +84,8 @@ function isSameModel(a: string, b: string): boolean {
   return first.endsWith(second) || second.endsWith(first);
 }
 
-const isUnknownModel = (error: unknown): boolean => error instanceof VllmRefusal && error.status === 404;
+const isUnknownModel = (error: unknown): boolean =>
+  error instanceof VllmRefusal && error.status === 404 && !NO_SUCH_PATH.test(error.said);
 
 export class VllmServer implements Disposable {
   readonly client: VllmClient;
@@ -166,11 +198,44 @@ export class VllmServer implements Disposable {
     }
   }
 
-  private async tokensFrom(model: string, request: CompletionRequest, signal?: AbortSignal): Promise<Completion> {
+  private async tokensFrom(
+    model: string,
+    { images, ...request }: CompletionRequest,
+    signal?: AbortSignal,
+  ): Promise<Completion> {
+    if (images) return this.tokensAfterImages(model, request, images, signal);
     const body = { ...request, model, logprobs: 0, return_token_ids: true };
     const text = await this.client.ask("completions", body, signal, request.max_tokens);
     const first = must(this.read(completions, text, "token ids with their log-probabilities").choices[0]);
     return { tokens: first.token_ids, logprobs: first.logprobs.token_logprobs };
+  }
+
+  /** The server expands the images' placeholders itself, so this checks that it arrives at our tokens. */
+  private async tokensAfterImages(
+    model: string,
+    { prompt, ...fields }: CompletionRequest,
+    images: ImagePrompt,
+    signal?: AbortSignal,
+  ): Promise<Completion> {
+    if (this.needs.vision?.adaptsTower) throw new UserError(NO_TOWER);
+    const body = {
+      model,
+      token_ids: [...images.tokens, ...prompt.slice(images.length)],
+      content_parts: images.urls.map((url) => ({ type: "image_url", url })),
+      sampling_params: { ...fields, logprobs: 0 },
+      return_token_ids: true,
+    };
+    const text = await this.client.ask(GENERATE, body, signal, fields.max_tokens);
+    const { prompt_token_ids: theirs, choices } = this.read(generated, text, "a prompt's token ids with its response");
+    // For Gemma 3, vLLM also joins line breaks that were sampled apart, so the comparison ends before the response.
+    const at = prompt.slice(0, images.length - 1).findIndex((token, i) => token !== theirs[i]);
+    if (at >= 0) {
+      const fault = phrase`makes other tokens of a prompt's images than the trainer: ${theirs.length} in all for ${prompt.length},
+          which differ from token ${at} on. Its --mm-processor-kwargs must agree with ${option("minPixels")} and ${option("maxPixels")}`;
+      throw new UserError(this.client.advice(fault));
+    }
+    const { token_ids, logprobs } = must(choices[0]);
+    return { tokens: token_ids, logprobs: logprobs.content.map(({ logprob }) => logprob) };
   }
 
   private read<T>(schema: z.ZodType<T>, text: string, wanted: string): T {
