@@ -9,7 +9,7 @@ temperature: 0.8
 max_thought_tokens: 40
 max_answer_tokens: 8
 max_steps: 40
-eval_steps: 10
+eval_steps: 20
 save_total_limit: 1
 out: runs/studies/rate-quickstart
 seeds: [1, 2, 3]
