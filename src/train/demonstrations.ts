@@ -4,7 +4,7 @@ import type { Size } from "../images/picture.js";
 import type { Chat } from "../model/chat/chat.js";
 import { checkCalls, type Message } from "../model/chat/message.js";
 import type { TargetSequence } from "../objective/terms.js";
-import type { Prompt } from "../rollout/responses.js";
+import { type Prompt, rowCallsIn } from "../rollout/responses.js";
 import { moveCoordinates } from "../scoring/coordinates.js";
 import { afterPrompt, toMessages } from "../scoring/messages.js";
 import { openedIn, opening } from "../scoring/sections.js";
@@ -97,6 +97,13 @@ function example(
   return { tokens, views: prompt.views, positions };
 }
 
+/** A sampled text as a turn. Its calls go back through the template, since plain text cannot hold their special tokens. */
+function sampledTurn(text: string, prompt: Prompt, chat: Chat): Message {
+  const { content = "", calls = [] } = rowCallsIn(text, prompt, chat) ?? {};
+  if (calls.length === 0) return { role: "assistant", content: text };
+  return { role: "assistant", content, tool_calls: calls.map((call) => ({ type: "function", function: call })) };
+}
+
 /** A demonstration for an image may take a search, so only this many are made before training. */
 const SEARCHED = 20;
 
@@ -112,7 +119,7 @@ export async function demonstrationsOf({
     const success = successes?.[position];
     const prompt = success?.prompt() ?? prompts.at(position);
     if (success) {
-      const turns = success.turns ?? [{ role: "assistant", content: success.text }];
+      const turns = success.turns ?? [sampledTurn(success.text, prompt, chat)];
       // A sampled text starts after what the template wrote, so no opening tag is taken off it.
       return example(success.turns ? prompt : { ...prompt, started: "" }, turns, success.frame, chat, isGuided);
     }

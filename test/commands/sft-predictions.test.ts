@@ -1,6 +1,8 @@
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { describe, expect, it } from "vitest";
 import { readRecipe } from "../../src/config/recipe.js";
-import { evaluate, generate, score, sft } from "../../src/index.js";
+import { evaluate, generate, score, sft, train } from "../../src/index.js";
 import { demonstrationsOf } from "../../src/train/demonstrations.js";
 import { range } from "../../src/util/numbers.js";
 import { add, call, toolModel } from "../support/episodes.js";
@@ -109,6 +111,21 @@ describe("sft with predictions", () => {
     await expect(episode({ environment: { start: () => 0 } }, { messages })).rejects.toThrow('needs its "state"');
     const failed = messages.with(2, { ...messages[2], is_error: true });
     await expect(episode({}, { messages: failed })).rejects.toThrow("1 with a call that failed");
+  });
+
+  it("writes the calls of a run's own responses through the template too", async () => {
+    const rows = [{ ...data[0], tools: [{ name: "add", parameters: {} }] }];
+    const options = { model: toolModel(), task: { ...task, sections: [] }, data: rows };
+    const { out } = await train({ ...options, out: scratch("run"), maxSteps: 1, thoughts: 1, maxAnswerTokens: 1 });
+    const leaf = {
+      text: '<tool_call>{"name":"add","arguments":{"a":1}}</tool_call>',
+      finish: "eos",
+      rewards: { accuracy: 1 },
+    };
+    writeFileSync(join(out, "rollouts.jsonl"), `${JSON.stringify({ row: 0, tree: { children: [leaf] } })}\n`);
+    expect(await taught({ ...options, fromRun: out })).toEqual([
+      '<tool_call>\n{"name": "add", "arguments": {"a": 1}}\n</tool_call><|im_end|>',
+    ]);
   });
 
   it("moves coordinates from the image's pixels to the student's frame", async () => {
