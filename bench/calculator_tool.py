@@ -1,4 +1,4 @@
-"""The calculator that both trainers call in tools.ts."""
+"""The calculator that both trainers call in the workload `tools`."""
 
 import re
 from typing import Any

@@ -1,6 +1,6 @@
 """Writes a model of a published shape with random bf16 weights, for both trainers to load.
 
-Usage: python make_model.py smollm2-135m|smollm2-135m-vl|qwen2.5-3b|tiny FOLDER
+Usage: python make_model.py smollm2-135m|smollm2-135m-vl|one-layer|qwen2.5-3b|tiny FOLDER
 
 Token i is the word "w<i>", so a prompt of n words has exactly n tokens.
 """
@@ -18,6 +18,11 @@ SHAPES = {
         vocab_size=49152, hidden_size=576, intermediate_size=1536, num_hidden_layers=30,
         num_attention_heads=9, num_key_value_heads=3, max_position_embeddings=8192,
         tie_word_embeddings=True, bos_token_id=None, eos_token_id=0,
+    ),
+    # A thirtieth of that model's work, in the same proportions, for trying settings quickly.
+    "one-layer": LlamaConfig(
+        vocab_size=1640, hidden_size=576, intermediate_size=1536, num_hidden_layers=1,
+        num_attention_heads=9, num_key_value_heads=3, tie_word_embeddings=True, bos_token_id=None, eos_token_id=0,
     ),
     "qwen2.5-3b": Qwen2Config(
         vocab_size=151936, hidden_size=2048, intermediate_size=11008, num_hidden_layers=36,

@@ -1,30 +1,32 @@
-/** Each arm of a benchmark runs in a process of its own. */
+/** Runs each arm of the benchmark in a process of its own, and prints tables. */
 import { execFileSync } from "node:child_process";
-import { existsSync } from "node:fs";
-import { join } from "node:path";
 import { must } from "../dist/util/errors.js";
-import { buildFolder } from "../dist/util/folders.js";
-import type { Result } from "./workloads.js";
+import type { Job, Place, Result } from "./workloads.js";
 
 export const FOLDER = "runs/bench";
 
-export function output(command: string, ...args: string[]): string {
-  return execFileSync(command, args, { encoding: "utf8", stdio: ["ignore", "pipe", "inherit"] }).trim();
+export function output([command, ...args]: string[], env?: Job["env"]): string {
+  const options = { encoding: "utf8", env: { ...process.env, ...env } } as const;
+  return execFileSync(must(command), args, { ...options, stdio: ["ignore", "pipe", "inherit"] }).trim();
 }
 
-export const python = output("bash", "scripts/peers.sh");
+export const python = (): string => output(["bash", "scripts/peers.sh"]);
 
-export const runScript = (name: string, input: object): string =>
-  output("node_modules/.bin/jiti", `bench/${name}`, JSON.stringify(input));
+export function runJob<Printed = Result>(job: Partial<Job> & Place, peer?: string): Printed {
+  const script = job.trainer === "peer" ? [python(), "bench/peers.py"] : ["node_modules/.bin/jiti", "bench/ours.ts"];
+  return JSON.parse(output([...script, JSON.stringify({ ...job, peer })], job.env));
+}
 
+/** Returns the median of the steps after the first, or the slower of the middle two. */
 export function typicalStep({ steps }: Result): Result["steps"][number] {
-  const counted = steps.slice(steps.length > 1 ? 1 : 0).sort((a, b) => a.total - b.total);
-  return must(counted[Math.floor(counted.length / 2)]);
+  const warm = steps.slice(1).sort((a, b) => a.total - b.total);
+  return must(warm[Math.floor(warm.length / 2)]);
 }
 
-export async function modelOf(shape: string): Promise<string> {
-  const model = join(FOLDER, shape);
-  if (!existsSync(model))
-    await buildFolder(model, (folder) => void output(python, "bench/make_model.py", shape, folder));
-  return model;
+export const printRow = (...cells: (string | number)[]): void => console.log(`| ${cells.join(" | ")} |`);
+
+export function printHeader(title: string, ...columns: string[]): void {
+  console.log(`\n${title}\n`);
+  printRow(...columns);
+  printRow(...columns.map(() => "---"));
 }

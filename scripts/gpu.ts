@@ -53,7 +53,7 @@ const STAGES = [
     name: "benchmark",
     share: 1,
     command: [
-      ...["node_modules/.bin/jiti", "bench/main.ts", "--device", device, "--workloads", workload],
+      ...["node_modules/.bin/jiti", "bench/main.ts", workload, "--device", device],
       ...(peer ? ["--peer", peer] : []),
     ],
   },
