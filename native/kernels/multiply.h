@@ -17,31 +17,36 @@ constexpr int64_t BLOCK_FLOATS = LANES == 16 ? 128 * 1024 : 48 * 1024;  // a pac
 constexpr int64_t BLOCK_DEPTH = 768;                                     // a strip of a stays in L1
 constexpr int64_t FEW_ROWS = LANES == 16 ? 36 : 20;
 constexpr int64_t THREADED_WORK = 16 * 1024;
+// Decoding prefetches weights this far beyond the next tile's, and keys and values this many tokens ahead.
+constexpr int64_t PREFETCH_BYTES = 2048, KEYS_AHEAD = 12;
 
 // Few rows: out[i, j] is the dot product of row i of a and row j of the stored b.
 
-template <int ROWS, class T, size_t FETCHED>
+// FETCHED is the most bits that a prefetched weight takes.
+template <int ROWS, class Row, int FETCHED>
 [[gnu::always_inline]] inline void dotTile(const Product& p, int64_t i0, int64_t j, int64_t columns, const char* ahead,
                                            int64_t pace) {
   const int64_t aStride = p.a.rowStride, depth = p.k;
   const float* a = static_cast<const float*>(p.a.data) + i0 * aStride;
-  const T* b[DOT_COLUMNS];
-#pragma GCC unroll 4
-  for (int c = 0; c < DOT_COLUMNS; c++) b[c] = static_cast<const T*>(p.b.data) + (j + least(c, columns - 1)) * p.b.colStride;
+  const auto row = [&](int c) { return Row(p.b, (j + least(c, columns - 1)) * p.b.colStride); };
+  const Row b[] = {row(0), row(1), row(2), row(3)};
   constexpr int GROUPS = (ROWS * DOT_COLUMNS + LANES - 1) / LANES;
   Vec totals[GROUPS * LANES] = {};
-  for (int64_t k = 0; k < depth; k += LANES, ahead += pace) {
+  for (int64_t k = 0; k < depth; k += Row::STEP, ahead += pace) {
 #pragma GCC unroll 4
-    for (size_t line = 0; line < DOT_COLUMNS * LANES * FETCHED; line += 64) __builtin_prefetch(ahead + line);
-    Vec w[DOT_COLUMNS];
+    for (int line = 0; line < DOT_COLUMNS * Row::STEP * FETCHED / 8; line += 64) __builtin_prefetch(ahead + line);
+    float w[DOT_COLUMNS][Row::STEP];
 #pragma GCC unroll 4
-    for (int c = 0; c < DOT_COLUMNS; c++) w[c] = load(b[c] + k);
+    for (int c = 0; c < DOT_COLUMNS; c++) b[c].read(k, w[c]);
+#pragma GCC unroll 8
+    for (int lane = 0; lane < Row::STEP; lane += LANES) {
 #pragma GCC unroll 4
-    for (int i = 0; i < ROWS; i++) {
-      Vec x = load(a + i * aStride + k);
-      keepInRegister(x);
+      for (int i = 0; i < ROWS; i++) {
+        Vec x = load(a + i * aStride + k + lane);
+        keepInRegister(x);
 #pragma GCC unroll 4
-      for (int c = 0; c < DOT_COLUMNS; c++) totals[i * DOT_COLUMNS + c] += x * w[c];
+        for (int c = 0; c < DOT_COLUMNS; c++) totals[i * DOT_COLUMNS + c] += x * load(w[c] + lane);
+      }
     }
   }
   float results[GROUPS * LANES];
@@ -57,29 +62,50 @@ template <int ROWS, class T, size_t FETCHED>
   }
 }
 
-// FETCHED is the most bytes that a prefetched weight takes.
-template <class T, size_t FETCHED = sizeof(T)>
+template <class Row, int FETCHED = Row::BITS>
 [[gnu::always_inline]] inline void dotTiles(const Product& p, int64_t j, int64_t columns, const char* ahead, int64_t pace) {
   int64_t i = 0;
-  for (; i + 4 <= p.m; i += 4, ahead += p.k / LANES * pace) dotTile<4, T, FETCHED>(p, i, j, columns, ahead, pace);
-  if (p.m - i == 3) dotTile<3, T, FETCHED>(p, i, j, columns, ahead, pace);
-  if (p.m - i == 2) dotTile<2, T, FETCHED>(p, i, j, columns, ahead, pace);
-  if (p.m - i == 1) dotTile<1, T, FETCHED>(p, i, j, columns, ahead, pace);
+  for (; i + 4 <= p.m; i += 4, ahead += p.k / Row::STEP * pace) dotTile<4, Row, FETCHED>(p, i, j, columns, ahead, pace);
+  if (p.m - i == 3) dotTile<3, Row, FETCHED>(p, i, j, columns, ahead, pace);
+  if (p.m - i == 2) dotTile<2, Row, FETCHED>(p, i, j, columns, ahead, pace);
+  if (p.m - i == 1) dotTile<1, Row, FETCHED>(p, i, j, columns, ahead, pace);
 }
 
-template <class T>
+template <class Row>
 void dots(const Product p, int64_t from, int64_t to) {
   // Each tile of these columns prefetches a share of the next columns' weights, so that memory never waits for arithmetic.
-  const int64_t tiles = divideUp(p.m, DOT_ROWS), pace = divideUp(DOT_COLUMNS * LANES * sizeof(T), tiles);
+  const int64_t pace = p.b.colStride > p.k ? 0 : divideUp(DOT_COLUMNS * Row::STEP * Row::BITS / 8, divideUp(p.m, DOT_ROWS));
   for (int64_t j = from; j < to; j += DOT_COLUMNS) {
-    const int64_t columns = least(DOT_COLUMNS, to - j);
-    const char* ahead = static_cast<const char*>(p.b.data) + (j + DOT_COLUMNS) * p.b.colStride * sizeof(T) + 2048;
-    dotTiles<T>(p, j, columns, ahead, pace);
+    const int64_t columns = least(DOT_COLUMNS, to - j), next = (j + DOT_COLUMNS) * p.b.colStride;
+    // The keys of one head lie among those of the others, and a tile prefetches only memory that is all of a piece.
+    for (int c = 0; p.b.colStride > p.k && c < DOT_COLUMNS; c++) {
+      const char* row = static_cast<const char*>(p.b.data) + (j + c + KEYS_AHEAD) * p.b.colStride * Row::BITS / 8;
+      for (int64_t line = 0; line < p.k * Row::BITS / 8; line += 64) __builtin_prefetch(row + line);
+    }
+    if (Row::BITS == 4) prefetchScales(p.b, next, DOT_COLUMNS * p.k);
+    dotTiles<Row>(p, j, columns, static_cast<const char*>(p.b.data) + next * Row::BITS / 8 + PREFETCH_BYTES, pace);
   }
 }
 
+// Copies a into the order in which `PairedBf16Row` gives the weights.
+void pairedDots(Product p, int64_t from, int64_t to) {
+  static thread_local Scratch scratch;
+  const int64_t stride = p.k + 16;  // rows a power of 2 apart would share their sets in the cache
+  float* copy = scratch.floats(p.m * stride);
+  for (int64_t i = 0; i < p.m; i++) {
+    const float* row = static_cast<const float*>(p.a.data) + i * p.a.rowStride;
+    for (int64_t k = 0; k < p.k; k += 2 * LANES) {
+      const Vec first = load(row + k), second = load(row + k + LANES);
+      store(copy + i * stride + k, everyOther<false>(first, second, std::make_integer_sequence<int, LANES>()));
+      store(copy + i * stride + k + LANES, everyOther<true>(first, second, std::make_integer_sequence<int, LANES>()));
+    }
+  }
+  p.a = {copy, stride, 1};
+  dots<PairedBf16Row>(p, from, to);
+}
+
 // Unpacks the few rows of the stored b that a tile reads, once for all rows of a, and prefetches the next ones' codes.
-void quantizedDots(const Product& p, int64_t from, int64_t to) {
+void unpackedDots(const Product& p, int64_t from, int64_t to) {
   static thread_local Scratch scratch;
   const int64_t stride = p.k + 16;  // rows a power of 2 apart would share their sets in the cache
   float* rows = scratch.floats(DOT_COLUMNS * stride);
@@ -90,7 +116,7 @@ void quantizedDots(const Product& p, int64_t from, int64_t to) {
     const int64_t columns = least(DOT_COLUMNS, to - j);
     for (int64_t c = 0; c < columns; c++) unpack(p.b, (j + c) * p.b.colStride, p.k, rows + c * stride);
     dense.out = p.out + j;
-    dotTiles<float, 1>(dense, 0, columns, codeAt(p.b, (j + DOT_COLUMNS) * p.b.colStride) + 2048, pace);
+    dotTiles<DenseRow<float>, 8>(dense, 0, columns, codeAt(p.b, (j + DOT_COLUMNS) * p.b.colStride) + PREFETCH_BYTES, pace);
   }
 }
 
@@ -120,7 +146,10 @@ void outerTile(const Tile& t) {
   for (int64_t k = t.depth; k > 0; k--, a += aCol, b += bRow) {
     Vec w[VECTORS];
 #pragma GCC unroll 4
-    for (int v = 0; v < VECTORS; v++) w[v] = load(b + v * LANES);
+    for (int v = 0; v < VECTORS; v++) {
+      w[v] = load(b + v * LANES);
+      if (ROWS < TILE_ROWS && v * LANES % 16 == 0) __builtin_prefetch(b + KEYS_AHEAD * bRow + v * LANES);
+    }
 #pragma GCC unroll 6
     for (int i = 0; i < ROWS; i++) {
       const Vec x = splat(a[i * aRow]);
@@ -221,6 +250,7 @@ void block(const Product& p, int64_t rowFrom, int64_t rowTo, int64_t from, int64
              p.add || k > 0};
       if (p.a.colStride != 1) {
         for (int64_t d = 0; d < depth; d++) {
+          __builtin_prefetch(a + d * p.a.colStride + 32, 0, 2);
           for (int64_t r = 0; r < rows; r += LANES) store(strip + 8 * d + r, load(a + d * p.a.colStride + r, rows - r));
         }
         t.a = strip, t.aRow = 1, t.aCol = 8;
@@ -240,8 +270,13 @@ bool suitsDots(const Product& p) {
 }
 
 void dots(const Product& p, int64_t from, int64_t to) {
-  if (p.b.quantization) return quantizedDots(p, from, to);
-  p.b.bf16 ? dots<Bf16>(p, from, to) : dots<float>(p, from, to);
+  const Quantization* q = p.b.quantization;
+  if (p.b.bf16 && p.k % PairedBf16Row::STEP == 0) return pairedDots(p, from, to);
+  if (!q) return p.b.bf16 ? dots<DenseRow<Bf16>>(p, from, to) : dots<DenseRow<float>>(p, from, to);
+  if (!q->levels) return dots<EightBitRow>(p, from, to);
+  // Only AVX-512 looks levels up so quickly that each tile can do it again.
+  const bool inRegisters = p.k % q->blockSize == 0 && (LANES == 16 || p.m <= DOT_ROWS);
+  inRegisters ? dots<FourBitRow>(p, from, to) : unpackedDots(p, from, to);
 }
 
 void multiplyOnThisThread(const Product& p) {
@@ -261,7 +296,7 @@ void multiply(const Product& p) {
     return;
   }
   // Cut the columns evenly into a multiple of the threads; cut the rows instead where there are too few columns.
-  const int64_t panels = divideUp(p.n, PANEL), strips = divideUp(p.m, TILE_ROWS);
+  const int64_t unit = most(16, PANEL / 2), units = divideUp(p.n, unit), strips = divideUp(p.m, TILE_ROWS);
   int64_t across = divideUp(p.n, blockColumns(p)), down = 1;
   if (p.n >= 64 * threads && (p.n >= p.m || across % threads == 0)) across = divideUp(across, threads) * threads;
   else down = least(threads, strips);
@@ -269,7 +304,7 @@ void multiply(const Product& p) {
   for (int64_t task = 0; task < across * down; task++) {
     const int64_t column = task / down, row = task % down;
     const auto rowAt = [&](int64_t r) { return least(strips * r / down * TILE_ROWS, p.m); };
-    const auto columnAt = [&](int64_t c) { return least(panels * c / across * PANEL, p.n); };
+    const auto columnAt = [&](int64_t c) { return least(units * c / across * unit, p.n); };
     block(p, rowAt(row), rowAt(row + 1), columnAt(column), columnAt(column + 1));
   }
 }

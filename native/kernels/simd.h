@@ -156,7 +156,8 @@ struct Levels {
 #endif
 
 // Makes the compiler load a value once, and not again for each product that uses it.
-inline void keepInRegister(Vec& x) {
+template <class Vector>
+inline void keepInRegister(Vector& x) {
 #if defined(__x86_64__)
   asm("" : "+v"(x));
 #endif
@@ -173,6 +174,12 @@ inline Vec runsOf(Vec a, Vec b, std::integer_sequence<int, LANE...>) {
 template <int RUN, bool ODD>
 inline Vec runsOf(Vec a, Vec b) {
   return runsOf<RUN, ODD>(a, b, std::make_integer_sequence<int, LANES>());
+}
+
+// Returns the even lanes of a and then of b, or with ODD the odd ones.
+template <bool ODD, int... LANE>
+inline Vec everyOther(Vec a, Vec b, std::integer_sequence<int, LANE...>) {
+  return __builtin_shufflevector(a, b, 2 * LANE + ODD...);
 }
 
 template <int RUN = LANES / 2>

@@ -1,4 +1,4 @@
-// Turns the codes of a quantised matrix into fp32, one run of values at a time.
+// Turns stored weights into fp32: a run of a quantised matrix into memory, or a few vectors of any row into registers.
 #pragma once
 #include "kernels.h"
 #include "simd.h"
@@ -39,6 +39,53 @@ inline void unpack(const Matrix& matrix, int64_t first, int64_t count, float* __
 inline const char* codeAt(const Matrix& matrix, int64_t index) {
   return static_cast<const char*>(matrix.data) + (matrix.quantization->levels ? index / 2 : index);
 }
+
+inline void prefetchScales(const Matrix& matrix, int64_t first, int64_t count) {
+  const int shift = __builtin_ctzll(matrix.quantization->blockSize);
+  for (int64_t i = first >> shift; i <= (first + count) >> shift; i += 16) __builtin_prefetch(matrix.quantization->scales + i);
+}
+
+// Each of these reads the row that begins at value number `first`, STEP values at a time. A value takes BITS bits.
+template <class T>
+struct DenseRow {
+  static constexpr int STEP = LANES, BITS = 8 * sizeof(T);
+  const T* values;
+  DenseRow(const Matrix& matrix, int64_t first) : values(static_cast<const T*>(matrix.data) + first) {}
+  void read(int64_t k, float* out) const { store(out, load(values + k)); }
+};
+
+// Gives the even values and then the odd ones, which takes half the instructions that keeping their order does.
+struct PairedBf16Row : DenseRow<Bf16> {
+  static constexpr int STEP = 2 * LANES;
+  using DenseRow::DenseRow;
+  void read(int64_t k, float* out) const {
+    Ints pairs;
+    std::memcpy(&pairs, values + k, sizeof pairs);
+    keepInRegister(pairs);
+    store(out, (Vec)(pairs << 16));
+    store(out + LANES, (Vec)(pairs & ~0xffff));
+  }
+};
+
+struct EightBitRow : DenseRow<int8_t> {
+  float scale;
+  EightBitRow(const Matrix& matrix, int64_t first)
+      : DenseRow(matrix, first), scale(matrix.quantization->scales[first / matrix.quantization->blockSize]) {}
+  void read(int64_t k, float* out) const { store(out, load(values + k) * scale); }
+};
+
+// The row must begin a block.
+struct FourBitRow {
+  static constexpr int STEP = CODE_GROUP, BITS = 4;
+  const Levels levels;
+  const int shift;
+  const uint8_t* codes;
+  const float* scales;
+  FourBitRow(const Matrix& matrix, int64_t first)
+      : levels(matrix.quantization->levels), shift(__builtin_ctzll(matrix.quantization->blockSize)),
+        codes(static_cast<const uint8_t*>(matrix.data) + first / 2), scales(matrix.quantization->scales + (first >> shift)) {}
+  void read(int64_t k, float* out) const { levels.expand(codes + (k >> 1), scales[k >> shift], out); }
+};
 
 }  // namespace
 }  // namespace kernels
