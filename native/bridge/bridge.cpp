@@ -5,12 +5,14 @@
 #include <ATen/Parallel.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/empty.h>
+#include <c10/util/ScopeExit.h>
 #include <dlfcn.h>
 #include <torch/csrc/autograd/autograd.h>
 
 #include "guards.h"
 #include "heap.h"
 #include "platform.h"
+#include "tape.h"
 #include "values.h"
 
 namespace bridge {
@@ -19,6 +21,9 @@ namespace {
 struct State {
   Handles handles;
   std::vector<c10::OperatorHandle> operators;
+  std::unordered_map<int64_t, Tape> tapes;
+  int64_t nextTape = 0;
+  Tape* recording = nullptr;
 };
 
 State& state(Call call) { return *call.Env().GetInstanceData<State>(); }
@@ -59,7 +64,7 @@ Napi::Value callOperator(Call call) {
   }
   try {
     guard(op.schema().name(), stack);
-    op.callBoxed(stack);
+    s.recording ? s.recording->call(op, stack) : op.callBoxed(stack);
   } catch (const c10::Error& error) {
     throw std::runtime_error(op.schema().name() + ": " + error.what_without_backtrace());
   }
@@ -67,14 +72,34 @@ Napi::Value callOperator(Call call) {
     return Napi::Number::New(call.Env(), s.handles.add(std::move(stack[0]).toTensor()));
   }
   std::vector<double> results;
-  for (const auto& result : stack) {
-    if (result.isTensor()) results.push_back(s.handles.add(result.toTensor()));
-    else for (const auto& item : result.toTensorVector()) results.push_back(s.handles.add(item));
-  }
+  for (const auto& result : stack) eachTensor(result, [&](const at::Tensor& item) { results.push_back(s.handles.add(item)); });
   return numbers(call.Env(), results);
 }
 
+double record(Call call) {
+  State& s = state(call);
+  TORCH_CHECK(call[1].IsFunction() && !s.recording, "expected a function, outside any recording");
+  Tape tape(tensor(call, 0));
+  s.recording = &tape;
+  const auto stop = c10::make_scope_exit([&] { s.recording = nullptr; });
+  if (!tape.finish(s.handles.get(call[1].As<Napi::Function>().Call({})))) return -1;
+  s.tapes.emplace(s.nextTape, std::move(tape));
+  return s.nextTape++;
+}
+
+// Every function but callOperator that computes, or that passes values to or from JavaScript, calls this.
+void cannotBeReplayed(Call call) {
+  if (Tape* tape = state(call).recording) tape->isFaithful = false;
+}
+
+double replay(Call call) {
+  cannotBeReplayed(call);
+  const at::Tensor input = tensor(call, 1);
+  return state(call).handles.add(state(call).tapes.at(toInteger(call[0])).replay(input));
+}
+
 double fromBytes(Call call) {
+  cannotBeReplayed(call);
   const auto shape = toVector(call[1], toInteger);
   const at::ScalarType type = toDType(call[2]);
   // The bytes are taken last, since reading the shape can run a getter that detaches the buffer.
@@ -86,6 +111,7 @@ double fromBytes(Call call) {
 }
 
 Napi::Value toBytes(Call call) {
+  cannotBeReplayed(call);
   const at::Tensor given = tensor(call, 0);
   // V8 ends the process when it cannot make a buffer.
   TORCH_CHECK(given.nbytes() < 1u << 31, "a tensor of 2 GiB or more must be read in pieces");
@@ -96,6 +122,7 @@ Napi::Value toBytes(Call call) {
 }
 
 void seed(Call call) {
+  cannotBeReplayed(call);
   at::Generator generator = at::globalContext().defaultGenerator(toDevice(call[0]));
   const int64_t value = toInteger(call[1]);
   const std::lock_guard lock(generator.mutex());
@@ -152,6 +179,9 @@ Napi::Object init(Napi::Env env, Napi::Object exports) {
   env.SetInstanceData(new State);
   define(exports, "findOperator", findOperator);
   define(exports, "callOperator", callOperator);
+  define(exports, "record", record);
+  define(exports, "replay", replay);
+  define(exports, "releaseTape", [](Call c) { state(c).tapes.erase(toInteger(c[0])); });
   define(exports, "fromBytes", fromBytes);
   define(exports, "toBytes", toBytes);
   define(exports, "free", [](Call c) { for (int64_t handle : toVector(c[0], toInteger)) state(c).handles.remove(handle); });
@@ -168,7 +198,10 @@ Napi::Object init(Napi::Env env, Napi::Object exports) {
     if (!leaf.grad().defined()) leaf.mutable_grad() = leaf.detach().new_zeros(leaf.sizes());
     return state(c).handles.add(leaf.grad());
   });
-  define(exports, "backward", [](Call c) { torch::autograd::backward(tensors(c, 0), tensors(c, 1)); });
+  define(exports, "backward", [](Call c) {
+    cannotBeReplayed(c);
+    torch::autograd::backward(tensors(c, 0), tensors(c, 1));
+  });
   define(exports, "setGradMode", [](Call c) {
     const bool before = at::GradMode::is_enabled();
     at::GradMode::set_enabled(toBoolean(c[0]));

@@ -1,5 +1,6 @@
-/** Runs the local sampler's passes, and holds their tensors: the cache, the model as it decodes, and CUDA graphs. */
+/** Runs the local sampler's passes, and holds their tensors: the cache, the model as it decodes, and recorded passes. */
 import { isOutOfMemory } from "../engine/runtime/engine.js";
+import { Replay } from "../engine/tensor/replay.js";
 import { noGrad, Owner, scope } from "../engine/tensor/scope.js";
 import { op, type Tensor } from "../engine/tensor/tensor.js";
 import { Upload } from "../engine/tensor/upload.js";
@@ -28,6 +29,8 @@ export class ModelRunner implements Disposable {
   private prepared?: { model: Decoder; banned: Tensor };
   private cache?: Cache;
   private graphs?: DecodeGraphs;
+  /** Takes the place of graphs on the CPU's kernels. */
+  private replay?: Replay;
   /** Graphs hold the head and the draw for the first settings only, since a server's calls may each have their own. */
   private recordedSettings?: string;
 
@@ -61,10 +64,12 @@ export class ModelRunner implements Disposable {
       const rows = Math.min(from.size(0), to.size(0));
       scope(() => void op("copy_", to.narrow(0, 0, rows), from.narrow(0, 0, rows)));
     }
-    // A recorded graph holds the addresses of its cache.
-    this.graphs?.[Symbol.dispose]();
+    // A recorded pass holds the addresses of its cache.
+    for (const recorded of [this.graphs, this.replay]) recorded?.[Symbol.dispose]();
     this.graphs = undefined;
-    if (engine.graphs && !architecture.blocks.some((block) => block.isDynamic)) {
+    if (architecture.blocks.some((block) => block.isDynamic)) return;
+    if (engine.kernels) this.replay = new Replay();
+    else if (engine.graphs) {
       this.graphs = new DecodeGraphs(engine.graphs, (error) => {
         // A later batch may have the room that this one lacks.
         if (!isOutOfMemory(error)) engine.graphs = undefined;
@@ -102,7 +107,8 @@ export class ModelRunner implements Disposable {
       cache.copy(copies);
       upload.send(model.engine.device);
       if (recordsDraw) return draws.read([graphs.run(upload, upload, () => scope(() => must(drawn(hidden())[0])))]);
-      return draws.read(drawn(graphs?.run(upload, ofModel, hidden) ?? hidden()));
+      const recorder = decoding ? (graphs ?? this.replay) : undefined;
+      return draws.read(drawn(recorder?.run(upload, ofModel, hidden) ?? hidden()));
     });
   }
 
@@ -113,6 +119,6 @@ export class ModelRunner implements Disposable {
   }
 
   [Symbol.dispose](): void {
-    for (const held of [this.graphs, this.cache, this.owner]) held?.[Symbol.dispose]();
+    for (const held of [this.graphs, this.replay, this.cache, this.owner]) held?.[Symbol.dispose]();
   }
 }

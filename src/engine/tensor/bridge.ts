@@ -12,6 +12,14 @@ export interface Bridge {
   /** Returns an operator's number, or −1 if libtorch lacks it or operators.ts does not list it. */
   findOperator(name: string): number;
   callOperator(operator: number, ...args: unknown[]): number | number[];
+  /**
+   * Runs `work`, and returns the number of a tape of its operator calls. That is −1 if the work did more than call
+   * operators with autograd off.
+   */
+  record(input: Handle, work: () => Handle): number;
+  /** Makes a tape's calls again, on another input of the same shape. */
+  replay(tape: number, input: Handle): number;
+  releaseTape(tape: number): void;
   fromBytes(bytes: ArrayBufferView, shape: readonly number[], dtype: DType): number;
   toBytes(tensor: Handle): ArrayBuffer;
   free(handles: number[]): void;

@@ -65,6 +65,8 @@ export const kernelAttention: AttentionPlan = ({ layout }, upload, shape) => {
     for (const part of keys) ranges.push(part.start, part.count);
     return [start, count, firstRange, keys.length];
   });
+  // Unused ranges keep the table's shape as sequences take new pages, so that a recorded pass serves for longer.
+  while (ranges.length % 128 !== 0) ranges.push(0);
   const uploaded = [upload.int32(table, [table.length / 4, 4]), upload.int32(ranges, [ranges.length / 2, 2])];
   const bounds = boundsOf(layout, shape);
   const uploadedBounds = bounds && upload.int32(bounds, [bounds.length / 2, 2]);
