@@ -97,25 +97,37 @@ Tensor quantizedProduct(const Tensor& x, const quantized::Matrix& w, bool isTran
   return product(x, isTransposed ? transposed(matrix) : matrix);
 }
 
-// x·wᵀ + scale·(x·aᵀ)·bᵀ. With `scales`, w holds the codes of a quantised matrix that has `rows` rows.
+// With fewer rows a product waits for memory, and oneDNN would also reorder the weights for each call.
+constexpr int64_t FEWEST_BF16_ROWS = 64;
+
+// a·b with both, and the result, rounded to bf16. libtorch gives it to oneDNN, which has kernels for AMX and for bf16 dot products.
+Tensor bf16Product(const Tensor& a, const Tensor& b) { return a.to(at::kBFloat16).mm(b.to(at::kBFloat16)).to(at::kFloat); }
+
+// x·wᵀ + scale·(x·aᵀ)·bᵀ. With `scales`, w holds the codes of a quantised matrix that has `rows` rows. With `inBf16`,
+// the products with w and for its gradient are made in bf16, if x has many rows.
 struct Linear : Function<Linear> {
   static Tensor forward(AutogradContext* ctx, Tensor x, Tensor w, MaybeTensor a, MaybeTensor b, double scale,
-                        MaybeTensor scales, MaybeTensor givenLevels, int64_t rows) {
+                        MaybeTensor scales, MaybeTensor givenLevels, int64_t rows, bool inBf16) {
     TORCH_CHECK(a.has_value() == b.has_value(), "LoRA needs both of its matrices");
     const bool savesInput = ctx && (w.requires_grad() || a) && !remakerOf(x.grad_fn().get());
     const Tensor levels = givenLevels.value_or(Tensor());
     x = checked(x, {x.size(0), (scales ? x : w).size(1)});
     if (!scales) w = checkedWeight(w);
-    Tensor y = scales ? quantizedProduct(x, {w, *scales, levels, rows, x.size(1)}, true) : product(x, transposed(w)), low;
+    inBf16 &= x.size(0) >= FEWEST_BF16_ROWS;
+    Tensor y, low;
+    if (scales) y = quantizedProduct(x, {w, *scales, levels, rows, x.size(1)}, true);
+    else y = inBf16 ? bf16Product(x, w.t()) : product(x, transposed(w));
     if (a) {
       a = checked(*a, {a->size(0), x.size(1)});
       b = checked(*b, {y.size(1), a->size(0)});
       low = product(x, transposed(*a));
       product(low, transposed(*b), scale, y);
     }
+    if (!ctx) return y;
     save(ctx, {savesInput ? x : Tensor(), w, a.value_or(Tensor()), b.value_or(Tensor()), low,
                scales.value_or(Tensor()), levels}, scale);
-    if (ctx && scales) ctx->saved_data["columns"] = x.size(1);
+    ctx->saved_data["columns"] = x.size(1);
+    ctx->saved_data["inBf16"] = inBf16;
     return y;
   }
 
@@ -127,19 +139,21 @@ struct Linear : Function<Linear> {
     const Tensor x = remake && (a.defined() || ctx->needs_input_grad(1)) ? remake() : saved[0];
     const Tensor dy = grads[0].contiguous();
     const float scale = ctx->saved_data["number"].toDouble();
+    const bool inBf16 = ctx->saved_data["inBf16"].toBool();
     Tensor dx, dw, da, db;
     if (ctx->needs_input_grad(0)) {
       dx = scales.defined() ? quantizedProduct(dy, {w, scales, levels, dy.size(1), ctx->saved_data["columns"].toInt()}, false)
+           : inBf16         ? bf16Product(dy, w)
                             : product(dy, w);
     }
-    if (ctx->needs_input_grad(1)) dw = product(transposed(dy), x);
+    if (ctx->needs_input_grad(1)) dw = inBf16 ? bf16Product(dy.t(), x) : product(transposed(dy), x);
     if (a.defined()) {
       const Tensor dLow = product(dy, b, scale);
       if (dx.defined()) product(dLow, a, 1, dx);
       da = product(transposed(dLow), x);
       db = product(transposed(dy), low, scale);
     }
-    return {dx, dw, da, db, {}, {}, {}, {}};
+    return {dx, dw, da, db, {}, {}, {}, {}, {}};
   }
 };
 
@@ -413,12 +427,13 @@ TORCH_LIBRARY(grpo_ma_stock, m) {
 TORCH_LIBRARY(grpo_ma, m) {
   if (!cpu) return;
   using T = const Tensor&;
-  m.def("linear", [](T x, T w, const MaybeTensor& a, const MaybeTensor& b, double scale) {
-    return run<Linear>(x, w, a, b, scale, MaybeTensor(), MaybeTensor(), int64_t(0));
-  });
+  m.def("linear(Tensor x, Tensor w, Tensor? a, Tensor? b, float scale, bool in_bf16=False) -> Tensor",
+        [](T x, T w, const MaybeTensor& a, const MaybeTensor& b, double scale, bool inBf16) {
+          return run<Linear>(x, w, a, b, scale, MaybeTensor(), MaybeTensor(), int64_t(0), inBf16);
+        });
   m.def("quantized_linear", [](T x, T codes, T scales, const MaybeTensor& levels, int64_t rows, const MaybeTensor& a,
                                const MaybeTensor& b, double scale) {
-    return run<Linear>(x, codes, a, b, scale, MaybeTensor(scales), levels, rows);
+    return run<Linear>(x, codes, a, b, scale, MaybeTensor(scales), levels, rows, false);
   });
   m.def("attend", [](T q, T k, T v, T spans, T ranges, const MaybeTensor& bounds, std::optional<double> scale) {
     return run<Attend>(q, k, v, spans, ranges, bounds, scale);

@@ -5,7 +5,14 @@ import { parseSettings } from "../config/options.js";
 import type { Settings, SettingsInput } from "../config/schema.js";
 import { hasGpu } from "../engine/runtime/cuda.js";
 import { cudaVersionsText, DeviceUnusable, openDevice } from "../engine/runtime/device.js";
-import { allowsPath, type Engine, type FastPaths, loadedLibtorch, startEngine } from "../engine/runtime/engine.js";
+import {
+  allowsPath,
+  arithmeticOf,
+  type Engine,
+  type FastPaths,
+  loadedLibtorch,
+  startEngine,
+} from "../engine/runtime/engine.js";
 import { runTool } from "../engine/runtime/tools.js";
 import { Owner } from "../engine/tensor/scope.js";
 import { randomModel } from "../model/random-model.js";
@@ -91,6 +98,8 @@ function checkMemory({ device, memoryBudget }: Engine): string {
 }
 
 function checkFastPaths(offered: Engine, proven: Engine, warnings: readonly string[], allowed?: string): string {
+  if (offered.bf16 === "weights") return "the CPU kernels are in use, in float32, since this processor has no bf16";
+  if (offered.bf16) return "the CPU kernels are in use, and libtorch makes the large products in bf16";
   if (offered.device === "cpu")
     return offered.kernels ? "the CPU kernels are in use" : "none: stock operators on the CPU";
   const wanted = (Object.keys(PATH_NAMES) as (keyof FastPaths)[]).filter((path) => allowsPath(allowed, path));
@@ -111,9 +120,9 @@ function checkSandbox(): Promise<string> {
 }
 
 async function checkTraining(engine: Engine, signal?: AbortSignal): Promise<string> {
-  const [{ logProbs, update }, most] = [await trainBesideCpu(engine, signal), TOLERANCE[engine.dtype]];
+  const [{ logProbs, update }, most] = [await trainBesideCpu(engine, signal), TOLERANCE[arithmeticOf(engine)]];
   const detail =
-    `after 2 steps of a tiny model in ${engine.dtype}, log-probabilities are ${logProbs.toPrecision(2)} from the CPU's ` +
+    `after 2 steps of a tiny model in ${arithmeticOf(engine)}, log-probabilities are ${logProbs.toPrecision(2)} from the CPU's ` +
     `plain ones (at most ${most.logProbs}), and the update ${update.toPrecision(2)} of its norm (at most ${most.update})`;
   return verdict(logProbs <= most.logProbs && update <= most.update, detail, "Do not train here; please report this.");
 }

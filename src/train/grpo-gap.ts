@@ -3,6 +3,7 @@
  * checks both on the real model at every step, at no cost.
  */
 import type { Settings } from "../config/schema.js";
+import { arithmeticOf } from "../engine/runtime/engine.js";
 import { gapSummary, gapsOf, MEAN_GAP, mismatchMetrics, mismatchTally, ROUNDING_GAP } from "../objective/mismatch.js";
 import type { Term } from "../objective/terms.js";
 import type { TrainableModel } from "../setup/model.js";
@@ -30,7 +31,7 @@ async function checkLocalSampler(
 ): Promise<void> {
   const { engine } = model.learner.policy;
   // A low temperature magnifies the logits' rounding.
-  const most = ROUNDING_GAP[engine.dtype] / Math.min(1, temperature);
+  const most = ROUNDING_GAP[arithmeticOf(engine)] / Math.min(1, temperature);
   let gap = logged;
   if (loraDropout > 0 && gap > most) {
     // The sampler has no dropout, so this can happen at every step. The node with the largest gap mostly settles it.
@@ -46,7 +47,7 @@ async function checkLocalSampler(
   const cure =
     engine.flash || engine.wideProduct
       ? phrase`Try ${option("fastPaths", "none")}, and`
-      : engine.dtype === "bfloat16"
+      : arithmeticOf(engine) === "bfloat16"
         ? phrase`Try ${option("dtype", "float32")}, and`
         : "Unless the run has diverged,";
   throw new UserError(

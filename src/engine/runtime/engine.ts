@@ -13,6 +13,7 @@ import { compileBridge } from "./compile.js";
 import { type Graphs, hasGpu, loadGraphs } from "./cuda.js";
 import { openDevice } from "./device.js";
 import { findLibtorch, type Libtorch } from "./libtorch.js";
+import { hasBf16Instructions } from "./platform.js";
 import { rankEnvironment } from "./rank-environment.js";
 
 /** The faster alternatives to stock operators that a GPU may use. */
@@ -35,11 +36,19 @@ export interface Engine extends FastPaths {
   dtype: "float32" | "bfloat16";
   /** Whether our CPU kernels stand in for stock operators. */
   kernels: boolean;
+  /**
+   * What is in bf16 when the kernels are asked for it, while activations stay in fp32: the frozen matrices, and also the
+   * large products with them if the processor has instructions for that.
+   */
+  bf16?: "weights" | "products";
   /** The most bytes to use: of the process's resident memory on a CPU, and of the device's memory on a GPU. */
   memoryBudget: number;
   /** The resident memory that the process had when this engine started, with its rows, tokenizers and rewards. */
   startBytes?: number;
 }
+
+/** The type whose rounding the engine's results have. */
+export const arithmeticOf = ({ dtype, bf16 }: Engine): Engine["dtype"] => (bf16 === "products" ? "bfloat16" : dtype);
 
 /** The part of a CPU's budget that tensors leave free, for what JavaScript's heap and buffers add during a run. */
 export const HEAP_GROWTH_BYTES = 0.08e9;
@@ -114,10 +123,12 @@ export async function startEngine(settings: MachineSettings, notify: Notify): Pr
   bridge().setResidentLimit(Math.floor(Math.min(residentLimit, Number.MAX_SAFE_INTEGER)));
 
   const hasKernels = process.env.GRPO_MA_KERNELS !== "0" && bridge().findOperator("grpo_ma::linear") >= 0;
+  const kernels = hasKernels && device.name === "cpu";
   return {
     device: device.name,
-    dtype,
-    kernels: hasKernels && device.name === "cpu" && dtype === "float32",
+    dtype: kernels ? "float32" : dtype,
+    kernels,
+    ...(kernels && dtype === "bfloat16" && { bf16: hasBf16Instructions() ? "products" : "weights" }),
     memoryBudget,
     startBytes: residentBytes(memoryBudget),
     ...(device.isAmpereOrLater && dtype === "bfloat16" && (await fastPathsOf(torch, settings.fastPaths, notify))),

@@ -1,5 +1,5 @@
 /** All that differs between Linux and macOS, and between processors. The system calls are in native/bridge/platform.h. */
-import { constants } from "node:fs";
+import { constants, existsSync, readFileSync } from "node:fs";
 import { UserError } from "../../util/errors.js";
 
 export interface Platform {
@@ -64,6 +64,11 @@ export function platformOf(name = `${process.platform}-${process.arch}`): Platfo
 export function requireLinux(feature: string): void {
   if (process.platform !== "linux")
     throw new UserError(`${feature} needs Linux. On a Mac, run it in a Linux container.`);
+}
+
+/** Whether Linux lists AVX-512's or AMX's bf16 instructions, or Arm's. libtorch for macOS has no oneDNN to use them. */
+export function hasBf16Instructions(): boolean {
+  return existsSync("/proc/cpuinfo") && /\b(avx512_|amx_)?bf16\b/.test(readFileSync("/proc/cpuinfo", "utf8"));
 }
 
 const O_EXLOCK = 0x20;

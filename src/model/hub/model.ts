@@ -171,7 +171,7 @@ export async function findWeights(files: ModelFiles): Promise<StoredWeights> {
 
 /** Our kernels read bf16 matrices as they are; stock operators need the type of the arithmetic. */
 export function frozenType(engine: Engine, { dtype, shape }: Pick<StoredTensor, "dtype" | "shape">): DType {
-  return engine.kernels && dtype === "bfloat16" && shape.length === 2 ? dtype : engine.dtype;
+  return engine.kernels && (dtype === "bfloat16" || engine.bf16) && shape.length === 2 ? "bfloat16" : engine.dtype;
 }
 
 const bytesOf = (spec: WeightSpec, dtype: DType): number =>

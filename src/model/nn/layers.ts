@@ -11,9 +11,9 @@ export interface LowRank {
   scale: number;
 }
 
-/** x·weightᵀ + scale·x·aᵀ·bᵀ, for x of [T, in]. */
-export function linear(engine: Engine, x: Tensor, weight: Tensor, lora?: LowRank): Tensor {
-  if (engine.kernels) return op("grpo_ma::linear", x, weight, lora?.a, lora?.b, lora?.scale ?? 0);
+/** x·weightᵀ + scale·x·aᵀ·bᵀ, for x of [T, in]. With `inBf16`, the kernels may round the first product to bf16. */
+export function linear(engine: Engine, x: Tensor, weight: Tensor, lora?: LowRank, inBf16 = false): Tensor {
+  if (engine.kernels) return op("grpo_ma::linear", x, weight, lora?.a, lora?.b, lora?.scale ?? 0, inBf16);
   const y = op("linear", x, weight.to(x.dtype));
   return lora ? addLora(engine, y, x, lora) : y;
 }

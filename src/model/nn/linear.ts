@@ -35,7 +35,7 @@ export function denseWeight(matrix: Tensor): DenseWeight {
     matrix,
     shape: matrix.shape,
     bytes: tensorBytes(matrix),
-    product: (engine, x, lora) => linear(engine, x, matrix, lora),
+    product: (engine, x, lora) => linear(engine, x, matrix, lora, engine.bf16 === "products"),
     merged: (lora) => (lora ? scope(() => op("addmm", matrix.to("float32"), lora.b, lora.a, 1, lora.scale)) : matrix),
   };
 }
