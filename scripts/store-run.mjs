@@ -15,7 +15,7 @@ async function store(name, command, inputs, settings) {
   if (existsSync(target)) throw new Error(`${target} exists.`);
   const out = join(mkdtempSync(join(tmpdir(), "grpo-ma-")), "run");
   const paths = Object.fromEntries(Object.entries(inputs).map(([key, path]) => [key, join(fixtures, path)]));
-  const options = { ...paths, ...settings, out, maxThoughtTokens: 4, maxAnswerTokens: 3, learningRate: 0.003 };
+  const options = { ...paths, ...settings, out, maxThoughtTokens: 4, maxAnswerTokens: 3 };
   await command({ ...options, device: "cpu", maxSteps: 3 });
   cpSync(out, target, { recursive: true, filter: (path) => !/report\.html|\.lock/.test(path) });
   await command({ ...options, device: "cpu", maxSteps: 4, resume: true });
@@ -38,8 +38,9 @@ await store(
   name,
   train,
   { model: "qwen2_5_vl/model", adapter: "qwen2_5_vl/text", task, data: images, evalData: images },
-  { thoughts: 2, answers: "auto", numIterations: 2 },
+  { thoughts: 2, answers: "auto", numIterations: 2, promptsPerStep: 1, beta: 0.04, learningRate: 0.003 },
 );
+// This run chooses its learning rate, which its checkpoint then holds.
 await store(
   `${name}-sft`,
   sft,

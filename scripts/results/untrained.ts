@@ -12,10 +12,10 @@ import { grpoWorkload } from "../../dist/train/tree-sampling.js";
 import { silent } from "../../dist/util/events.js";
 import { Resources } from "../../dist/util/resources.js";
 
-/** The settings that all arms of recipes/studies/NAME.yaml share, less the held-out rows, and with the default beta. */
+/** The settings that all arms of recipes/studies/NAME.yaml share, less the held-out rows, and with the paper's beta. */
 export function sharedSettings(name: string): PlanOptions {
   const shared = given(readRecipe(`recipes/studies/${name}.yaml`, "compare"), "train");
-  return { ...shared, beta: undefined, evalData: undefined, evalSteps: undefined, out: undefined } as PlanOptions;
+  return { ...shared, beta: 0.04, evalData: undefined, evalSteps: undefined, out: undefined } as PlanOptions;
 }
 
 /** Opens the model for trees of up to `largest`, or else of the options' shape. */

@@ -10,20 +10,25 @@ import { file } from "../support/files.js";
 describe("settings", () => {
   const required = { model: "m", task: "math", out: "o" };
 
-  it("default to the paper's recipe", () => {
-    expect(parseSettings("train", required)).toMatchObject({
-      thoughts: 4,
-      answers: 4,
-      temperature: 1,
-      learningRate: 1e-5,
-      beta: 0.04,
-      epsilon: 0.2,
-      epsilonHigh: 0.28,
-      promptsPerStep: 1,
-      maxThoughtTokens: 768,
-      maxAnswerTokens: 256,
-      tags: "free",
-    });
+  const shared = {
+    thoughts: 4,
+    answers: 4,
+    temperature: 1,
+    epsilon: 0.2,
+    epsilonHigh: 0.28,
+    maxThoughtTokens: 768,
+    maxAnswerTokens: 256,
+    tags: "free",
+  };
+
+  it("default to a learning rate that is chosen, four prompts and no KL term", () => {
+    const own = { learningRate: "auto", beta: 0, promptsPerStep: 4 };
+    expect(parseSettings("train", required)).toMatchObject({ ...shared, ...own });
+  });
+
+  it("are the paper's in its recipe", () => {
+    const own = { learningRate: 1e-5, beta: 0.04, promptsPerStep: 1, loraR: 64, loraDropout: 0.05 };
+    expect(parseSettings("train", readRecipe("recipes/grpo-ma.yaml", "train"))).toMatchObject({ ...shared, ...own });
   });
 
   it("suggest the nearest key, and name a missing one", () => {

@@ -1,4 +1,4 @@
-/** The families that have only one case in the quick tests, against Transformers and PEFT. */
+/** Against Transformers and PEFT: the families that have only one case in the quick tests, and the others' costly cases. */
 import { join } from "node:path";
 import { describe, expect, it } from "vitest";
 import { exportModel, train } from "../../src/index.js";
@@ -7,6 +7,7 @@ import { sizeForTokens } from "../../src/model/vision/gemma4-vision.js";
 import {
   edited,
   expected,
+  FAMILIES,
   fixture,
   SLOW_TEXT_FAMILIES,
   SLOW_VISION_FAMILIES,
@@ -15,7 +16,7 @@ import {
 } from "../support/files.js";
 import { BUFFER, ENGINES, largestGap, load, sequenceLogProbs } from "../support/models.js";
 import { collector, contentOf, familyRun } from "../support/runs.js";
-import { expectSamplerToAgree, textParity } from "./text-parity.js";
+import { expectGradient, expectSamplerToAgree, loraGradient, textParity } from "./text-parity.js";
 import { visionParity } from "./vision-parity.js";
 
 describe.each(SLOW_TEXT_FAMILIES)("%s", (family) => {
@@ -24,6 +25,12 @@ describe.each(SLOW_TEXT_FAMILIES)("%s", (family) => {
 });
 
 describe.each(SLOW_VISION_FAMILIES)("%s", visionParity);
+
+describe.each(FAMILIES)("%s", (family) => {
+  it.each(ENGINES)("has the LoRA gradient of flat sequences, a token at a time, on %s", async (_, engine) => {
+    expectGradient(family, "fresh", await loraGradient(family, engine, { most: 1 }));
+  });
+});
 
 it("reads PEFT's all-linear on Qwen3.5-MoE, adapts the same layers, and refuses LoRA on its stacks", async () => {
   const { tokens, settings, allLinear } = expected("qwen3_5_moe_text");

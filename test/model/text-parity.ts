@@ -118,7 +118,6 @@ export function textParity(family) {
         ? [
             ["a tree at a time", { most: 150 }],
             ["with trees split", { most: 85 }],
-            ["a token at a time", { most: 1 }],
             ["with clipping", { reused: true }],
           ]
         : []),

@@ -86,6 +86,7 @@ it.each(["detection", "trajectory", "manipulation"])(
       promptsPerStep: 1,
       maxSteps: 1,
       loraR: 2,
+      scenes: 1,
       evalRows: 1,
     };
     const { out } = await train({

@@ -99,6 +99,10 @@ describe("a refusal", () => {
     expect([(await failureOf(compare(study))).message, requests]).toEqual([expect.stringContaining("needs about"), []]);
   });
 
+  /** The budgets below were chosen for these settings, which only the commands that train have. */
+  const paper = (name) =>
+    name === "eval" ? {} : { loraR: 64, learningRate: 1e-5, promptsPerStep: 1, ...(name !== "sft" && { beta: 0.04 }) };
+
   it.each([
     ["train", { memoryGb: 1.6 }, "loraR"],
     ["train", { memoryGb: 2.5, thoughts: 8, answers: 8 }, "maxThoughtTokens"],
@@ -113,7 +117,11 @@ describe("a refusal", () => {
     ["eval", { memoryGb: 0.8, loadIn8bit: true }, "loadIn4bit"],
     ["plan", { memoryGb: 3 }, "maxAnswerTokens"],
   ])("of %s with %j gives settings that fit", async (name, changes, key) => {
-    const advice = await followAdvice(COMMANDS[name], changes, await mockHub({ "org/large": LARGE }));
+    const advice = await followAdvice(
+      COMMANDS[name],
+      { ...paper(name), ...changes },
+      await mockHub({ "org/large": LARGE }),
+    );
     expect(advice).toHaveProperty(key);
     expect(advice).not.toHaveProperty("memoryGb");
   });
@@ -216,6 +224,7 @@ describe("the peak of resident memory", () => {
 
   it.each([
     ["dense", sized(256, 16), 100, {}],
+    ["trained", sized(256, 16), 1, { usePeft: false, loraR: undefined, learningRate: "auto", promptsPerStep: 1 }],
     ["4-bit", sized(1024, 8), 1, { loadIn4bit: true, maxSteps: 1, promptsPerStep: 1 }],
   ])(
     "stays under the least budget that a refusal advises, over steps, evaluations and checkpoints, with %s weights",

@@ -45,6 +45,7 @@ async function run(model, data, { command, evaluatesOn, from, choice: { seed, wh
     maxSteps: 1,
     promptsPerStep: 18,
     loraR: 1,
+    learningRate: 1e-5,
   };
   const grpo = { thoughts: 1, answers: 1, beta: 0 };
   if (command === "sft") await sft({ ...options, seed });

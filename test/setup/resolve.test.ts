@@ -14,6 +14,18 @@ it("gives frozen settings, leaves the caller's options as they are, and writes n
   expect(Object.isFrozen(options.loraTargetModules)).toBe(false);
 });
 
+it.each([
+  [4, "with a thought", {}],
+  [4, "with a thought under plain GRPO", { algorithm: "grpo" }],
+  [8, "with no thought", { think: false }],
+  [8, "for a task with no tags", { task: { ...letters, sections: [] } }],
+  [4, "with no thought where results branch", { think: false, branchAfter: ["result"] }],
+  [4, "with no thought if that is asked for", { think: false, thoughts: 4 }],
+])("has %d thoughts %s", async (wanted, _, changes) => {
+  const options = smallRun({ thoughts: undefined, answers: undefined, ...changes });
+  expect((await resolve("train", options, silent)).settings.thoughts).toBe(wanted);
+});
+
 it("lets the options win over the model's run, and that over the defaults, by each setting's own rule", async () => {
   const own = { tags: "guided", beta: 0, algorithm: "grpo", columns: { a: "question" }, where: "answer=4" };
   const { out } = await train(smallRun({ ...own, task: "math", maxSteps: 1, validationSplit: 1 }));

@@ -29,6 +29,9 @@ export const smallRun = (changes = {}) => ({
   ...changes,
 });
 
+/** The changes to `smallRun` that leave out what `sft` refuses. */
+export const FOR_SFT = { thoughts: undefined, answers: undefined, beta: undefined };
+
 export const CLI = join(import.meta.dirname, "../../dist/cli/main.js");
 
 export function cli(args, env = {}, cwd = undefined) {

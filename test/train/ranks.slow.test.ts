@@ -6,7 +6,7 @@ import { evaluate, sft, train } from "../../src/index.js";
 import { dataFile, edited, file, fixture, json, lines, scratch, storedFloats } from "../support/files.js";
 import { relativeError } from "../support/models.js";
 import { acrossNamespaces, freePort, hasNamespaces, rankVariables, start, underTorchrun } from "../support/ranks.js";
-import { letters, ROWS, smallCommand } from "../support/runs.js";
+import { FOR_SFT, letters, ROWS, smallCommand } from "../support/runs.js";
 
 const onRanks = (count, words) => start([...words, "--nproc", `${count}`]);
 const aloneWith = ({ words, ...options }, run = train) =>
@@ -36,6 +36,16 @@ function expectSameRun(out, alone) {
   }
 }
 
+/** Rates are too small for `expectSameRun` to tell apart. The search starts at 1e-4, and ends at 1e-2 if it finds nothing. */
+function expectSameSearch(out, alone) {
+  const [ours, wanted] = [out, alone.out].map((folder) =>
+    lines(folder, "metrics.jsonl").map((line) => line.learning_rate),
+  );
+  console.log("RATES", ours, wanted);
+  expect(ours).toEqual(wanted);
+  expect(ours[0]).toSatisfy((rate) => rate > 0 && rate !== 1e-4 && rate < 1e-2);
+}
+
 function expectSuccess({ status, stderr }) {
   expect(status, stderr).toBe(0);
 }
@@ -52,11 +62,6 @@ describe("--nproc", () => {
       "three ranks that divide stratified siblings, in shapes that auto chooses",
       3,
       { siblingSampling: "stratified", topK: 3, thoughts: "auto", answers: "auto", autoMaxThoughts: 6 },
-    ],
-    [
-      "three ranks that choose the learning rate and have a teacher",
-      3,
-      { learningRate: "auto", teacher: fixture("qwen2", "model"), maxSteps: 4, thoughts: 6 },
     ],
     ["three ranks of which one is idle", 3, { promptsPerStep: 1, thoughts: 2, resampleRounds: 1 }],
   ])("gives one process's gradient and logs on %s", async (_, count, changes) => {
@@ -81,11 +86,23 @@ describe("--nproc", () => {
     expectSameRun(run.out, await aloneWith(run));
   });
 
-  it("divides the rows of sft", async () => {
+  it("chooses one process's learning rate on three ranks that have a teacher", async () => {
+    // A low temperature makes the small random model easy to move.
+    const taught = { teacher: fixture("qwen2", "model"), temperature: 0.1, thoughts: 6, maxSteps: 4 };
+    const run = smallCommand({ ...raw, ...taught, learningRate: "auto" });
+    expectSuccess(await onRanks(3, run.words).done);
+    const alone = await aloneWith(run);
+    expectSameSearch(run.out, alone);
+    expectSameRun(run.out, alone);
+  });
+
+  it.each([1e-4, "auto"])("divides the rows of sft, at the rate %s", async (learningRate) => {
     const data = dataFile(ROWS.map((row) => ({ ...row, completion: row.question.repeat(2) })));
-    const run = smallCommand({ ...raw, data, promptsPerStep: 3, thoughts: undefined, answers: undefined }, "sft");
+    const run = smallCommand({ ...raw, ...FOR_SFT, data, promptsPerStep: 3, learningRate }, "sft");
     expectSuccess(await onRanks(2, run.words).done);
-    expectSameRun(run.out, await aloneWith(run, sft));
+    const alone = await aloneWith(run, sft);
+    if (learningRate === "auto") expectSameSearch(run.out, alone);
+    expectSameRun(run.out, alone);
   });
 
   it("divides the rows of eval", async () => {

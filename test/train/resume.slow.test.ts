@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { describe, expect, it } from "vitest";
 import { sft, train } from "../../src/index.js";
 import { dataFile, edited, fixture, scratch } from "../support/files.js";
-import { collector, contentOf, letters, ROWS, smallRun } from "../support/runs.js";
+import { collector, contentOf, FOR_SFT, letters, ROWS, smallRun } from "../support/runs.js";
 
 const sixSteps = (changes) => smallRun({ maxSteps: 6, loraR: 4, evalData: dataFile(ROWS), evalSteps: 1, ...changes });
 
@@ -31,8 +31,8 @@ describe("resuming", () => {
     expect(contentOf(await train({ ...options, resume: true }))).toEqual(contentOf(whole));
   });
 
-  it("is exact for sft", async () => {
-    const { thoughts, answers, ...options } = sixSteps({ task: "math", lrSchedulerType: "constant" });
+  it.each([3e-3, "auto"])("is exact for sft at the rate %s", async (learningRate) => {
+    const options = sixSteps({ ...FOR_SFT, task: "math", learningRate });
     const whole = await sft({ ...options, out: scratch("whole") });
     await sft({ ...options, maxSteps: 2 });
     expect(contentOf(await sft({ ...options, resume: true }))).toEqual(contentOf(whole));

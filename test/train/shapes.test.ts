@@ -44,7 +44,7 @@ describe("--breaks", () => {
         "--out",
         out,
       ],
-      ..."--tags guided --thoughts 2 --breaks </analysis>=3 --breaks </process>=2 --max-steps 1 --max-thought-tokens 3 --max-answer-tokens 2".split(
+      ..."--tags guided --thoughts 2 --breaks </analysis>=3 --breaks </process>=2 --beta 0.04 --prompts-per-step 1 --max-steps 1 --max-thought-tokens 3 --max-answer-tokens 2".split(
         " ",
       ),
     ]);

@@ -1,33 +1,19 @@
 import { existsSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { describe, expect, it, vi } from "vitest";
+import { describe, expect, it } from "vitest";
 import { bridge } from "../../src/engine/tensor/bridge.js";
 import { evaluate, exportModel, train } from "../../src/index.js";
-import { writeModel } from "../../src/model/hub/model.js";
 import { paths } from "../../src/rollout/tree.js";
-import { Grpo } from "../../src/train/grpo.js";
-import { takeStep } from "../../src/train/method.js";
-import { scheduledOptimizer } from "../../src/train/schedule.js";
-import { mean, range } from "../../src/util/numbers.js";
+import { mean } from "../../src/util/numbers.js";
 import { dataFile, fixture, json, lines, scratch, storedFloats } from "../support/files.js";
 import { largestGap, load, relativeError, sequenceLogProbs, tensorsOf } from "../support/models.js";
 import { collector, letters, ROWS, smallRun } from "../support/runs.js";
-import { trainableModelOf, trainingOf } from "../support/stages.js";
+import { adapterOf, expectRewardToRise } from "./learning.js";
 
 const metricsOf = async (options) => lines((await train(options)).out, "metrics.jsonl");
-const adapterOf = ({ checkpoint }) => Object.values(storedFloats(join(checkpoint, "adapter_model.safetensors"))).flat();
 
 describe("training", () => {
-  it.each([
-    ["GRPO-MA", {}],
-    ["GRPO", { algorithm: "grpo", thoughts: 6 }],
-    ["every weight", { usePeft: false }],
-    // As many rollouts as the others have.
-    ["reused rollouts and dropout", { numIterations: 2, loraDropout: 0.1, maxSteps: 120 }],
-  ])("raises the reward with %s", async (_, changes) => {
-    const rewards = (await metricsOf(smallRun({ maxSteps: 60, ...changes }))).map((line) => line.reward);
-    expect(mean(rewards.slice(-10))).toBeGreaterThan(mean(rewards.slice(0, 4)) + 0.2);
-  });
+  it("raises the reward", () => expectRewardToRise());
 
   it("writes the run folder", async () => {
     const result = await train(
@@ -105,25 +91,6 @@ describe("training", () => {
     expect(relativeError(adapterOf(split), adapterOf(whole))).toBeLessThan(1e-5);
   });
 
-  it("recomputes activations under a tight budget, with the same dropout masks and the same result", async () => {
-    const long = { data: dataFile([{ question: "a b ".repeat(800) }]), loraDropout: 0.3, promptsPerStep: 1 };
-    // Each run of a block in a training pass seeds its dropout, and each training run seeds LoRA's start.
-    const seeds = vi.spyOn(bridge(), "seed");
-    // The plan counts the process's own memory, which here would be that of the test runner.
-    vi.spyOn(process.memoryUsage, "rss").mockReturnValue(0);
-    const roomy = adapterOf(await train(smallRun(long)));
-    const blocksRun = seeds.mock.calls.length - 1;
-    const refusal = await train(smallRun({ ...long, memoryGb: 0.305 })).catch((error) => error.message);
-    expect(refusal).toMatch(/needs about .* for a pass over \d+ tokens.*Pass `memoryGb: /);
-    let tightest: unknown;
-    for (let memoryGb = 0.36; !tightest && memoryGb < 0.46; memoryGb += 0.004) {
-      tightest = await train(smallRun({ ...long, memoryGb })).catch(() => undefined);
-    }
-    expect(adapterOf(tightest)).toEqual(roomy);
-    expect(seeds).toHaveBeenCalledTimes(2 + 3 * blocksRun);
-    seeds.mockRestore();
-  });
-
   it("passes answers' gradients through a thought with advantage 0, also when it skips that thought's term", async () => {
     const firstStep = async (beta) => {
       let calls = 0;
@@ -148,6 +115,11 @@ describe("training", () => {
     const clipped = (await metricsOf(options)).map((line) => line["clip_ratio/region_mean"] > 0);
     expect(clipped).toEqual([false, true, true, false, true, true]);
     expect(lines(options.out, "rollouts.jsonl").map((line) => line.step)).toEqual([1, 1, 4, 4]);
+  });
+
+  it("has rank 16 and twice that alpha by default", async () => {
+    const { checkpoint } = await train(smallRun({ maxSteps: 1 }));
+    expect(json(checkpoint, "adapter_config.json")).toMatchObject({ r: 16, lora_alpha: 32 });
   });
 
   it("starts from an adapter with KL 0, taking its rank", async () => {
@@ -191,30 +163,4 @@ describe("training", () => {
     await expect(train(smallRun({ task }))).rejects.toThrow(/"broken" returned NaN on .*rows.jsonl, line \d/);
     expect(bridge().liveTensors()).toBe(live);
   });
-});
-
-it("holds tensors and memory flat over 200 steps, and never touches the base weights", async () => {
-  const inputs = await trainingOf("train", smallRun({ maxSteps: 300, learningRate: 1e-4 }), {});
-  using session = await trainableModelOf(inputs);
-  const method = new Grpo(
-    inputs,
-    session,
-    scheduledOptimizer(session.learner.optimizer, session.ranks, inputs.settings),
-  );
-  const { policy } = session.learner;
-  const base = () => Object.values(tensorsOf(policy)).map((weight) => Buffer.from(weight.bytes()).toString("base64"));
-  const [before, live, resident] = [base(), new Set(), []];
-  for (const step of range(300, 1)) {
-    await takeStep(step, session, method);
-    live.add(bridge().liveTensors());
-    if (step % 100 === 0) {
-      gc();
-      resident.push(process.memoryUsage.rss());
-    }
-  }
-  writeModel(scratch(), inputs.stored.files, policy, "float32");
-  expect(live.size).toBe(1);
-  // The first 100 steps let the heaps and the JIT settle. A step's activations are about 1 MB.
-  expect(resident[2] - resident[0]).toBeLessThan(15e6);
-  expect(base()).toEqual(before);
 });

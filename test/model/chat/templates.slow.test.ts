@@ -68,7 +68,7 @@ print(json.dumps(fields))`;
   const { values, problems } = respell(theirs);
   expect(problems).toEqual([]);
   const required = { model: "m", out: "o" };
-  const ours = { ...parseSettings("train", required), loraR: 64, loraAlpha: 128 };
+  const ours = { ...parseSettings("train", required), loraR: 16, loraAlpha: 32 };
   const differing = Object.entries(parseSettings("train", { ...given(values, "train"), ...required })).filter(
     ([key, value]) => JSON.stringify(value) !== JSON.stringify(ours[key]),
   );

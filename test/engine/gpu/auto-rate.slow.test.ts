@@ -1,0 +1,36 @@
+import { expect, it, vi } from "vitest";
+import { train } from "../../../src/index.js";
+import { lines } from "../../support/files.js";
+import { gradientOf } from "../../support/gpu.js";
+import { relativeError } from "../../support/models.js";
+import { contentOf, familyRun } from "../../support/runs.js";
+
+vi.mock("../../../src/engine/runtime/cuda.js", async () => {
+  const { standInGraphs } = await import("../../support/stand-in.js");
+  return { hasGpu: () => true, loadGraphs: async () => standInGraphs };
+});
+
+const rateOf = ({ out }) => lines(out, "metrics.jsonl")[0].learning_rate;
+
+it.each([
+  ["qwen2", {}],
+  ["qwen2", { usePeft: false }],
+  ["qwen2_5_vl", { trainVisionTower: false }],
+  ["qwen2_5_vl", { trainVisionTower: true }],
+])("finds the CPU's learning rate on a GPU's stand-in for %s with %j", async (family, changes) => {
+  // A low temperature makes the small random model easy to move, so that the rate stays under its cap.
+  const shared = { learningRate: "auto", temperature: 0.1, thoughts: 6, maxSteps: 1, ...changes };
+  const run = (more) => train(familyRun(family, { ...shared, ...more }));
+  const [wanted, exact, fast] = [
+    await run(),
+    await run({ device: "cuda", dtype: "float32" }),
+    await run({ device: "cuda" }),
+  ];
+  expect(rateOf(wanted)).toSatisfy((rate) => rate > 0 && rate < 1e-2);
+  expect(rateOf(exact)).toBe(rateOf(wanted));
+  expect(relativeError(gradientOf(exact), gradientOf(wanted))).toBeLessThan(1e-4);
+  // In bf16 the samples differ, and the search stops within a factor of 1.5 of its target.
+  expect(Math.abs(Math.log(rateOf(fast) / rateOf(wanted)))).toBeLessThan(Math.log(2));
+  // The trials leave no trace in the weights.
+  expect(contentOf(await run({ device: "cuda", learningRate: rateOf(fast) }))[0]).toEqual(contentOf(fast)[0]);
+});
