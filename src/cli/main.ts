@@ -18,6 +18,7 @@ import type { Command } from "../config/schema.js";
 import { launch } from "../engine/distributed/launch.js";
 import { rankEnvironment } from "../engine/runtime/rank-environment.js";
 import { shellWord } from "../rollout/vllm/serve-command.js";
+import type { RunResult } from "../run/run-result.js";
 import { phraseOf, UserError } from "../util/errors.js";
 import type { Hooks, ProgressEvent } from "../util/events.js";
 import type { JsonObject } from "../util/files.js";
@@ -43,6 +44,10 @@ const ON_RANKS: Command[] = ["train", "sft", "eval"];
 function exitWith(status: number, stream: NodeJS.WriteStream, lines: string[]): void {
   stream.on("error", () => {}).write(lines.map((line) => `${line}\n`).join(""), () => process.exit(status));
 }
+
+/** A command that is printed for the user to paste must start as theirs did. npx sets this variable. */
+const pasteable = (line: string): string =>
+  process.env.npm_command === "exec" ? line.replace(/^ {2}(?=grpo-ma )/, "  npx ") : line;
 
 function processCount(text: string): number {
   if (!/^[1-9]\d{0,2}$/.test(text)) throw new InvalidArgumentError("Give a whole number from 1 to 999.");
@@ -101,9 +106,7 @@ async function serveUntilStopped(options: ServeOptions, hooks: Hooks): Promise<n
 
 program
   .name("grpo-ma")
-  .description(
-    "Fine-tune Hugging Face language and vision models with GRPO-MA: K thoughts a prompt, M answers a thought.",
-  )
+  .description("Teach a Hugging Face model a task that you can score. Begin with `grpo-ma init`.")
   .version(createRequire(import.meta.url)("../../package.json").version);
 program
   .command("init")
@@ -112,18 +115,19 @@ program
   .action((folder: string) => {
     const written = `Wrote ${init(folder).join(", ")}. To train:`;
     const move = folder === "." ? [] : [`  cd ${shellWord(folder)}`];
-    exitWith(0, process.stdout, [written, ...move, "  grpo-ma train recipe.yaml"].map(printable));
+    exitWith(0, process.stdout, [written, ...move, pasteable("  grpo-ma train recipe.yaml")].map(printable));
   });
-define("train", "Fine-tune a model on a task's rewards", train, runText);
-define("sft", "Fine-tune a model on written responses", sft, runText);
+const endOfRun = (result: RunResult): string[] => runText(result).map(pasteable);
+define("train", "Fine-tune a model on a task's rewards", train, endOfRun);
+define("sft", "Fine-tune a model on written responses", sft, endOfRun);
 define("eval", "Score a model: greedy accuracy, and pass@k", evaluate, evaluationText);
 define("generate", "Sample responses", generate, generationText);
 define("score", "Score written responses, with no model", score, scoresText);
 define("inspect", "Show what train would do, and write nothing", inspect, inspectionText);
-define("plan", "Recommend K and M from a pilot", plan, planText);
+define("plan", "Recommend the shape of the trees, from a pilot", plan, planText);
 define("compare", "Run named arms over several seeds, and tabulate them", compare, reportText);
 define("report", "Write the HTML report of a run or a comparison", report, reportText);
-define("export", "Write a Hugging Face model with the adapter merged in", exportModel, exportText);
+define("export", "Write a model for Transformers, vLLM, llama.cpp or Ollama", exportModel, exportText);
 define("serve", "Answer requests of OpenAI's Chat Completions API", serveUntilStopped, () => []);
 define("doctor", "Check that this machine can train", doctor, diagnosisText, ({ ok }) => !ok);
 

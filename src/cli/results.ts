@@ -114,7 +114,7 @@ export function inspectionText({ rows, examples, steps, prompt, stops, tree, mem
     ...examples.map(({ place, task, row }) => `  ${place} (${task}): ${inspect(row, brief)}`),
     `\nPrompt of ${prompt.place}, ${prompt.tokens} tokens:\n${prompt.text.replace(/(<[^<>\s]+>)\1{3,}/g, (run, slot: string) => `${slot}×${run.length / slot.length}`)}`,
     `\nStop ids: ${stops.map(({ id, text }) => `${id} ${JSON.stringify(text)}`).join(", ")}`,
-    "\nOne tree:",
+    "\nThe responses to that prompt:",
     ...tree.children.flatMap((node) => nodeLines(node, "  ")),
     `\nMemory: about ${gigabytes(memory.peak)} at most, of a budget of ${gigabytes(memory.budget)}; weights and optimizer ` +
       `take ${gigabytes(memory.weights)}${memory.recompute ? "; long responses will have their activations recomputed" : ""}`,

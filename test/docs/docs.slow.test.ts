@@ -4,14 +4,14 @@ import { blocksOf, runPages } from "../support/manual.js";
 
 /** The pages of one entry share a project, so the later ones use the guide's run. */
 const PROJECTS = [
-  [["README.md"], /runs\/cities\/checkpoint-1/],
+  [["README.md"], /runs\/people\/checkpoint-1/],
   [
     ["docs/guide.md", "docs/deploy.md", "docs/run-folder.md", "docs/report.md", "docs/compare.md"],
     /Wrote task.ts.*people\/checkpoint-1.*Reply: .*people-model.*people.gguf.*people\/checkpoint-\d.*people.html.*runs\/sizes/s,
   ],
   [["docs/data.md"], /Rows: 3 read.*runs\/mix\/checkpoint-1/s],
   [["docs/tasks.md"], /"reward":1.1.*runs\/mine\/checkpoint-1/s],
-  [["docs/agents.md"], /Multiplies two numbers.*One /s],
+  [["docs/agents.md"], /Multiplies two numbers.*The responses to/s],
   [["docs/trl.md"], /runs\/from-trl\/checkpoint-1/],
 ];
 
