@@ -78,3 +78,12 @@ it.each([
 ])("ends a run with what fits it: case %#", (accuracies, config, words) => {
   expect(ending(writeEvaluatedRun(scratch(), accuracies, config)).join("\n")).toMatch(words);
 });
+
+it.each([
+  [[0, 9e-4, 6e-4, 3e-4], "--learning-rate 2e-4 --prompts-per-step 2"],
+  [[0, 0, 0, 0], "--prompts-per-step 2"],
+])("advises a third of the mean of the rates %j that `auto` took, if it took any", (rates, wanted) => {
+  const metrics = rates.map((learning_rate, i) => ({ step: i + 1, learning_rate }));
+  const folder = writeEvaluatedRun(scratch(), { 0: [1, 1], 4: [0, 0] }, { learningRate: "auto" }, { metrics });
+  expect(ending(folder).join()).toContain(`steadier steps, with ${wanted}.`);
+});

@@ -45,7 +45,14 @@ export function writeRun(folder: string, config: object, logs: Record<string, re
   const method = { algorithm: "grpo-ma", thoughts: 4, answers: 4, metricForBestModel: "accuracy" };
   writeFileSync(
     join(folder, "config.json"),
-    JSON.stringify({ ...usual, ...method, maxSteps: logs.metrics?.length, ...config }),
+    JSON.stringify({
+      ...usual,
+      ...method,
+      learningRate: 1e-5,
+      promptsPerStep: 1,
+      maxSteps: logs.metrics?.length,
+      ...config,
+    }),
   );
   for (const [log, lines] of Object.entries(logs)) {
     writeFileSync(join(folder, `${log}.jsonl`), lines.map((line) => `${JSON.stringify(line)}\n`).join(""));

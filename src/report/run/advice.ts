@@ -31,11 +31,15 @@ const LEVEL_SHARE = 0.1;
 const lately = (run: RunFacts, name: string): number => mean(late(run.perRollout(name)));
 const doubled = (run: RunFacts, key: string): JsonObject => ({ [key]: 2 * run.setting(key) });
 
-/** The highest learning rate that the run logged, times a factor, to one significant digit. */
+/**
+ * The run's learning rate times a factor, to one significant digit, or nothing if `auto` never chose one. A number is a
+ * schedule's peak. The rate of `auto` falls as a number would not, so its mean stands for it.
+ */
 function rateTimes(run: RunFacts, factor: number): JsonObject {
-  const logged = run.history.metric("learning_rate").y;
-  const rate = logged.length > 0 ? largest(logged) : run.setting("learningRate");
-  return { learningRate: (factor * rate).toExponential(0) };
+  const logged = run.history.metric("learning_rate").y.filter((rate) => rate > 0);
+  const usual = run.config.learningRate === "auto" ? mean : largest;
+  const rate = logged.length > 0 ? usual(logged) : run.setting("learningRate");
+  return rate > 0 ? { learningRate: (factor * rate).toExponential(0) } : {};
 }
 
 const noEvaluation: Rule = (run) =>
@@ -125,8 +129,9 @@ late ones. If the trees show padding or repetition, penalise length with ${flags
 
 const spikes: Rule = (run) => {
   const [count, remedy] = [run.history.diagnostics().gradientSpikes, doubled(run, "promptsPerStep")];
+  const slower = rateTimes(run, 1 / 3);
   const text = markup`<b>The gradient spiked</b> in ${counted(count, "step")}, to over ${SPIKE} times its mean size or past all bounds. Try
-${flags(remedy)}, or ${flags(rateTimes(run, 1 / 3))}.`;
+${flags(remedy)}${"learningRate" in slower && markup`, or ${flags(slower)}`}.`;
   return count > run.history.steps / 100 && { text, remedy };
 };
 
