@@ -36,7 +36,7 @@ describe.runIf(process.env.GRPO_MA_TEST_DEVICE).each([...FAMILIES, ...VISION_FAM
     const { task, data } = options;
     expect((await evaluate({ model: out, task, data, device, samples: 2 }, hooks)).metrics).toHaveProperty("pass@2");
     const taught = (changes) => {
-      const { thoughts, answers, ...rest } = run(changes);
+      const { thoughts, answers, beta, ...rest } = run(changes);
       return sft(rest, hooks).then(moments);
     };
     expect(relativeError(await taught({ device, dtype: "bfloat16" }), await taught())).toBeLessThan(0.1);
