@@ -113,7 +113,10 @@ export function policyLoss(logProbs: Tensor, terms: readonly Term[], settings: L
   const weights = spread((term) => term.weight);
   if (settings.beta === 0) return { loss: gain.mul(-1).mul(weights).sum(), clipped };
   const d = listed((term) => must(term.reference)).sub(logProbs);
-  const plainKl = safeExp(d).sub(d).sub(1);
-  const kl = settings.useBiasCorrectionKl ? plainKl.mul(safeExp(logRatio)) : plainKl;
+  // The estimate is right for tokens that the present weights drew, so a stale token counts by its ratio.
+  const klLogWeight = settings.useBiasCorrectionKl
+    ? logRatio
+    : logRatio.detach().mul(spread((term) => Number(term.isStale === true)));
+  const kl = safeExp(d).sub(d).sub(1).mul(safeExp(klLogWeight));
   return { loss: kl.mul(settings.beta).sub(gain).mul(weights).sum(), kl, clipped };
 }

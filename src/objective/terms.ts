@@ -21,6 +21,8 @@ export interface Term extends TargetSequence {
   /** Log-probabilities under the reference, and under the policy that sampled the node, once they are known. */
   reference?: number[];
   old?: number[];
+  /** Whether earlier weights sampled the node, before the first step that trains on it. */
+  isStale?: boolean;
   /** Log-probabilities under the teacher, if there is one. */
   teacher?: number[];
   /** A vLLM server's log-probabilities, if it sampled the node with the same weights that give `old`. */
@@ -93,7 +95,7 @@ function termsAt(tree: Tree, path: readonly TreeNode[], settings: Reduction, isS
       advantage,
       weight: 0,
       // The weights that sampled a stale tree are gone, so only the sampler's log-probabilities can stand for them.
-      ...(isStale ? { old: sampled } : settings.useVllm ? { sampled } : { decoded: sampled }),
+      ...(isStale ? { old: sampled, isStale } : settings.useVllm ? { sampled } : { decoded: sampled }),
     };
   });
 }

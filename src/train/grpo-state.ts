@@ -14,6 +14,7 @@ const term = z.object({
   reference: numbers.optional(),
   teacher: numbers.optional(),
   old: numbers.optional(),
+  isStale: z.boolean().optional(),
   sampled: numbers.optional(),
   decoded: numbers.optional(),
 });

@@ -13,7 +13,7 @@ import { mismatchMetrics, mismatchTally } from "../../src/objective/mismatch.js"
 import { termsOf } from "../../src/objective/terms.js";
 import { microBatches } from "../../src/policy/micro-batches.js";
 import { backwardPass } from "../../src/policy/passes.js";
-import { range } from "../../src/util/numbers.js";
+import { range, sum } from "../../src/util/numbers.js";
 import { fixture, json, storedFloats } from "../support/files.js";
 import { device, engine, load, relativeError } from "../support/models.js";
 
@@ -131,6 +131,31 @@ it("takes the ratio of a stale tree from the sampler, also beside a fresh tree i
     // The sampler gave −1, so the stale tree has r = exp(0.1), and the fresh one has r = 1.
     expect(loss).toBeCloseTo(-(Math.exp(0.1) + 1) / 2, 6);
   }
+});
+
+it("gives stale tokens, in the mean, the KL term and the gradient that fresh ones have", () => {
+  const [earlier, present, reference] = [
+    [0.7, 0.2, 0.1],
+    [0.05, 0.35, 0.6],
+    [0.5, 0.3, 0.2],
+  ];
+  const settings = { ...BASE, beta: 1, lossType: "grpo" };
+  const terms = earlier.map((p, i) => {
+    const tree = { tokens: [9], policyVersion: 6, children: [node(1, { logprobs: [Math.log(p)] })] };
+    return { ...termsOf([tree], settings, [8], 7)[0][0], weight: p, reference: [Math.log(reference[i])] };
+  });
+  scope(() => {
+    const logProbs = tensor(present.map(Math.log), "float32", device).leaf();
+    const { loss } = policyLoss(logProbs, terms, settings);
+    expect(loss.item()).toBeCloseTo(sum(present.map((p, i) => p * Math.log(p / reference[i]))), 5);
+    loss.backward();
+    expect(
+      relativeError(
+        logProbs.grad().numbers(),
+        present.map((p, i) => p - reference[i]),
+      ),
+    ).toBeLessThan(1e-5);
+  });
 });
 
 describe("with thoughts and answers", () => {
