@@ -1,4 +1,4 @@
-import type { Engine } from "../engine/runtime/engine.js";
+import { arithmeticOf, type Engine } from "../engine/runtime/engine.js";
 import { bridge } from "../engine/tensor/bridge.js";
 import { keepWith, type Owner, scope } from "../engine/tensor/scope.js";
 import { concat, op, Tensor, tensor } from "../engine/tensor/tensor.js";
@@ -47,6 +47,14 @@ export class Decoder implements Network {
   merged(name: string): Tensor {
     const [weight, lora] = [must(this.weights[name]), this.adapter?.layers[moduleOf(name)]];
     return (weight instanceof Tensor ? denseWeight(weight) : weight).merged(lora);
+  }
+
+  /** The same weights under fp32 arithmetic, which has none of a GPU's fast paths. */
+  inFloat32(): Decoder {
+    if (arithmeticOf(this.engine) === "float32") return this;
+    const { device, kernels, memoryBudget } = this.engine;
+    const engine: Engine = { device, kernels, memoryBudget, dtype: "float32" };
+    return new Decoder(engine, this.architecture, this.weights, this.adapter);
   }
 
   private layersOf(group: readonly string[]): LinearLayer[] {

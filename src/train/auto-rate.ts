@@ -5,6 +5,7 @@
  */
 import { z } from "zod";
 import type { Settings } from "../config/schema.js";
+import type { Decoder } from "../model/decoder.js";
 import type { TargetSequence } from "../objective/terms.js";
 import type { TrainableModel } from "../setup/model.js";
 import { must } from "../util/errors.js";
@@ -40,6 +41,19 @@ const rounded = (rate: number): number => Number(rate.toPrecision(2));
 
 const ownTokens = (sequences: readonly Trained[]): number => sum(sequences.map(({ positions }) => positions.length));
 
+/** Gives the shift that the pending update would have at a rate. */
+type ShiftAt = (rate: number) => Promise<number>;
+
+/** Finds the rate that gives the target shift, starting from a rate whose shift is known. A shift grows about as the rate. */
+async function search(shiftAt: ShiftAt, rate: number, shift: number): Promise<number> {
+  for (let trial = 1; ; trial++) {
+    const factor = Math.min(10, Math.max(0.1, TARGET_SHIFT / shift));
+    rate = rounded(Math.min(RATES.most, rate * factor));
+    if ((factor > 2 / 3 && factor < 3 / 2) || rate === RATES.most || trial === MOST_TRIALS) return rate;
+    shift = await shiftAt(rate);
+  }
+}
+
 export class AutoRate {
   /** The rate of the first update. It is unknown until a step has had something to learn from. */
   private peak: number | undefined;
@@ -64,34 +78,30 @@ export class AutoRate {
    */
   async choose(step: number, trees: readonly Trained[][], scheduled: number): Promise<number | undefined> {
     const { isEmpty, sample } = await this.sampleToCheck(step, trees);
+    const { policy, optimizer } = this.model.learner;
+    // bf16 rounds much of a first update away, so a search in it would find several times the right rate.
+    const exact = policy.inFloat32();
     if (this.peak === undefined) {
       if (isEmpty) return undefined;
       const start = this.settings.usePeft ? RATES.lora : RATES.full;
-      this.peak = await this.search(trees, start, await this.shiftAt(start, trees));
+      const shiftAt = await this.shiftsUnder(exact, trees);
+      this.peak = await search(shiftAt, start, await shiftAt(start));
       this.notify(note(`The learning rate is ${this.peak.toExponential()}, from the effect of the first update.`));
       return scheduled * this.peak;
     }
-    const rate = (scheduled * this.peak) / Math.sqrt(1 + this.model.learner.optimizer.updates / DECAY_UPDATES);
+    const rate = (scheduled * this.peak) / Math.sqrt(1 + optimizer.updates / DECAY_UPDATES);
     // The sample's shift is noisy, so all of the step's sequences decide whether the update leaps.
-    if (!sample || (await this.shiftAt(rate, sample)) <= LEAP_SHIFT) return rate;
-    const shift = await this.shiftAt(rate, trees);
+    const sampleShiftAt = sample && (await this.shiftsUnder(policy, sample));
+    if (!sampleShiftAt || (await sampleShiftAt(rate)) <= LEAP_SHIFT) return rate;
+    const shiftAt = await this.shiftsUnder(exact, trees);
+    const shift = await shiftAt(rate);
     if (shift <= LEAP_SHIFT) return rate;
-    const shorter = Math.min(rate, await this.search(trees, rate, shift));
+    const shorter = Math.min(rate, await search(shiftAt, rate, shift));
     // One odd batch should not slow the rest of the run as much as its own update.
     this.peak *= Math.sqrt(shorter / rate);
     const change = `${shorter.toExponential(1)} in place of ${rate.toExponential(1)}`;
     this.notify(note(`Step ${step} would have changed the model too much, so it took a learning rate of ${change}.`));
     return shorter;
-  }
-
-  /** Finds the rate that gives the target shift, starting from a rate whose shift is known. A shift grows about as the rate. */
-  private async search(trees: readonly Trained[][], rate: number, shift: number): Promise<number> {
-    for (let trial = 1; ; trial++) {
-      const factor = Math.min(10, Math.max(0.1, TARGET_SHIFT / shift));
-      rate = rounded(Math.min(RATES.most, rate * factor));
-      if ((factor > 2 / 3 && factor < 3 / 2) || rate === RATES.most || trial === MOST_TRIALS) return rate;
-      shift = await this.shiftAt(rate, trees);
-    }
   }
 
   /**
@@ -101,22 +111,24 @@ export class AutoRate {
    *
    * Unlike a KL divergence, it does not depend on how many tokens were certain anyway. No weight is left changed.
    */
-  private async shiftAt(rate: number, trees: readonly Trained[][]): Promise<number> {
+  private async shiftsUnder(model: Decoder, trees: readonly Trained[][]): Promise<ShiftAt> {
     const { learner, passes, ranks } = this.model;
     const { temperature = 1, loraDropout } = this.settings;
-    const logProbs = (): Promise<[Trained, number[]][]> => passes.logProbsUnder(learner.policy, trees, temperature);
-    // Dropout makes the training pass's log-probabilities noisy.
-    const withoutDropout = new Map(loraDropout > 0 ? await logProbs() : []);
-    const own = { moved: 0, unsure: 0 };
-    for (const [sequence, after] of await learner.optimizer.preview(rate, logProbs)) {
-      for (const [i, before] of must(withoutDropout.get(sequence) ?? sequence.current).entries()) {
-        own.moved += Math.abs(must(after[i]) - before);
-        own.unsure += 1 - Math.exp(before);
+    const logProbs = (): Promise<[Trained, number[]][]> => passes.logProbsUnder(model, trees, temperature);
+    // The training pass's log-probabilities serve, unless dropout or another arithmetic makes them differ.
+    const recomputed = new Map(loraDropout > 0 || model !== learner.policy ? await logProbs() : []);
+    return async (rate) => {
+      const own = { moved: 0, unsure: 0 };
+      for (const [sequence, after] of await learner.optimizer.preview(rate, logProbs)) {
+        for (const [i, before] of must(recomputed.get(sequence) ?? sequence.current).entries()) {
+          own.moved += Math.abs(must(after[i]) - before);
+          own.unsure += 1 - Math.exp(before);
+        }
       }
-    }
-    // An update that makes a log-probability infinite or NaN has moved it as far as can be.
-    const all = await ranks.gather({ ...own, moved: Number.isFinite(own.moved) ? own.moved : 1e30 });
-    return sum(all.map(({ moved }) => moved)) / (1 + sum(all.map(({ unsure }) => unsure)));
+      // An update that makes a log-probability infinite or NaN has moved it as far as can be.
+      const all = await ranks.gather({ ...own, moved: Number.isFinite(own.moved) ? own.moved : 1e30 });
+      return sum(all.map(({ moved }) => moved)) / (1 + sum(all.map(({ unsure }) => unsure)));
+    };
   }
 
   /**

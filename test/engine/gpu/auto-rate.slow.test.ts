@@ -1,9 +1,9 @@
 import { expect, it, vi } from "vitest";
-import { train } from "../../../src/index.js";
-import { lines } from "../../support/files.js";
+import { sft, train } from "../../../src/index.js";
+import { ALL_TEXT_FAMILIES, ALL_VISION_FAMILIES, lines } from "../../support/files.js";
 import { gradientOf } from "../../support/gpu.js";
 import { relativeError } from "../../support/models.js";
-import { contentOf, familyRun } from "../../support/runs.js";
+import { contentOf, FOR_SFT, familyRun } from "../../support/runs.js";
 
 vi.mock("../../../src/engine/runtime/cuda.js", async () => {
   const { standInGraphs } = await import("../../support/stand-in.js");
@@ -29,8 +29,19 @@ it.each([
   expect(rateOf(wanted)).toSatisfy((rate) => rate > 0 && rate < 1e-2);
   expect(rateOf(exact)).toBe(rateOf(wanted));
   expect(relativeError(gradientOf(exact), gradientOf(wanted))).toBeLessThan(1e-4);
-  // In bf16 the samples differ, and the search stops within a factor of 1.5 of its target.
+  // In bf16 the samples differ, and so does the rate, a little.
   expect(Math.abs(Math.log(rateOf(fast) / rateOf(wanted)))).toBeLessThan(Math.log(2));
   // The trials leave no trace in the weights.
   expect(contentOf(await run({ device: "cuda", learningRate: rateOf(fast) }))[0]).toEqual(contentOf(fast)[0]);
 });
+
+it.each([...ALL_TEXT_FAMILIES, ...ALL_VISION_FAMILIES])(
+  "finds the same rate in bf16 as in fp32 on the same tokens, for %s",
+  async (family) => {
+    const shared = { ...FOR_SFT, learningRate: "auto", usePeft: false, loraR: undefined, maxSteps: 1 };
+    const wanted = rateOf(await sft(familyRun(family, shared)));
+    const found = rateOf(await sft(familyRun(family, { ...shared, device: "cuda" })));
+    // The search stops within a factor of 1.5 of its target.
+    expect(Math.abs(Math.log(found / wanted))).toBeLessThan(Math.log(1.5));
+  },
+);
