@@ -92,6 +92,7 @@ export const MISSING: [keys: string, off: RegExp, advice: string][] = [
 
 /** TRL's defaults where they are not ours, by our setting. Its `epsilon_high` defaults to `epsilon`. */
 export const TRL_DEFAULTS = {
+  numGenerations: 8,
   epsilonHigh: 0.2,
   lossType: "dapo",
   useBiasCorrectionKl: true,

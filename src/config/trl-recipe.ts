@@ -229,6 +229,7 @@ export class Translation {
     if (this.command !== "train") return;
     const isMoot = (key: string): boolean =>
       (key.startsWith("lora") && this.setting("usePeft") === false) ||
+      (key === "numGenerations" && (this.setting("thoughts") ?? this.setting("answers")) !== undefined) ||
       (key === "numTrainEpochs" && this.setting("maxSteps") !== undefined);
     const unset = Object.entries(TRL_DEFAULTS)
       .filter(([key]) => (this.flags[key] ?? this.values[key]) === undefined && !isMoot(key))

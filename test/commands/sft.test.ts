@@ -3,13 +3,13 @@ import { evaluate, generate, sft } from "../../src/index.js";
 import { mean, range } from "../../src/util/numbers.js";
 import { dataFile, fixture, lines } from "../support/files.js";
 import { load, sequenceLogProbs } from "../support/models.js";
-import { letters, ROWS, smallRun } from "../support/runs.js";
+import { FOR_SFT, letters, ROWS, smallRun } from "../support/runs.js";
 import { trainingOf } from "../support/stages.js";
 
 describe("sft", () => {
   const completion = "<think>hello</think><answer>4</answer>";
   const taught = (changes) => {
-    const { thoughts, answers, ...options } = smallRun({ maxThoughtTokens: 12, maxAnswerTokens: 12, ...changes });
+    const options = smallRun({ ...FOR_SFT, maxThoughtTokens: 12, maxAnswerTokens: 12, ...changes });
     return { ...options, data: dataFile(ROWS.map((row) => ({ ...row, completion }))) };
   };
 

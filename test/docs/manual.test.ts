@@ -66,7 +66,7 @@ it("quotes the files that init writes", () => {
 
 it("gives only commands whose flags, values and recipes are valid, also where they are too large to run", () => {
   const scripts = pages.flatMap(blocksOf).filter(({ language }) => language === "bash");
-  const lines = scripts.flatMap(({ text }) => text.replaceAll("\\\n", "").match(/(?<=\bgrpo-ma )[^#&;\n]*/g) ?? []);
+  const lines = scripts.flatMap(({ text }) => text.replaceAll("\\\n", "").match(/(?<=\bgrpo-ma )[^#&;>\n]*/g) ?? []);
   expect(lines.length).toBeGreaterThan(20);
   for (const line of lines) {
     // A recipe outside the repository, or one with a variable in its name, cannot be read here.
@@ -87,7 +87,8 @@ it("names only flags that exist, but for those of other programs", () => {
     .flatMap(flagsOf)
     .map(({ long }) => long);
   const ofCommandLine = ["--help", "--json", "--nproc", "--version"];
-  const ofOthers = /^--(gpus|api-|data-parallel|enable-lora|logprobs-mode|max-model-len|rdzv-|served-model-name)/;
+  const ofOthers =
+    /^--(gpus|api-|data-parallel|enable-|logprobs-mode|max-model-len|max-loras|mm-processor|rdzv-|served-model-name)/;
   const named = pages
     .filter((page) => page !== "CHANGELOG.md")
     .flatMap((page) => prose(page).match(/(?<=`)--[a-z][a-z\d-]*(?=[` ])/g) ?? []);

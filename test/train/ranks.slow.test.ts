@@ -41,7 +41,6 @@ function expectSameSearch(out, alone) {
   const [ours, wanted] = [out, alone.out].map((folder) =>
     lines(folder, "metrics.jsonl").map((line) => line.learning_rate),
   );
-  console.log("RATES", ours, wanted);
   expect(ours).toEqual(wanted);
   expect(ours[0]).toSatisfy((rate) => rate > 0 && rate !== 1e-4 && rate < 1e-2);
 }
@@ -96,9 +95,13 @@ describe("--nproc", () => {
     expectSameRun(run.out, alone);
   });
 
-  it.each([1e-4, "auto"])("divides the rows of sft, at the rate %s", async (learningRate) => {
+  // An adapter barely moves the small random model, so the search would end at its cap.
+  it.each([
+    [1e-4, {}],
+    ["auto", { usePeft: false, adapter: undefined }],
+  ])("divides the rows of sft, at the rate %s", async (learningRate, weights) => {
     const data = dataFile(ROWS.map((row) => ({ ...row, completion: row.question.repeat(2) })));
-    const run = smallCommand({ ...raw, ...FOR_SFT, data, promptsPerStep: 3, learningRate }, "sft");
+    const run = smallCommand({ ...raw, ...FOR_SFT, data, promptsPerStep: 3, learningRate, ...weights }, "sft");
     expectSuccess(await onRanks(2, run.words).done);
     const alone = await aloneWith(run, sft);
     if (learningRate === "auto") expectSameSearch(run.out, alone);

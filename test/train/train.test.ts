@@ -35,7 +35,9 @@ describe("training", () => {
     }
     const metrics = lines(out, "metrics.jsonl");
     expect(metrics.map((line) => line.step)).toEqual([1, 2, 3, 4]);
-    const documented = [...readFileSync("docs/run-folder.md", "utf8").matchAll(/`([^`]+)`/g)].map((match) => match[1]);
+    const documented = [...readFileSync("docs/run-folder.md", "utf8").matchAll(/`([^`\n]+)`/g)].map(
+      (match) => match[1],
+    );
     for (const [name, value] of Object.entries(metrics[3])) {
       expect(Number.isFinite(value), name).toBe(true);
       expect(documented).toContain(name.replace("/accuracy/", "/NAME/"));

@@ -161,13 +161,13 @@ describe("responses without the tags", () => {
   });
 });
 
-it("the README's task scores a right response 1 where the row's answer is a number, and shows its text", async () => {
-  const [, source] = /```ts\n(\/\/ task.ts.*?)```/s.exec(readFileSync("README.md", "utf8"));
+it("the manual's first task scores a right response 1 where the row's answer is a number, and shows its text", async () => {
+  const [, source] = /```ts title=task.ts\n(.*?)```/s.exec(readFileSync("docs/tasks.md", "utf8"));
   const completions = [RIGHT, RIGHT.replace(">4", ">5")];
   const { samples, messages } = await tried(file("task.ts", source), { completions, withText: true });
   expect(samples).toEqual([
-    { row: 0, reward: 1, rewards: { accuracy: 1 }, completion: RIGHT, thought: "2+2", answer: "4" },
-    expect.objectContaining({ reward: 0, answer: "5" }),
+    { row: 0, reward: 1.1, rewards: { accuracy: 1, brevity: 1 }, completion: RIGHT, thought: "2+2", answer: "4" },
+    expect.objectContaining({ reward: 0.1, answer: "5" }),
   ]);
   expect(messages).toEqual([]);
 });
