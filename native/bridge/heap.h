@@ -3,9 +3,6 @@
 // The heap keeps freed memory, because reusing it is faster than faulting in fresh pages. But a new tensor that fits
 // none of the holes takes fresh pages on top of them, so resident memory can be far above what the live tensors need.
 // This allocator hands the holes' pages back to the system whenever the process comes near its limit.
-//
-// Until then it asks for huge pages, which many systems give only on request. Decoding reads every weight once for
-// each token, and with small pages much of its time goes to finding their addresses.
 #pragma once
 #include <c10/core/CPUAllocator.h>
 
@@ -27,29 +24,20 @@ class TrimmingAllocator final : public c10::Allocator {
   void setLimit(int64_t bytes) {
     limit = bytes;
     untilCheck = 0;
-    hasRoom = true;
-    advisedEnd = nullptr;
   }
 
   c10::DataPtr allocate(size_t bytes) override {
     if ((untilCheck -= bytes) < 0) makeRoom(bytes);
-    c10::DataPtr made = inner->allocate(bytes);
-    if (!hasRoom) return made;
-    if (bytes >= platform::MAPPED_BYTES) platform::adviseHugePages(made.get(), static_cast<char*>(made.get()) + bytes, true);
-    if (char* end = platform::heapEnd(); end != advisedEnd) platform::adviseHugePages(heapStart, advisedEnd = end, true);
-    return made;
+    return inner->allocate(bytes);
   }
 
   c10::DeleterFnPtr raw_deleter() const override { return inner->raw_deleter(); }
   void copy_data(void* to, const void* from, size_t bytes) const override { inner->copy_data(to, from, bytes); }
 
  private:
-  static constexpr int64_t LEAST_BETWEEN_CHECKS = 8 << 20, MOST_BETWEEN_CHECKS = 1 << 30, ROOM_FOR_HUGE_PAGES = 128 << 20;
+  static constexpr int64_t LEAST_BETWEEN_CHECKS = 8 << 20, MOST_BETWEEN_CHECKS = 1 << 30;
   c10::Allocator* const inner = c10::GetCPUAllocator();
   std::atomic<int64_t> limit = INT64_MAX, untilCheck = 0;
-  std::atomic<bool> hasRoom = true;
-  char* const heapStart = platform::heapEnd();
-  std::atomic<char*> advisedEnd = nullptr;
 
   TrimmingAllocator() { c10::SetCPUAllocator(this); }
 
@@ -57,8 +45,6 @@ class TrimmingAllocator final : public c10::Allocator {
   void makeRoom(int64_t bytes) {
     // An operator may allocate two results before it writes either, and a page is resident only once it is written.
     const int64_t room = limit - platform::residentBytes() - 2 * bytes;
-    // Huge pages would fill the holes again, and make more of a tensor resident than has been written.
-    if (room < ROOM_FOR_HUGE_PAGES && hasRoom.exchange(false)) platform::adviseHugePages(heapStart, platform::heapEnd(), false);
     if (room < LEAST_BETWEEN_CHECKS) platform::releaseFreedMemory();
     untilCheck = std::clamp(room / 2, LEAST_BETWEEN_CHECKS, MOST_BETWEEN_CHECKS);
   }

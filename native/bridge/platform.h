@@ -12,38 +12,15 @@
 #include <malloc/malloc.h>
 #else
 #include <malloc.h>
-#include <sys/mman.h>
 #endif
 
 namespace platform {
 
-// An allocation of this size or more may get a mapping of its own, outside the heap.
-constexpr size_t MAPPED_BYTES = 32 << 20;
-
 // Keeps freed activations in the heap: faulting fresh pages in for each one costs as much as using them.
 inline void keepFreedMemory() {
 #ifndef __APPLE__
-  mallopt(M_MMAP_THRESHOLD, MAPPED_BYTES);
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
   mallopt(M_TRIM_THRESHOLD, -1);
-  // A huge page can be had only where the heap already reaches to its end, so the heap grows in large steps.
-  mallopt(M_TOP_PAD, 64 << 20);
-#endif
-}
-
-// Returns the end of the main thread's heap, or null if the system does not tell it.
-inline char* heapEnd() {
-#ifdef __APPLE__
-  return nullptr;
-#else
-  return static_cast<char*>(sbrk(0));
-#endif
-}
-
-// Asks for huge pages, or for small ones, where this memory is first written from now on. The system may refuse.
-inline void adviseHugePages(const void* first, const void* end, bool wanted) {
-#ifndef __APPLE__
-  const uintptr_t page = sysconf(_SC_PAGESIZE), start = (uintptr_t(first) + page - 1) / page * page;
-  if (uintptr_t(end) > start) madvise(reinterpret_cast<void*>(start), uintptr_t(end) - start, wanted ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
 #endif
 }
 
