@@ -74,7 +74,7 @@ type Arms = Record<string, Partial<Job>>;
 const all = (shared: Partial<Job>, arms: Arms): Arms =>
   Object.fromEntries(Object.entries(arms).map(([name, arm]) => [name, { ...shared, ...arm }]));
 
-/** Freed memory stays in glibc's heap, as it does in our engine, and large tensors get huge pages. */
+/** Freed memory stays in glibc's heap, as it does in our engine. Large tensors get huge pages. */
 const FAST_HEAP = {
   GLIBC_TUNABLES: "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=68719476736:glibc.malloc.hugetlb=1",
 };
@@ -84,6 +84,7 @@ function trl(generations: number, microBatch: number, config = {}): Partial<Job>
   return { trainer: "peer", thoughts: generations, answers: 1, microBatch, config, steps: 2, env: FAST_HEAP };
 }
 
+const STATIC_CACHE = { cache_implementation: "static" };
 const TREES: Arms = { t4a4: {}, t4a1: { answers: 1 }, t16a1: { thoughts: 16, answers: 1 } };
 const LARGE = { model: "qwen2.5-3b", promptTokens: 1024, thoughtTokens: 512, steps: 2 };
 /** Attention is nearly all of this model's work, so it shows what a real model's weights would hide. */
@@ -106,20 +107,25 @@ async function calculatorRows(): Promise<Job["rows"]> {
 
 /** Each workload's arms, as changes to the reference job. The others are compared with the first. */
 export const WORKLOADS: Record<string, () => Arms | Promise<Arms>> = {
-  reference: () => ({ t4a4: {}, "trl-16": trl(16, 2), "trl-4": trl(4, 2) }),
+  reference: () => ({
+    t4a4: {},
+    "t4a4-bf16": { options: { dtype: "bfloat16" } },
+    "trl-16": trl(16, 2, STATIC_CACHE),
+    "trl-16-bf16": trl(16, 2, { ...STATIC_CACHE, bf16: true }),
+    "trl-4-bf16": trl(4, 2, { ...STATIC_CACHE, bf16: true }),
+  }),
   shapes: () => TREES,
   /** Finds TRL's fastest setting on a machine. */
   "trl-settings": () => ({
     ...Object.fromEntries([1, 2, 4, 16].map((size) => [`micro-batch-${size}`, trl(16, size)])),
     "default-heap": { ...trl(16, 2), env: {} },
-    "static-cache": trl(16, 2, { cache_implementation: "static" }),
+    "static-cache": trl(16, 2, STATIC_CACHE),
     bf16: trl(16, 2, { bf16: true }),
   }),
   "low-memory": () => ({
     t4a4: { options: { memoryGb: 1.3 } },
     "trl-16": { ...trl(16, 1, { gradient_checkpointing: true }), env: {} },
   }),
-  dtypes: () => ({ float32: {}, bfloat16: { options: { dtype: "bfloat16" } } }),
   quantised: () =>
     all(
       {
@@ -139,7 +145,7 @@ export const WORKLOADS: Record<string, () => Arms | Promise<Arms>> = {
   gsm8k: () =>
     all(
       { model: PRETRAINED, rows: gsm8kRows(), prompts: 8, thoughtTokens: 0, answerTokens: 192, steps: 2 },
-      { t4a1: { answers: 1, options: { think: false } }, "trl-4": trl(4, 2) },
+      { t4a1: { answers: 1, options: { think: false } }, "trl-4-bf16": trl(4, 2, { ...STATIC_CACHE, bf16: true }) },
     ),
   tools: async () =>
     all(
