@@ -69,8 +69,11 @@ export class TreeSupply {
     if (!vllm || settings.maxStaleness === 0) return;
     const period = settings.stepsPerGeneration * settings.numIterations;
     const due = range(settings.maxStaleness + 1, step).filter((first) => first <= steps && (first - 1) % period === 0);
-    for (const order of due.map((first) => this.orderFor(first)))
+    for (const order of due.map((first) => this.orderFor(first))) {
       if (!this.started.has(order)) await stopwatch.time("sample", () => this.start(order, vllm));
+      // This step's trees finish first. Later prompts would hold them up, and then leave the server idle in the update.
+      if (order.step === step) await stopwatch.time("sample", () => must(this.started.get(order)).parts);
+    }
     this.storeOrders();
   }
 

@@ -63,6 +63,18 @@ it("ends a step while the server still has the next one's requests, and withdraw
   expect([versionsOf(options), readdirSync(vllmAdapterFolder)]).toEqual([[0, 0], []]);
 });
 
+it("sends the next step's prompts only once this step's trees are whole", async () => {
+  const mock = await mockVllm();
+  const run = await train(served(mock, { maxSteps: 4 }));
+  const prompts = lines(run.out, "rollouts.jsonl").map(({ tree }) => `${tree.tokens},`);
+  const steps = mock
+    .sentTo("completions")
+    .filter((body) => !isProbe(body))
+    .map(({ prompt }) => prompts.findIndex((tokens) => `${prompt},`.startsWith(tokens)));
+  expect([...new Set(steps)]).toEqual([0, 1, 2, 3]);
+  expect(steps).toEqual(steps.toSorted());
+});
+
 it.each([
   [{ maxStaleness: 2, maxSteps: 5 }, [0, 0, 0, 1, 2], [0, 0, 2, 2, 2]],
   [{ stepsPerGeneration: 2, maxSteps: 6 }, [0, 0, 1, 1, 3, 3], [0, 0, 2, 2, 3, 3]],
