@@ -4,39 +4,27 @@
  */
 import type { ResponseSettings, Settings } from "../../config/schema.js";
 import type { Engine } from "../../engine/runtime/engine.js";
-import { frozenBytes, narrowWeights } from "../../model/hub/model.js";
-import { quantizedTo } from "../../model/hub/quantize.js";
-import { pageSizeFor, pagesInUse } from "../../model/nn/cache.js";
+import { narrowWeights } from "../../model/hub/model.js";
 import type { TargetSequence } from "../../objective/terms.js";
 import type { SamplingLimits } from "../../rollout/demand.js";
-import { demandOfShape, untilFork } from "../../rollout/demand.js";
-import type { Prompts } from "../../rollout/responses.js";
-import type { TreeShape } from "../../rollout/sampler.js";
-import { largestShape, stagesOf, treeSize } from "../../rollout/stages.js";
+import { largestShape } from "../../rollout/stages.js";
 import { must } from "../../util/errors.js";
-import { largest, sum } from "../../util/numbers.js";
-import { type LoraPlan, planLora } from "../lora-plan.js";
+import { largest } from "../../util/numbers.js";
+import { planLora } from "../lora-plan.js";
 import type { BatchLimits, MicroBatch } from "../micro-batches.js";
-import { countOf, dequantizingBytes, Estimates } from "./estimates.js";
-import type { ModelOutline, ModelSizes } from "./outline.js";
-import { type PassSize, sizeAtMost, sizeOf, type Workload } from "./pass-size.js";
-import { type Changes, type Choices, halvings, type Need, refuseIfOver, totalOf } from "./refusal.js";
+import { countOf, Estimates } from "./estimates.js";
+import { allNeeds, frozenBytesUnder, fusedLoraBytes, type Needs, peakOf, type SamplingInputs } from "./needs.js";
+import { sizeOf, type Workload } from "./pass-size.js";
+import { type Changes, type Choices, halvings, refuseIfOver, totalOf } from "./refusal.js";
+import { largestThat, SamplingMemory } from "./sampling-memory.js";
+import { type MemoryInputs, MICRO_BATCH_TOKENS, sampledAtOnce, TrainingMemory } from "./training-memory.js";
 
-/** On a CPU, products of 512 rows run at full speed, and those of 256 nearly so. */
-const ENOUGH_ON_CPU = { enough: 512, enoughBelow: 256 };
-/** The most tokens in a pass, where neither the user nor a GPU's memory gives another number. */
-const MICRO_BATCH_TOKENS = 4096;
 /** A GPU that is short of memory takes the first of these that fits. One that has plenty gains nothing past the most. */
 const PASS_TOKENS_ON_GPU = { fewer: [MICRO_BATCH_TOKENS, 2048, 1024, 512], most: 16384 };
 /** The shares of a GPU's spare memory that a cache may keep between steps, and that passes may take of the rest. */
 const [KEPT_SHARE, PASS_SHARE] = [0.25, 0.9];
-/** A sampler gains no speed from more rows than these, or from more tokens of prompts in a pass. */
-const MOST_ROWS = { cpu: 192, gpu: 1024 };
-const PREFILL_TOKENS = { cpu: 512, gpu: 8192 };
 /** Image features may take half of what the work leaves free, up to this many bytes. */
 const MOST_FEATURE_BYTES = 4e9;
-/** A reward model's pass takes no further conversation once it has this many tokens. */
-const REWARD_PASS_TOKENS = 1024;
 /** A refusal advises no values below these, since a run with less would be of little use. */
 const LEAST_ADVISED = {
   microBatchTokens: 32,
@@ -47,116 +35,6 @@ const LEAST_ADVISED = {
   loraR: 4,
 };
 
-/** Returns the largest whole number up to `most` that fits, or `least` if no larger one does. */
-function largestThat(fits: (count: number) => boolean, least: number, most: number): number {
-  if (least >= most) return least;
-  const middle = Math.ceil((least + most) / 2);
-  return fits(middle) ? largestThat(fits, middle, most) : largestThat(fits, least, middle - 1);
-}
-
-/** The memory of sampling trees of one shape on the longest prompt, with every branch at its limit. */
-class SamplingMemory {
-  /** The tokens of the longest sequence and of the largest tree, each with its prompt. */
-  readonly pathTokens: number;
-  readonly treeTokens: number;
-  private readonly oneTree: { cachedTokens: number; rows: number };
-  /** Of the cache pages that a tree is promised, a CPU spends memory only on those that are written. */
-  private readonly residentTokens: number;
-  /** The cache that a tree takes while its thoughts are sampled. It is less than a whole tree's only where pages are scarce. */
-  private readonly startTokens: number;
-  private readonly kind: "cpu" | "gpu";
-
-  /** `copiedBytes` is the size of the weights that the sampler holds a second time. */
-  constructor(
-    private readonly bytes: Estimates,
-    private readonly prompts: Prompts,
-    settings: ResponseSettings,
-    shape: TreeShape = [],
-    private readonly copiedBytes = 0,
-  ) {
-    const stages = prompts.sections.map((sections) => stagesOf({ sections, agent: prompts.agent }, settings, shape));
-    this.kind = bytes.engine.device === "cpu" ? "cpu" : "gpu";
-    this.pathTokens = prompts.longest + largest(stages.map((each) => treeSize(each).pathTokens));
-    this.treeTokens = prompts.longest + largest(stages.map((each) => treeSize(each).tokens));
-    const pageSize = pageSizeFor(bytes.engine, this.pathTokens);
-    const demands = stages.map((each) => demandOfShape(each, prompts.longest, pageSize));
-    const cachedTokens = pageSize * largest(demands.map(({ pages }) => pages));
-    this.oneTree = { cachedTokens, rows: largest(demands.map(({ rows }) => rows)) };
-    const written = pageSize * (Math.ceil(this.treeTokens / pageSize) + this.oneTree.rows - 1);
-    const onGpu = pagesInUse(bytes.engine, { pages: cachedTokens / pageSize, sequences: this.oneTree.rows });
-    this.residentTokens = this.kind === "cpu" ? Math.min(written, cachedTokens) : pageSize * onGpu;
-    // A CPU prefills too slowly for pre-emption to pay, and with no page table it is rows that take the memory.
-    const startPages = stages.map((each) => demandOfShape(untilFork(each), prompts.longest, pageSize).pages);
-    const preempts = this.kind === "gpu" && bytes.engine.flash !== "stretches";
-    this.startTokens = preempts ? pageSize * largest(startPages) : cachedTokens;
-  }
-
-  /** By default, the cache holds all the trees whole. */
-  limitsOf(trees: number, cachedTokens = trees * this.oneTree.cachedTokens): SamplingLimits {
-    return { cachedTokens, rows: trees * this.oneTree.rows, prefillTokens: PREFILL_TOKENS[this.kind] };
-  }
-
-  bytesOf(limits: SamplingLimits): number {
-    const cachedTokens = (limits.cachedTokens * this.residentTokens) / this.oneTree.cachedTokens;
-    return (
-      cachedTokens * this.bytes.cacheState("token") +
-      this.bytes.sampling({ ...limits, cachedTokens }, this.pathTokens) +
-      this.bytes.tower(this.prompts.largestView, "frozen") +
-      this.copiedBytes
-    );
-  }
-
-  /** Returns limits for as many trees as can start in `spare` bytes, from 1 to `most`, and as much cache as then fits. */
-  limitsWithin(spare: number, most = Infinity): SamplingLimits {
-    const { cachedTokens: whole, rows } = this.oneTree;
-    const leastFor = (trees: number): number => Math.max(whole, trees * this.startTokens);
-    const fits = (trees: number, tokens: number): boolean => this.bytesOf(this.limitsOf(trees, tokens)) <= spare;
-    const mostTrees = Math.min(most, Math.floor(MOST_ROWS[this.kind] / rows));
-    const trees = largestThat((count) => fits(count, leastFor(count)), 1, mostTrees);
-    return this.limitsOf(
-      trees,
-      largestThat((tokens) => fits(trees, tokens), leastFor(trees), trees * whole),
-    );
-  }
-
-  get need(): Need {
-    return { bytes: this.bytesOf(this.limitsOf(1)), what: "sampling from one prompt" };
-  }
-}
-
-export interface SamplingInputs {
-  settings: ResponseSettings;
-  stored: ModelSizes & Pick<ModelOutline, "adapter">;
-  prompts: Prompts;
-  /** The frozen models that stay loaded beside this one, such as reward models. */
-  otherModels: readonly ModelSizes[];
-  /** Names the settings that a refusal may advise to change. By default it may advise any. */
-  mayAdvise?(key: string): boolean;
-}
-
-/** What stays in memory for the whole run, and the kinds of work that take turns in the rest. */
-interface Needs {
-  held: Need[];
-  passing: Need[];
-}
-
-function bytesToHold(engine: Engine, { files, weights }: ModelSizes): number {
-  // Weights that are held in bf16 under fp32 arithmetic are widened a block at a time.
-  const widened = (4 * countOf(narrowWeights(engine, weights))) / files.architecture.blocks.length;
-  return frozenBytes(engine, weights) + dequantizingBytes(engine, weights.values()) + widened;
-}
-
-/** Returns a function that gives the bytes of the frozen weights, under changes that may quantise them. */
-function frozenBytesUnder(engine: Engine, model: ModelSizes): (changes: Changes) => number {
-  // A mixture of experts has tens of thousands of weights, and a search for advice asks hundreds of times.
-  const known = new Map<number | undefined, number>();
-  return ({ loadIn4bit, loadIn8bit }) => {
-    const bits = loadIn4bit ? 4 : loadIn8bit ? 8 : undefined;
-    if (!known.has(bits)) known.set(bits, bytesToHold(engine, { ...model, weights: quantizedTo(bits, model.weights) }));
-    return must(known.get(bits));
-  };
-}
-
 /** The ways to hold a model's frozen weights in fewer bits. */
 function fewerBits({ stored: { files }, settings }: SamplingInputs): Choices {
   if (
@@ -166,27 +44,6 @@ function fewerBits({ stored: { files }, settings }: SamplingInputs): Choices {
   )
     return [];
   return files.loadInBits ? [{ loadIn8bit: false, loadIn4bit: true }] : [{ loadIn8bit: true }, { loadIn4bit: true }];
-}
-
-/** A GPU's fast paths are proven for each architecture when its model is loaded, so another model's plan cannot count on them. */
-const withoutFastPaths = (engine: Engine): Engine => ({ ...engine, flash: undefined });
-
-/** Adds the process's own size and the other models, which read sequences of up to `pathTokens`, to a model's needs. */
-function allNeeds(bytes: Estimates, { otherModels }: SamplingInputs, own: Needs, pathTokens: number): Needs {
-  const plain = withoutFastPaths(bytes.engine);
-  const passes = otherModels.map(({ files }) => ({
-    bytes: new Estimates(plain, files.architecture).forward(REWARD_PASS_TOKENS + pathTokens, pathTokens),
-    what: "a reward model's pass",
-  }));
-  const weights = { bytes: sum(otherModels.map((model) => bytesToHold(plain, model))), what: "reward models" };
-  return {
-    held: [...own.held, weights, { bytes: bytes.runtime, what: "the process itself" }],
-    passing: [...own.passing, ...passes],
-  };
-}
-
-function peakOf({ held, passing }: Needs): Need[] {
-  return [...held, passing.reduce((most, need) => (need.bytes > most.bytes ? need : most))];
 }
 
 const advisable = ({ mayAdvise = () => true }: SamplingInputs, choices: Choices): Choices =>
@@ -214,16 +71,6 @@ export function planSampling(engine: Engine, inputs: SamplingInputs): SamplingLi
   return needs.sampling.limitsWithin(engine.memoryBudget - totalOf(needs.held));
 }
 
-/** A sampler on stock operators holds the adapter once more, with zeros between its layers: this many bytes a parameter. */
-const fusedLoraBytes = ({ kernels }: Engine): number => (kernels ? 0 : 6);
-
-export interface MemoryInputs extends SamplingInputs {
-  settings: Settings<"sft">;
-  lora: LoraPlan | undefined;
-  teacher?: SamplingInputs["stored"];
-  evalSets: readonly { prompts: Prompts }[];
-}
-
 export interface MemoryPlan {
   /** The sampler's limits for the trees of a step, and for the single responses of an evaluation. */
   sampling: SamplingLimits;
@@ -237,106 +84,6 @@ export interface MemoryPlan {
   recomputes(batch: MicroBatch<TargetSequence>): boolean;
   recomputesTower(tokens: number): boolean;
   estimate: { weights: number; peak: number; budget: number; recompute: boolean };
-}
-
-const sampledAtOnce = (settings: Settings<"sft"> & { stepsPerGeneration?: number }): number =>
-  settings.promptsPerStep * (settings.stepsPerGeneration ?? 1);
-
-/** The memory of a training run under one choice of settings, whatever the budget. */
-class TrainingMemory {
-  readonly weights: number;
-  readonly microBatch: BatchLimits;
-  readonly worstPass: PassSize;
-  readonly trees: SamplingMemory | undefined;
-  readonly evaluations: { rows: number; sampling: SamplingMemory }[];
-  readonly tower: number;
-  readonly needs: Needs;
-  /** The size of the trained weights in the type of the arithmetic, when every weight is trained. */
-  readonly copiedBytes: number;
-  /** What the largest step has to train on. */
-  readonly step: Workload;
-
-  /** `model` holds the number of the model's parameters, and their size when frozen. */
-  constructor(
-    private readonly bytes: Estimates,
-    private readonly model: { parameters: number; frozenBytes: number; isNarrow: boolean },
-    private readonly inputs: MemoryInputs,
-    workload: Workload,
-  ) {
-    const { engine } = bytes;
-    const { settings, lora, prompts } = inputs;
-    // A trained parameter takes 16 bytes with its gradient and two moments. A starting adapter also has a frozen copy.
-    const trained = lora
-      ? lora.parameters * (16 + (lora.continues ? 4 : 0) + fusedLoraBytes(engine))
-      : model.parameters * 16;
-    this.weights = trained + (lora || workload.needsReference ? model.frozenBytes : 0);
-    this.copiedBytes = lora || engine.kernels ? 0 : model.parameters * bytes.itemBytes;
-    const sampling = (of: Prompts, shape?: TreeShape): SamplingMemory =>
-      new SamplingMemory(bytes, of, settings, shape, this.copiedBytes);
-    this.trees = workload.shape && sampling(prompts, workload.shape);
-    this.evaluations = inputs.evalSets.map((set) => ({ rows: set.prompts.count, sampling: sampling(set.prompts) }));
-
-    const most = settings.microBatchTokens ?? MICRO_BATCH_TOKENS;
-    const { pathTokens, treeTokens } = this.trees ?? workload;
-    this.step = { ...workload, pathTokens, treeTokens };
-    this.microBatch = { most, ...(engine.device === "cpu" ? ENOUGH_ON_CPU : { enough: most }) };
-    this.worstPass = sizeAtMost(engine, this.step, prompts.longest, settings.promptsPerStep, this.microBatch);
-    this.tower = bytes.tower(prompts.largestView, settings.trainVisionTower ? "recomputed" : "frozen");
-
-    const samplings = [this.trees ?? [], this.evaluations.map((set) => set.sampling)].flat();
-    const passTokens = Math.max(this.worstPass.tokens, Math.min(most, this.worstPass.recomputed));
-    const imageTokens = prompts.largestView > 0 ? sampledAtOnce(settings) * prompts.longest : 0;
-    const held = [
-      { bytes: this.weights, what: "the weights and the optimizer" },
-      { bytes: bytes.features(imageTokens), what: "a step's images" },
-    ];
-    const passing = [
-      { bytes: this.pass(this.worstPass, true), what: `a pass over ${passTokens} tokens` },
-      { bytes: this.tower, what: "the vision tower" },
-      ...samplings.map(({ need }) => need),
-      ...this.otherPasses(this.worstPass),
-    ];
-    if (inputs.teacher) {
-      const adapter = 4 * countOf(inputs.teacher.adapter?.tensors.values() ?? []);
-      held.push({ bytes: bytesToHold(withoutFastPaths(engine), inputs.teacher) + adapter, what: "the teacher" });
-    }
-    const longest = largest([pathTokens, ...samplings.map((each) => each.pathTokens)]);
-    this.needs = allNeeds(bytes, inputs, { held, passing }, longest);
-  }
-
-  /** The passes with no gradient that run on the same micro-batches. */
-  private otherPasses(size: PassSize): Need[] {
-    const { settings, lora, teacher } = this.inputs;
-    const needs: Need[] = [];
-    if (settings.learningRate === "auto") {
-      // The trained weights are copied while an update is tried out.
-      const copy = 4 * (lora?.parameters ?? this.model.parameters);
-      needs.push({ bytes: copy + this.pass(size, true), what: "trying an update" });
-    }
-    if (teacher) {
-      const bytes = new Estimates(withoutFastPaths(this.bytes.engine), teacher.files.architecture);
-      needs.push({ bytes: bytes.pass(size, this.microBatch.most, 1, true), what: "the teacher's pass" });
-    }
-    return needs;
-  }
-
-  /** Returns the bytes of passes over this many tokens at once, with none recomputed. No sequence may be longer. */
-  storing(tokens: number): number {
-    const { settings, prompts } = this.inputs;
-    const step = { ...this.step, treeTokens: Math.min(tokens, this.step.treeTokens) };
-    const limits = { most: tokens, enough: tokens };
-    const size = sizeAtMost(this.bytes.engine, step, prompts.longest, settings.promptsPerStep, limits);
-    return largest([this.pass(size, false), ...this.otherPasses(size).map((need) => need.bytes)]);
-  }
-
-  pass(size: PassSize, recompute: boolean): number {
-    const { bytes, inputs } = this;
-    // Autograd would save the widened copy of each weight, and there is no room for those.
-    if (this.model.isNarrow && !recompute) return Infinity;
-    // In bf16, autograd saves the cast copy of each trained weight.
-    const casts = recompute || bytes.itemBytes === 4 ? 0 : this.copiedBytes;
-    return casts + bytes.pass(size, this.microBatch.most, inputs.lora?.rank ?? 0, recompute);
-  }
 }
 
 /** Refuses a run that is over the budget, having searched the settings for values with which it would fit. */
