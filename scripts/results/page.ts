@@ -36,6 +36,7 @@ export function resultFiles(): Record<string, string> {
   const withAuto = Object.entries(studies).filter(([task]) => task !== "manipulation");
   const tables: Record<string, string[][]> = {
     ...Object.fromEntries(Object.entries(studies).map(([task, study]) => [task, study.table()])),
+    rates: new Study(must(readRecord<StudyRecord>("rate-quickstart"))).table(),
     auto: [
       ["task", "best fixed shape", "`auto` − that", "standard error", "within it, or above"],
       ...withAuto.map(([task, study]) => [task, ...study.autoAgainstBest()]),
