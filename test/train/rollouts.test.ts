@@ -58,7 +58,9 @@ it("logs no reward, and learns nothing, while every reward abstains", async () =
 
 it("trains on a tree that lags by one update as it does on a rollout that it uses again", async () => {
   const secondStep = async (numIterations, lags) => {
-    const training = await trainingOf("train", smallRun({ numIterations, learningRate: 0.02, temperature: 0.8 }));
+    // A reused rollout's KL term is TRL's, which is weighted by the ratio only under this setting.
+    const changes = { numIterations, learningRate: 0.02, temperature: 0.8, useBiasCorrectionKl: true };
+    const training = await trainingOf("train", smallRun(changes));
     using model = await trainableModelOf(training);
     let first = null;
     const sample = async (...given) => {
