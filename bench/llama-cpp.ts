@@ -3,7 +3,7 @@ import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { existsSync } from "node:fs";
 import { join } from "node:path";
-import OpenAI from "openai";
+import type OpenAI from "openai";
 import pRetry from "p-retry";
 import { range, sum } from "../dist/util/numbers.js";
 import { FOLDER, output, printHeader, printRow, runJob, typicalStep } from "./processes.js";
@@ -66,6 +66,8 @@ const LOADS = [
 
 /** Starts a server that prints its address, and settles once it answers. */
 async function start([command = "", ...args]: string[]): Promise<{ client: OpenAI } & AsyncDisposable> {
+  // The bundle for a GPU machine runs the other workloads, and has no such package.
+  const { default: OpenAI } = await import("openai");
   const server = spawn(command, [...args, "--port", "0"], { stdio: ["ignore", "pipe", "pipe"] });
   const ended = once(server, "exit");
   let log = "";

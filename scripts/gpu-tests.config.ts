@@ -1,4 +1,5 @@
-/** Vitest's settings for `npm run gpu`. Its tests use no ranks, so nothing waits for the collectives to compile. */
+/** Vitest's settings for `npm run gpu`. Only the test of NCCL waits for the collectives to compile. */
+import { availableParallelism } from "node:os";
 import { defineConfig } from "vitest/config";
 import type { Reporter } from "vitest/node";
 import usual from "../vitest.config.js";
@@ -12,4 +13,7 @@ const failuresAtOnce: Reporter = {
 };
 
 const { projects: _, globalSetup: __, ...shared } = usual.test ?? {};
-export default defineConfig({ ...usual, test: { ...shared, reporters: ["verbose", failuresAtOnce] } });
+export default defineConfig({
+  ...usual,
+  test: { ...shared, maxWorkers: availableParallelism(), reporters: ["default", failuresAtOnce] },
+});

@@ -33,9 +33,9 @@ const env = {
   HF_HUB_OFFLINE: "1",
 };
 
-const tests = (...names: string[]): string[] => [
+const tests = (...filters: string[]): string[] => [
   ...["node_modules/.bin/vitest", "run", "--config", "scripts/gpu-tests.config.ts"],
-  ...names.map((name) => `test/${name}.test.ts`),
+  ...filters.map((filter) => `test/${filter}`),
 ];
 /**
  * Each stage may take its share of the time that is left. The first stage also compiles the engine. The tests that use the
@@ -43,11 +43,11 @@ const tests = (...names: string[]): string[] => [
  */
 const STAGES = [
   { name: "doctor", share: 0.4, command: [process.execPath, "dist/cli/main.js", "doctor", "--device", device] },
-  { name: "training tests", share: 0.35, command: tests("engine/gpu/device.slow") },
+  { name: "training tests", share: 0.35, command: tests("engine/device/") },
   {
     name: "parity tests",
     share: 0.25,
-    command: tests("model/parity", "rollout/local-sampler", "model/nn/adamw", "objective/loss"),
+    command: tests("model/parity", "rollout/local-sampler", "model/nn/adamw", "model/nn/quantized", "objective/loss"),
   },
   {
     name: "benchmark",
