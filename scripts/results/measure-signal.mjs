@@ -11,7 +11,7 @@ import { arithmetic } from "../../dist/tasks/math/arithmetic.js";
 import { Grpo } from "../../dist/train/grpo.js";
 
 const [arm, seed] = [process.argv[2], Number(process.argv[3])];
-const [SECONDS, ROWS, SCREEN, KEPT] = [60, 40, 4, 8];
+const [SECONDS, ROWS, SCREEN, KEPT] = [110, 40, 4, 8];
 const isFlat = ({ tree }) => leaves(tree).every((leaf) => leaf.advantage === 0);
 const { generate, order } = Grpo.prototype;
 
