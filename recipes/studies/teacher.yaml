@@ -11,5 +11,13 @@ seeds: [1, 2, 3]
 
 arms:
   GRPO: { thoughts: auto, answers: auto, temperature: 0.8, max_steps: 20, eval_steps: 10 }
-  teacher: { thoughts: auto, answers: auto, temperature: 0.8, max_steps: 10, eval_steps: 5, teacher: runs/studies/teacher-360m }
+  teacher:
+    {
+      thoughts: auto,
+      answers: auto,
+      temperature: 0.8,
+      max_steps: 10,
+      eval_steps: 5,
+      teacher: runs/studies/teacher-360m,
+    }
   sft: { command: sft, predictions: runs/studies/teacher-360m.jsonl, max_steps: 60, eval_steps: 30 }

@@ -8,12 +8,14 @@ import { must } from "../../dist/util/errors.js";
 import { markdownTable } from "../markdown.js";
 import { claimsTable } from "./claims.js";
 import { gradientsChart, gradientsTable } from "./gradients.js";
+import { ratesTable, timesTable } from "./rates.js";
 import { type GradientsRecord, readRecord, type StudyRecord, type ValuesRecord } from "./records.js";
 import { atEnd, Study } from "./study.js";
 import { theorem } from "./theorem.js";
 
 const PAGE = "docs/results.md";
 const TASKS = ["quickstart", "products", "svamp", "manipulation"];
+const RATE_TASKS = ["quickstart", "calculator", "bfcl", "signs"];
 const SHAPES = ["T4A1", "T16A1", "T4A4", "auto"];
 const WEIGHT_AND_BRANCHING = [
   ["The weight, with one answer", "MA-M1", "T4A1"],
@@ -33,10 +35,13 @@ export function resultFiles(): Record<string, string> {
   const studies = byTask("", (record: StudyRecord) => new Study(record));
   const gradients = byTask("-gradients", (record: GradientsRecord) => record);
   const values = theorem(must(readRecord<ValuesRecord>("svamp-values")));
+  const studyOf = (name: string): Study => new Study(must(readRecord<StudyRecord>(name)));
+  const rates = Object.fromEntries(RATE_TASKS.map((task) => [task, studyOf(`rate-${task}`)]));
   const withAuto = Object.entries(studies).filter(([task]) => task !== "manipulation");
   const tables: Record<string, string[][]> = {
     ...Object.fromEntries(Object.entries(studies).map(([task, study]) => [task, study.table()])),
-    rates: new Study(must(readRecord<StudyRecord>("rate-quickstart"))).table(),
+    rates: ratesTable(rates),
+    times: timesTable(rates),
     auto: [
       ["task", "best fixed shape", "`auto` − that", "standard error", "within it, or above"],
       ...withAuto.map(([task, study]) => [task, ...study.autoAgainstBest()]),

@@ -29,6 +29,22 @@ export class Study {
     return Object.values(this.record[arm] ?? {}).map(figure);
   }
 
+  get arms(): string[] {
+    return Object.keys(this.record);
+  }
+
+  mean(arm: string, figure: Figure): number {
+    return mean(this.over(arm, figure));
+  }
+
+  /** The seconds and the score at each evaluation, as means over the seeds. */
+  curve(arm: string): { x: number[]; y: number[] } {
+    const runs = Object.values(must(this.record[arm]));
+    const column = (part: 1 | 2): number[] =>
+      must(runs[0]).scores.map((_, at) => mean(runs.map(({ scores }) => must(scores[at])[part])));
+    return { x: column(1), y: column(2) };
+  }
+
   /** Gives the contrast for each seed that both arms ran. */
   paired(arm: string, other: string, contrast: (run: RunRecord, against: RunRecord) => number): number[] {
     return Object.entries(this.record[arm] ?? {}).flatMap(([seed, run]) => {
@@ -43,21 +59,21 @@ export class Study {
 
   /** Finds the fixed shape, such as T4A4, with the best mean at equal time, and says how far `auto` is from it. */
   autoAgainstBest(): string[] {
-    const scoreOf = (arm: string): number => mean(this.over(arm, this.atEqualTime));
-    const shapes = Object.keys(this.record).filter((arm) => /^T\d+A\d+$/.test(arm));
+    const scoreOf = (arm: string): number => this.mean(arm, this.atEqualTime);
+    const shapes = this.arms.filter((arm) => /^T\d+A\d+$/.test(arm));
     const best = must(shapes.sort((a, b) => scoreOf(b) - scoreOf(a))[0]);
     const leads = this.lead("auto", best, this.atEqualTime);
     const error = deviation(leads) / Math.sqrt(leads.length);
     return [best, signed(mean(leads)), fixed(error), mean(leads) >= -error ? "yes" : "no"];
   }
 
-  table(arms = Object.keys(this.record)): string[][] {
+  table(arms = this.arms): string[][] {
     const [first] = Object.values(must(this.record[must(arms[0])]));
     const [steps] = must(first?.scores.at(-1));
     return [
       ["arm", "K × M", "seconds a step", "at step 0", `at step ${steps}`, `at ${fixed(this.equalTime, 0)} s`],
       ...arms.map((arm) => {
-        const usual = (figure: Figure): number => mean(this.over(arm, figure));
+        const usual = (figure: Figure): number => this.mean(arm, figure);
         const shape = [usual((run) => run.thoughts), usual((run) => run.answers)].map((size) => +size.toFixed(1));
         const scores = [atEnd, this.atEqualTime].map((score) => cell(estimate(this.over(arm, score))));
         return [arm, shape.join(" × "), fixed(usual(seconds) / steps, 2), fixed(usual(atStart)), ...scores];
@@ -66,12 +82,7 @@ export class Study {
   }
 
   chart(title: string, arms: readonly string[]): Chart {
-    const lines = arms.map((arm, i) => {
-      const runs = Object.values(must(this.record[arm]));
-      const column = (part: 1 | 2): number[] =>
-        must(runs[0]).scores.map((_, at) => mean(runs.map(({ scores }) => must(scores[at])[part])));
-      return { name: arm, colour: colourOf(i), x: column(1), y: column(2) };
-    });
+    const lines = arms.map((arm, i) => ({ name: arm, colour: colourOf(i), ...this.curve(arm) }));
     const [low, high] = [Math.min, Math.max].map((end) => end(...lines.flatMap(({ y }) => y))) as [number, number];
     const margin = 0.08 * (high - low);
     const note = "Held-out accuracy, as means over seeds.";

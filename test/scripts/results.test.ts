@@ -4,6 +4,7 @@ import { expect, it } from "vitest";
 import { claimsTable } from "../../scripts/results/claims.js";
 import { measured } from "../../scripts/results/gradients.js";
 import { resultFiles } from "../../scripts/results/page.js";
+import { ratesTable, timesTable } from "../../scripts/results/rates.js";
 import { Study } from "../../scripts/results/study.js";
 import { errorsAt } from "../../scripts/results/theorem.js";
 
@@ -42,6 +43,20 @@ it("holds auto against the shape that is best at equal time, not at equal steps"
   const against = (ends) => new Study({ ...arms, auto: arm(ends) }).autoAgainstBest();
   expect(against([0.27, 0.41, 0.5])).toEqual(["T4A1", "-0.007", "0.012", "yes"]);
   expect(against([0.27, 0.39, 0.5])).toEqual(["T4A1", "-0.013", "0.009", "no"]);
+});
+
+it("holds a run with no rate against the best fixed rate's gain", () => {
+  const study = { "no-rate": arm([0.4, 0.5, 0.6]), "rate-1": arm([0.9, 0, 0]), "rate-3": arm([0.5, 0.6, 0.7]) };
+  const row = ["toy", "20.0", "50.0", "1: 30.0; 3: 60.0", "-10.0 ± 0.0", "75%"];
+  expect(ratesTable({ toy: new Study(study) })[1]).toEqual(row);
+});
+
+it("finds when a run with no rate passes tuned GRPO's final score, or that it never does", () => {
+  const against = (ends, more) =>
+    timesTable({ toy: new Study({ "no-rate": arm([0.5, 0.7]), T16A1: arm(ends, 30), ...more }) })[1].slice(1);
+  expect(against([0.4, 0.6])).toEqual(["50.0", "30", "15", "0.50"]);
+  expect(against([0.7, 0.7])).toEqual(["70.0", "30", "not in 20", "-"]);
+  expect(against([0.7, 0.7], { "no-rate-longer": arm([0.8, 0.8], 54) })).toEqual(["70.0", "30", "45", "1.50"]);
 });
 
 it("takes signal over noise apart from a gradient's length", () => {
