@@ -2,6 +2,8 @@
  * Three ways to spend a step where there is signal, beside none, after the same seconds of training.
  *
  *     node scripts/results/measure-signal.mjs plain|screen|retire|pods SEED
+ *
+ * It prints one run's entry for results/signal.json. Each way is patched into the step here, and is not in the product.
  */
 import { rmSync } from "node:fs";
 import { evaluate, train } from "../../dist/index.js";

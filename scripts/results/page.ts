@@ -10,6 +10,7 @@ import { claimsTable } from "./claims.js";
 import { gradientsChart, gradientsTable } from "./gradients.js";
 import { ratesTable, timesTable } from "./rates.js";
 import { type GradientsRecord, readRecord, type StudyRecord, type ValuesRecord } from "./records.js";
+import { type SignalRecord, signalTable } from "./signal.js";
 import { atEnd, Study } from "./study.js";
 import { theorem } from "./theorem.js";
 
@@ -42,6 +43,8 @@ export function resultFiles(): Record<string, string> {
     ...Object.fromEntries(Object.entries(studies).map(([task, study]) => [task, study.table()])),
     rates: ratesTable(rates),
     times: timesTable(rates),
+    signal: signalTable(must(readRecord<SignalRecord>("signal"))),
+    teacher: studyOf("teacher").timeTable(),
     auto: [
       ["task", "best fixed shape", "`auto` − that", "standard error", "within it, or above"],
       ...withAuto.map(([task, study]) => [task, ...study.autoAgainstBest()]),

@@ -81,6 +81,15 @@ export class Study {
     ];
   }
 
+  /** The table for arms whose steps cannot be compared. */
+  timeTable(): string[][] {
+    const rows = this.arms.map((arm) => {
+      const scores = [this.atEqualTime, atEnd].map((score) => cell(estimate(this.over(arm, score))));
+      return [arm, ...scores, fixed(this.mean(arm, seconds), 0)];
+    });
+    return [["arm", `at ${fixed(this.equalTime, 0)} s`, "at its end", "seconds to its end"], ...rows];
+  }
+
   chart(title: string, arms: readonly string[]): Chart {
     const lines = arms.map((arm, i) => ({ name: arm, colour: colourOf(i), ...this.curve(arm) }));
     const [low, high] = [Math.min, Math.max].map((end) => end(...lines.flatMap(({ y }) => y))) as [number, number];
