@@ -4,11 +4,11 @@ import { join } from "node:path";
 import { describe, expect, it, vi } from "vitest";
 import { evaluate, exportModel, generate, loadModel, train } from "../../src/index.js";
 import { ALL_TEXT_FAMILIES, ALL_VISION_FAMILIES, fixture, json, scratch, storedFloats } from "../support/files.js";
-import { gradientOf, oneStep } from "../support/gpu.js";
+import { oneStep } from "../support/gpu.js";
 import { largestGap, load, relativeError, sequenceLogProbs } from "../support/models.js";
 import { quantizedModel } from "../support/quantized.js";
 import { start } from "../support/ranks.js";
-import { contentOf, familyRun, smallCommand, smallRun } from "../support/runs.js";
+import { contentOf, familyRun, gradientOf, smallCommand, smallRun } from "../support/runs.js";
 import { standIn } from "../support/stand-in.js";
 
 vi.mock("../../src/engine/runtime/cuda.js", async () => {

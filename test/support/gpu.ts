@@ -1,10 +1,8 @@
 /** Importing this puts the stand-in around the bridge. For commands to find it, a test file also mocks src/engine/runtime/cuda.js. */
-import { join } from "node:path";
 import { beforeEach } from "vitest";
 import { startEngine } from "../../src/engine/runtime/engine.js";
 import { findLibtorch } from "../../src/engine/runtime/libtorch.js";
 import { silent } from "../../src/util/events.js";
-import { storedFloats } from "./files.js";
 import { installStandIn, standIn, standInGraphs } from "./stand-in.js";
 
 process.env.LIBTORCH = (await findLibtorch(false, silent)).folder;
@@ -20,9 +18,4 @@ export const GPU_ENGINES = [
   ["flash attention with stretches", { ...plain, flash: "stretches", graphs: standInGraphs }],
 ];
 
-/** After one step, Adam's first moment is a tenth of the gradient. */
-export const gradientOf = ({ checkpoint }) =>
-  Object.entries(storedFloats(join(checkpoint, "optimizer.safetensors"))).flatMap(([name, values]) =>
-    name.endsWith("exp_avg") ? values : [],
-  );
 export const oneStep = { maxSteps: 1, maxGradNorm: 0, loraR: 2 };

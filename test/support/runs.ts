@@ -3,7 +3,7 @@ import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { keyedUniform } from "../../src/util/random.js";
 import letters from "../fixtures/letters.mjs";
-import { ALL_VISION_FAMILIES, dataFile, file, fixture, lines, scratch } from "./files.js";
+import { ALL_VISION_FAMILIES, dataFile, file, fixture, lines, scratch, storedFloats } from "./files.js";
 
 export const ROWS = ["hello", "The sum is 12.", "a", "he llo user", "What is 2 + 2?"].map((question) => ({
   question,
@@ -46,6 +46,15 @@ export function collector() {
   const messages = [];
   return { messages, onProgress: (event) => "message" in event && messages.push(event.message) };
 }
+
+/** After one step, Adam's first moment is a tenth of the gradient. */
+export const gradientOf = ({ checkpoint }) =>
+  Object.entries(storedFloats(join(checkpoint, "optimizer.safetensors"))).flatMap(([name, values]) =>
+    name.endsWith("exp_avg") ? values : [],
+  );
+
+export const gapsOf = ({ out }) =>
+  lines(out, "metrics.jsonl").map((line) => line["sampling/sampling_logp_difference/mean"]);
 
 /** The last checkpoint's tensors and the logs, without their timings. */
 export function contentOf({ out, checkpoint }) {

@@ -1,24 +1,14 @@
 /** Whole runs on the device that GRPO_MA_TEST_DEVICE names, against the CPU. `npm run gpu` sets it. */
-import { join } from "node:path";
 import { describe, expect, it } from "vitest";
 import { evaluate, sft, train } from "../../../src/index.js";
-import { lines, storedFloats } from "../../support/files.js";
+import { lines } from "../../support/files.js";
 import { device, relativeError } from "../../support/models.js";
-import { collector, FOR_SFT, familyRun } from "../../support/runs.js";
+import { collector, FOR_SFT, familyRun, gradientOf } from "../../support/runs.js";
 
 export const onDevice = describe.runIf(process.env.GRPO_MA_TEST_DEVICE);
 export const ONE_STEP = { maxSteps: 1, maxGradNorm: 0, loraR: 2 };
 export const IN_BF16 = { device, dtype: "bfloat16" };
 export const IN_FP32 = { device, dtype: "float32" };
-
-/** After one step, Adam's first moment is a tenth of the gradient. */
-export const gradientOf = ({ checkpoint }) =>
-  Object.entries(storedFloats(join(checkpoint, "optimizer.safetensors"))).flatMap(([name, values]) =>
-    name.endsWith("exp_avg") ? values : [],
-  );
-
-export const gapsOf = ({ out }) =>
-  lines(out, "metrics.jsonl").map((line) => line["sampling/sampling_logp_difference/mean"]);
 
 export function expectNoPathGaveWay({ messages }) {
   expect(messages.filter((message) => /without (fp32|flash|CUDA)|of memory/.test(message))).toEqual([]);

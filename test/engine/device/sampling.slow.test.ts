@@ -3,8 +3,8 @@ import { generate, serve, train } from "../../../src/index.js";
 import { range } from "../../../src/util/numbers.js";
 import { fixture } from "../../support/files.js";
 import { device } from "../../support/models.js";
-import { collector, familyRun, smallRun } from "../../support/runs.js";
-import { expectNoPathGaveWay, gapsOf, IN_BF16, IN_FP32, onDevice } from "./runs.js";
+import { collector, familyRun, gapsOf, smallRun } from "../../support/runs.js";
+import { expectNoPathGaveWay, IN_BF16, IN_FP32, onDevice } from "./runs.js";
 
 onDevice(`the sampler on ${device}`, () => {
   // Eight thoughts fork into 48 answers, so the batch passes from one bucket of rows into others.

@@ -2,9 +2,9 @@ import { expect, it } from "vitest";
 import { train } from "../../../src/index.js";
 import { fixture, lines } from "../../support/files.js";
 import { device, relativeError } from "../../support/models.js";
-import { collector, smallRun } from "../../support/runs.js";
+import { collector, gapsOf, gradientOf, smallRun } from "../../support/runs.js";
 import { expectRewardToRise } from "../../train/learning.js";
-import { expectNoPathGaveWay, gapsOf, gradientOf, IN_BF16, IN_FP32, ONE_STEP, onDevice } from "./runs.js";
+import { expectNoPathGaveWay, IN_BF16, IN_FP32, ONE_STEP, onDevice } from "./runs.js";
 
 onDevice(`training on ${device}`, () => {
   it("raises the reward in bf16", () => expectRewardToRise(IN_BF16));

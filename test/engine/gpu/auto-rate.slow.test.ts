@@ -1,9 +1,9 @@
 import { expect, it, vi } from "vitest";
 import { sft, train } from "../../../src/index.js";
 import { ALL_TEXT_FAMILIES, ALL_VISION_FAMILIES, lines } from "../../support/files.js";
-import { gradientOf } from "../../support/gpu.js";
+import "../../support/gpu.js";
 import { relativeError } from "../../support/models.js";
-import { contentOf, FOR_SFT, familyRun } from "../../support/runs.js";
+import { contentOf, FOR_SFT, familyRun, gradientOf } from "../../support/runs.js";
 
 vi.mock("../../../src/engine/runtime/cuda.js", async () => {
   const { standInGraphs } = await import("../../support/stand-in.js");

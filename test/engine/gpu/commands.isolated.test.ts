@@ -4,9 +4,9 @@ import { bridge } from "../../../src/engine/tensor/bridge.js";
 import { inspect, train } from "../../../src/index.js";
 import { silent } from "../../../src/util/events.js";
 import { dataFile, lines } from "../../support/files.js";
-import { gradientOf, oneStep } from "../../support/gpu.js";
+import { oneStep } from "../../support/gpu.js";
 import { largestGap, relativeError } from "../../support/models.js";
-import { collector, ROWS, smallRun } from "../../support/runs.js";
+import { collector, gradientOf, ROWS, smallRun } from "../../support/runs.js";
 import { standIn } from "../../support/stand-in.js";
 
 vi.mock("../../../src/engine/runtime/cuda.js", async () => {

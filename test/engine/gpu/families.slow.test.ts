@@ -1,9 +1,9 @@
 import { beforeEach, describe, expect, it, vi } from "vitest";
 import { evaluate, sft, train } from "../../../src/index.js";
 import { ALL_TEXT_FAMILIES, ALL_VISION_FAMILIES, FAMILIES, SLOW_TEXT_FAMILIES, scratch } from "../../support/files.js";
-import { gradientOf, oneStep } from "../../support/gpu.js";
+import { oneStep } from "../../support/gpu.js";
 import { relativeError } from "../../support/models.js";
-import { collector, contentOf, familyRun } from "../../support/runs.js";
+import { collector, contentOf, familyRun, gradientOf } from "../../support/runs.js";
 import { standIn } from "../../support/stand-in.js";
 
 vi.mock("../../../src/engine/runtime/cuda.js", async () => {

@@ -7,16 +7,13 @@ import { withProvenPaths } from "../../../src/policy/fast-paths.js";
 import { silent } from "../../../src/util/events.js";
 import { fixture, lines } from "../../support/files.js";
 import "../../support/gpu.js";
-import { cli, collector, smallRun } from "../../support/runs.js";
+import { cli, collector, gapsOf, smallRun } from "../../support/runs.js";
 import { standIn } from "../../support/stand-in.js";
 
 vi.mock("../../../src/engine/runtime/cuda.js", async () => {
   const { standInGraphs } = await import("../../support/stand-in.js");
   return { hasGpu: () => true, loadGraphs: async () => standInGraphs };
 });
-
-const GAP = "sampling/sampling_logp_difference/mean";
-const gapsOf = ({ out }) => lines(out, "metrics.jsonl").map((line) => line[GAP]);
 
 describe("fastPaths", () => {
   it.each([
