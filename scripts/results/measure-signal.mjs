@@ -1,7 +1,7 @@
 /**
  * Three ways to spend a step where there is signal, beside none, after the same seconds of training.
  *
- *     node scripts/results/measure-signal.mjs plain|screen|retire|pods SEED
+ *     node scripts/results/measure-signal.mjs plain|plain-8|screen|retire|pods SEED
  *
  * It prints one run's entry for results/signal.json. Each way is patched into the step here, and is not in the product.
  */
@@ -85,7 +85,8 @@ function onMetrics(line) {
   if (tally.seconds + tally.seconds / tally.steps / 2 > SECONDS) stop.abort();
 }
 const model = "HuggingFaceTB/SmolLM2-135M-Instruct";
-const run = { ...sampling, model, data, out, seed, algorithm: "grpo", thoughts: 16, temperature: 0.8, maxSteps: 999 };
+const thoughts = arm === "plain-8" ? KEPT : 16;
+const run = { ...sampling, model, data, out, seed, algorithm: "grpo", thoughts, temperature: 0.8, maxSteps: 999 };
 await train(run, { onMetrics, signal: stop.signal }).catch((error) => {
   if (!stop.signal.aborted) throw error;
 });

@@ -168,7 +168,9 @@ export class Decoder implements Network {
     const ids = upload.indices(tokens);
     const slots = views.length > 0 && upload.indices(views.flatMap(({ start, count }) => range(count, start)));
     const featureColumns = (part: number): Tensor =>
-      concat(views.map(({ key }) => must(features)(key).narrow(1, part * hiddenSize, hiddenSize)));
+      concat(views.map(({ key }) => must(features)(key).narrow(1, part * hiddenSize, hiddenSize))).to(
+        this.engine.dtype,
+      );
     return {
       embed: () => {
         const rows = op("embedding", tensorIn(this.weights, embedding), ids()).to(this.engine.dtype);

@@ -63,7 +63,7 @@ export class StepPasses implements Disposable {
       const found: [T, number[]][] = [];
       // The step's image features come from the starting policy's tower, so a model with another tower computes its own.
       const { reference, policy } = this.learner;
-      const hasThatTower = model === reference || (model === policy && !this.settings.trainVisionTower);
+      const hasThatTower = model === reference || (model.weights === policy.weights && !this.settings.trainVisionTower);
       using own = hasThatTower ? undefined : new ImageFeatures(undefined, this.process.signal);
       for (const batch of batches) {
         const features = await (own ?? this.images).compute(model, viewsOf([batch]));

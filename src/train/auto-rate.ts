@@ -23,21 +23,28 @@ export interface Trained extends TargetSequence {
 }
 
 /** The shift of the first update. The first update at a tuned rate has about this shift, on the quickstart and the calculator. */
-const TARGET_SHIFT = 1.25;
-/** An update leaps if its shift is over this. Later updates usually have under half the first one's shift. */
-const LEAP_SHIFT = 2.5;
+const TARGET_SHIFT = 0.6;
+/** An update leaps if its shift is over this. Later updates usually have a smaller shift than the first. */
+const LEAP_SHIFT = 2 * TARGET_SHIFT;
+/** A token counts as certain once its probability is about this near to 1, since rounding then hides its log-odds. */
+const CERTAIN = 1e-4;
 /** The search for a rate starts from a usual one, and stays below a rate that no model trains at. */
 const RATES = { lora: 1e-4, full: 1e-5, most: 1e-2 };
 const MOST_TRIALS = 6;
 /** The rate falls as 1 / √(1 + updates / DECAY_UPDATES), so that a long run does not wander off. */
 const DECAY_UPDATES = 10;
-/** The checks for a leap read at most about this share of the tokens that training reads. */
-const CHECKED_SHARE = 0.1;
+/** The routine checks for a leap read at most about this share of the tokens that training reads. */
+const CHECKED_SHARE = 0.03;
+/** AdamW takes an unusually long step on a gradient that is this many times the usual one, so that step is always checked. */
+const SPIKE = 5;
 
 const stored = z.object({ peakRate: z.number().positive().optional() });
 
 /** Two digits are as many as the measurement has, and they keep rounding errors from giving ranks different rates. */
 const rounded = (rate: number): number => Number(rate.toPrecision(2));
+
+const doubt = (logProb: number): number => -Math.expm1(logProb);
+const logOdds = (logProb: number): number => logProb - Math.log(doubt(logProb) + CERTAIN);
 
 const ownTokens = (sequences: readonly Trained[]): number => sum(sequences.map(({ positions }) => positions.length));
 
@@ -105,11 +112,9 @@ export class AutoRate {
   }
 
   /**
-   * The shift of an update is about how far it moves the log-odds of the tokens that the model was unsure of:
-   *
-   *     Σ |lp_after − lp_before| / (1 + Σ (1 − p_before))
-   *
-   * Unlike a KL divergence, it does not depend on how many tokens were certain anyway. No weight is left changed.
+   * The shift of an update is the mean distance by which it moves a token's log-odds, over the tokens that are not certain.
+   * A fairly sure token counts as much as an unsure one. A step may have only a few unsure tokens, and a mean over those
+   * alone would say more about them than about the model. No weight is left changed.
    */
   private async shiftsUnder(model: Decoder, trees: readonly Trained[][]): Promise<ShiftAt> {
     const { learner, passes, ranks } = this.model;
@@ -118,22 +123,22 @@ export class AutoRate {
     // The training pass's log-probabilities serve, unless dropout or another arithmetic makes them differ.
     const recomputed = new Map(loraDropout > 0 || model !== learner.policy ? await logProbs() : []);
     return async (rate) => {
-      const own = { moved: 0, unsure: 0 };
+      const own = { moved: 0, tokens: 0 };
       for (const [sequence, after] of await learner.optimizer.preview(rate, logProbs)) {
         for (const [i, before] of must(recomputed.get(sequence) ?? sequence.current).entries()) {
-          own.moved += Math.abs(must(after[i]) - before);
-          own.unsure += 1 - Math.exp(before);
+          own.moved += Math.abs(logOdds(must(after[i])) - logOdds(before));
+          own.tokens += doubt(before) / (doubt(before) + CERTAIN);
         }
       }
       // An update that makes a log-probability infinite or NaN has moved it as far as can be.
       const all = await ranks.gather({ ...own, moved: Number.isFinite(own.moved) ? own.moved : 1e30 });
-      return sum(all.map(({ moved }) => moved)) / (1 + sum(all.map(({ unsure }) => unsure)));
+      return sum(all.map(({ moved }) => moved)) / (1 + sum(all.map(({ tokens }) => tokens)));
     };
   }
 
   /**
-   * Draws one thought with its answers, in the same way on any number of ranks. Where that is a large part of a step, as
-   * with long prompts and short responses, only every few steps have a sample.
+   * Draws one thought with its answers, in the same way on any number of ranks. The larger a part of its step that is,
+   * the fewer steps have a sample. A step whose gradient spikes always has one.
    */
   private async sampleToCheck(
     step: number,
@@ -151,7 +156,8 @@ export class AutoRate {
     if (!drawn) return { isEmpty: true };
     const prefixes = new Map(parts.map(({ tree, prefix }) => [tree, prefix]));
     const share = (drawn.prefix + drawn.tokens) / sum([...prefixes.values(), ...parts.map(({ tokens }) => tokens)]);
-    if (step % Math.ceil(share / CHECKED_SHARE) !== 0) return { isEmpty: false };
+    const isDue = step % Math.ceil(share / CHECKED_SHARE) === 0;
+    if (!isDue && !this.model.learner.optimizer.gradientIsOver(SPIKE)) return { isEmpty: false };
     return { isEmpty: false, sample: [must(trees[drawn.tree]).filter(({ thought }) => thought === drawn.thought)] };
   }
 }

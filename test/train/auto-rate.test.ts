@@ -8,6 +8,7 @@ import { collector, contentOf, letters, ROWS, smallRun } from "../support/runs.j
 
 /** A low temperature makes the small random model as sure of its tokens, and as easy to move, as a pretrained one. */
 const TEMPERATURE = 0.1;
+const TARGET = 0.6;
 const autoRun = (changes) =>
   smallRun({ learningRate: undefined, beta: 0, temperature: TEMPERATURE, thoughts: 6, ...changes });
 const ratesOf = ({ out }) => lines(out, "metrics.jsonl").map((line) => line.learning_rate);
@@ -16,19 +17,21 @@ const weightsOf = (run) => contentOf(run)[0];
 /** The shift of a run's last update, from flat sequences under its checkpoint and the sampler's own log-probabilities. */
 async function lastShift({ out, step, checkpoint }) {
   const model = await load({ model: checkpoint });
-  let [moved, unsure] = [0, 1];
+  const odds = (p) => p / (1.0001 - p);
+  let [moved, tokens] = [0, 1];
   for (const { tree } of lines(out, "rollouts.jsonl").filter((line) => line.step === step)) {
     for (const path of paths(tree).filter((nodes) => nodes.at(-1).advantage !== 0)) {
       const { logprobs } = path.at(-1);
       const after = sequenceLogProbs(model, [...tree.tokens, ...path.flatMap((node) => node.tokens)], TEMPERATURE);
       for (const [i, before] of logprobs.entries()) {
         if (before === null) continue;
-        moved += Math.abs(after.at(i - logprobs.length) - before);
-        unsure += 1 - Math.exp(before);
+        const [p, q] = [before, after.at(i - logprobs.length)].map(Math.exp);
+        moved += Math.abs(Math.log(odds(q) / odds(p)));
+        tokens += (1 - p) / (1.0001 - p);
       }
     }
   }
-  return moved / unsure;
+  return moved / tokens;
 }
 
 describe("the learning rate auto", () => {
@@ -39,8 +42,8 @@ describe("the learning rate auto", () => {
     ["every weight", { usePeft: false }],
   ])("gives the first update the same effect with %s", async (_, changes) => {
     const shift = await lastShift(await train(autoRun({ maxSteps: 1, ...changes })));
-    expect(shift).toBeGreaterThan(1.25 / 1.25);
-    expect(shift).toBeLessThan(1.25 * 1.25);
+    expect(shift).toBeGreaterThan(TARGET / 1.25);
+    expect(shift).toBeLessThan(TARGET * 1.25);
   });
 
   it.each([
@@ -66,7 +69,7 @@ describe("the learning rate auto", () => {
     const accuracy = (sample) => (calls++ < 48 ? 0 : letters.rewards.accuracy(sample));
     const run = await train(autoRun({ maxSteps: 3, beta: 0.04, task: { ...letters, rewards: { accuracy } } }));
     expect(ratesOf(run).slice(0, 2)).toEqual([0, 0]);
-    expect(await lastShift(run)).toBeGreaterThan(1);
+    expect(await lastShift(run)).toBeGreaterThan(TARGET / 1.25);
   });
 
   it("resumes bit for bit, also after a stop while an update was being tried", async () => {
@@ -92,7 +95,7 @@ describe("the learning rate auto", () => {
     const { messages, onProgress } = collector();
     const leapt = await train({ ...options, maxSteps: 2, resume: true }, { onProgress });
     expect(messages.join("\n")).toContain("Step 2 would have changed the model too much");
-    expect(await lastShift(leapt)).toBeLessThan(1.25 * 1.25);
+    expect(await lastShift(leapt)).toBeLessThan(TARGET * 1.25);
     const [, second, third] = ratesOf(await train({ ...options, maxSteps: 3, resume: true }));
     expect(Math.max(second, third)).toBeLessThan(0.8 * first);
   });

@@ -18,6 +18,10 @@ interface Slot {
   expAvgSq: Tensor;
 }
 
+/** The `order`-norm of all the tensors' elements together. */
+const normOf = (tensors: Tensor[], order: number): number =>
+  op("linalg_vector_norm", op("stack", ops("_foreach_norm.Scalar", tensors, order)), order).item();
+
 /** AdamW with norm clipping, on fp32 leaves. */
 export class AdamW implements Disposable {
   /** The number of updates applied so far, which the bias correction uses. */
@@ -58,9 +62,18 @@ export class AdamW implements Disposable {
   clip(): number {
     return noGrad(() => {
       const [{ gradients }, { maxGradNorm }] = [this, this.settings];
-      const norm = op("linalg_vector_norm", op("stack", ops("_foreach_norm.Scalar", gradients))).item();
+      const norm = normOf(gradients, 2);
       if (maxGradNorm > 0 && norm > maxGradNorm) ops("_foreach_mul_.Scalar", gradients, maxGradNorm / (norm + 1e-6));
       return norm;
+    });
+  }
+
+  /** Whether the gradients' norm is over `factor` times the root mean square of those that were applied before. */
+  gradientIsOver(factor: number): boolean {
+    return noGrad(() => {
+      const squares = this.slots.map(({ expAvgSq }) => expAvgSq);
+      const correction = 1 - this.settings.adamBeta2 ** this.updates;
+      return correction * normOf(this.gradients, 2) ** 2 > factor ** 2 * normOf(squares, 1);
     });
   }
 
