@@ -84,6 +84,19 @@ describe("the learning rate auto", () => {
     expect(contentOf(await train({ ...options, resume: true }))).toEqual(contentOf(whole));
   });
 
+  it("checks few steps, and always one whose gradient spikes", async () => {
+    let scale = 1;
+    const task = { ...letters, rewards: { accuracy: (sample) => scale * letters.rewards.accuracy(sample) } };
+    const options = autoRun({ task, scaleRewards: "none", scaleThoughts: "none", maxGradNorm: 0, maxSteps: 1 });
+    await train(options);
+    using preview = vi.spyOn(AdamW.prototype, "preview");
+    await train({ ...options, maxSteps: 2, resume: true });
+    expect(preview).not.toHaveBeenCalled();
+    scale = 100;
+    await train({ ...options, maxSteps: 3, resume: true });
+    expect(preview).toHaveBeenCalled();
+  });
+
   it("shortens an update that leaps, and lowers the rate after it", async () => {
     // The first gradients are far below Adam's epsilon, so they get a rate that is much too high for the later ones.
     let scale = 1e-3;

@@ -1,6 +1,6 @@
 import { describe, expect, it } from "vitest";
 import { scope } from "../../../src/engine/tensor/scope.js";
-import { tensor } from "../../../src/engine/tensor/tensor.js";
+import { op, tensor } from "../../../src/engine/tensor/tensor.js";
 import { AdamW } from "../../../src/model/nn/adamw.js";
 import { device, largestGap, testOwner } from "../../support/models.js";
 
@@ -41,6 +41,15 @@ describe("AdamW", () => {
       }
       expect(largestGap(values(), w)).toBeLessThan(1e-6);
     }
+  });
+
+  it("compares a gradient with the root mean square of the earlier ones", () => {
+    const { optimizer, step } = optimizerOn([0.5, 0.25], { ...SETTINGS, maxGradNorm: 0 });
+    step([3, 4], 0.1);
+    step([0, 0], 0.1);
+    scope(() => void op("copy_", optimizer.gradients[0], floats([14])));
+    // The earlier norms are 5 and 0, so this one is 14 / √12.5 = 3.96 times theirs.
+    expect([3.9, 4].map((factor) => optimizer.gradientIsOver(factor))).toEqual([true, false]);
   });
 
   it("lets no non-finite gradient reach weights or moments", () => {
