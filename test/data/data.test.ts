@@ -49,6 +49,19 @@ describe("a file as people save it gives the clean file's rows", () => {
     expect(await dataOf(file("a.csv", 'prompt\n"x, y"\nz\n'))).toEqual([{ prompt: "x, y" }, { prompt: "z" }]);
   });
 
+  it.each([
+    ["a.jsonl", (row) => `${row}\n`],
+    ["a.jsonl", (row) => `[${row}]`],
+    ["a.json", (row) => `{"data": [${row}]}`],
+  ])("with every digit of a long integer, in %s", async (name, wrap) => {
+    const row =
+      '{"question": "1234567890123456789", "answer": 9007199254740993, "more": [-12345678901234567891, 9007199254740991, 0.12345678901234567, 1e21]}';
+    const more = ["-12345678901234567891", 9007199254740991, 0.12345678901234566, 1e21];
+    const data = file(name, wrap(row));
+    expect(await dataOf(data)).toEqual([{ question: "1234567890123456789", answer: "9007199254740993", more }]);
+    expect((await scoresOf("math", data, ["<answer>9007199254740993</answer>"]))[0].rewards.accuracy).toBe(1);
+  });
+
   it("with headers in another letter case, also for a user's task", async () => {
     const data = file("a.csv", "Question,ANSWER\nq,007\n");
     const source =
@@ -64,7 +77,6 @@ it.each([
   ["a.jsonl", "[1]", "row 0: expected an object"],
   ["a.jsonl", "[{}]\n[{}]", "line 1: expected an object, not a list"],
   ["a.jsonl", '{"answer": 1}', 'line 1: the row has no "question"'],
-  ["a.jsonl", '{"question": "q", "answer": 9007199254740993}', "put it in quotes"],
   ["a.jsonl", "\n", "has no rows"],
   ["a.jsonl", Buffer.from('\uFEFF{"a": 1}', "utf16le"), "is not UTF-8"],
   ["a.jsonl", `{"a": ${"[".repeat(5000)}${"]".repeat(5000)}}`, "line 1: the row is nested over 64 levels"],

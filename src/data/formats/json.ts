@@ -1,6 +1,7 @@
 /** JSON and JSON Lines. */
 import { createRequire } from "node:module";
 import type { Node } from "jsonc-parser";
+import { parseExact } from "../../model/chat/exact-json.js";
 import { messageOf, must, phraseOf, UserError } from "../../util/errors.js";
 import { phrase } from "../../util/phrase.js";
 import { isObject, type ReadOptions, type SourceRow, sourceRow } from "../row.js";
@@ -22,6 +23,9 @@ function strictJson(text: string): string {
     return isQuoted || token.length < 3 ? token : "null";
   });
 }
+
+/** An integer that a number would round, such as a long id, becomes text, as it does in Parquet. */
+const parseRows = (text: string): unknown => parseExact(text, String);
 
 /** Parses `text` into nodes that know their offsets in it. */
 const jsonTree = (text: string): Node => must(parser().parseTree(text));
@@ -58,7 +62,7 @@ function* rowsOfDocument(parsed: unknown, text: string, path: string, options: O
 async function wholeDocument(path: string): Promise<{ parsed: unknown; text: string } | undefined> {
   const text = strictJson(await wholeText(path));
   try {
-    return { parsed: JSON.parse(text), text };
+    return { parsed: parseRows(text), text };
   } catch {
     return undefined;
   }
@@ -76,7 +80,7 @@ export async function* readJsonLines(path: string, options: Options = {}): Async
     const place = `${path}, line ${number}`;
     let parsed: unknown;
     try {
-      parsed = JSON.parse(line);
+      parsed = parseRows(line);
     } catch (error) {
       throw new UserError(phrase`${place}: expected one JSON object on each line: ${phraseOf(error)}`);
     }
@@ -91,7 +95,7 @@ export async function* readJsonFile(path: string, options: Options = {}): AsyncG
   const text = strictJson(await wholeText(path));
   let parsed: unknown;
   try {
-    parsed = JSON.parse(text);
+    parsed = parseRows(text);
   } catch (error) {
     if (/^\s*\{[^\r\n]*\}[ \t]*[\r\n]/.test(text)) return yield* readJsonLines(path, options);
     if (text.trim() === "") return;

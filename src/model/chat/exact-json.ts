@@ -1,18 +1,18 @@
 /** JSON as Python reads and writes it, in which integers have no limit. */
 
-const STRING_OR_NUMBER = /"(?:[^"\\]|\\.)*"|-?\d[\d.eE+-]*/g;
+const STRING_OR_NUMBER = /"[^"\\]*(?:\\.[^"\\]*)*"|-?\d[\d.eE+-]*/g;
 
 const isBigInteger = (token: string): boolean => /^-?\d+$/.test(token) && !Number.isSafeInteger(Number(token));
 
-/** Parses JSON. An integer that a number cannot hold exactly becomes a bigint. */
-export function parseExact(text: string): unknown {
+/** Parses JSON. An integer that a number cannot hold exactly becomes a bigint, or what `fromDigits` makes of it. */
+export function parseExact(text: string, fromDigits: (digits: string) => unknown = BigInt): unknown {
   const value: unknown = JSON.parse(text);
-  if (!/\d{16}/.test(text)) return value;
+  if (!/(?<![\d.])\d{16}/.test(text)) return value;
   // Node 20 does not show a reviver the source, so big integers pass through it as strings with a unique mark.
   const mark = crypto.randomUUID();
   const marked = text.replace(STRING_OR_NUMBER, (token) => (isBigInteger(token) ? `"${mark}${token}"` : token));
   return JSON.parse(marked, (_, item) =>
-    typeof item === "string" && item.startsWith(mark) ? BigInt(item.slice(mark.length)) : item,
+    typeof item === "string" && item.startsWith(mark) ? fromDigits(item.slice(mark.length)) : item,
   );
 }
 

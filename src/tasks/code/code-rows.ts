@@ -2,7 +2,7 @@
 import { inflateSync } from "node:zlib";
 import { z } from "zod";
 import { valueAt } from "../../data/columns.js";
-import { fieldOf, noField } from "../../data/row.js";
+import { fieldOf, isObject, noField } from "../../data/row.js";
 import { blame } from "../../util/errors.js";
 import { type JsonObject, validate } from "../../util/files.js";
 import { type Literal, MAX_DEPTH, MAX_VALUES, parsePythonLiteral } from "./python-literal.js";
@@ -109,17 +109,19 @@ function mbpp(row: JsonObject): CodeRow {
 /** Gives a value that is already parsed the form of a parsed Python literal. */
 function asLiteral(value: unknown, depth = 0): Literal {
   if (depth > MAX_DEPTH) throw new Error(`"verification_info" is nested over ${MAX_DEPTH} levels deep`);
-  if (isRounded(value)) throw new Error(`${ROUNDED}; store "verification_info" as text`);
-  if (typeof value !== "object" || value === null)
-    return { source: JSON.stringify(value) ?? "null", text: typeof value === "string" ? value : undefined };
+  const refuse = (): never => {
+    throw new Error(`${ROUNDED}; store "verification_info" as text`);
+  };
+  if (isRounded(value)) refuse();
   const inner = (item: unknown): Literal => asLiteral(item, depth + 1);
-  const parts = Array.isArray(value)
-    ? { items: value.map(inner) }
-    : { fields: new Map(Object.entries(value).map(([key, item]) => [key, inner(item)])) };
   return {
-    ...parts,
+    ...(typeof value === "string" && { text: value }),
+    ...(Array.isArray(value) && { items: value.map(inner) }),
+    ...(isObject(value) && { fields: new Map(Object.entries(value).map(([key, item]) => [key, inner(item)])) }),
     get source() {
-      return JSON.stringify(value);
+      const json = JSON.stringify(value) ?? "null";
+      // A file's reader has made text of any large integer, so such a text may have been either.
+      return json.match(/(?<=")-?\d+(?=")/g)?.some((digits) => isRounded(Number(digits))) ? refuse() : json;
     },
   };
 }

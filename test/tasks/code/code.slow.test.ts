@@ -151,6 +151,14 @@ it.each([
   await expect(rowsOf(dataFile([row]), { task: "code" })).rejects.toThrow(message);
 });
 
+it("refuses a call's large integer that a file's reader has made text of, and takes it as a program's input", async () => {
+  const rowWith = (test) => file("a.jsonl", `{"prompt": "q", "verification_info": {"test_cases": [${test}]}}`);
+  const call = '{"type": "function_call", "fn_name": "f", "input": [9007199254740993], "output": [1]}';
+  await expect(rowsOf(rowWith(call), { task: "code" })).rejects.toThrow('store "verification_info" as text');
+  const [{ data }] = await rowsOf(rowWith('{"input": [9007199254740993], "output": 1}'), { task: "code" });
+  expect(parseCodeRow(data).runs).toEqual([{ input: "9007199254740993", output: "1" }]);
+});
+
 it("keeps the numbers of JSON tests as they are written", () => {
   const call = '{"type": "function_call", "fn_name": "f", "input": [9007199254740993, null], "output": [2.0]}';
   const run = String.raw`{"input": "a\/b\ud83d\ude00", "output": [9007199254740993, 2.0]}`;
