@@ -1,5 +1,5 @@
-// CPU kernels on plain arrays. The sources are compiled once for each instruction set, and ops.cpp picks the widest
-// that the processor has. They trust their arguments, which ops.cpp checks.
+// CPU kernels on plain arrays. The sources are compiled once for each instruction set, and ops/common.h picks the widest
+// that the processor has. They trust their arguments, which the operators in ops/ check.
 #pragma once
 #include <cstdint>
 
