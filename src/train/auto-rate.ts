@@ -34,7 +34,7 @@ const MOST_TRIALS = 6;
 /** The rate falls as 1 / √(1 + updates / DECAY_UPDATES), so that a long run does not wander off. */
 const DECAY_UPDATES = 10;
 /** The routine checks for a leap read at most about this share of the tokens that training reads. */
-const CHECKED_SHARE = 0.03;
+const CHECKED_SHARE = 0.02;
 /** AdamW takes an unusually long step on a gradient that is this many times the usual one, so that step is always checked. */
 const SPIKE = 5;
 
