@@ -1,4 +1,4 @@
-# As rate-quickstart.yaml at its best rate, with seeds on which no constant was set.
+# As rate-quickstart.yaml at its best rate, with three more seeds.
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 task: arithmetic
 thoughts: auto
@@ -16,4 +16,3 @@ seeds: [4, 5, 6]
 arms:
   no-rate: {}
   rate-3e-4: { learning_rate: 3.0e-4, lr_scheduler_type: linear }
-  T16A1: { algorithm: grpo, thoughts: 16, answers: 1, learning_rate: 3.0e-4, lr_scheduler_type: linear }

@@ -1,4 +1,4 @@
-# As rate-quickstart.yaml, with a task and a model that had no part in the design of the rate's rule.
+# As rate-quickstart.yaml, on another task and a larger model.
 model: HuggingFaceTB/SmolLM2-360M-Instruct
 task: examples/sort.ts
 dtype: bfloat16

@@ -6,8 +6,6 @@ import { must } from "../../dist/util/errors.js";
 import { atEnd, atStart, type Study, seconds } from "./study.js";
 
 const [NO_RATE, TUNED, FIXED] = ["no-rate", "T16A1", "rate-"];
-/** The same runs as no-rate, continued in the studies where that ends below the tuned arm. */
-const LONGER = "no-rate-longer";
 
 const percent = (share: number): string => fixed(100 * share, 1);
 const fixedRates = (study: Study): string[] => study.arms.filter((arm) => arm.startsWith(FIXED));
@@ -35,9 +33,10 @@ export function timeToReach({ x, y }: { x: number[]; y: number[] }, score: numbe
 }
 
 export function timesTable(studies: Record<string, Study>): string[][] {
-  const rows = Object.entries(studies).map(([task, study]) => {
+  const withTuned = Object.entries(studies).filter(([, study]) => study.arms.includes(TUNED));
+  const rows = withTuned.map(([task, study]) => {
     const [score, time] = [study.mean(TUNED, atEnd), study.mean(TUNED, seconds)];
-    const curve = study.curve(study.arms.includes(LONGER) ? LONGER : NO_RATE);
+    const curve = study.curve(NO_RATE);
     const own = timeToReach(curve, score);
     const never = [`not in ${fixed(must(curve.x.at(-1)), 0)}`, "-"];
     return [

@@ -23,9 +23,9 @@ export interface Trained extends TargetSequence {
 }
 
 /** The shift of the first update. The first update at a tuned rate has about this shift, on the quickstart and the calculator. */
-const TARGET_SHIFT = 0.6;
+const TARGET_SHIFT = 0.45;
 /** An update leaps if its shift is over this. Later updates usually have a smaller shift than the first. */
-const LEAP_SHIFT = 2 * TARGET_SHIFT;
+const LEAP_SHIFT = 1.2;
 /** A token counts as certain once its probability is about this near to 1, since rounding then hides its log-odds. */
 const CERTAIN = 1e-4;
 /** The search for a rate starts from a usual one, and stays below a rate that no model trains at. */

@@ -52,11 +52,10 @@ it("holds a run with no rate against the best fixed rate's gain", () => {
 });
 
 it("finds when a run with no rate passes tuned GRPO's final score, or that it never does", () => {
-  const against = (ends, more) =>
-    timesTable({ toy: new Study({ "no-rate": arm([0.5, 0.7]), T16A1: arm(ends, 30), ...more }) })[1].slice(1);
+  const against = (ends) =>
+    timesTable({ toy: new Study({ "no-rate": arm([0.5, 0.7]), T16A1: arm(ends, 30) }) })[1].slice(1);
   expect(against([0.4, 0.6])).toEqual(["50.0", "30", "15", "0.50"]);
   expect(against([0.7, 0.7])).toEqual(["70.0", "30", "not in 20", "-"]);
-  expect(against([0.7, 0.7], { "no-rate-longer": arm([0.8, 0.8], 54) })).toEqual(["70.0", "30", "45", "1.50"]);
 });
 
 it("takes signal over noise apart from a gradient's length", () => {

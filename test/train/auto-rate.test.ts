@@ -8,7 +8,7 @@ import { collector, contentOf, letters, ROWS, smallRun } from "../support/runs.j
 
 /** A low temperature makes the small random model as sure of its tokens, and as easy to move, as a pretrained one. */
 const TEMPERATURE = 0.1;
-const TARGET = 0.6;
+const TARGET = 0.45;
 const autoRun = (changes) =>
   smallRun({ learningRate: undefined, beta: 0, temperature: TEMPERATURE, thoughts: 6, ...changes });
 const ratesOf = ({ out }) => lines(out, "metrics.jsonl").map((line) => line.learning_rate);
