@@ -73,8 +73,10 @@ describe("the learning rate auto", () => {
   });
 
   it("resumes bit for bit, also after a stop while an update was being tried", async () => {
-    const whole = await train(autoRun({ maxSteps: 6 }));
-    const [options, stop, { preview }] = [autoRun({ maxSteps: 6 }), new AbortController(), AdamW.prototype];
+    // Only a step with many responses is checked this early.
+    const large = { maxSteps: 6, promptsPerStep: 4, thoughts: 8 };
+    const whole = await train(autoRun(large));
+    const [options, stop, { preview }] = [autoRun(large), new AbortController(), AdamW.prototype];
     const spy = vi.spyOn(AdamW.prototype, "preview").mockImplementation(function (...args) {
       if (this.updates > 0) stop.abort(new Error("stopped"));
       return preview.apply(this, args);
