@@ -72,7 +72,7 @@ it("holds tensors and memory flat over 200 steps, and never touches the base wei
 
 it("holds no more tensors after it has tried updates out", async () => {
   const live = new Set();
-  const options = smallRun({ learningRate: "auto", temperature: 0.1, maxSteps: 12 });
+  const options = smallRun({ learningRate: "auto", temperature: 0.1, maxSteps: 12, promptsPerStep: 4, thoughts: 8 });
   const preview = vi.spyOn(AdamW.prototype, "preview");
   await train(options, { onMetrics: () => void live.add(bridge().liveTensors()) });
   expect(new Set(preview.mock.calls.map(([rate]) => rate)).size).toBeGreaterThan(2);
