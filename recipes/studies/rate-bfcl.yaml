@@ -17,3 +17,4 @@ arms:
   rate-3e-5: { learning_rate: 3.0e-5, lr_scheduler_type: linear }
   rate-1e-4: { learning_rate: 1.0e-4, lr_scheduler_type: linear }
   T16A1: { num_generations: 16, learning_rate: 3.0e-5, lr_scheduler_type: linear }
+  no-rate-longer: { max_steps: 24, eval_steps: 6 }
