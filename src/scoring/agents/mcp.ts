@@ -6,7 +6,7 @@ import { createInterface } from "node:readline";
 import { isDeepStrictEqual } from "node:util";
 import type { Transport } from "@modelcontextprotocol/sdk/shared/transport.js";
 import { z } from "zod";
-import { stringifyExact } from "../../model/chat/exact-json.js";
+import { jsonOrUndefined, parseExact, stringifyExact } from "../../model/chat/exact-json.js";
 import { phraseOf, UserError } from "../../util/errors.js";
 import { phrase } from "../../util/phrase.js";
 import { textOfParts } from "./results.js";
@@ -45,9 +45,13 @@ const callResult = z.object({
   isError: z.boolean().nullish(),
 });
 
-function parsed(text: string): unknown {
+type Message = Parameters<Transport["send"]>[0];
+
+/** A structured result keeps its large integers. Other messages hold only numbers, since Ajv takes no bigint as a bound. */
+function messageIn(line: string): Message | undefined {
   try {
-    return JSON.parse(text);
+    const message = JSON.parse(line);
+    return message.result?.structuredContent ? (parseExact(line) as Message) : message;
   } catch {
     return undefined;
   }
@@ -56,9 +60,11 @@ function parsed(text: string): unknown {
 /** A result's text normally repeats its `structuredContent`. An error's text is often only a summary of it. */
 function resultText({ content, structuredContent, isError }: z.infer<typeof callResult>): string {
   const text = textOfParts(content ?? []);
-  const isRepeated = isError ? isDeepStrictEqual(parsed(text), structuredContent) : content?.some((part) => part.text);
+  const isRepeated = isError
+    ? isDeepStrictEqual(jsonOrUndefined(text), structuredContent)
+    : content?.some((part) => part.text);
   if (isRepeated || structuredContent === undefined || structuredContent === null) return text;
-  return [text, JSON.stringify(structuredContent)].filter(Boolean).join("\n");
+  return [text, stringifyExact(structuredContent, { separators: [",", ":"] })].filter(Boolean).join("\n");
 }
 
 /**
@@ -78,7 +84,7 @@ async function startServer({ command, args = [], env, cwd }: McpServer, folder: 
     async start() {
       child.on("close", () => transport.onclose?.()).stdin.on("error", () => {});
       createInterface({ input: child.stdout }).on("line", (line) => {
-        const message = parsed(line) as Parameters<Transport["send"]>[0] | undefined;
+        const message = messageIn(line);
         // Some servers log to standard output.
         if (!message?.jsonrpc) return;
         if (!("method" in message)) unanswered.delete(message.id);

@@ -238,6 +238,7 @@ it("checks calls against schemas as servers write them", async () => {
     [{ type: "object", properties: { nullable: { type: "boolean" } } }, [{ nullable: true }], [{ nullable: 1 }]],
     [{ type: "number", minimum: 0, exclusiveMinimum: true }, [1], []],
     [{ $ref: "#/components/schemas/Lost" }, [1], []],
+    [{ type: "integer", maximum: 2 ** 63 }, [1], ["1x"]],
     [true, [1], []],
   ];
   const tools = cases.map(([x], i) => {
@@ -271,6 +272,12 @@ it("keeps a server's links and structured errors, and cuts a result of 11 MB", a
   expect(texts.slice(0, -1)).toEqual(cases.map(([, shown]) => shown));
   const [, kept, cut] = texts.at(-1).match(/^(x+)\[… (\d+) characters cut\]$/);
   expect(kept.length + Number(cut)).toBe(11e6);
+});
+
+it("shows the model a large integer of a server's structured result exactly", async () => {
+  const written = '{"id":12345678901234567891}';
+  const { texts } = await run(plainServer({ name: "id", written: `{"structuredContent":${written}}` }), [call("id")]);
+  expect(texts).toEqual([written]);
 });
 
 it("hands a large integer to each kind of tool exactly, and records it so", async () => {
