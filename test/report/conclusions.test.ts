@@ -216,6 +216,13 @@ describe("a run's opening sentences", () => {
     expect(over([4, 8, 13, 17, 22, 26, 31])).not.toContain("level");
   });
 
+  test("do not call a small but clear rise a plateau", () => {
+    const of300 = (count) => range(300).map((row) => Number(row < count));
+    const endingAt = (last) => judged({ 0: of300(115), 100: of300(279), 200: of300(276), 300: of300(last) });
+    expect(endingAt(281)).toContain("level since step 100");
+    expect(endingAt(294)).not.toContain("level");
+  });
+
   test("name the kinds of row that fail, by the column that tells most", () => {
     const kinds = ["sums", "dates", "units", "names", "joins", "ratios"];
     const fields = (row) => ({ data: { half: row < 72, id: row, meta: { kind: kinds[row % 6] } } });

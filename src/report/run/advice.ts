@@ -155,7 +155,10 @@ function levelScoreFrom(run: RunFacts): number | undefined {
   const band = Math.max(LEVEL_SHARE * gain, standardError);
   const from = y.findLastIndex((score) => !(Math.abs(score - level) <= band)) + 1;
   const step = x[from] ?? Infinity;
-  return gain > band && y.length - from >= 3 && step <= run.history.steps / 2 ? step : undefined;
+  if (!(gain > band && y.length - from >= 3 && step <= run.history.steps / 2)) return undefined;
+  // A change that is small beside the whole gain may still be a clear one, as from 93% to 98% of many rows.
+  const since = rowChange(run, x.at(-1) ?? 0, 1, run.rowScore(), step);
+  return since && direction(since) !== 0 ? undefined : step;
 }
 
 const plateau: Rule = (run) => {

@@ -50,15 +50,16 @@ export interface RowChange extends Change {
   isOfScore: boolean;
 }
 
-/** The change from step 0 to `step`, over the rows that were scored both times. */
+/** The change from the step `start` to `step`, over the rows that were scored both times. */
 export function rowChange(
   run: RunFacts,
   step: number,
   picks = 1,
   score: RowScore = run.rowScore(),
+  start = 0,
 ): RowChange | undefined {
   const { name, sign, set, of } = score;
-  const first = new Map(run.rows(0).map((row) => [rowKey(row), of(row)]));
+  const first = new Map(run.rows(start).map((row) => [rowKey(row), of(row)]));
   const pairs = run.rows(step).flatMap((row) => {
     const [before, after] = [first.get(rowKey(row)), of(row)];
     return row.set === set && typeof before === "number" && after !== null ? [{ before, after }] : [];
@@ -71,7 +72,7 @@ export function rowChange(
   );
   const moved = (way: number): number => pairs.filter(({ before, after }) => way * (after - before) > 0).length;
   const isLogged = (value: number, at: number): boolean => Math.abs(value - (run.scoreAt(at) ?? NaN)) < 1e-9;
-  const isOfScore = isLogged(change.before, 0) && isLogged(change.after, step);
+  const isOfScore = isLogged(change.before, start) && isLogged(change.after, step);
   return { ...change, name, count: pairs.length, better: moved(sign), worse: moved(-sign), isOfScore };
 }
 
