@@ -16,3 +16,4 @@ seeds: [4, 5, 6]
 arms:
   no-rate: {}
   rate-3e-4: { learning_rate: 3.0e-4, lr_scheduler_type: linear }
+  no-rate-linear: { lr_scheduler_type: linear }
