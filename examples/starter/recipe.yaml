@@ -6,5 +6,5 @@ validation_split: 20 # rows held out, to measure the gain on
 out: runs/people
 
 max_answer_tokens: 40
-max_steps: 6
+max_steps: 12
 eval_steps: 3
