@@ -21,4 +21,3 @@ arms:
   rate-3e-4: { learning_rate: 3.0e-4, lr_scheduler_type: linear }
   rate-1e-3: { learning_rate: 1.0e-3, lr_scheduler_type: linear }
   T16A1: { algorithm: grpo, thoughts: 16, learning_rate: 3.0e-4, lr_scheduler_type: linear }
-  no-rate-longer: { max_steps: 320, eval_steps: 40 }

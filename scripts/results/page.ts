@@ -16,7 +16,15 @@ import { theorem } from "./theorem.js";
 
 const PAGE = "docs/results.md";
 const TASKS = ["quickstart", "products", "svamp", "manipulation"];
-const RATE_TASKS = ["quickstart", "quickstart-new-seeds", "calculator", "bfcl", "signs", "sort"];
+const RATE_TASKS = [
+  "quickstart",
+  "quickstart-new-seeds",
+  "calculator",
+  "calculator-new-seeds",
+  "bfcl",
+  "signs",
+  "sort",
+];
 const SHAPES = ["T4A1", "T16A1", "T4A4", "auto"];
 const WEIGHT_AND_BRANCHING = [
   ["The weight, with one answer", "MA-M1", "T4A1"],

@@ -3,9 +3,11 @@ import { cell } from "../../dist/report/comparison.js";
 import { estimate } from "../../dist/report/interval.js";
 import { fixed, signed } from "../../dist/report/number-text.js";
 import { must } from "../../dist/util/errors.js";
-import { atEnd, atStart, type Study, seconds } from "./study.js";
+import { atEnd, atStart, type Study, scoreAfter, seconds } from "./study.js";
 
 const [NO_RATE, TUNED, FIXED] = ["no-rate", "T16A1", "rate-"];
+/** A run with no rate and twice the steps, which trains for longer than the tuned arm does. */
+const LONGER = "no-rate-longer";
 
 const percent = (share: number): string => fixed(100 * share, 1);
 const fixedRates = (study: Study): string[] => study.arms.filter((arm) => arm.startsWith(FIXED));
@@ -36,15 +38,13 @@ export function timesTable(studies: Record<string, Study>): string[][] {
   const withTuned = Object.entries(studies).filter(([, study]) => study.arms.includes(TUNED));
   const rows = withTuned.map(([task, study]) => {
     const [score, time] = [study.mean(TUNED, atEnd), study.mean(TUNED, seconds)];
-    const curve = study.curve(NO_RATE);
+    const arm = study.arms.includes(LONGER) ? LONGER : NO_RATE;
+    const leads = study.paired(arm, TUNED, (run, tuned) => 100 * (scoreAfter(run, seconds(tuned)) - atEnd(tuned)));
+    const curve = study.curve(arm);
     const own = timeToReach(curve, score);
-    const never = [`not in ${fixed(must(curve.x.at(-1)), 0)}`, "-"];
-    return [
-      task,
-      percent(score),
-      fixed(time, 0),
-      ...(own === undefined ? never : [fixed(own, 0), fixed(own / time, 2)]),
-    ];
+    const ratio = own === undefined ? `over ${fixed(must(curve.x.at(-1)) / time, 2)}` : fixed(own / time, 2);
+    return [task, String(leads.length), percent(score), fixed(time, 0), ratio, cell(estimate(leads), 1, signed)];
   });
-  return [["task", "tuned GRPO's final score", "its seconds", "seconds with no rate", "ratio"], ...rows];
+  const ours = ["time to that score with no rate, as a ratio", "no rate − tuned, at equal time"];
+  return [["task", "seeds", "tuned GRPO's final score", "its seconds", ...ours], ...rows];
 }

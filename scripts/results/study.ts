@@ -14,6 +14,13 @@ export const atStart: Figure = ({ scores }) => must(scores[0])[2];
 export const atEnd: Figure = ({ scores }) => must(scores.at(-1))[2];
 export const seconds: Figure = ({ scores }) => must(scores.at(-1))[1];
 
+/** A run's score after so many seconds of training, by linear interpolation. A run that ended before keeps its last score. */
+export const scoreAfter = (run: RunRecord, time: number): number =>
+  valueAt(
+    { x: run.scores.map(([, at]) => at), y: run.scores.map(([, , score]) => score) },
+    Math.min(time, seconds(run)),
+  );
+
 export class Study {
   /** The longest time of training that every run reached. */
   readonly equalTime: number;
@@ -22,8 +29,7 @@ export class Study {
     this.equalTime = Math.min(...Object.values(record).flatMap((runs) => Object.values(runs).map(seconds)));
   }
 
-  readonly atEqualTime: Figure = ({ scores }) =>
-    valueAt({ x: scores.map(([, time]) => time), y: scores.map(([, , score]) => score) }, this.equalTime);
+  readonly atEqualTime: Figure = (run) => scoreAfter(run, this.equalTime);
 
   private over(arm: string, figure: Figure): number[] {
     return Object.values(this.record[arm] ?? {}).map(figure);
@@ -37,11 +43,13 @@ export class Study {
     return mean(this.over(arm, figure));
   }
 
-  /** The seconds and the score at each evaluation, as means over the seeds. */
+  /** The seconds and the score at each step where all runs were evaluated, as means over the seeds. */
   curve(arm: string): { x: number[]; y: number[] } {
     const runs = Object.values(must(this.record[arm]));
-    const column = (part: 1 | 2): number[] =>
-      must(runs[0]).scores.map((_, at) => mean(runs.map(({ scores }) => must(scores[at])[part])));
+    const points = must(runs[0])
+      .scores.map(([step]) => runs.flatMap(({ scores }) => scores.filter(([at]) => at === step)))
+      .filter((found) => found.length === runs.length);
+    const column = (part: 1 | 2): number[] => points.map((found) => mean(found.map((point) => point[part])));
     return { x: column(1), y: column(2) };
   }
 

@@ -53,9 +53,16 @@ it("holds a run with no rate against the best fixed rate's gain", () => {
 
 it("finds when a run with no rate passes tuned GRPO's final score, or that it never does", () => {
   const against = (ends) =>
-    timesTable({ toy: new Study({ "no-rate": arm([0.5, 0.7]), T16A1: arm(ends, 30) }) })[1].slice(1);
-  expect(against([0.4, 0.6])).toEqual(["50.0", "30", "15", "0.50"]);
-  expect(against([0.7, 0.7])).toEqual(["70.0", "30", "not in 20", "-"]);
+    timesTable({ toy: new Study({ "no-rate-longer": arm([0.5, 0.7]), T16A1: arm(ends, 10) }) })[1].slice(1);
+  // After 10 of their 20 seconds, the runs with no rate are at 35 and 45.
+  expect(against([0.45, 0.55])).toEqual(["2", "50.0", "10", "1.50", "-10.0 ± 0.0"]);
+  expect(against([0.65, 0.75])).toEqual(["2", "70.0", "10", "over 2.00", "-30.0 ± 0.0"]);
+});
+
+it("averages a curve over the steps at which every seed was evaluated", () => {
+  const runs = arm([0.4, 0.8]);
+  Object.values(runs)[0].scores.splice(1, 0, [1, 1, 0.3]);
+  expect(new Study({ runs }).curve("runs")).toEqual({ x: [0, 20], y: [0.2, expect.closeTo(0.6)] });
 });
 
 it("takes signal over noise apart from a gradient's length", () => {
